@@ -1,0 +1,1 @@
+"""Sova: a gateway and directory for AI agents."""
