@@ -1,0 +1,94 @@
+"""Measure Sova and print the figures as Markdown.
+
+A wrong reply or a broken promise about crashes fails the run. A missed performance target is only shown,
+because it depends on the machine.
+"""
+
+import argparse
+import asyncio
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import uvloop
+
+from bench import Failure, report, servers
+from bench.options import Options
+from bench.sections import bindings, cpu, crash, latency, sizes, start, streams
+
+SECTIONS = {
+    "cpu": cpu.run,
+    "latency": latency.run,
+    "streams": streams.run,
+    "start": start.run,
+    "sizes": sizes.run,
+    "bindings": bindings.run,
+    "crash": crash.run,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
+    add("--seconds", type=float, default=3, help="length of one measurement (default: %(default)s)")
+    add("--rounds", type=int, default=5, help="measurements of each case (default: %(default)s)")
+    add(
+        "--targets",
+        type=lambda names: names.split(","),
+        default=",".join(servers.TARGETS),
+        help="what cpu and sizes compare (default: %(default)s)",
+    )
+    add("--streams", type=int, default=5000, help="streams to hold open (default: %(default)s)")
+    add("--task-seconds", type=float, default=30, help="length of crash's slow tasks (default: %(default)s)")
+    # Not /tmp, which is often in memory, where an fsync is free.
+    add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
+    add("--keep", action="store_true", help="keep data and logs even if the run succeeds")
+    arguments = parser.parse_args()
+    for given, known in (arguments.sections, SECTIONS), (arguments.targets, servers.TARGETS):
+        if unknown := [name for name in given if name not in known]:
+            parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
+    if min(arguments.seconds, arguments.rounds, arguments.streams, arguments.task_seconds) <= 0:
+        parser.error("times and counts must be above zero")
+    if not arguments.folder.is_dir():
+        parser.error(f"{arguments.folder} is not a folder; name one with --folder")
+    return arguments
+
+
+async def run_section(name: str, arguments: argparse.Namespace) -> bool:
+    """Whether the section succeeded. One that fails leaves its folder behind, for the logs."""
+    options = Options(
+        folder=Path(tempfile.mkdtemp(prefix=f"sova-bench-{name}-", dir=arguments.folder.resolve())),
+        seconds=arguments.seconds,
+        rounds=arguments.rounds,
+        targets=arguments.targets,
+        streams=arguments.streams,
+        task_seconds=arguments.task_seconds,
+    )
+    try:
+        await SECTIONS[name](options)
+    except Failure as failure:
+        print(f"{name} failed: {failure}\nIts logs are in {options.folder}", file=sys.stderr)
+        return False
+    if arguments.keep:
+        print(f"Kept {options.folder}", file=sys.stderr)
+    else:
+        shutil.rmtree(options.folder)
+    return True
+
+
+async def main(arguments: argparse.Namespace) -> int:
+    # Unwind on SIGTERM as on Ctrl-C, so that no server is left running.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    report.hardware(arguments.folder)
+    succeeded = [await run_section(name, arguments) for name in arguments.sections or SECTIONS]
+    return 0 if all(succeeded) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(uvloop.run(main(parse_arguments())))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        sys.exit("Interrupted.")
