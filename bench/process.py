@@ -72,6 +72,9 @@ class Server:
             self._kill()
             raise
         self.ready_seconds = perf_counter() - began
+        # Children cannot be found once their parent has gone. Looking for them in `stop` would pause the
+        # load for long enough that the signal met an idle server.
+        self._doomed = tree(self.pid)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -79,7 +82,6 @@ class Server:
 
     async def stop(self, signal: int, *, within: float) -> None:
         """Send the signal and wait for the process to end."""
-        self._doomed = tree(self.pid)  # Its children cannot be found once it has gone.
         self._child.send_signal(signal)
         try:
             await asyncio.to_thread(self._child.wait, within)
