@@ -197,9 +197,12 @@ async def test_a_stream_shows_the_task_while_it_works(client, agent):
     [("ask", "input_required", QUESTION), ("auth", "auth_required", CHALLENGE)],
     ids=["input", "auth"],
 )
-async def test_a_paused_task_continues_with_a_follow_up(client, text, pause, prompt):
-    paused = await client.send(say(text))
+async def test_a_paused_task_continues_with_a_follow_up(client, agent, text, pause, prompt):
+    message = say(text)
+    paused = await client.send(message)
     assert (state(paused), get_message_text(paused.status.message)) == (pause, prompt)
+    # This round trip also lets the 0.3 SDK tidy up after auth-required; a follow-up before that crashes it.
+    assert agent.runs()[message.message_id] == 1
 
     done = await client.send(say("Oslo", task_id=paused.id, context_id=paused.context_id))
     assert (done.id, state(done), output(done)) == (paused.id, "completed", "Oslo")
