@@ -43,8 +43,7 @@ class HttpCaller:
         self.connection = connection
         self._path = f"/agents/{address.agent}"
         self._headers = (
-            f"Authorization: Bearer {address.key}\r\nA2A-Version: {self.version}\r\n"
-            "Content-Type: application/json\r\n"
+            f"Authorization: Bearer {address.key}\r\nA2A-Version: {self.version}\r\nContent-Type: application/json\r\n"
         )
 
     @classmethod

@@ -48,10 +48,7 @@ class Connection(asyncio.Protocol):
     async def request(self, method: str, path: str, headers: str = "", body: bytes = b"") -> Response:
         if self._transport.is_closing():
             raise Disconnected(f"port {self._port} closed the connection")
-        head = (
-            f"{method} {path} HTTP/1.1\r\nHost: {HOST}:{self._port}\r\n"
-            f"{headers}Content-Length: {len(body)}\r\n\r\n"
-        )
+        head = f"{method} {path} HTTP/1.1\r\nHost: {HOST}:{self._port}\r\n{headers}Content-Length: {len(body)}\r\n\r\n"
         self.received = []
         self._response = asyncio.get_running_loop().create_future()
         self._sent_at = perf_counter()

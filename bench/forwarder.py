@@ -70,9 +70,7 @@ class Passthrough(DefaultRequestHandler):
         (task,) = [event async for event in self.agent_executor.events(params, stream=False)]
         return task
 
-    def on_message_send_stream(
-        self, params: SendMessageRequest, context: ServerCallContext
-    ) -> AsyncIterator[Event]:
+    def on_message_send_stream(self, params: SendMessageRequest, context: ServerCallContext) -> AsyncIterator[Event]:
         return self.agent_executor.events(params, stream=True)
 
 

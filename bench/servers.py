@@ -65,9 +65,7 @@ async def running(folder: Path, targets: list[str]) -> AsyncIterator[dict[str, S
     async with AsyncExitStack() as stack:
         agent = await stack.enter_async_context(upstream(folder))
         yield {
-            name: await stack.enter_async_context(GATEWAYS[name](folder, agent))
-            if name in GATEWAYS
-            else agent
+            name: await stack.enter_async_context(GATEWAYS[name](folder, agent)) if name in GATEWAYS else agent
             for name in targets
         }
 

@@ -40,9 +40,7 @@ def _ratio_rows(samples: dict[tuple[str, str], list[Sample]]) -> Iterator[list[s
             if (mode, costlier) in samples and (mode, cheaper) in samples:
                 # Round by round, which cancels the machine's drift.
                 pairs = zip(samples[mode, costlier], samples[mode, cheaper], strict=True)
-                ratios = [
-                    above.cpu_us / below.cpu_us if below.cpu_us else float("inf") for above, below in pairs
-                ]
+                ratios = [above.cpu_us / below.cpu_us if below.cpu_us else float("inf") for above, below in pairs]
                 yield [
                     mode,
                     f"{costlier} / {cheaper}",

@@ -190,9 +190,7 @@ def _tally(signal: Signals, sends: list[Send], runs: dict[str, int]) -> Tally:
     completed = [send for send in acknowledged if send.before.state == COMPLETED]
     working = [send for send in acknowledged if send.before.state == WORKING]
     incomplete = [send.after for send in sends if send.after and not send.after.answers(send.call)]
-    unknown = sum(
-        task.state == "TASK_STATE_FAILED" and task.reason == "OUTCOME_UNKNOWN" for task in incomplete
-    )
+    unknown = sum(task.state == "TASK_STATE_FAILED" and task.reason == "OUTCOME_UNKNOWN" for task in incomplete)
     return Tally(
         signal=signal,
         acknowledged=len(acknowledged),

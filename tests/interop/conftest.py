@@ -14,8 +14,7 @@ KEY = "the-interop-caller-key"
 def stock_agents(tmp_path_factory):
     folder = tmp_path_factory.mktemp("agents")
     agents = {
-        peer: StockAgent(folder, peer.version, bindings=[peer.binding], streaming=peer.streaming)
-        for peer in AGENTS
+        peer: StockAgent(folder, peer.version, bindings=[peer.binding], streaming=peer.streaming) for peer in AGENTS
     }
     with running(*agents.values()):
         yield agents

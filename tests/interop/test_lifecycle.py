@@ -288,9 +288,7 @@ async def test_an_unknown_task_is_not_found(client):
 @only_1_0_clients
 async def test_tasks_are_listed_newest_first_in_pages(client):
     context_id = str(uuid4())
-    done, failed, paused = [
-        await client.send(say(text, context_id=context_id)) for text in ("hi", "fail", "ask")
-    ]
+    done, failed, paused = [await client.send(say(text, context_id=context_id)) for text in ("hi", "fail", "ask")]
 
     async def listing(**query):
         return await client.sdk.list_tasks(types.ListTasksRequest(context_id=context_id, **query))
@@ -355,9 +353,7 @@ async def test_a_deleted_webhook_is_forgotten(client, webhook):
 
     async def listed():
         request = types.ListTaskPushNotificationConfigsRequest(task_id=task.id)
-        return {
-            config.id for config in (await client.sdk.list_task_push_notification_configs(request)).configs
-        }
+        return {config.id for config in (await client.sdk.list_task_push_notification_configs(request)).configs}
 
     assert await listed() == {kept.id, deleted.id}
     request = types.DeleteTaskPushNotificationConfigRequest(task_id=task.id, id=deleted.id)

@@ -19,9 +19,7 @@ def parse_options():
     parser = argparse.ArgumentParser()
     parser.add_argument("--port", type=int, required=True, help="for HTTP; gRPC takes the next one")
     parser.add_argument("--name", default="Stock Agent")
-    parser.add_argument(
-        "--bindings", nargs="+", choices=BINDINGS, default=BINDINGS, help="to list, best first"
-    )
+    parser.add_argument("--bindings", nargs="+", choices=BINDINGS, default=BINDINGS, help="to list, best first")
     parser.add_argument("--streaming", action=argparse.BooleanOptionalAction, default=True)
     return parser.parse_args()
 

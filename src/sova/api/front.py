@@ -1,0 +1,75 @@
+"""The ASGI application: routes each request, and logs and counts it when it ends."""
+
+import asyncio
+import importlib
+from typing import Any
+from urllib.parse import unquote
+
+from sova.directory.directory import Directory
+from sova.model import json
+from sova.model.errors import NotFound, SovaError
+from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
+from sova.protocols import Plugin, Site, explained
+from sova.security import policy
+from sova.store import Store
+from sova.telemetry import Access, metrics
+
+_AGENTS = "/agents/"
+
+
+def error_body(error: SovaError) -> bytes:
+    return json.encode({"error": {"reason": error.reason, "message": str(error)}})
+
+
+class Front:
+    def __init__(self, site: Site, directory: Directory, store: Store, a2a: Plugin) -> None:
+        self.draining = False
+        self._site, self._directory, self._store, self._a2a = site, directory, store, a2a
+        self._management: Any = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = HttpRequest(scope, receive, send)
+        path: str = scope["raw_path"].decode()
+        if path in ("/healthz", "/readyz"):
+            await self._health(request, path)
+            return
+        access = Access.start(
+            "a2a" if path.startswith(_AGENTS) else "api", scope["client"][0] if scope["client"] else ""
+        )
+        try:
+            if access.protocol == "a2a":
+                name, slash, rest = path[len(_AGENTS) :].rstrip("/").partition("/")
+                access.agent = name = unquote(name)[:200]
+                await self._a2a.serve(request, name, slash + rest, access)
+            else:
+                await self._operations(request, path, access)
+        except Exception as failure:  # noqa: BLE001 - the request ends here
+            error = explained(failure, access)
+            if not request.status:
+                await request.respond(status_of(error), error_body(error), headers=headers_of(error))
+        except asyncio.CancelledError:
+            access.error = "SHUTTING_DOWN"  # The server cancels a request only after closing its connection.
+        finally:
+            access.status = request.status
+            self._site.telemetry.finish(access)
+
+    async def _health(self, request: HttpRequest, path: str) -> None:
+        problem = ""
+        if path == "/readyz":
+            problem = "draining" if self.draining else "" if self._store.database.writable else "store unavailable"
+        await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
+
+    async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
+        caller = self._site.identify(request, access)
+        if path == "/metrics":
+            access.operation = "metrics"
+            policy.require_metrics(caller)
+            await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
+        elif path.startswith("/api/"):
+            if self._management is None:
+                # FastAPI takes a third of a second to load, which neither start-up nor calls should wait for.
+                module = await asyncio.to_thread(importlib.import_module, "sova.api.management")
+                self._management = self._management or module.Management(self._site, self._directory)
+            await self._management.serve(request, caller, access)
+        else:
+            raise NotFound("there is nothing here; agents are at /agents/NAME, and `sova agents` lists them")

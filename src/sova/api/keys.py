@@ -1,0 +1,61 @@
+"""`/api/keys`, for admins."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from sova.api.context import Admin
+from sova.model.call import Standing
+from sova.model.settings import NAME
+from sova.store.records import KeyRecord
+
+router = APIRouter(tags=["keys"])
+
+
+class KeyRequest(BaseModel, extra="forbid"):
+    caller: str = Field(pattern=f"^{NAME.pattern}$")
+    standing: Literal["member", "admin", "peer"] = "member"
+
+
+class KeyView(BaseModel):
+    id: str
+    caller: str
+    standing: str
+    created: datetime
+
+
+class NewKey(KeyView):
+    key: str
+
+
+class KeyList(BaseModel):
+    keys: list[KeyView]
+
+
+def _view(key: KeyRecord) -> KeyView:
+    return KeyView(
+        id=key.id,
+        caller=key.caller,
+        standing=key.standing,
+        created=datetime.fromtimestamp(key.created_at, UTC),
+    )
+
+
+@router.get("/keys")
+async def list_keys(context: Admin) -> KeyList:
+    return KeyList(keys=list(map(_view, context.site.gate.keyring.issued)))
+
+
+@router.post("/keys", status_code=201)
+async def create_key(context: Admin, request: KeyRequest) -> NewKey:
+    """The key is shown this once."""
+    record, key = await context.site.gate.keyring.issue(request.caller, Standing[request.standing.upper()])
+    return NewKey(key=key, **_view(record).model_dump())
+
+
+@router.delete("/keys/{id_or_caller}")
+async def revoke_keys(context: Admin, id_or_caller: str) -> KeyList:
+    """Revokes one key by its id, or all of a caller's."""
+    return KeyList(keys=list(map(_view, await context.site.gate.keyring.revoke(id_or_caller))))

@@ -1,0 +1,60 @@
+"""The management API under `/api`, described at `/api/openapi.json`."""
+
+from collections.abc import MutableMapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from sova.api import agents, keys, tasks
+from sova.api.context import Context
+from sova.api.front import error_body
+from sova.directory.directory import Directory
+from sova.model.call import Caller
+from sova.model.errors import InvalidParams, InvalidRequest, NotFound, SovaError
+from sova.net.asgi import HttpRequest, headers_of, status_of
+from sova.protocols import Site, explained
+from sova.telemetry import Access
+
+
+class Management:
+    def __init__(self, site: Site, directory: Directory) -> None:
+        self._site, self._directory = site, directory
+        self._app = FastAPI(title="Sova", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
+        for module in (agents, tasks, keys):
+            self._app.include_router(module.router, prefix="/api")
+        for failure in (SovaError, RequestValidationError, HTTPException):
+            self._app.add_exception_handler(failure, _refuse)
+
+    async def serve(self, request: HttpRequest, caller: Caller, access: Access) -> None:
+        """The body is read here, so that the same limits hold as for calls."""
+        body = await request.body()
+        unread = [{"type": "http.request", "body": body}]
+
+        async def receive() -> MutableMapping[str, Any]:
+            return unread.pop() if unread else await request.receive()
+
+        async def send(message: MutableMapping[str, Any]) -> None:
+            request.status = message.get("status", request.status)
+            await request.send(message)
+
+        request.scope["sova"] = Context(self._site, self._directory, caller, access, request)
+        try:
+            await self._app(request.scope, receive, send)
+        finally:
+            access.operation = getattr(request.scope.get("route"), "name", "")
+
+
+def _refuse(request: Request, failure: Exception) -> Response:
+    if isinstance(failure, RequestValidationError):
+        problem = failure.errors()[0]
+        failure = InvalidParams(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+    elif isinstance(failure, HTTPException):
+        unknown = failure.status_code in (404, 405)
+        failure = (
+            NotFound("there is no such operation; see /api/openapi.json") if unknown else InvalidRequest(failure.detail)
+        )
+    error = explained(failure, request.scope["sova"].access)
+    headers = {name.decode(): value.decode() for name, value in headers_of(error)}
+    return Response(error_body(error), status_of(error), headers, "application/json")

@@ -1,0 +1,104 @@
+"""`/api/tasks`: an admin sees every task, and other callers their own. Tasks are written as in A2A 1.0."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
+
+from sova.api.context import Anyone, Context
+from sova.api.front import error_body
+from sova.exchange.listing import read_cursor
+from sova.exchange.run import Run
+from sova.exchange.ticket import Feed
+from sova.model import json
+from sova.model.errors import ShuttingDown
+from sova.model.json import Object
+from sova.model.lifecycle import State
+from sova.model.task import Task
+from sova.net import sse
+from sova.protocols.a2a.wire import V10
+from sova.security import policy
+from sova.store.records import TaskQuery, TaskRecord
+
+router = APIRouter(tags=["tasks"])
+
+
+def _view(record: TaskRecord, task: Task, context: Context) -> Object:
+    agent = context.directory.by_id(record.agent_id)
+    return {
+        "id": record.id,
+        "agent": agent.name if agent else None,
+        "owner": record.owner,
+        "state": task.status.state,
+        "delivery": record.delivery,
+        "task": V10.task.write(task),
+    }
+
+
+def _exact(body: Object) -> Response:
+    return Response(json.encode(body), media_type="application/json")
+
+
+async def _find(context: Context, task_id: str) -> Run:
+    run = await context.site.exchange.any_task(context.caller, task_id)
+    context.access.task = run.record.id
+    return run
+
+
+@router.get("/tasks")
+async def list_tasks(
+    context: Anyone,
+    agent: str | None = None,
+    state: State | None = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 50,
+    cursor: str = "",
+) -> Response:
+    """Latest status first, without history or artifacts."""
+    exchange, caller = context.site.exchange, context.caller
+    query = TaskQuery(
+        owner=policy.listed_owner(caller),
+        agent_id=exchange.agent(caller, agent).id if agent else None,
+        state=state,
+        after=read_cursor(cursor),
+        limit=limit,
+    )
+    page = await exchange.tasks(caller, query)
+    tasks = [_view(record, task.view(history_length=0, artifacts=False), context) for record, task in page.tasks]
+    return _exact({"tasks": tasks, "total": page.total, "cursor": page.cursor})
+
+
+@router.get("/tasks/{task_id}")
+async def get_task(context: Anyone, task_id: str) -> Response:
+    run = await _find(context, task_id)
+    return _exact(_view(run.record, run.task, context))
+
+
+@router.post("/tasks/{task_id}/cancel")
+async def cancel_task(context: Anyone, task_id: str) -> Response:
+    run = await _find(context, task_id)
+    await context.site.exchange.cancel(run)
+    return _exact(_view(run.record, run.task, context))
+
+
+@router.get("/tasks/{task_id}/events")
+async def watch_task(context: Anyone, task_id: str, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
+    """Server-sent events: the task as it stands, or what followed `Last-Event-ID`, then updates until it finishes."""
+    run = await _find(context, task_id)
+    return StreamingResponse(
+        _frames(Feed.subscribe(run, after=last_event_id)),
+        media_type="text/event-stream",
+        headers={"X-Accel-Buffering": "no"},
+    )
+
+
+async def _frames(feed: Feed) -> AsyncIterator[bytes]:
+    try:
+        async for items in feed:
+            if not items:
+                yield sse.KEEP_ALIVE
+            for item in items:
+                [update] = V10.write_update(item.update, feed.run.task, last=item.last)
+                yield sse.frame(json.encode(update), item.id)
+    except ShuttingDown as error:
+        yield sse.error_frame(error_body(error))

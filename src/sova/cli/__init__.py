@@ -1,0 +1,29 @@
+"""The `sova` command. Each command loads what it needs when it runs, so that the others start quickly."""
+
+import sys
+
+import typer
+
+from sova.cli import agents, call, demo, keys, serve, tasks
+from sova.cli.output import say
+from sova.model.errors import SovaError
+
+app = typer.Typer(
+    help="Sova: a gateway and directory for AI agents.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (serve.serve, demo.demo, agents.agents, agents.add, agents.remove, call.call):
+    app.command()(command)
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(keys.app, name="keys")
+
+
+def main() -> None:
+    try:
+        app(prog_name="sova")
+    except SovaError as error:
+        say(f"sova: {error}" + (f" (task {error.task_id})" if error.task_id else ""))
+        sys.exit(1)

@@ -1,0 +1,106 @@
+"""`sova call`."""
+
+from __future__ import annotations
+
+import mimetypes
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sova.cli.connect import Data, Json, Key, Target, Url
+from sova.cli.display import Display
+from sova.cli.output import say
+from sova.model.content import Message, Part
+from sova.model.errors import InvalidParams
+from sova.model.ids import new_id
+from sova.model.json import MAX_REQUEST_BYTES
+from sova.model.lifecycle import PAUSED, SETTLED
+
+if TYPE_CHECKING:
+    from sova.sdk.client import Sova
+
+MAX_ATTACHED = MAX_REQUEST_BYTES * 3 // 4
+"""Base64 makes a file a third larger."""
+
+
+def call(
+    agent: str,
+    text: Annotated[list[str] | None, typer.Argument(help="The message. `-` reads it from standard input.")] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--file", "-f", exists=True, dir_okay=False, help="Attach a file. May be repeated."),
+    ] = None,
+    save: Annotated[Path, typer.Option("--save", "-o", help="The folder for files that the agent returns.")] = Path(),
+    task: Annotated[str, typer.Option(help="Answer this waiting task.")] = "",
+    context: Annotated[str, typer.Option(help="Go on with this conversation.")] = "",
+    url: Url = None,
+    key: Key = None,
+    data: Data = None,
+    as_json: Json = False,
+) -> None:
+    """Send an agent a message and show its answer as it comes. If the agent asks, answer on standard input.
+
+    Exits with 0 if the task completes, 1 if it does not, and 3 if it is left waiting for an answer.
+    """
+    said = sys.stdin.read() if text == ["-"] else " ".join(text or ())
+    parts = ([_text(said)] if said else []) + _attachments(files or [])
+    if not parts:
+        raise typer.BadParameter("give a message, or a file with --file")
+    target, display = Target(url, key, data), Display(save, as_json=as_json)
+    message: Message | None = Message(new_id(), parts=parts, task_id=task, context_id=context)
+    try:
+        while message is not None:
+            _take_turn(target, agent, message, display)
+            message = _answer(display)
+    finally:
+        display.end_line()
+        if display.task is not None and display.task.status.state in PAUSED:
+            say(f"The task is waiting. Answer it with: sova call {agent} --task {display.task.id} ANSWER")
+        elif display.task is not None and display.task.status.state not in SETTLED:
+            say(f"The task goes on. Follow it with: sova tasks watch {display.task.id}")
+    raise typer.Exit(display.finish())
+
+
+def _take_turn(target: Target, agent: str, message: Message, display: Display) -> None:
+    async def send(sova: Sova) -> None:
+        async for update in sova.send(agent, message):
+            display.update(update)
+
+    target.run(send)
+
+
+def _answer(display: Display) -> Message | None:
+    if display.task is None or display.task.status.state not in PAUSED:
+        return None
+    display.end_line()
+    while True:
+        if sys.stdin.isatty():
+            say("> ", end="")
+        line = sys.stdin.readline()
+        if not line:
+            return None
+        if line.strip():
+            return Message(new_id(), parts=[_text(line.rstrip("\r\n"))], task_id=display.task.id)
+
+
+def _text(said: str) -> Part:
+    try:
+        said.encode()
+    except UnicodeError:
+        raise InvalidParams("the message is not UTF-8 text; attach it with --file") from None
+    return Part(text=said)
+
+
+def _attachments(paths: list[Path]) -> list[Part]:
+    if sum(path.stat().st_size for path in paths) > MAX_ATTACHED:
+        raise InvalidParams(f"a message holds up to {MAX_ATTACHED >> 20} MiB of files; give the agent a URL instead")
+    return [
+        Part(
+            raw=path.read_bytes(),
+            filename=path.name,
+            media_type=mimetypes.guess_type(path)[0] or "application/octet-stream",
+        )
+        for path in paths
+    ]

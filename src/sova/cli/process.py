@@ -1,0 +1,151 @@
+"""A node as a process: its log, its greeting, signals, and reloading its config."""
+
+import asyncio
+import gc
+import logging
+import resource
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import uvloop
+from msgspec.structs import replace
+
+from sova.background import Background
+from sova.cli.output import show
+from sova.config import Config, load
+from sova.directory.agent import Agent
+from sova.home import Home
+from sova.model.errors import ConfigError, SovaError
+from sova.net.address import Address, HttpUrl
+from sova.node import Node
+from sova.telemetry import LogWriter
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+WATCH_INTERVAL = 0.5
+MAX_FILES = 1 << 20
+
+
+def run(path: Path | None, listen: str | None, home: Home, urls: list[str]) -> None:
+    address = _parsed(Address.parse, listen, "--listen") if listen else None
+    agents = [_parsed(HttpUrl.parse, url, "an agent's URL") for url in urls]
+
+    def read_config() -> Config:
+        config = load(path) if path else Config()
+        return replace(config, listen=address) if address else config
+
+    version = _version(path)
+    config = read_config()
+    _raise_file_limit()
+    writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
+    logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s")
+    logging.getLogger("sova").setLevel(logging.INFO)
+    try:
+        uvloop.run(_serve(Node(config, home, agents, log_writer=writer), _Reloader(path, version, read_config)))
+    finally:
+        writer.close()
+
+
+def _parsed(parse: Callable[[str], T], text: str, name: str) -> T:
+    try:
+        return parse(text)
+    except ValueError as error:
+        raise ConfigError(f"{name}: {error}") from None
+
+
+def _raise_file_limit() -> None:
+    """A stream takes two descriptors, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for soft in (MAX_FILES, hard, 10_240):  # The last is the most that macOS may allow.
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+            return
+
+
+def _version(path: Path | None) -> bytes | None:
+    with suppress(OSError):
+        return path.read_bytes() if path else None
+    return None
+
+
+class _Reloader:
+    def __init__(self, path: Path | None, version: bytes | None, read: Callable[[], Config]) -> None:
+        self._path, self._read = path, read
+        self._loaded = self._seen = version
+        self._lock = asyncio.Lock()
+
+    async def check(self, node: Node) -> None:
+        """Waits for the file to stay the same for a moment, so that a half-saved one is not taken."""
+        seen, self._seen = self._seen, _version(self._path)
+        if self._seen == seen != self._loaded and seen:
+            await self.reload(node)
+
+    async def reload(self, node: Node) -> None:
+        async with self._lock:
+            self._loaded = _version(self._path)
+            try:
+                await node.reload(self._read())
+            except SovaError as error:
+                log.error("the config was not reloaded: %s", error)
+            else:
+                log.info("the config was reloaded")
+
+
+async def _serve(node: Node, reloader: _Reloader) -> None:
+    loop, chores = asyncio.get_running_loop(), Background()
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+    async with node:
+        loop.add_signal_handler(signal.SIGHUP, lambda: chores.spawn(reloader.reload(node)))
+        chores.repeat(lambda: reloader.check(node), every=WATCH_INTERVAL)
+        _greet(node)
+        # What has been loaded lives for good, and a call makes few cycles, so the collector can look less often.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 10)
+
+        await signals.get()
+        log.info("draining for up to %g seconds; a second signal stops at once", node.config.drain)
+        await chores.close()
+        await asyncio.wait(
+            [chores.spawn(node.drain()), chores.spawn(signals.get())], return_when=asyncio.FIRST_COMPLETED
+        )
+        await chores.close()
+
+
+def _greet(node: Node) -> None:
+    site, directory = node.site, node.directory
+    base = (site.public_url or node.url).rstrip("/")
+
+    def describe(agent: Agent) -> str:
+        down = "" if agent.availability == "up" else "  (not answering yet; it will be picked up)"
+        return f"  {agent.name}  {base}/agents/{agent.name}{down}"
+
+    lines = [f"Sova is listening on {node.url}" + (f", and for gRPC on {site.grpc}" if site.grpc else "")]
+    lines += map(describe, directory)
+    lines += (f"  {it.settings.url} is not answering yet; it will be picked up" for it in directory.unnamed)
+    data = "" if node.home.path == Home().path else f" --data {shlex.quote(str(node.home.path))}"
+    first = min(directory, key=lambda agent: agent.availability != "up", default=None)
+    lines.append(f'Try: sova call {first.name} "hello"{data}' if first else f"Add an agent: sova add URL{data}")
+    if site.gate.anonymous:
+        lines.append("Anyone who can reach Sova may call without a key, as one shared owner.")
+    elif site.gate.first_try:
+        lines.append(f"Clients on this machine need no key until you issue one: sova keys create NAME{data}")
+    else:
+        lines.append(f"Clients need a key. Issue one with: sova keys create NAME{data}")
+    show("\n".join(lines))
+
+    resume = directory.on_join
+
+    def announce(agent: Agent) -> None:
+        resume(agent)
+        with suppress(OSError):
+            show(describe(agent))
+
+    directory.on_join = announce

@@ -1,0 +1,28 @@
+"""`sova serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sova.cli.connect import Data
+from sova.home import Home
+
+DEFAULT_CONFIG = Path("sova.yaml")
+
+
+def serve(
+    urls: Annotated[list[str] | None, typer.Argument(help="Agents to serve, each named after its card.")] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", envvar="SOVA_CONFIG", help="Default: sova.yaml, if there is one."),
+    ] = None,
+    listen: Annotated[
+        str | None, typer.Option(help="HOST:PORT; gRPC takes the next port. Default: 127.0.0.1:8700.")
+    ] = None,
+    data: Data = None,
+) -> None:
+    """Run the gateway. It reloads its config when the file changes, and drains on SIGTERM or Ctrl-C."""
+    from sova.cli.process import run
+
+    run(config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), listen, Home(data), urls or [])

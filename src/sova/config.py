@@ -1,0 +1,120 @@
+"""`sova.yaml`: the node's own settings, and reading the file."""
+
+import os
+import re
+from contextlib import chdir
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from sova.directory.settings import AgentSettings
+from sova.model.errors import ConfigError
+from sova.model.settings import BadSetting, Duration, Key, Settings, check_name
+from sova.net.address import Address, HttpUrl
+from sova.net.egress import EgressSettings
+from sova.net.tls import ServerTls
+from sova.security.keys import CallerSettings
+
+_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+
+
+class GrpcListen(Address):
+    """An address, or false for none."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        return cls("", 0) if str(value).lower() == "false" else super().parse(value)
+
+
+class Config(Settings, frozen=True, kw_only=True):
+    listen: Address = Address("127.0.0.1", 8700)
+    grpc: GrpcListen | None = None
+    """By default, the port after `listen`."""
+    public_url: HttpUrl | None = None
+    public_grpc: Address | None = None
+    tls: ServerTls | None = None
+    store: str = ""
+    """A PostgreSQL URL. By default, SQLite in the data folder."""
+    retention: Duration = Duration(30 * 86400)
+    drain: Duration = Duration(60)
+    anonymous: bool = False
+    access_log: bool = True
+    egress: EgressSettings = EgressSettings()
+    agents: dict[str, AgentSettings] = {}
+    callers: dict[str, CallerSettings] = {}
+
+    def __post_init__(self) -> None:
+        if self.store and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
+            raise BadSetting(("store",), "expected postgresql://user:password@host/database; leave it out for SQLite")
+        for group, names in (("agents", self.agents), ("callers", self.callers)):
+            for name in names:
+                try:
+                    check_name(name)
+                except ValueError as error:
+                    raise BadSetting((group, name), str(error)) from None
+        holders: dict[str, str] = {}
+        for name, caller in self.callers.items():
+            if (holder := holders.setdefault(caller.key.strip(), name)) != name:
+                raise BadSetting(("callers", name, "key"), f"{holder!r} has the same key; give each its own")
+
+    @property
+    def grpc_address(self) -> Address | None:
+        if self.grpc is None:
+            return Address(self.listen.host, self.listen.port and self.listen.port + 1)
+        return self.grpc if self.grpc.host else None
+
+
+def load(path: Path) -> Config:
+    """Raises ConfigError, which names the file, the line, the key and the likely fix."""
+    try:
+        document = YAML().load(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except DuplicateKeyError as error:
+        raise ConfigError(f"{path}:{error.problem_mark.line + 1}: this key is given twice; remove one") from None
+    except MarkedYAMLError as error:
+        # The parser's own text quotes the line, which may hold a secret.
+        line = (error.problem_mark or error.context_mark).line + 1
+        raise ConfigError(
+            f"{path}:{line}: this is not valid YAML ({error.problem}); check indents and quotes"
+        ) from None
+    except (YAMLError, ValueError, RecursionError):
+        raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
+    try:
+        with chdir(path.parent):  # Files that it names are relative to it.
+            return Config.read(_substituted(document, ()))
+    except BadSetting as error:
+        raise ConfigError(f"{path}:{_line(document, error.key)}: {error}") from None
+
+
+def _substituted(value: Any, key: Key) -> Any:
+    """Replaces `${NAME}` in values from the environment, after parsing, so that a variable stays text."""
+    if len(key) > 8:
+        raise BadSetting(key[:2], "no setting is nested this deeply")
+    if isinstance(value, dict):
+        return {name: _substituted(item, (*key, name)) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_substituted(item, (*key, index)) for index, item in enumerate(value)]
+
+    def lookup(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0][1:]
+        if not os.environ.get(match[2]):
+            raise BadSetting(key, f"the environment variable {match[2]} is not set; export it before starting Sova")
+        return os.environ[match[2]]
+
+    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
+
+
+def _line(document: Any, key: Key) -> int:
+    """The line of the key, or of as much of it as the file spells out."""
+    line = 0
+    for step in key:
+        try:
+            line, document = document.lc.key(step)[0], document[step]
+        except (AttributeError, LookupError, TypeError):
+            break
+    return line + 1

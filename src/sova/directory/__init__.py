@@ -1,0 +1,1 @@
+"""The agents that Sova knows: their settings, descriptions, replicas and health."""

@@ -1,0 +1,62 @@
+"""Two guards against making a sick agent sicker. No I/O; time is passed in."""
+
+from dataclasses import dataclass
+
+FAILURES_TO_OPEN = 5
+FIRST_COOLDOWN = 1.0
+MAX_COOLDOWN = 15.0
+
+
+@dataclass(slots=True)
+class Breaker:
+    """Opens after failures in a row. Then one call is let through after each cooldown, until one succeeds."""
+
+    failures: int = 0
+    cooldown: float = FIRST_COOLDOWN
+    retry_at: float = 0.0
+
+    @property
+    def open(self) -> bool:
+        return self.failures >= FAILURES_TO_OPEN
+
+    def allows(self, *, now: float) -> bool:
+        return self.failures < FAILURES_TO_OPEN or now >= self.retry_at
+
+    def on_call(self, *, now: float) -> None:
+        if self.failures >= FAILURES_TO_OPEN:
+            self.cooldown = min(2 * self.cooldown, MAX_COOLDOWN)
+            self.retry_at = now + self.cooldown
+
+    def on_success(self) -> None:
+        self.failures = 0
+
+    def on_failure(self, *, now: float) -> None:
+        self.failures += 1
+        if self.failures == FAILURES_TO_OPEN:
+            self.cooldown = FIRST_COOLDOWN
+            self.retry_at = now + FIRST_COOLDOWN
+
+
+RETRIES_PER_CALL = 0.2
+"""Envoy's and Linkerd's ratio."""
+RETRIES_PER_SECOND = 10.0
+MAX_SAVED_RETRIES = 200.0
+
+
+@dataclass(slots=True)
+class RetryBudget:
+    """Calls earn retries, and so does time, so that a quiet agent has some too."""
+
+    balance: float = MAX_SAVED_RETRIES
+    counted_at: float = 0.0
+
+    def on_call(self) -> None:
+        self.balance += RETRIES_PER_CALL
+
+    def withdraw(self, *, now: float) -> bool:
+        earned = max(0.0, now - self.counted_at) * RETRIES_PER_SECOND
+        self.balance, self.counted_at = min(self.balance + earned, MAX_SAVED_RETRIES), now
+        if self.balance < 1:
+            return False
+        self.balance -= 1
+        return True

@@ -1,0 +1,10 @@
+"""The call path. Every protocol goes through `Exchange`, and nothing goes around it.
+
+exchange.py    resolve, authorize, guard; and get, list, subscribe and cancel
+intake.py      deduplicate, admit, pick a replica, record
+courier.py     deliver and follow
+transcript.py  turn what the agent says into the task's events
+run.py         one task in memory: commit, then show
+ticket.py      what a caller waits on
+push.py        webhooks
+"""

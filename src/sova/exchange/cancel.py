@@ -1,0 +1,65 @@
+"""Cancels a task, wherever it has got to."""
+
+import asyncio
+from datetime import UTC, datetime
+from typing import Any
+
+from sova.directory.agent import Agent
+from sova.exchange.run import Run
+from sova.exchange.transcript import Transcript, ending
+from sova.model.errors import InvalidAgentResponse, NotCancelable, OutcomeUnknown, SovaError, TaskNotFound
+from sova.model.lifecycle import FINAL, Delivery, State
+from sova.model.task import Event, Task
+
+NAMING_PATIENCE = 2.0
+"""Seconds to wait for the agent to name a task that is being delivered, so that it can be told to stop."""
+
+
+async def cancel(run: Run, agent: Agent | None) -> None:
+    """An agent may agree and stop later, so the task can still be at work when this returns."""
+    await run.until(
+        lambda: run.record.delivery is not Delivery.DISPATCHING or run.record.remote_id,
+        timeout=NAMING_PATIENCE,
+    )
+    async with run.lock:
+        record = run.record
+        if record.state in FINAL:
+            raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
+        if agent is None or not record.remote_id:
+            unsent = record.delivery is Delivery.QUEUED and not record.remote_id
+            why = "before it reached the agent" if unsent else "in Sova alone; the agent could not be told"
+            await _finish(run, [_canceled(run, why)], replica="" if unsent else record.replica)
+            return
+    theirs = await _ask(agent, run)
+    async with run.lock:
+        if run.record.state in FINAL:
+            return
+        if theirs is None:
+            await _finish(run, [_canceled(run, "when the agent had already forgotten it")])
+        elif theirs.status.state in FINAL:
+            await _finish(run, Transcript(run.task, opened=True).events(theirs, now=datetime.now(UTC)))
+
+
+async def _ask(agent: Agent, run: Run) -> Task | None:
+    record = run.record
+    try:
+        async with asyncio.timeout(agent.settings.timeouts.reconnect):
+            theirs = await agent.pool.replica(record.replica).endpoint.cancel(record.remote_id)
+    except TaskNotFound:
+        return None
+    except TimeoutError:
+        raise OutcomeUnknown("the agent did not answer the request to cancel", task_id=record.id) from None
+    except SovaError as error:
+        raise type(error)(str(error).replace(record.remote_id, record.id), task_id=record.id) from None
+    if theirs.id not in ("", record.remote_id):
+        raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
+    return theirs
+
+
+def _canceled(run: Run, why: str) -> Event:
+    return ending(run.task, State.CANCELED, f"Task {run.record.id} was canceled {why}.", now=datetime.now(UTC))
+
+
+async def _finish(run: Run, events: list[Event], **fields: Any) -> None:
+    await run.commit(events, delivery=Delivery.DONE, **fields)
+    run.dismiss_courier()

@@ -1,0 +1,48 @@
+"""Keeps a conversation on one replica, and apart from every other owner's."""
+
+import weakref
+
+from sova.exchange.run import Run
+from sova.model.ids import derived_id
+from sova.model.lifecycle import Delivery
+from sova.store.records import TaskRecord
+from sova.store.tasks import Tasks
+
+
+def own_context_id(record: TaskRecord) -> str:
+    """What the agent is told for a context that it did not name. Two owners never get the same."""
+    return derived_id("context", record.owner, record.agent_id, record.context_id)
+
+
+class Conversations:
+    def __init__(self, store: Tasks) -> None:
+        self._store = store
+        # The first tasks of new conversations, which the store may not show yet.
+        self._openers: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+
+    async def locate(self, run: Run) -> tuple[str, str] | None:
+        """The replica ("" for any) and the agent's context id for a task whose caller named its context.
+
+        None while that depends on an earlier task that has not reached the agent yet.
+        """
+        earlier = await self._store.predecessor(run.record)
+        if earlier is None:
+            own = own_context_id(run.record)
+            opener = self._openers.get(own)
+            if opener is None or opener is run or _gave_up(opener):
+                self._openers[own] = run
+                return "", own
+            earlier = opener.record
+        if earlier.replica and earlier.remote_context_id:
+            return earlier.replica, earlier.remote_context_id
+        return None
+
+    def forget(self, run: Run) -> None:
+        """For a task that was never recorded."""
+        own = own_context_id(run.record)
+        if self._openers.get(own) is run:
+            del self._openers[own]
+
+
+def _gave_up(run: Run) -> bool:
+    return run.record.delivery is Delivery.DONE and not run.record.replica

@@ -1,0 +1,216 @@
+"""The one way in for every protocol: each operation starts from a caller, and sees only what is theirs."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from sova.background import Background
+from sova.directory.agent import Agent
+from sova.directory.directory import Directory
+from sova.exchange.cancel import cancel
+from sova.exchange.conversations import Conversations
+from sova.exchange.courier import Depot
+from sova.exchange.intake import Intake
+from sova.exchange.listing import Page, read_page
+from sova.exchange.push import Pusher, Render
+from sova.exchange.run import Run, Runs
+from sova.exchange.ticket import Ticket
+from sova.exchange.transcript import ending
+from sova.model import errors
+from sova.model.call import Call, Caller
+from sova.model.description import Description
+from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
+from sova.model.lifecycle import ACTIVE, Delivery, State
+from sova.model.task import Task
+from sova.net.client import Client
+from sova.security import policy
+from sova.security.vault import Vault
+from sova.store import Store
+from sova.store.records import TaskQuery
+from sova.telemetry.metrics import Metrics
+
+HEARTBEAT = 2.0
+"""Seconds. Well under the 5 after which httpx, and so the Python SDK's client, gives up on a silent stream."""
+SWEEP_INTERVAL = 60.0
+MAX_REFERENCES = 100
+FLUSH_PATIENCE = 5.0
+
+
+class Exchange:
+    def __init__(
+        self,
+        store: Store,
+        directory: Directory,
+        *,
+        client: Client,
+        vault: Vault,
+        metrics: Metrics,
+        render: Render,
+        retention: float,
+    ) -> None:
+        self._node = new_id()
+        self._store, self._directory = store, directory
+        self._runs = Runs(store.tasks)
+        self._chores = Background()
+        self.depot = Depot(Conversations(store.tasks), metrics, retention)
+        self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
+        self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
+
+    async def send(self, call: Call) -> Ticket:
+        """Returns once the message is durable. From then on the task goes on, whatever its caller does."""
+        agent = self.agent(call.caller, call.agent)
+        _guard(call)
+        if call.webhook is not None:
+            await self.pusher.check(call.webhook)
+        run = None
+        if call.alias:
+            with suppress(errors.TaskNotFound):
+                run = await self.task(call.caller, call.agent, call.alias)
+        elif task_id := call.request.message.task_id:
+            run = await self.task(call.caller, call.agent, task_id)
+        if self._runs.halted:
+            raise errors.ShuttingDown("Sova is restarting; send the message again")
+        return await self._runs.background.shielded(self._intake.take(call, agent, run))
+
+    def agent(self, caller: Caller, name: str) -> Agent:
+        """An agent that the caller may not call looks absent."""
+        agent = self._directory.get(name)
+        if agent is None or not policy.may_call(caller, agent.settings.visibility):
+            raise errors.NotFound(f"there is no agent {name[:100]!r}; `sova agents` lists them")
+        return agent
+
+    def agents(self, caller: Caller) -> list[Agent]:
+        return [agent for agent in self._directory if policy.may_call(caller, agent.settings.visibility)]
+
+    def public_agent(self, name: str) -> Agent | None:
+        agent = self._directory.get(name)
+        return agent if agent is not None and agent.settings.visibility == "public" else None
+
+    async def describe(self, agent: Agent, *, extended: bool = False) -> Description:
+        """The last description that the agent gave. The extended one is fetched each time."""
+        if agent.description is None:
+            await self._directory.refresh(agent)
+        if agent.description is None:
+            raise errors.Unreachable(f"the agent has not answered yet: {agent.problem}")
+        if not extended:
+            return agent.description
+        if not agent.description.has_extended:
+            raise errors.Unsupported("the agent has no extended description")
+        try:
+            async with asyncio.timeout(agent.settings.timeouts.reconnect):
+                return await agent.pool.replica().endpoint.describe_extended()
+        except TimeoutError:
+            raise errors.Unreachable("the agent does not answer") from None
+
+    async def task(self, caller: Caller, agent_name: str, task_id: str) -> Run:
+        """A task of this caller's, by its id or alias. Another owner's looks absent."""
+        agent = self.agent(caller, agent_name)
+        if is_id(task_id):
+            run = await self._runs.get(task_id)
+            if run is None or (run.record.owner, run.record.agent_id) != (caller.owner, agent.id):
+                record = await self._store.tasks.by_alias(caller.owner, agent.id, task_id)
+                run = await self._runs.get(record.id) if record else None
+            if run is not None:
+                return run
+        raise _no_task(task_id)
+
+    async def any_task(self, caller: Caller, task_id: str) -> Run:
+        """For management: an admin reaches every task, and others their own."""
+        run = await self._runs.get(task_id) if is_id(task_id) else None
+        if run is None or policy.listed_owner(caller) not in (None, run.record.owner):
+            raise _no_task(task_id)
+        return run
+
+    async def tasks(self, caller: Caller, query: TaskQuery) -> Page:
+        policy.require_listing(caller)
+        if query.owner != caller.owner:
+            policy.require_admin(caller)
+        return await read_page(self._store.tasks, query)
+
+    async def cancel(self, run: Run) -> Task:
+        async def work() -> None:
+            await cancel(run, self._directory.by_id(run.record.agent_id))
+            self.pusher.resume(run.record.id)
+
+        await self._runs.background.shielded(work())
+        return run.task
+
+    async def start(self) -> None:
+        """Takes up what the last run of Sova left unfinished."""
+        await self._store.tasks.take_over(self._node)
+        await self.pusher.start()
+        self._chores.spawn(self.resume())
+        self._chores.repeat(self._runs.heartbeat, every=HEARTBEAT)
+        self._chores.repeat(self.sweep, every=min(SWEEP_INTERVAL, self.depot.retention))
+
+    def on_join(self, agent: Agent) -> None:
+        self._chores.spawn(self.resume())
+
+    async def resume(self) -> None:
+        """Gives a courier to each active task that has none. Those at work come first, as they hold seats."""
+        records = await self._store.tasks.active()
+        for record in sorted(records, key=lambda it: it.delivery is not Delivery.ACCEPTED):
+            run = await self._runs.get(record.id)
+            if run is None or run.courier is not None or run.lock.locked() or self._runs.draining:
+                continue
+            async with run.lock:
+                if run.record.delivery in ACTIVE and run.courier is None:
+                    await self._take_up(run)
+
+    async def _take_up(self, run: Run) -> None:
+        _, turn = run.turns()[-1]
+        if agent := self._directory.by_id(run.record.agent_id):
+            self.depot.send_out(run, agent, turn)
+        elif turn.deadline < time.time():  # Until then, its agent may be named again.
+            cause = errors.AgentLost("its agent is no longer served")
+            text = f"Task {run.record.id} failed: {cause}."
+            failed = ending(run.task, State.FAILED, text, now=datetime.now(UTC), cause=cause)
+            await run.commit([failed], delivery=Delivery.DONE)
+
+    async def sweep(self) -> None:
+        now = time.time()
+        await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
+        await self.resume()
+
+    async def drain(self) -> None:
+        """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
+        self._runs.draining = True
+        await self._runs.heartbeat()
+
+    async def halt(self) -> None:
+        """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""
+        self._runs.halted = True
+        await self._runs.heartbeat()
+        while busy := [it for it in self._runs.live() if it.courier and it.record.delivery is Delivery.DISPATCHING]:
+            await busy[0].changed()
+
+    async def close(self) -> None:
+        """Unfinished tasks stay as they are, for the next start."""
+        await self._chores.close()
+        await self.pusher.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_PATIENCE):
+                await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)
+        await self._runs.background.close()
+
+
+async def _put_down(run: Run) -> None:
+    async with run.lock:
+        run.dismiss_courier()
+        await run.flush()
+
+
+def _no_task(task_id: str) -> errors.TaskNotFound:
+    return errors.TaskNotFound(f"there is no task {task_id[:100]!r}")
+
+
+def _guard(call: Call) -> None:
+    message = call.request.message
+    if not message.parts:
+        raise errors.InvalidParams("a message needs at least one part")
+    if len(message.reference_task_ids) > MAX_REFERENCES:
+        raise errors.InvalidParams(f"a message may refer to at most {MAX_REFERENCES} tasks")
+    ids = (message.id, message.context_id, call.alias, call.webhook.id if call.webhook else "")
+    if not all(map(is_id, (*ids, *message.reference_task_ids))):
+        raise errors.InvalidParams(f"an id must be printable text of at most {MAX_ID_LENGTH} characters")

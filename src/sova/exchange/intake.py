@@ -1,0 +1,189 @@
+"""Takes a message in: deduplicate, admit, pick a replica, record, and hand it to a courier.
+
+A retry is rare, so nothing is read to look for one. A first message claims its fingerprint in the commit
+that records its task, and only when that or admission fails is the store asked for an earlier try.
+A follow-up's earlier tries are in its task's log.
+"""
+
+import time
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from sova.directory.agent import Agent
+from sova.directory.pool import Seat
+from sova.exchange.courier import Depot, remote_key
+from sova.exchange.push import Pusher
+from sova.exchange.run import Run, Runs
+from sova.exchange.ticket import Ticket
+from sova.model import json
+from sova.model.call import Call
+from sova.model.errors import InvalidParams, SovaError, TaskNotFound, Unavailable, Unsupported
+from sova.model.ids import derived_id, digest, new_id
+from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
+from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
+from sova.store.records import Claim, Claimed, TaskRecord
+
+RETRY_WINDOW = 24 * 3600
+TURN_PATIENCE = 10.0
+"""Seconds for which a follow-up waits for the message before it to reach the agent."""
+
+
+class Intake:
+    def __init__(self, node: str, runs: Runs, depot: Depot, pusher: Pusher) -> None:
+        self._node, self._runs, self._depot, self._pusher = node, runs, depot, pusher
+
+    async def take(self, call: Call, agent: Agent, run: Run | None) -> Ticket:
+        """`run` is the task that the call names, if it names one."""
+        message = call.request.message
+        if not message.id:
+            message.id = _implied_id(call, run)
+        content = json.encode_sorted(message)
+        fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
+        references = await self._references(call, agent) if message.reference_task_ids else ()
+        turn = Turn(call.request, time.time() + agent.settings.timeouts.task, fingerprint, references)
+        if run is not None:
+            if ticket := self._repeat(run, agent, fingerprint):
+                return ticket
+            if not (call.alias and run.record.state in FINAL):  # An alias may be used again for a new task.
+                return await self._continue(call, agent, run, turn, len(content))
+        while True:
+            try:
+                return await self._open(call, agent, turn, len(content), earlier=run)
+            except (Claimed, Unavailable) as refusal:
+                if ticket := await self._earlier_try(agent, fingerprint):
+                    return ticket
+                if isinstance(refusal, Unavailable):
+                    raise
+                # The earlier try has just turned out never to have left Sova, so this one goes ahead.
+
+    async def _open(self, call: Call, agent: Agent, turn: Turn, size: int, *, earlier: Run | None) -> Ticket:
+        now, message, task_id = time.time(), call.request.message, new_id()
+        if earlier is not None and not message.context_id:
+            message.context_id = earlier.record.context_id
+        context_id = message.context_id or new_id()
+        record = TaskRecord(
+            task_id, call.caller.owner, agent.id, context_id, call.alias, now, self._node, status_at=now
+        )
+        run = self._runs.create(record, [])
+        seat = None
+        async with run.lock:
+            try:
+                place = await self._depot.conversations.locate(run) if message.context_id else ("", "")
+                seat = None if place is None else agent.pool.admit(place[0], size)
+                await run.commit(
+                    [turn],
+                    claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
+                    readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
+                    remote_context_id=place[1] if place else "",
+                    **self._placement(seat),
+                )
+            except BaseException:
+                self._depot.conversations.forget(run)
+                if seat is not None:
+                    seat.release()
+                raise
+            return self._hand_over(run, agent, turn, seat, notify=call.webhook is not None)
+
+    async def _continue(self, call: Call, agent: Agent, run: Run, turn: Turn, size: int) -> Ticket:
+        if call.request.message.context_id not in ("", run.record.context_id):
+            raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
+        readers = [await self._pusher.checked_reader(run, call.webhook)] if call.webhook else []
+        await run.until(lambda: run.record.delivery not in UNDELIVERED, timeout=TURN_PATIENCE)
+        async with run.lock:
+            if ticket := self._repeat(run, agent, turn.fingerprint):
+                return ticket
+            _require_open(run, size)
+            turn.before = run.task.status
+            # A task at work has a seat already. Its new courier takes one in place of the old one's.
+            pool, replica = agent.pool, run.record.replica
+            seat = pool.admit(replica, size) if turn.before.state in PAUSED else pool.occupy(pool.replica(replica))
+            events: list[Event] = [StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]
+            try:
+                await run.commit(events, readers=readers, node=self._node, **self._placement(seat))
+            except BaseException:
+                seat.release()
+                raise
+            run.dismiss_courier()
+            run.acknowledged = False
+            return self._hand_over(run, agent, turn, seat, notify=True)
+
+    def _placement(self, seat: Seat | None) -> dict[str, Any]:
+        """With a seat at hand, one commit does for both `queued` and `dispatching`."""
+        if seat is not None and seat.replica is not None:
+            return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
+        return {"delivery": Delivery.QUEUED, "replica": seat.pinned if seat else ""}
+
+    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
+        self._depot.send_out(run, agent, turn, seat)
+        if notify:
+            self._pusher.resume(run.record.id)
+        streams = agent.description is None or agent.description.streams
+        return Ticket(run, len(run.log) - 1, queued=run.record.delivery is Delivery.QUEUED, streams=streams)
+
+    async def _earlier_try(self, agent: Agent, fingerprint: bytes) -> Ticket | None:
+        claim = await self._runs.store.claim(fingerprint)
+        if claim is None:
+            return None
+        run = await self._runs.get(claim.task_id)
+        if run is None:
+            raise TaskNotFound("this message has been run, and its task has been purged", task_id=claim.task_id)
+        return self._repeat(run, agent, fingerprint)
+
+    def _repeat(self, run: Run, agent: Agent, fingerprint: bytes) -> Ticket | None:
+        for position, turn in reversed(run.turns()):
+            if turn.fingerprint == fingerprint and not _never_left(run, position):
+                self._depot.metrics.duplicates(agent.name).inc()
+                return Ticket(run, position)
+        return None
+
+    async def _references(self, call: Call, agent: Agent) -> Sequence[str]:
+        """The ids by which the agent knows the tasks that a message refers to. Others' ids pass unchanged."""
+        store, owner, known = self._runs.store, call.caller.owner, []
+        for task_id in call.request.message.reference_task_ids:
+            record = await store.record(task_id)
+            if record and (record.owner, record.agent_id) == (owner, agent.id) and record.remote_id:
+                known.append(record.remote_id)
+                continue
+            for replica in list(agent.pool.replicas):
+                claim = await store.claim(remote_key(agent, replica, task_id))
+                if claim and claim.holder != owner:
+                    raise TaskNotFound(f"the referenced task {task_id!r} does not exist")
+            known.append(task_id)
+        return known
+
+
+def _implied_id(call: Call, run: Run | None) -> str:
+    """An id for a message that came with an alias and no id, the same for a retry as for the first try.
+
+    A message is taken for a retry if it equals its task's last one, unless it may answer a new question.
+    """
+    if not call.alias:
+        return new_id()
+    message, turns = call.request.message, run.turns() if run else []
+    if run is not None:
+        last = turns[-1][1].request.message
+        may_answer = run.record.state in PAUSED and len(turns) > 1
+        if (last.parts, last.metadata) == (message.parts, message.metadata) and not may_answer:
+            return last.id
+    place = f"{run.record.id}/{len(turns)}" if run else ""
+    return derived_id(call.caller.owner, call.alias, place, content=json.encode_sorted(message))
+
+
+def _never_left(run: Run, position: int) -> bool:
+    event = run.log[position + 1].event if position + 1 < len(run.log) else None
+    fault = event.fault if type(event) is StatusUpdate else None
+    return fault is not None and issubclass(SovaError.named(fault.reason), Unavailable)
+
+
+def _require_open(run: Run, size: int) -> None:
+    record = run.record
+    if record.state in FINAL:
+        problem = f"the task is {record.state} and takes no more messages; start a new one in the same context"
+    elif record.delivery in UNDELIVERED:
+        problem = "the task's last message has not reached the agent yet; send this one when it has"
+    elif record.size + size > MAX_TASK_BYTES:
+        problem = f"a task holds at most {MAX_TASK_BYTES >> 20} MiB; start a new one in the same context"
+    else:
+        return
+    raise Unsupported(problem, task_id=record.id)

@@ -1,0 +1,204 @@
+"""Tells webhooks about their tasks, in order and at least once, across restarts.
+
+A webhook is a reader of its task's log, with its position in the outbox. So a commit does no extra work
+for it, and one that is slow or down holds up nothing else.
+"""
+
+import asyncio
+import bisect
+import logging
+import random
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+from msgspec.structs import replace
+from yarl import URL
+
+from sova.background import Background
+from sova.exchange.run import Run, Runs
+from sova.model import json
+from sova.model.call import Webhook
+from sova.model.errors import InvalidParams, SovaError, StoreUnavailable, Unreachable
+from sova.model.ids import new_id
+from sova.model.lifecycle import ACTIVE, FINAL, SETTLED
+from sova.model.task import Entry, StatusUpdate, Task
+from sova.net.address import HttpUrl
+from sova.net.client import Client, EgressDenied, Route
+from sova.security.vault import Vault
+from sova.store.outbox import Outbox
+from sova.store.records import OutboxRecord
+from sova.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+KIND = "push"
+MAX_WEBHOOKS = 16
+"""For one task."""
+TIMEOUT = 15.0
+"""A2A recommends 10 to 30 seconds."""
+FIRST_PAUSE, MAX_PAUSE = 0.5, 300.0
+GIVE_UP_AFTER = 24 * 3600
+MAX_BATCH = 64
+"""Entries between saves of a position, and so the most that a crash has sent twice."""
+
+_decode_webhook = json.decoder(Webhook).decode
+
+
+class Notice(NamedTuple):
+    position: int
+    """The id of the entry that it tells of."""
+    headers: Mapping[str, str]
+    body: bytes
+
+
+Render: TypeAlias = Callable[[Webhook, Task, Sequence[Entry]], Iterable[Notice]]
+"""Writes the notices for some new entries of a task's log, in the webhook's format."""
+
+
+class _Sender(NamedTuple):
+    reader: OutboxRecord
+    task: asyncio.Task[None]
+
+
+class Pusher:
+    def __init__(
+        self, runs: Runs, outbox: Outbox, client: Client, vault: Vault, metrics: Metrics, render: Render
+    ) -> None:
+        self._runs, self._outbox, self._client, self._vault = runs, outbox, client, vault
+        self._metrics, self._render = metrics, render
+        self._senders: dict[tuple[str, str], _Sender] = {}
+        self._changing = asyncio.Lock()
+        self._background = Background()
+
+    async def start(self) -> None:
+        for reader in await self._outbox.open_readers(KIND):
+            self._start(reader)
+
+    async def close(self) -> None:
+        await self._background.close()
+
+    async def check(self, webhook: Webhook) -> None:
+        """Refuses now what could never be delivered. The address is judged again each time it is dialled."""
+        try:
+            url = URL(HttpUrl.parse(webhook.url))
+            await self._client.vetted_address(url.raw_host or "", url.port or 0)
+        except (ValueError, EgressDenied) as error:
+            raise InvalidParams(f"the webhook cannot be used: {error}") from None
+        except Unreachable:
+            pass  # Its name may resolve later.
+        secrets = (webhook.token, webhook.credentials, *webhook.schemes)
+        if not all(text.isascii() and text.isprintable() and len(text) <= 8192 for text in secrets):
+            raise InvalidParams("a webhook's token and credentials must each be one line of ASCII, up to 8 KiB")
+        webhook.id = webhook.id or new_id()
+
+    def reader(self, run: Run, webhook: Webhook, position: int = 0) -> OutboxRecord:
+        return OutboxRecord(run.record.id, webhook.id, KIND, self._vault.seal(json.encode(webhook)), position)
+
+    async def checked_reader(self, run: Run, webhook: Webhook) -> OutboxRecord:
+        """A reader from now on, in place of one with the same id or the very same target."""
+        others = await self.webhooks(run)
+        webhook.id = next((it.id for it in others if replace(it, id=webhook.id) == webhook), webhook.id)
+        if sum(it.id != webhook.id for it in others) >= MAX_WEBHOOKS:
+            raise InvalidParams(f"a task may have {MAX_WEBHOOKS} webhooks; delete one first")
+        return self.reader(run, webhook, run.log[run.saved - 1].id)
+
+    async def add(self, run: Run, webhook: Webhook) -> None:
+        await self.check(webhook)
+        reader = await self.checked_reader(run, webhook)
+        if run.record.state in SETTLED:
+            # The task may have settled while its caller was asking, so the webhook hears of that.
+            reader.position = next(it.id for it in reversed(run.log) if type(it.event) is StatusUpdate) - 1
+        async with self._changing:
+            await self._outbox.put(reader)
+            self._start(reader)
+
+    async def webhooks(self, run: Run) -> list[Webhook]:
+        return [self._open(reader) for reader in await self._outbox.readers(run.record.id)]
+
+    async def remove(self, run: Run, webhook_id: str) -> None:
+        async with self._changing:
+            await self._outbox.remove(run.record.id, webhook_id)
+            self._stop(run.record.id, webhook_id)
+
+    def resume(self, task_id: str) -> None:
+        """Call this when a task may have news for webhooks that are not being served."""
+        self._background.spawn(self._resume(task_id))
+
+    async def _resume(self, task_id: str) -> None:
+        async with self._changing:
+            for reader in await self._outbox.readers(task_id):
+                if reader.open:
+                    self._start(reader)
+
+    def _open(self, reader: OutboxRecord) -> Webhook:
+        return _decode_webhook(self._vault.open(reader.target))
+
+    def _start(self, reader: OutboxRecord) -> None:
+        key = (reader.log, reader.id)
+        if key not in self._senders or self._senders[key].reader.target != reader.target:
+            self._stop(*key)
+            self._senders[key] = _Sender(reader, self._background.spawn(self._serve(reader)))
+
+    def _stop(self, task_id: str, webhook_id: str) -> None:
+        if sender := self._senders.pop((task_id, webhook_id), None):
+            sender.task.cancel()
+
+    async def _serve(self, reader: OutboxRecord) -> None:
+        webhook, pause = self._open(reader), FIRST_PAUSE
+        try:
+            while True:
+                position = reader.position
+                with suppress(StoreUnavailable):
+                    if await self._catch_up(reader, webhook):
+                        return
+                pause = FIRST_PAUSE if reader.position != position else pause
+                await asyncio.sleep(pause * random.uniform(0.8, 1.2))
+                pause = min(2 * pause, MAX_PAUSE)
+        finally:
+            if (sender := self._senders.get((reader.log, reader.id))) and sender.reader is reader:
+                del self._senders[reader.log, reader.id]
+
+    async def _catch_up(self, reader: OutboxRecord, webhook: Webhook) -> bool:
+        """True when there is nothing more to send for now; False after a failure."""
+        run = await self._runs.get(reader.log)
+        while run is not None and reader.open:
+            start = bisect.bisect_right(run.log, reader.position, key=lambda entry: entry.id)
+            entries = run.log[start : min(run.saved, start + MAX_BATCH)]
+            if not entries and run.record.state not in FINAL:
+                if run.record.delivery not in ACTIVE:
+                    break
+                await run.changed()
+                continue
+            delivered = await self._deliver(reader, webhook, run.task, entries)
+            if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
+                reader.open = False
+            await self._outbox.advance(reader)
+            if not delivered:
+                return not reader.open
+        return True
+
+    async def _deliver(self, reader: OutboxRecord, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> bool:
+        for notice in self._render(webhook, task, entries):
+            problem = await self._post(webhook, notice)
+            self._metrics.pushes("failed" if problem else "delivered").inc()
+            if problem:
+                reader.failing_since = reader.failing_since or time.time()
+                if time.time() - reader.failing_since > GIVE_UP_AFTER:
+                    log.warning("gave up on a webhook of task %s after a day: %s", task.id, problem)
+                    reader.open = False
+                return False
+            reader.position, reader.failing_since = notice.position, None
+        reader.position = entries[-1].id if entries else reader.position
+        return True
+
+    async def _post(self, webhook: Webhook, notice: Notice) -> str:
+        """Returns what went wrong, if anything did."""
+        url = URL(webhook.url.strip())
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                with await self._client.request("POST", url, Route(), notice.headers, notice.body, redirects=0) as it:
+                    return "" if 200 <= it.status < 300 else f"it answered with status {it.status}"
+        except (SovaError, TimeoutError) as error:
+            return str(error) or "it does not answer"

@@ -1,0 +1,222 @@
+"""A task in memory, for as long as anything works on it or watches it.
+
+There is at most one Run for a task. Whoever changes it holds its lock from checking the state until the
+commit, and an event enters `log` only once it is durable. The one exception is a chunk in the middle of an
+artifact, which may be shown up to CHUNK_LAG before it is stored. A reader holds a position in `log` and
+nothing more, so a slow one costs no memory.
+"""
+
+import asyncio
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from sova.background import Background
+from sova.model import json
+from sova.model.errors import StoreUnavailable
+from sova.model.lifecycle import NEXT, Delivery, State
+from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
+from sova.store.records import Change, Claim, OutboxRecord, TaskRecord
+from sova.store.tasks import Tasks
+
+CHUNK_LAG = 0.04
+"""Seconds until a chunk's commit starts, which leaves 10 ms of the promised 50 for the commit itself."""
+STORE_RETRY = 0.25
+_EPOCH_SHIFT = 32
+
+
+def fold(record: TaskRecord, log: Sequence[Entry]) -> Task:
+    submitted = Status(State.SUBMITTED, timestamp=datetime.fromtimestamp(record.created_at, UTC))
+    task = Task(submitted, record.id, record.context_id)
+    for entry in log:
+        task.apply(entry.event)
+    return task
+
+
+class Run:
+    __slots__ = (
+        "__weakref__",
+        "_flush",
+        "_last_id",
+        "_waiters",
+        "acknowledged",
+        "courier",
+        "lock",
+        "log",
+        "record",
+        "runs",
+        "saved",
+        "task",
+    )
+
+    def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
+        self.runs = runs
+        self.record = record
+        self.log = log
+        self.saved = len(log)
+        """How many entries of the log are durable."""
+        self.task = fold(record, log)
+        self.acknowledged = bool(log)
+        """Its caller has been shown the task, and is not waiting to hear whether the send worked."""
+        self.lock = asyncio.Lock()
+        self.courier: asyncio.Task[None] | None = None
+        # Each epoch has its own range of ids, so those of chunks lost in a crash are never used again.
+        self._last_id = max(log[-1].id if log else 0, record.epoch << _EPOCH_SHIFT)
+        self._waiters: list[asyncio.Future[None]] = []
+        self._flush: asyncio.Task[None] | None = None
+
+    def turns(self) -> list[tuple[int, Turn]]:
+        """Each of the caller's messages, with its position in the log."""
+        return [(at, entry.event) for at, entry in enumerate(self.log) if type(entry.event) is Turn]
+
+    async def commit(
+        self,
+        events: Sequence[Event] = (),
+        *,
+        patient: bool = False,
+        claim: Claim | None = None,
+        release: bytes | None = None,
+        readers: Sequence[OutboxRecord] = (),
+        **fields: Any,
+    ) -> None:
+        """Stores the events and the record's new `fields`, then shows them. The caller holds the lock.
+
+        A `patient` commit waits for a store that is full or away: what an agent has done must not be lost.
+        """
+        entries = self._number(events)
+        unsaved = self.log[self.saved :] + entries
+        page = (self._last_id, json.encode(unsaved)) if unsaved else None
+        record = self._revised(events, fields)
+        record.size += len(page[1]) if page else 0
+        change = Change(record, page, claim, release, readers)
+        while True:
+            try:
+                await self.runs.store.journal.write(change)
+                break
+            except StoreUnavailable:
+                if not patient:
+                    raise
+                await asyncio.sleep(STORE_RETRY)
+        self.record = record
+        self.saved = len(self.log) + len(entries)
+        self._show(entries)
+
+    def _revised(self, events: Sequence[Event], fields: dict[str, Any]) -> TaskRecord:
+        record = replace(self.record, **fields)
+        if record.delivery is not self.record.delivery and record.delivery not in NEXT[self.record.delivery]:
+            raise RuntimeError(f"task {record.id} cannot go from {self.record.delivery} to {record.delivery}")
+        for event in reversed(events):
+            if type(event) is StatusUpdate:
+                record.state = event.status.state
+                record.status_at = event.status.timestamp.timestamp() if event.status.timestamp else time.time()
+                break
+        if record.delivery is Delivery.DONE and record.finished_at is None:
+            record.finished_at = time.time()
+        return record
+
+    def show_early(self, chunks: Sequence[Event]) -> None:
+        """Shows chunks now and stores them soon. While that commit holds the lock, no more get ahead."""
+        self._show(self._number(chunks))
+        if self._flush is None:
+            self._flush = self.runs.background.spawn(self._flush_soon())
+
+    async def _flush_soon(self) -> None:
+        await asyncio.sleep(CHUNK_LAG)
+        async with self.lock:
+            self._flush = None
+            await self.flush()
+
+    async def flush(self) -> None:
+        if self.saved < len(self.log):
+            await self.commit(patient=True)
+
+    def _number(self, events: Sequence[Event]) -> list[Entry]:
+        first = self._last_id + 1
+        self._last_id += len(events)
+        return [Entry(number, event) for number, event in enumerate(events, first)]
+
+    def _show(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.task.apply(entry.event)
+        self.log += entries
+        self.wake()
+
+    def dismiss_courier(self) -> None:
+        """The caller holds the lock, so the courier is not in the middle of a commit."""
+        if self.courier is not None:
+            self.courier.cancel()
+            self.courier = None
+
+    def changed(self) -> asyncio.Future[None]:
+        """Resolves at the next change or heartbeat."""
+        waiter = self.runs.loop.create_future()
+        self._waiters.append(waiter)
+        return waiter
+
+    def wake(self) -> None:
+        if self._waiters:
+            waiters, self._waiters = self._waiters, []
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+    async def until(self, condition: Callable[[], object], *, timeout: float) -> None:
+        """Waits for the condition, but no longer than the timeout, nor once the node is stopping."""
+        if condition() or not timeout:
+            return
+        timer = self.runs.loop.call_later(timeout, self.wake)
+        give_up_at = time.monotonic() + timeout - 0.002  # The loop's timers count whole milliseconds.
+        try:
+            while not condition() and time.monotonic() < give_up_at and not self.runs.halted:
+                await self.changed()
+        finally:
+            timer.cancel()
+
+
+class Runs:
+    """The tasks that are in memory, and the way to bring one there."""
+
+    def __init__(self, store: Tasks) -> None:
+        self.store = store
+        self.loop = asyncio.get_running_loop()
+        self.background = Background()
+        self.heartbeats = 0
+        self.draining = False
+        """The node is stopping, and lets the calls in progress finish."""
+        self.halted = False
+        """Their time is up: nothing more is sent, and whoever waits is told to come back."""
+        self._live: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
+        self._loading: dict[str, asyncio.Task[Run | None]] = {}
+
+    def live(self) -> list[Run]:
+        return list(self._live.values())
+
+    def create(self, record: TaskRecord, log: list[Entry]) -> Run:
+        run = self._live[record.id] = Run(self, record, log)
+        return run
+
+    async def get(self, task_id: str) -> Run | None:
+        if run := self._live.get(task_id):
+            if not run.log:
+                async with run.lock:  # Its first commit is under way.
+                    pass
+            return run if run.log else None
+        if task_id not in self._loading:
+            self._loading[task_id] = self.background.spawn(self._load(task_id))
+        return await asyncio.shield(self._loading[task_id])
+
+    async def _load(self, task_id: str) -> Run | None:
+        try:
+            stored = await self.store.load(task_id)
+            return stored and self.create(*stored)
+        finally:
+            del self._loading[task_id]
+
+    async def heartbeat(self) -> None:
+        self.heartbeats += 1
+        for run in self.live():
+            run.wake()

@@ -1,0 +1,152 @@
+"""What a caller waits on: the answer to its message, or a stream of its task's updates."""
+
+import asyncio
+import bisect
+from typing import NamedTuple, Self
+
+from sova.exchange.run import Run, fold
+from sova.model.content import Message
+from sova.model.errors import ShuttingDown, SovaError, Unsupported
+from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
+from sova.model.task import ArtifactUpdate, Note, StatusUpdate, Task, Update
+
+BRIEF_PATIENCE = 0.5
+"""Seconds for which a caller that will not wait is held all the same. Most agents have by then refused,
+answered with a bare message, or named a task, so the caller sees what it would have seen directly."""
+STREAM_PATIENCE = 15.0
+"""The same for a stream from an agent that streams. Proxies commonly allow 60 for the first byte."""
+MAX_BATCH = 256
+
+
+class Item(NamedTuple):
+    id: int
+    update: Update
+    last: bool = False
+
+
+class Feed:
+    """A task's updates, in batches. An empty batch is a heartbeat."""
+
+    def __init__(self, run: Run, position: int, until: frozenset[State], opening: Item | None = None) -> None:
+        self.run = run
+        self._position, self._until, self._opening = position, until, opening
+        self._ended = False
+
+    @classmethod
+    def subscribe(cls, run: Run, *, until: frozenset[State] = FINAL, after: int | None = None) -> Self:
+        """Goes on after the event with the id `after`. Otherwise it starts with the task as it stands.
+
+        It does so too if that event was a chunk lost in a crash, since the task replaces what the reader has.
+        """
+        if after is not None:
+            position = bisect.bisect_right(run.log, after, key=lambda entry: entry.id)
+            if position and run.log[position - 1].id == after:
+                return cls(run, position, until)
+        elif run.record.state in FINAL:
+            raise Unsupported(f"the task is {run.record.state}, so there is nothing to follow", task_id=run.record.id)
+        snapshot = Item(run.log[-1].id, fold(run.record, run.log), last=run.record.state in FINAL)
+        return cls(run, len(run.log), until, snapshot)
+
+    @property
+    def ended(self) -> bool:
+        at_end = self._opening is None and self._position == len(self.run.log)
+        return self._ended or (at_end and self.run.record.state in FINAL)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> list[Item]:
+        run, runs = self.run, self.run.runs
+        heartbeats = runs.heartbeats
+        if len(run.log) - self._position > MAX_BATCH:
+            await asyncio.sleep(0)  # A long replay must not keep other calls waiting.
+        while not self.ended:
+            if (items := self._take()) or runs.heartbeats != heartbeats:
+                return items
+            if self._position == len(run.log):
+                if runs.halted or (runs.draining and run.record.state in PAUSED):
+                    raise _come_back(run)
+                await run.changed()
+        raise StopAsyncIteration
+
+    def _take(self) -> list[Item]:
+        items = []
+        if self._opening is not None:
+            items, self._ended, self._opening = [self._opening], self._opening.last, None
+        for entry in self.run.log[self._position : self._position + MAX_BATCH]:
+            if self._ended:
+                break
+            self._position += 1
+            event = entry.event
+            if type(event) is ArtifactUpdate:
+                items.append(Item(entry.id, event))
+            elif type(event) is StatusUpdate:
+                self._ended = event.status.state in self._until
+                items.append(Item(entry.id, event, self._ended))
+        return items
+
+
+class Ticket:
+    """One turn of a task, as its sender sees it."""
+
+    def __init__(self, run: Run, position: int, *, queued: bool = False, streams: bool = False) -> None:
+        self.run = run
+        self._position = position + 1
+        self._queued, self._streams = queued, streams
+
+    @property
+    def extensions(self) -> list[str]:
+        """Those that the agent activated for this turn."""
+        notes = self.run.log[self._position : self._after_notes()]
+        return [uri for entry in notes if type(entry.event) is Note for uri in entry.event.extensions]
+
+    async def answer(self, *, wait: bool = True) -> Task | Message:
+        """The agent's bare message, or the task: once it pauses or finishes, or without `wait`, at once."""
+        run = self.run
+        if not wait:
+            return await self._first_word(BRIEF_PATIENCE) or run.task
+        while run.record.state not in SETTLED and not self._reply():
+            if run.runs.halted:
+                raise _come_back(run)
+            await run.changed()
+        return self._reply() or run.task
+
+    async def feed(self, *, after: int | None = None, history_length: int | None = None) -> Feed:
+        """The task as this turn found it, then its updates until it pauses or finishes."""
+        run = self.run
+        if after is not None:
+            return Feed.subscribe(run, until=SETTLED, after=after)
+        if reply := await self._first_word(STREAM_PATIENCE if self._streams else BRIEF_PATIENCE):
+            return Feed(run, len(run.log), SETTLED, Item(run.log[-1].id, reply, last=True))
+        start = self._after_notes()
+        task = fold(run.record, run.log[:start]).view(history_length=history_length)
+        return Feed(run, start, SETTLED, Item(run.log[start - 1].id, task))
+
+    async def _first_word(self, patience: float) -> Message | None:
+        run = self.run
+        await run.until(lambda: len(run.log) > self._position, timeout=0 if self._queued else patience)
+        run.acknowledged = True
+        return self._reply()
+
+    def _reply(self) -> Message | None:
+        """The bare message that answered this turn, if one did. Raises the error that refused it."""
+        at = self._after_notes()
+        event = self.run.log[at].event if at < len(self.run.log) else None
+        if type(event) is not StatusUpdate:
+            return None
+        if event.fault is not None:
+            raise SovaError.named(event.fault.reason)(event.fault.text, task_id=self.run.record.id)
+        return event.reply
+
+    def _after_notes(self) -> int:
+        at, log = self._position, self.run.log
+        while at < len(log) and type(log[at].event) is Note:
+            at += 1
+        return at
+
+
+def _come_back(run: Run) -> ShuttingDown:
+    return ShuttingDown(
+        f"Sova is restarting; task {run.record.id} goes on, so subscribe to it or send the same message again",
+        task_id=run.record.id,
+    )

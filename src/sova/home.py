@@ -1,0 +1,36 @@
+"""The data folder: the SQLite store, the admin key, the sealing secret, and where the node listens."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+from sova.model.errors import ConfigError
+
+
+class Home:
+    def __init__(self, path: Path | None = None) -> None:
+        shared = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
+        self.path = path or shared / "sova"
+        self.store = self.path / "sova.db"
+        self.admin_key = self.path / "admin.key"
+        self.secret = self.path / "secret"
+        self.url = self.path / "url"
+
+    def lock(self) -> BinaryIO:
+        """Takes the folder for one node, until the returned file is closed or the process ends."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = (self.path / "lock").open("ab")
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use the data folder {self.path}: {error.strerror}; choose another with --data"
+            ) from None
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise ConfigError(
+                f"another Sova is using {self.path}; stop it, or choose another folder with --data"
+            ) from None
+        return file

@@ -1,0 +1,66 @@
+"""JSON that survives a round trip: no integer or decimal loses a digit."""
+
+from decimal import Decimal, InvalidOperation
+from typing import Any, TypeAlias, TypeVar
+
+import msgspec
+
+from sova.model.errors import InvalidRequest, MalformedJson
+
+T = TypeVar("T")
+Object: TypeAlias = dict[str, Any]
+
+MAX_REQUEST_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 128
+"""Far above real documents, and far below what would exhaust the stack of any recursive reader."""
+
+
+def _number(text: str) -> float | Decimal:
+    value = float(text)
+    if repr(value) == text:
+        return value
+    try:
+        exact = Decimal(text)
+    except InvalidOperation:
+        raise ValueError("a number's exponent is out of range") from None
+    return value if Decimal(repr(value)) == exact else exact
+
+
+def decoder(of: type[T]) -> msgspec.json.Decoder[T]:
+    return msgspec.json.Decoder(of, float_hook=_number)
+
+
+encode = msgspec.json.Encoder(decimal_format="number").encode
+encode_sorted = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
+decode_trusted = msgspec.json.Decoder(float_hook=_number).decode
+
+
+def decode(data: bytes) -> Any:
+    """Reads a document from outside. Raises MalformedJson, or InvalidRequest if it nests too deeply."""
+    try:
+        value = decode_trusted(data.removeprefix(b"\xef\xbb\xbf"))
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise MalformedJson(f"the body is not valid JSON: {error}") from None
+    except RecursionError:
+        raise _too_deep() from None
+    if len(data) > 2 * MAX_DEPTH and (len(data) > 4096 or data.count(b"{") + data.count(b"[") > MAX_DEPTH):
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> InvalidRequest:
+    return InvalidRequest(f"the JSON is nested more than {MAX_DEPTH} levels deep")

@@ -1,0 +1,114 @@
+"""Reads plain data into the settings that each feature declares beside its code."""
+
+import difflib
+import re
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
+
+import msgspec
+
+from sova.model.errors import ConfigError
+
+T = TypeVar("T")
+S = TypeVar("S", bound="Settings")
+Key = tuple[str | int, ...]
+
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_EXPECTED = {bool: "true or false", int: "a whole number", str: "text"}
+
+
+class BadSetting(ConfigError):
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(f"{'.'.join(map(str, key))}: {problem}" if key else problem)
+        self.key = key
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """A group of settings. `__post_init__` raises ValueError for what the types cannot rule out."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """Turns a short form into the mapping that it stands for."""
+        return value
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        """Raises BadSetting, which names the key and the likely fix."""
+        return _read_group(cls, value, ())
+
+
+class Duration(float):
+    """Seconds, written as a number or with a unit: 500ms, 30s, 5m, 12h, 30d."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?", str(value).strip())
+        if not match or not float(match[1]):
+            raise ValueError(f"{value!r} is not a length of time; write it like 500ms, 30s, 5m, 12h or 30d")
+        return cls(float(match[1]) * _SECONDS[match[2] or "s"])
+
+
+def check_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ValueError(f"{name!r} cannot be a name; use up to 100 letters, digits and . _ @ -")
+    return name
+
+
+def _read_group(group: type[S], value: Any, key: Key) -> S:
+    value = group.expand({} if value is None else value)
+    fields = {field.name: field for field in msgspec.structs.fields(group)}
+    if not isinstance(value, Mapping):
+        raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
+    given = {}
+    for name, item in value.items():
+        if name not in fields:
+            raise BadSetting((*key, name), f"there is no such setting; {_suggest(str(name), list(fields))}")
+        if item is not None:
+            given[name] = _read(fields[name].type, item, (*key, name))
+    for name, field in fields.items():
+        if field.required and name not in given:
+            raise BadSetting(key, f"`{name}` is missing")
+    return _checked(lambda: group(**given), key)
+
+
+def _read(kind: Any, value: Any, key: Key) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):  # Only `X | None` is used, and None never gets here.
+        return _read(arguments[0], value, key)
+    if origin is dict:
+        if not isinstance(value, Mapping):
+            raise BadSetting(key, "expected `name: value` lines")
+        return {str(name): _read(arguments[1], item, (*key, name)) for name, item in value.items()}
+    if origin is tuple:
+        items = value if isinstance(value, list) else [value]
+        return tuple(_read(arguments[0], item, (*key, index)) for index, item in enumerate(items))
+    if origin is Literal:
+        if value not in arguments:
+            raise BadSetting(key, f"{value!r} is not a choice; {_suggest(str(value), list(arguments))}")
+        return value
+    if issubclass(kind, Settings):
+        return _read_group(kind, value, key)
+    if hasattr(kind, "parse"):
+        return _checked(lambda: kind.parse(value), key)
+    if kind is str and isinstance(value, str):
+        return str(value)
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        # The value is not shown, because it may be a secret.
+        advice = "; put it in quotes" if kind is str and isinstance(value, int | float) else ""
+        raise BadSetting(key, f"expected {_EXPECTED[kind]}{advice}") from None
+
+
+def _checked(build: Callable[[], T], key: Key) -> T:
+    try:
+        return build()
+    except ValueError as error:
+        raise BadSetting(key, str(error)) from None
+
+
+def _suggest(word: str, choices: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(choices)}"

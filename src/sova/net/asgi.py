@@ -1,0 +1,126 @@
+"""One inbound HTTP request, on bare ASGI: a framework would add a tenth to the cost of a call."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
+from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
+
+from sova.model import errors
+from sova.model.errors import InvalidRequest, SovaError, TooLarge
+from sova.model.json import MAX_REQUEST_BYTES
+from sova.net.sse import KEEP_ALIVE
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
+
+STALL_TIMEOUT = 60.0
+"""Seconds for which a client may send or read nothing in the middle of a request, as in nginx."""
+
+_EVENT_STREAM = (
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+)
+_STATUS: dict[type[SovaError], int] = {
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.TaskNotFound: 404,
+    errors.UnknownMethod: 404,
+    errors.TooLarge: 413,
+    errors.CallerFault: 400,
+    errors.ConfigError: 400,
+    errors.Overloaded: 429,
+    errors.Unavailable: 503,
+    SovaError: 500,
+}
+
+
+def status_of(error: SovaError) -> int:
+    return next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
+
+
+def headers_of(error: SovaError) -> Headers:
+    if isinstance(error, errors.Unauthenticated):
+        return [(b"www-authenticate", b'Bearer realm="sova"')]
+    return [(b"retry-after", b"1")] if isinstance(error, errors.Unavailable) else []
+
+
+class HttpRequest:
+    __slots__ = ("headers", "method", "receive", "scope", "send", "status")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.receive = receive
+        self.send = send
+        self.method: str = scope["method"]
+        self.status = 0
+        self.headers: dict[str, str] = {}
+        for raw_name, raw_value in scope["headers"]:
+            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+            self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
+
+    def query(self) -> dict[str, str]:
+        text = self.scope["query_string"]
+        return dict(parse_qsl(text.decode("latin-1"))) if text else {}
+
+    async def body(self) -> bytes:
+        if int(self.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
+            raise _too_large()
+        chunks, size = [], 0
+        while True:
+            try:
+                async with asyncio.timeout(STALL_TIMEOUT):
+                    message = await self.receive()
+            except TimeoutError:
+                raise InvalidRequest("the body stopped arriving") from None
+            if message["type"] == "http.disconnect":
+                raise InvalidRequest("the connection closed before the body was complete")
+            chunks.append(message["body"])
+            if (size := size + len(message["body"])) > MAX_REQUEST_BYTES:
+                raise _too_large()
+            if not message["more_body"]:
+                return b"".join(chunks)
+
+    async def respond(
+        self, status: int, body: bytes, content_type: bytes = b"application/json", headers: Headers = ()
+    ) -> None:
+        length = b"%d" % len(body)
+        await self._start(status, [(b"content-type", content_type), (b"content-length", length), *headers])
+        await self.send({"type": "http.response.body", "body": body})
+
+    async def stream(self, frames: AsyncIterator[bytes], headers: Headers = ()) -> None:
+        """Sends server-sent events until they end, or the client leaves or stops reading.
+
+        An empty item is a heartbeat. Watching for a disconnect takes a task, so it starts at the first.
+        """
+        await self._start(200, [*_EVENT_STREAM, *headers])
+        gone: asyncio.Future[None] | None = None
+        try:
+            async for data in frames:
+                if gone is None and not data:
+                    gone = asyncio.ensure_future(self._disconnect())
+                elif gone is not None and gone.done():
+                    return
+                async with asyncio.timeout(STALL_TIMEOUT):
+                    await self.send({"type": "http.response.body", "body": data or KEEP_ALIVE, "more_body": True})
+            await self.send({"type": "http.response.body", "body": b""})
+        except TimeoutError:
+            return  # The server closes a connection whose response was left unfinished.
+        finally:
+            if gone is not None:
+                gone.cancel()
+
+    def _start(self, status: int, headers: Headers) -> Awaitable[None]:
+        self.status = status
+        return self.send({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _disconnect(self) -> None:
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(f"the body is over {MAX_REQUEST_BYTES >> 20} MiB; send large files by URL")

@@ -1,0 +1,62 @@
+"""The inbound HTTP server: uvicorn, with its signals left to the node."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable
+
+import uvicorn
+
+from sova.model.errors import ConfigError
+from sova.net.address import Address
+from sova.net.asgi import Receive, Scope, Send
+from sova.net.tls import ServerTls
+
+KEEP_ALIVE = 75
+"""Seconds. Longer than the 60 for which load balancers commonly reuse an idle connection."""
+BACKLOG = 4096
+
+
+def bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise ConfigError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
+
+
+class HttpServer:
+    def __init__(self, app: Callable[[Scope, Receive, Send], Awaitable[None]], tls: ServerTls | None) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE,
+            backlog=BACKLOG,
+        )
+        config.load()
+        config.ssl = tls.context() if tls else None
+        self._server = uvicorn.Server(config)
+        self._server.lifespan = config.lifespan_class(config)
+
+    async def start(self, listener: socket.socket) -> None:
+        await self._server.startup([listener])
+        self._clock = asyncio.create_task(self._server.main_loop())
+
+    async def drain(self) -> None:
+        """Stops listening at once, and returns when the requests in progress have ended."""
+        await self._server.shutdown()
+
+    def abort(self) -> None:
+        for server in self._server.servers:
+            server.close()
+        for connection in list(self._server.server_state.connections):
+            connection.transport.abort()
+        for task in (self._clock, *self._server.server_state.tasks):
+            task.cancel()

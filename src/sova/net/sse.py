@@ -1,0 +1,62 @@
+"""Server-sent events, read and written. No I/O."""
+
+from sova.model.errors import InvalidAgentResponse
+
+# No blank line follows: once an event has had an id, httpx-sse takes one for an empty event, and the
+# A2A 0.3 client fails on that.
+KEEP_ALIVE = b": keep-alive\n"
+
+
+def frame(data: bytes, event_id: int) -> bytes:
+    """`data` must be one line, as compact JSON is."""
+    return b"id: %d\ndata: %b\n\n" % (event_id, data)
+
+
+def error_frame(data: bytes) -> bytes:
+    return b"event: error\ndata: %b\n\n" % data
+
+
+class Parser:
+    def __init__(self, limit: int) -> None:
+        self.last_id = b""
+        self._limit = limit
+        self._line: list[bytes] = []
+        self._data: list[bytes] = []
+        self._id = b""
+        self._held = 0
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """Returns the data of each event that this chunk completes."""
+        if self._after_cr and chunk.startswith(b"\n"):
+            chunk = chunk[1:]  # The other half of a CRLF.
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._line:
+            self._held -= sum(map(len, self._line))
+            lines[0] = b"".join((*self._line, lines[0]))
+            self._line.clear()
+        events = []
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[6:] if line[5:6] == b" " else line[5:])
+                self._held += len(line)
+            elif not line:
+                if data := b"\n".join(self._data):
+                    events.append(data)
+                self._data.clear()
+                self._held = 0
+                self.last_id = self._id
+            elif line.startswith(b"id:"):
+                self._id = line[3:].strip()
+        if rest:
+            self._line.append(rest)
+            self._held += len(rest)
+        if self._held > self._limit:
+            raise InvalidAgentResponse(f"the agent sent an event of more than {self._limit >> 20} MiB")
+        return events
+
+    def finish(self) -> list[bytes]:
+        """Returns the last event of a stream that ended properly but without a blank line."""
+        return self.feed(b"\r\n\n\n")

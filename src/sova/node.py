@@ -1,0 +1,172 @@
+"""Assembles a running node. This is the one place where the parts are wired together."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+from aiohttp.abc import AbstractResolver
+from msgspec.structs import replace
+
+from sova.api.front import Front
+from sova.background import Background
+from sova.config import Config
+from sova.directory.directory import Directory
+from sova.exchange.exchange import Exchange
+from sova.home import Home
+from sova.net.address import Address, HttpUrl, is_loopback
+from sova.net.client import Client
+from sova.net.server import HttpServer, bind
+from sova.protocols import Protocols, Site
+from sova.security.gate import Gate
+from sova.security.keys import Keyring
+from sova.security.vault import Vault, kept_secret
+from sova.store import Store
+from sova.telemetry import LogWriter, Telemetry
+
+log = logging.getLogger(__name__)
+
+STORE_CHECK = 1.0
+FAREWELL = 2.0
+"""Seconds for the last answers to be written, once the drain's time is up."""
+_NEED_RESTART = ("listen", "grpc", "tls", "store")
+
+
+class Node:
+    """Serves from `__aenter__` until `__aexit__`. Call `drain` before leaving, so that no call is cut off."""
+
+    def __init__(
+        self,
+        config: Config,
+        home: Home,
+        urls: Sequence[HttpUrl] = (),
+        *,
+        log_writer: LogWriter | None = None,
+        resolver: AbstractResolver | None = None,
+    ) -> None:
+        self.config, self.home = config, home
+        self._urls, self._log_writer, self._resolver = urls, log_writer, resolver
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        config, home = self.config, self.home
+        stack.enter_context(home.lock())
+        listener = stack.enter_context(bind(config.listen))
+        listen = Address(config.listen.host, listener.getsockname()[1])
+
+        vault = Vault(os.environ.get("SOVA_SECRET") or kept_secret(home.secret))
+        self.store = store = Store(config.store or home.store)
+        stack.push_async_callback(store.close)
+        await vault.check(store.catalog)
+        self._client = client = Client(config.egress, self._resolver)
+        stack.push_async_callback(client.close)
+        self._protocols = protocols = Protocols(client)
+        stack.push_async_callback(protocols.close)
+
+        self.directory = directory = Directory(store.catalog, vault, protocols.connect)
+        stack.push_async_callback(directory.close)
+        telemetry = Telemetry()
+        self.exchange = exchange = Exchange(
+            store,
+            directory,
+            client=client,
+            vault=vault,
+            metrics=telemetry.metrics,
+            render=protocols.render,
+            retention=config.retention,
+        )
+        stack.push_async_callback(exchange.close)
+        keyring = Keyring(store.catalog, kept_secret(home.admin_key))
+        await keyring.load()
+        self.site = site = Site(
+            exchange, Gate(keyring, self._is_private), telemetry, listen, config.tls, config.grpc_address
+        )
+        self._measure(telemetry)
+
+        await self._configure(config)
+        await directory.start(config.agents, self._urls)
+        await exchange.start()
+        directory.on_join = exchange.on_join
+        chores = Background()
+        stack.push_async_callback(chores.close)
+        chores.repeat(store.check, every=STORE_CHECK)
+
+        await protocols["a2a"].start(site)
+        self._front = Front(site, directory, store, protocols["a2a"])
+        self._server = HttpServer(self._front, config.tls)
+        await self._server.start(listener)
+        stack.callback(self._server.abort)
+        with suppress(OSError):  # It only spares the command line a --url.
+            home.url.write_text(self.url + "\n")
+
+    @property
+    def url(self) -> str:
+        """Where this machine reaches the node."""
+        listen = self.site.listen
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
+        return f"{self.site.scheme}://{Address(host, listen.port)}"
+
+    def _is_private(self) -> bool:
+        site = self.site
+        listeners = filter(None, (site.listen, site.grpc))
+        published = site.public_url or site.public_grpc
+        return all(is_loopback(it.host) for it in listeners) and not published and not self.directory.holds_credentials
+
+    def _measure(self, telemetry: Telemetry) -> None:
+        agents, gauge = self.directory, telemetry.metrics.per_agent
+        gauge(
+            "agent_up",
+            "Whether any replica answers.",
+            lambda: ((it.name, it.availability == "up") for it in agents),
+        )
+        gauge("seats_busy", "Tasks at work.", lambda: ((it.name, it.pool.busy) for it in agents))
+        gauge("queued", "Tasks that wait for a seat.", lambda: ((it.name, it.pool.queued) for it in agents))
+        gauge(
+            "breakers_open",
+            "Replicas whose calls are paused.",
+            lambda: ((it.name, it.pool.broken) for it in agents),
+        )
+
+    async def _configure(self, config: Config) -> None:
+        site = self.site
+        await site.gate.keyring.configure(config.callers)
+        site.gate.anonymous = config.anonymous
+        site.public_url, site.public_grpc = config.public_url, config.public_grpc
+        site.telemetry.access_log = self._log_writer if config.access_log else None
+        self._client.egress = config.egress
+        self.exchange.depot.retention = config.retention
+        self.config = config
+
+    async def reload(self, config: Config) -> None:
+        """Calls in progress go on as they began."""
+        for agent in config.agents.values():
+            self._protocols[agent.protocol]  # Raises before anything has changed.
+        fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
+        if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
+            log.warning("a change to %s takes effect at the next start", " and ".join(changed))
+        await self._configure(replace(config, **fixed))
+        await self.directory.configure(config.agents)
+
+    async def drain(self) -> None:
+        """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
+        self._front.draining = True
+        await self.exchange.drain()
+        listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
+        closing = [asyncio.ensure_future(listener) for listener in listeners]
+        try:
+            await asyncio.wait(closing, timeout=self.config.drain)
+            await self.exchange.halt()
+            await asyncio.wait(closing, timeout=FAREWELL)
+        finally:
+            for task in closing:
+                task.cancel()

@@ -1,0 +1,1 @@
+"""Serves A2A callers."""

@@ -1,0 +1,163 @@
+"""An agent's card, JSON-RPC and HTTP+JSON, all under `/agents/{name}`."""
+
+import hashlib
+import re
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import unquote
+
+from sova.model import errors, json
+from sova.model.errors import SovaError
+from sova.model.json import Object
+from sova.net import sse
+from sova.net.asgi import Headers, HttpRequest, headers_of
+from sova.protocols import Site, explained
+from sova.protocols.a2a.inbound.service import Ask, Service, Stream
+from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of, protobuf
+from sova.protocols.a2a.wire.card import WELL_KNOWN, with_old_fields
+from sova.protocols.a2a.wire.errors import write_jsonrpc, write_rest
+from sova.protocols.a2a.wire.operation import ROUTES, Operation
+from sova.telemetry import Access
+
+MAX_WRITE = 64 * 1024
+"""Events are gathered into one write up to this size."""
+
+# A method's name gives away its version, so a caller that forgets the header is still understood.
+_METHODS = {name: (dialect, operation) for dialect in (V01, V03, V10) for operation, name in dialect.methods.items()}
+_ROUTES = [
+    (method, re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)), operation) for operation, method, path in ROUTES
+]
+
+
+class _JsonRpc:
+    """The binding's part in one request: how it is read, and how answers are wrapped."""
+
+    dialect = V10
+    id: Any = None
+
+    async def read(self, request: HttpRequest, path: str) -> tuple[Operation, Object]:
+        if request.method != "POST":
+            raise errors.NotFound(f"POST JSON-RPC here, or GET the card at {WELL_KNOWN[0]} beneath")
+        body = await _read_json(request)
+        if type(body) is not dict:
+            raise errors.InvalidRequest("expected one JSON-RPC request; batches are not supported")
+        if type(body.get("id")) in (dict, list, bool):
+            raise errors.InvalidRequest("`id` must be a string or a number")
+        self.id, method, params = body.get("id"), body.get("method"), body.get("params")
+        if body.get("jsonrpc") != "2.0" or type(method) is not str:
+            raise errors.InvalidRequest('a JSON-RPC request needs "jsonrpc": "2.0" and a `method`')
+        if method not in _METHODS:
+            raise errors.UnknownMethod(f"there is no method {method[:100]!r}")
+        self.dialect, operation = _METHODS[method]
+        if params is not None and type(params) is not dict:
+            raise errors.InvalidParams("`params` must be an object")
+        return operation, params or {}
+
+    def result(self, result: Any, operation: Operation) -> bytes:
+        return json.encode({"jsonrpc": "2.0", "id": self.id, "result": result})
+
+    def error(self, error: SovaError) -> tuple[int, bytes]:
+        status, written = write_jsonrpc(error, self.dialect)
+        return status, json.encode({"jsonrpc": "2.0", "id": self.id, "error": written})
+
+
+class _Rest:
+    dialect = V10
+
+    async def read(self, request: HttpRequest, path: str) -> tuple[Operation, Object]:
+        if path.startswith("/v1/"):
+            self.dialect, path = V03_PROTO, path[3:]
+        path = path.replace("%3A", ":").replace("%3a", ":")
+        for method, pattern, operation in _ROUTES:
+            if method == request.method and (match := pattern.fullmatch(path)):
+                params = await _read_json(request, empty={}) if method == "POST" else request.query()
+                if type(params) is not dict:
+                    raise errors.InvalidRequest("the body must be a JSON object")
+                return operation, params | {name: unquote(value) for name, value in match.groupdict().items()}
+        raise errors.UnknownMethod(f"there is no operation {request.method} {path[:100]}")
+
+    def result(self, result: Any, operation: Operation) -> bytes:
+        if self.dialect is V03_PROTO and operation not in (Operation.EXTENDED_CARD, Operation.LIST):
+            result = protobuf.fit(result, protobuf.METHODS[V03_PROTO][operation].response)  # Its clients are strict.
+        return json.encode(result)
+
+    def error(self, error: SovaError) -> tuple[int, bytes]:
+        status, written = write_rest(error, self.dialect)
+        return status, json.encode(written)
+
+
+class HttpServer:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._service = Service(site)
+
+    async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
+        binding = _Rest() if path else _JsonRpc()
+        try:
+            if path in WELL_KNOWN and request.method in ("GET", "HEAD"):
+                await self._card(request, agent, access)
+                return
+            caller = self._site.identify(request, access)  # First, so that a stranger's body is not read.
+            operation, params = await binding.read(request, path)
+            _version(request)
+            ask = Ask(operation, binding.dialect, params, caller, agent, request.headers, access)
+            del params
+            result = await self._service.perform(ask)
+            headers = _activated(ask) if ask.activated else ()
+            if type(result) is Stream:
+                await request.stream(_frames(result, binding, ask), headers)
+            else:
+                await request.respond(200, binding.result(result, operation), headers=headers)
+        except Exception as failure:  # noqa: BLE001 - the request ends here
+            error = explained(failure, access)
+            if not request.status:
+                await request.respond(*binding.error(error), headers=headers_of(error))
+
+    async def _card(self, request: HttpRequest, name: str, access: Access) -> None:
+        """One that both generations of SDK can read, unless the caller says that it speaks 1.0."""
+        access.operation = "card"
+        exchange = self._site.exchange
+        agent = exchange.public_agent(name) or exchange.agent(self._site.identify(request, access), name)
+        card = await self._service.card(agent, request.headers)
+        body = json.encode(card if _version(request) is V10 else with_old_fields(card))
+        tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
+        headers = [(b"etag", tag), (b"cache-control", b"private, max-age=60"), (b"vary", b"A2A-Version")]
+        unchanged = tag.decode() in request.headers.get("if-none-match", "")
+        await request.respond(304 if unchanged else 200, b"" if unchanged else body, headers=headers)
+
+
+async def _read_json(request: HttpRequest, empty: Object | None = None) -> Any:
+    """JSON is taken under any content type, because `curl -d` and many scripts send the wrong one."""
+    body = await request.body()
+    try:
+        return json.decode(body) if body or empty is None else empty
+    except errors.MalformedJson:
+        content_type = request.headers.get("content-type", "json")
+        if "json" in content_type or body.lstrip()[:1] in b"{[":
+            raise
+        raise errors.ContentTypeNotSupported(f"the body must be JSON, not {content_type[:100]}") from None
+
+
+def _version(request: HttpRequest) -> Dialect | None:
+    version = request.headers.get("a2a-version") or request.query().get("A2A-Version")
+    return dialect_of(version) if version else None
+
+
+def _activated(ask: Ask) -> Headers:
+    return [(ask.dialect.extensions_header.lower().encode(), ", ".join(ask.activated).encode())]
+
+
+async def _frames(stream: Stream, binding: _JsonRpc | _Rest, ask: Ask) -> AsyncIterator[bytes]:
+    try:
+        async for batch in stream:
+            frames: list[bytes] = []
+            size = 0
+            for event_id, item in batch:
+                if size > MAX_WRITE:
+                    yield b"".join(frames)
+                    frames, size = [], 0
+                frames.append(sse.frame(binding.result(item, ask.operation), event_id))
+                size += len(frames[-1])
+            yield b"".join(frames)
+    except SovaError as error:
+        yield sse.error_frame(binding.error(explained(error, ask.access))[1])

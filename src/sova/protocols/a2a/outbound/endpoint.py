@@ -1,0 +1,228 @@
+"""One replica of an A2A agent: its card, and calls over the best of its bindings that works."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+from yarl import URL
+
+from sova.directory.endpoint import Reports
+from sova.directory.settings import AgentSettings
+from sova.model import errors, json
+from sova.model.content import Request
+from sova.model.description import Description
+from sova.model.errors import InvalidAgentResponse, SovaError, Unreachable
+from sova.model.json import Object
+from sova.model.task import Note, Task
+from sova.net.client import Client, Route
+from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_urls, parse_url
+from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
+from sova.protocols.a2a.outbound.http import Binding, JsonRpcBinding, RestBinding, Results
+from sova.protocols.a2a.wire import V01, Dialect
+from sova.protocols.a2a.wire.card import GRPC, JSONRPC, WELL_KNOWN, read_card, without
+from sova.protocols.a2a.wire.errors import NothingThere, read_http_status
+from sova.protocols.a2a.wire.operation import Operation, Options, Send
+from sova.protocols.a2a.wire.shape import Malformed
+
+MAX_CARD_BYTES = 1024 * 1024
+"""Fifty times the largest real card seen."""
+_NOT_SPOKEN = (errors.UnknownMethod, errors.VersionNotSupported, errors.InvalidRequest)
+"""Refusals that come before an agent acts, and may only mean that its card misled."""
+
+
+@dataclass(slots=True, eq=False)
+class _Way:
+    candidate: Candidate
+    binding: Binding
+    streams: bool
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.candidate.dialect
+
+
+class A2AEndpoint:
+    def __init__(self, url: str, settings: AgentSettings, client: Client, channels: Channels) -> None:
+        self._given, self._client, self._channels = URL(url), client, channels
+        self._replicated = len(settings.replicas) > 1
+        self._trusted = {_origin(self._given)}
+        self._route = Route(self._trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+        self._card_urls = card_urls(self._given)
+        self._card: tuple[bytes, Description] | None = None
+        self._ways: list[_Way] = []
+        self._addresses = _pattern([self._given])
+
+    def _trusts(self, url: URL) -> bool:
+        return _origin(url) in self._trusted
+
+    async def describe(self) -> Description:
+        problem = ""
+        for url in self._card_urls:
+            with await self._client.request("GET", url, self._route, {"Accept": "application/json"}) as response:
+                if response.status in (401, 403) or response.status >= 500:
+                    problem = problem or f"its card cannot be fetched: {read_http_status(response.status)}"
+                if response.status != 200:
+                    continue
+                body = await response.read(MAX_CARD_BYTES)
+            try:
+                if self._card is None or self._card[0] != body:
+                    self._card = body, self._learn(body, url)
+            except errors.CallerFault as error:
+                problem = problem or f"its card cannot be used: {error}"
+                continue
+            self._card_urls.sort(key=lambda it: it != url)
+            return self._card[1]
+        raise Unreachable(problem or f"it has no card at {WELL_KNOWN[0]}")
+
+    def _learn(self, body: bytes, card_url: URL) -> Description:
+        description, interfaces = read_card(json.decode(body))
+        given = self._given
+        named = [url for interface in interfaces if (url := parse_url(interface, given))]
+        if not card_url.path.startswith(given.path.rstrip("/")) and not _names(named, given):
+            raise Malformed("the one at the root of its host describes another agent")
+        found = candidates(interfaces, given, card_url, replicated=self._replicated)
+        if not found:
+            raise Malformed("it names no JSON-RPC, HTTP+JSON or gRPC interface")
+        # Other ports on the same host are trusted, but credentials never move from TLS to plain text.
+        nearby = [it.url for it in found if it.url.host == given.host and it.url.scheme in (given.scheme, "https")]
+        self._trusted = set(map(_origin, [given, *nearby]))
+        self._ways = [_Way(it, self._bind(it), description.streams) for it in found]
+        self._addresses = _pattern([given, *named, *nearby])
+        return without(self._addresses, description)
+
+    def _bind(self, candidate: Candidate) -> Binding:
+        if candidate.binding == GRPC:
+            return GrpcBinding(candidate, self._channels, self._route)
+        return (JsonRpcBinding if candidate.binding == JSONRPC else RestBinding)(candidate, self._client, self._route)
+
+    async def describe_extended(self) -> Description:
+        def ask(way: _Way) -> Results:
+            if Operation.EXTENDED_CARD not in way.dialect.methods:
+                raise errors.UnknownMethod("the agent has no extended card")
+            return way.binding.call(Operation.EXTENDED_CARD, {}, "", {})
+
+        description, _ = await _only(self._call(ask, lambda _, card: read_card(card)))
+        return replace(without(self._addresses, description), has_extended=True)
+
+    def send(self, request: Request) -> Reports:
+        def ask(way: _Way) -> Results:
+            # With the task's id known already, waiting is safe, and tells a new question from the old one.
+            at_once = not way.streams and not request.message.task_id
+            options = Options(request.accepted_output_modes, None, at_once, None, request.unknown_options)
+            wanted = at_once or request.accepted_output_modes or request.unknown_options
+            message = replace(request.message) if way.dialect.version == V01.version else request.message
+            send = Send(message, options if wanted else None, request.metadata, request.unknown)
+            operation = Operation.STREAM if way.streams else Operation.SEND
+            return way.binding.call(operation, way.dialect.write_send(send), "", _headers(request, way.dialect))
+
+        return self._call(ask, _read_update)
+
+    async def watch(self, task_id: str) -> Reports:
+        """Before 1.0 a subscription starts with no snapshot, and would leave a gap. So such agents are polled."""
+        if not self._ways:
+            await self.describe()
+        if self._ways[0].streams and self._ways[0].dialect.snapshots_on_subscribe:
+            try:
+                async with aclosing(self._about(Operation.SUBSCRIBE, task_id, _read_update)) as reports:
+                    async for batch in reports:
+                        yield batch
+            except (errors.CallerFault, errors.AgentError):
+                pass  # The task has finished, or the agent has no live record of it. Its store may yet.
+        yield [await _only(self._about(Operation.GET, task_id, _read_task))]
+
+    async def cancel(self, task_id: str) -> Task:
+        task: Task = await _only(self._about(Operation.CANCEL, task_id, _read_task))
+        return task
+
+    def _about(self, operation: Operation, task_id: str, read: Callable[[Dialect, Object], Any]) -> Results:
+        def ask(way: _Way) -> Results:
+            if operation is Operation.SUBSCRIBE and not way.dialect.snapshots_on_subscribe:
+                raise errors.UnknownMethod("a subscription in this version starts with no snapshot")
+            return way.binding.call(operation, way.dialect.write_task_id(task_id), task_id, {})
+
+        return self._call(ask, read)
+
+    async def _call(self, ask: Callable[[_Way], Results], read: Callable[[Dialect, Object], Any]) -> Results:
+        """Goes on to the next way only while the request has certainly not been acted on."""
+        if not self._ways:
+            await self.describe()
+        ways = list(self._ways)
+        refusals: list[SovaError] = []
+        while ways:
+            way, answered = ways.pop(0), False
+            if way.candidate.last_resort and refusals and not any(isinstance(it, NothingThere) for it in refusals):
+                continue
+            try:
+                async with aclosing(ask(way)) as results:
+                    async for batch in results:
+                        if refusals and not answered:
+                            self._ways.sort(key=lambda it: it is not way)
+                        answered, dialect = True, way.dialect
+                        yield [it if type(it) is Note else read(dialect, it) for it in batch]
+                return
+            except Malformed as error:
+                raise InvalidAgentResponse(f"the agent's answer is not valid A2A: {error}") from None
+            except (Unreachable, *_NOT_SPOKEN) as error:
+                if answered:
+                    raise errors.AgentError(self._discreet(error)) from None
+                refusals.append(error)
+                if way.streams and type(error) is errors.UnknownMethod:  # Its card may promise too much.
+                    ways.append(_Way(way.candidate, way.binding, streams=False))
+            except SovaError as error:
+                raise type(error)(self._discreet(error)) from None
+        first = refusals[0]
+        if isinstance(first, errors.UnknownMethod | errors.VersionNotSupported):
+            raise errors.Unsupported(f"the agent does not know the operation: {self._discreet(first)}")
+        raise type(first)(self._discreet(first))
+
+    def _discreet(self, error: SovaError) -> str:
+        text = self._addresses.sub("the-agent", str(error))
+        for secret in self._route.credentials.values():
+            text = text.replace(secret.rpartition(" ")[2] or secret, "***")
+        return text
+
+
+def _read_update(dialect: Dialect, result: Object) -> Any:
+    return dialect.read_update(result)
+
+
+def _read_task(dialect: Dialect, result: Object) -> Task:
+    task = dialect.read_update(result) if dialect.version == V01.version else dialect.task.read(result)
+    if not isinstance(task, Task):
+        raise Malformed("is not a task")
+    return task
+
+
+async def _only(results: Results) -> Any:
+    async with aclosing(results):
+        async for batch in results:
+            return batch[-1]
+    raise InvalidAgentResponse("the agent's answer is empty")
+
+
+def _headers(request: Request, dialect: Dialect) -> Mapping[str, str]:
+    """Of the caller's headers, only these go on."""
+    headers = dict(request.trace or ())
+    if request.extensions:
+        headers[dialect.extensions_header] = ",".join(request.extensions)
+    return headers
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.raw_host, url.port
+
+
+def _names(named: list[URL], given: URL) -> bool:
+    return any(url.path.rstrip("/") == given.path.rstrip("/") for url in named)
+
+
+def _pattern(urls: list[URL]) -> re.Pattern[str]:
+    """Matches these addresses in text. A bare name such as `weather` is a word too, so it needs its scheme."""
+    forms = set()
+    for url in urls:
+        authority = url.host_port_subcomponent or ""
+        forms.add(re.escape(authority) if re.search("[.:]", authority) else f"(?<=//){re.escape(authority)}")
+    return re.compile(rf"(?:{'|'.join(sorted(forms, key=len, reverse=True))})(?![\w-])")

@@ -1,0 +1,49 @@
+"""Joins the parts of A2A to a node."""
+
+from collections.abc import Iterable, Sequence
+
+from sova.directory.settings import AgentSettings
+from sova.exchange.push import Notice
+from sova.model.call import Webhook
+from sova.model.task import Entry, Task
+from sova.net.asgi import HttpRequest
+from sova.net.client import Client
+from sova.protocols import Site
+from sova.protocols.a2a.inbound.grpc import GrpcServer
+from sova.protocols.a2a.inbound.http import HttpServer
+from sova.protocols.a2a.inbound.push import notices
+from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
+from sova.protocols.a2a.outbound.grpc import Channels
+from sova.telemetry import Access
+
+
+class A2A:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._channels = Channels(client)
+        self._grpc: GrpcServer | None = None
+
+    def connect(self, url: str, settings: AgentSettings) -> A2AEndpoint:
+        return A2AEndpoint(url, settings, self._client, self._channels)
+
+    def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
+        return notices(webhook, task, entries)
+
+    async def start(self, site: Site) -> None:
+        self._http = HttpServer(site)
+        if site.grpc is not None:
+            server = GrpcServer(site)
+            site.grpc = await server.start(site.grpc)
+            self._grpc = server
+
+    async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
+        await self._http.serve(request, agent, path, access)
+
+    async def drain(self) -> None:
+        if self._grpc is not None:
+            await self._grpc.stop(wait=True)
+
+    async def close(self) -> None:
+        if self._grpc is not None:
+            await self._grpc.stop(wait=False)
+        await self._channels.close()

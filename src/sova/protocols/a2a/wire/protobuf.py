@@ -1,0 +1,126 @@
+"""Between ProtoJSON and protobuf messages, for gRPC.
+
+Protobuf has no room for unknown fields, holds every number in `data` and `metadata` as a double, and limits
+nesting. What does not fit is moved or rewritten, and the nearest `metadata` says so.
+"""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from a2a.compat.v0_3 import a2a_v0_3_pb2
+from a2a.types import a2a_pb2
+from google.protobuf import json_format, message_factory
+from google.protobuf.message import DecodeError, Message
+
+from sova.model import json
+from sova.model.json import Object
+from sova.protocols.a2a.wire import V03_PROTO, V10, Dialect
+from sova.protocols.a2a.wire.operation import Operation
+from sova.protocols.a2a.wire.shape import UNKNOWN, Malformed
+
+AS_TEXT = "sova.asText"
+"""The metadata key that lists the paths of values which were written as strings of JSON."""
+MAX_NESTING = 28
+"""A level of JSON takes three of the hundred that protobuf parsers allow."""
+MAX_EXACT = 2**53
+_FREE_FORM = ("google.protobuf.Struct", "google.protobuf.Value")
+
+
+class Method(NamedTuple):
+    dialect: Dialect
+    operation: Operation
+    path: str
+    request: type[Message]
+    response: type[Message]
+
+
+def _methods(dialect: Dialect, module: Any) -> dict[Operation, Method]:
+    service = module.DESCRIPTOR.services_by_name["A2AService"]
+    methods = {}
+    for operation, name in dialect.methods.items():
+        method = service.methods_by_name[name]
+        request, response = map(message_factory.GetMessageClass, (method.input_type, method.output_type))
+        methods[operation] = Method(dialect, operation, f"/{service.full_name}/{name}", request, response)
+    return methods
+
+
+METHODS = {V10: _methods(V10, a2a_pb2), V03_PROTO: _methods(V03_PROTO, a2a_v0_3_pb2)}
+
+
+def decode(data: bytes, kind: type[Message]) -> Object:
+    try:
+        source: Object = _with_integers(json_format.MessageToDict(kind.FromString(data)))
+    except (DecodeError, ValueError, json_format.Error) as error:
+        raise Malformed(f"is not a valid {kind.DESCRIPTOR.name}: {error}", "the message") from None
+    return source
+
+
+def encode(source: Object, kind: type[Message]) -> bytes:
+    plain = msgspec.to_builtins(fit(source, kind, doubles=True))
+    return json_format.ParseDict(plain, kind(), ignore_unknown_fields=True).SerializeToString()
+
+
+def fit(source: Object, kind: type[Message], *, doubles: bool = False) -> Object:
+    """The same object, in a form that a strict ProtoJSON parser accepts and, with `doubles`, keeps exact."""
+    return _Fitter(doubles).message(source, kind.DESCRIPTOR, "")
+
+
+class _Fitter:
+    def __init__(self, doubles: bool) -> None:
+        self._doubles = doubles
+        self._unknown: Object = {}
+        self._as_text: list[str] = []
+
+    def message(self, source: Object, descriptor: Any, path: str) -> Object:
+        if "metadata" not in descriptor.fields_by_name:
+            return self._fields(source, descriptor, path)
+        inner = _Fitter(self._doubles)
+        target = inner._fields(source, descriptor, "")
+        notes = {UNKNOWN: inner._unknown, AS_TEXT: inner._as_text}
+        if notes := {key: value for key, value in notes.items() if value}:
+            target["metadata"] = {**target.get("metadata", {}), **notes}
+        return target
+
+    def _fields(self, source: Object, descriptor: Any, path: str) -> Object:
+        fields = {field.json_name: field for field in descriptor.fields}
+        target = {}
+        for key, value in source.items():
+            if key in fields:
+                target[key] = self._value(value, fields[key].message_type, path + key)
+            else:
+                self._unknown[path + key] = self._free(value, path + key, 2)
+        return target
+
+    def _value(self, value: Any, descriptor: Any, path: str) -> Any:
+        if descriptor is None or descriptor.GetOptions().map_entry:
+            return value
+        if descriptor.full_name in _FREE_FORM:
+            return self._free(value, path, 0)
+        if type(value) is list:
+            return [self._value(item, descriptor, f"{path}.{at}") for at, item in enumerate(value)]
+        return self.message(value, descriptor, f"{path}.") if type(value) is dict else value
+
+    def _free(self, value: Any, path: str, depth: int) -> Any:
+        kind = type(value)
+        if (
+            not self._doubles
+            or value is None
+            or kind in (str, float, bool)
+            or (kind is int and abs(value) <= MAX_EXACT)
+        ):
+            return value
+        if kind is dict and depth < MAX_NESTING:
+            return {key: self._free(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
+        if kind is list and depth < MAX_NESTING:
+            return [self._free(item, f"{path}.{at}", depth + 1) for at, item in enumerate(value)]
+        self._as_text.append(path)
+        return json.encode(value).decode()
+
+
+def _with_integers(value: Any) -> Any:
+    """A double does not remember that it was 3 and not 3.0, and agents that expect 3 are the more common."""
+    if type(value) is dict:
+        return {key: _with_integers(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_with_integers(item) for item in value]
+    return int(value) if type(value) is float and value.is_integer() and abs(value) <= MAX_EXACT else value

@@ -1,0 +1,58 @@
+"""Secrets at rest: private files in the data folder, and sealing for credentials in the store."""
+
+import hashlib
+import os
+import secrets
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from sova.model.errors import ConfigError
+from sova.store.catalog import Catalog
+
+_NONCE_BYTES = 12
+_SAMPLE = "sealed-sample"
+
+
+def new_secret() -> str:
+    return "sova_" + secrets.token_urlsafe(32)
+
+
+def kept_secret(path: Path) -> str:
+    """The secret in a file that only its owner can read, made on first use."""
+    if not path.exists():
+        draft = path.with_suffix(".new")
+        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(new_secret() + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(path)
+    secret = path.read_text("utf-8-sig").strip()
+    if not secret:
+        raise ConfigError(f"{path} is empty; restore it, or delete it to have a new one made")
+    return secret
+
+
+class Vault:
+    def __init__(self, secret: str) -> None:
+        self._cipher = AESGCM(hashlib.sha256(b"sova vault\0" + secret.encode()).digest())
+
+    async def check(self, catalog: Catalog) -> None:
+        """Refuses a wrong secret at the start, rather than when a credential is needed."""
+        if sample := await catalog.fact(_SAMPLE):
+            self.open(bytes.fromhex(sample))
+        else:
+            await catalog.set_fact(_SAMPLE, self.seal(b"").hex())
+
+    def seal(self, plain: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, plain, None)
+
+    def open(self, sealed: bytes) -> bytes:
+        try:
+            return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        except InvalidTag:
+            raise ConfigError(
+                "the store was sealed with another secret; restore the data folder's `secret` or set SOVA_SECRET"
+            ) from None

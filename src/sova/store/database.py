@@ -1,0 +1,140 @@
+"""Connections, and the threads that keep SQL off the event loop: one writer and a few readers."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sql
+from sqlalchemy.dialects import postgresql, sqlite
+
+from sova.model.errors import ConfigError, StoreUnavailable
+from sova.store.migrations import migrate
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+READERS = 2
+NODE_LOCK = 0x736F7661  # "sova"
+
+
+class Database:
+    def __init__(self, location: str | Path) -> None:
+        self.engine = _sqlite(location) if isinstance(location, Path) else _postgresql(location)
+        self.driver: Any = self.engine.dialect.loaded_dbapi
+        self.writable = True
+        """False from a failed write until one succeeds."""
+        try:
+            self._node_lock = self._lock_out_other_nodes()
+            migrate(self.engine)
+        except sql.exc.DBAPIError as error:
+            self.engine.dispose()
+            raise ConfigError(f"cannot open the store at {self.engine.url}: {error.orig}") from None
+        self._writer = ThreadPoolExecutor(1, "sova-writer")
+        self._readers = ThreadPoolExecutor(READERS, "sova-reader")
+
+    def _lock_out_other_nodes(self) -> sql.Connection | None:
+        """A starting node takes over every unfinished task, so it must be alone.
+
+        A SQLite file needs no lock here: it lies in the data folder, which has one.
+        """
+        if self.engine.name == "sqlite":
+            return None
+        connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        if not connection.scalar(sql.select(sql.func.pg_try_advisory_lock(NODE_LOCK))):
+            connection.invalidate()
+            raise ConfigError(f"another Sova is using the store at {self.engine.url}; stop it first")
+        return connection
+
+    def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
+        """An INSERT that has `on_conflict_do_update`."""
+        return sqlite.insert(table) if self.engine.name == "sqlite" else postgresql.insert(table)
+
+    def upsert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
+        insert = self.insert(table)
+        changes = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+        return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+    async def read(self, work: Callable[[sql.Connection], T]) -> T:
+        return await self._run(self._readers, lambda: self._transact(work))
+
+    async def records(self, kind: type[T], query: sql.Select[Any]) -> list[T]:
+        return await self.read(lambda connection: as_records(kind, connection.execute(query).all()))
+
+    async def write(self, work: Callable[[sql.Connection], T]) -> T:
+        return await self.on_writer(lambda: self._transact(work))
+
+    async def execute(self, statement: sql.Insert | sql.Update | sql.Delete) -> int:
+        """Returns the number of rows changed."""
+        return await self.write(lambda connection: connection.execute(statement).rowcount)
+
+    async def on_writer(self, work: Callable[[], T]) -> T:
+        try:
+            result = await self._run(self._writer, work)
+        except StoreUnavailable as error:
+            if self.writable:
+                log.error("the store cannot be written, so new work is refused: %s", error.__cause__)
+            self.writable = False
+            raise
+        if not self.writable:
+            log.info("the store can be written again")
+            self.writable = True
+        return result
+
+    def _transact(self, work: Callable[[sql.Connection], T]) -> T:
+        try:
+            with self.engine.begin() as connection:
+                return work(connection)
+        except sql.exc.DBAPIError as error:
+            raise error.orig or error from None  # SQLAlchemy's own text quotes the parameters.
+
+    async def _run(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(threads, work)
+        except (self.driver.OperationalError, self.driver.InterfaceError) as error:
+            raise StoreUnavailable("Sova's store is full or out of reach; try again later") from error
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._readers.shutdown)
+        await asyncio.to_thread(self._writer.shutdown)
+        if self._node_lock is not None:
+            self._node_lock.invalidate()
+        self.engine.dispose()
+
+
+def as_records(kind: type[T], rows: Sequence[Any]) -> list[T]:
+    return [msgspec.convert(row, kind, from_attributes=True) for row in rows]
+
+
+def _sqlite(path: Path) -> sql.Engine:
+    path.touch(mode=0o600)
+    engine = sql.create_engine(
+        sql.URL.create("sqlite", database=str(path)),
+        # The journal has a statement for each table and batch size.
+        connect_args={"cached_statements": 512},
+    )
+
+    @sql.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA fullfsync = ON")  # Without it, fsync on macOS stops at the drive's cache.
+
+    return engine
+
+
+def _postgresql(url: str) -> sql.Engine:
+    try:
+        parsed = sql.make_url(url).set(drivername="postgresql+psycopg")
+        return sql.create_engine(
+            parsed.update_query_dict({"connect_timeout": "5", "tcp_user_timeout": "15000", **parsed.query}),
+            paramstyle="format",
+            pool_pre_ping=True,
+        )
+    except ImportError:
+        raise ConfigError("PostgreSQL needs an extra: in Sova's folder, pip install '.[postgresql]'") from None
+    except (ValueError, sql.exc.ArgumentError):
+        raise ConfigError("store: expected a URL like postgresql://user:password@host/database") from None

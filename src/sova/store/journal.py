@@ -1,0 +1,137 @@
+"""Group commit: the changes that arrive while one transaction is being written share the next one.
+
+This is the only SQL on the call path, so it goes straight to the driver, one statement a table. The
+driver gives up the interpreter lock for each statement, and getting it back costs more than a row does.
+"""
+
+import asyncio
+import functools
+import re
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import sqlalchemy as sql
+from msgspec.structs import astuple
+
+from sova.store import schema
+from sova.store.database import Database
+from sova.store.records import Change, Claimed, Conflict, Fenced
+
+MAX_BATCH = 128
+_FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "node", "epoch"}
+
+
+class _Statement:
+    """An INSERT, compiled once and widened to any number of rows."""
+
+    def __init__(self, insert: sql.Insert, engine: sql.Engine) -> None:
+        text = str(insert.compile(engine))
+        head, row, tail = re.split(r"(?<=VALUES )(\(.*?\))(?= ON CONFLICT)", text)
+        self._sized = functools.cache(lambda rows: head + ",".join([row] * rows) + tail)
+
+    def run(self, cursor: Any, rows: Sequence[tuple[Any, ...]]) -> bool:
+        """Says whether every row was written."""
+        if not rows:
+            return True
+        cursor.execute(self._sized(len(rows)), list(chain.from_iterable(rows)))
+        return bool(cursor.rowcount == len(rows))
+
+
+class Journal:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._connection: Any = None
+
+        self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
+        self._claims = self._guarded(schema.claims, by="holder", fixed={"key", "holder"})
+        self._pages = _Statement(database.insert(schema.pages).on_conflict_do_nothing(), database.engine)
+        self._readers = _Statement(database.upsert(schema.outbox), database.engine)
+        release = schema.claims.delete().where(schema.claims.c.key == sql.bindparam("key"))
+        self._release = str(release.compile(database.engine))
+
+    def _guarded(self, table: sql.Table, *, by: str, fixed: set[str]) -> _Statement:
+        """Inserts a row, or updates it if it still has the same value in the column `by`."""
+        insert = self._database.insert(table)
+        upsert = insert.on_conflict_do_update(
+            index_elements=list(table.primary_key),
+            set_={c.name: insert.excluded[c.name] for c in table.c if c.name not in fixed},
+            where=table.c[by] == insert.excluded[by],
+        )
+        return _Statement(upsert, self._database.engine)
+
+    def write(self, change: Change) -> asyncio.Future[None]:
+        """Resolves once the change is durable, or fails with Claimed, Fenced or StoreUnavailable."""
+        loop = asyncio.get_running_loop()
+        written = loop.create_future()
+        self._waiting.append((change, written))
+        if self._flusher is None:
+            self._flusher = loop.create_task(self._flush())
+        return written
+
+    async def idle(self) -> None:
+        if self._flusher is not None:
+            await self._flusher
+        if self._connection is not None:
+            self._connection.close()
+
+    async def _flush(self) -> None:
+        while self._waiting:
+            batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+            outcomes: list[Exception | None]
+            try:
+                changes = [change for change, _ in batch]
+                outcomes = await self._database.on_writer(functools.partial(self._commit, changes))
+            except Exception as error:  # noqa: BLE001 - each writer is told, and reports it
+                outcomes = [error] * len(batch)
+            for (_, written), outcome in zip(batch, outcomes, strict=True):
+                if written.cancelled():
+                    continue
+                if outcome is None:
+                    written.set_result(None)
+                else:
+                    written.set_exception(outcome)
+        self._flusher = None
+
+    def _commit(self, changes: list[Change]) -> list[Exception | None]:
+        """Runs on the writer's thread. A change that is refused is found by halving, and fails alone."""
+        driver = self._database.driver
+        try:
+            self._transact(changes)
+        except (Conflict, driver.DataError, driver.ProgrammingError) as error:
+            if len(changes) == 1:
+                return [error]
+            half = len(changes) // 2
+            return self._commit(changes[:half]) + self._commit(changes[half:])
+        return [None] * len(changes)
+
+    def _transact(self, changes: list[Change]) -> None:
+        if self._connection is None:
+            self._connection = self._database.engine.raw_connection()
+        connection = self._connection.dbapi_connection
+        try:
+            try:
+                self._apply(connection.cursor(), changes)
+                connection.commit()
+            except BaseException:
+                connection.rollback()
+                raise
+        except (self._database.driver.OperationalError, self._database.driver.InterfaceError):
+            self._connection.invalidate()
+            self._connection = None
+            raise
+
+    def _apply(self, cursor: Any, changes: list[Change]) -> None:
+        if not self._tasks.run(cursor, [astuple(change.record) for change in changes]):
+            raise Fenced
+        # PostgreSQL lets a statement touch a row only once, so a holder's repeated claim is made once.
+        claims = {(claim.key, claim.holder): astuple(claim) for change in changes if (claim := change.claim)}
+        if not self._claims.run(cursor, list(claims.values())):
+            raise Claimed
+        self._pages.run(cursor, [(change.record.id, *change.page) for change in changes if change.page])
+        self._readers.run(cursor, [astuple(reader) for change in changes for reader in change.readers])
+        for change in changes:
+            if change.release:
+                cursor.execute(self._release, (change.release,))

@@ -1,0 +1,37 @@
+"""Brings a store up to date with Alembic. Each file in `versions` is one step, and never changes."""
+
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from sova.model.errors import ConfigError
+from sova.store.schema import REVISION, metadata
+
+_version = sql.Table("alembic_version", sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
+
+
+def migrate(engine: sql.Engine) -> None:
+    """All of it happens or none. Alembic takes a third of a second to load, so it is used only to upgrade."""
+    with engine.begin() as connection:
+        if engine.name == "sqlite":
+            connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver begins no transaction for DDL.
+        if not sql.inspect(connection).has_table(_version.name):
+            metadata.create_all(connection, checkfirst=False)
+            _version.create(connection)
+            connection.execute(_version.insert().values(version_num=REVISION))
+            return
+        found = connection.scalar(_version.select()) or ""
+        if found > REVISION:
+            raise ConfigError(
+                f"the store has format {found}, from a newer Sova; this one reads up to {REVISION}, so upgrade it"
+            )
+        if found < REVISION:
+            upgrade(connection)
+
+
+def upgrade(connection: sql.Connection) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    command.upgrade(settings, "head")

@@ -1,0 +1,103 @@
+"""What goes into the store and comes out of it. A record's fields are its table's columns, in order."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sova.model.lifecycle import Delivery, State
+
+
+class TaskRecord(Struct, gc=False):
+    id: str
+    owner: str
+    agent_id: str
+    context_id: str
+    alias: str
+    created_at: float
+    node: str
+    epoch: int = 0
+    """Rises when a node takes the task over, so that the writes of its former node are refused."""
+    state: State = State.SUBMITTED
+    delivery: Delivery = Delivery.QUEUED
+    status_at: float = 0.0
+    finished_at: float | None = None
+    replica: str = ""
+    remote_id: str = ""
+    """The agent's own id for the task."""
+    remote_context_id: str = ""
+    size: int = 0
+    """The bytes in the task's log."""
+
+
+class Claim(Struct, gc=False):
+    """Holds until it has expired and its task has finished."""
+
+    key: bytes
+    holder: str
+    task_id: str
+    expires_at: float
+
+
+class OutboxRecord(Struct, gc=False):
+    log: str
+    id: str
+    kind: str
+    target: bytes
+    """Sealed."""
+    position: int
+    """The id of the last entry that was delivered."""
+    failing_since: float | None = None
+    open: bool = True
+    """False once nothing more will be delivered."""
+
+
+class Change(Struct, gc=False):
+    """One step of one task, stored wholly or not at all. Storing it twice does no harm."""
+
+    record: TaskRecord
+    page: tuple[int, bytes] | None = None
+    """The id of the last new entry, and the new entries."""
+    claim: Claim | None = None
+    release: bytes | None = None
+    """The key of a claim to give up."""
+    readers: Sequence[OutboxRecord] = ()
+
+
+class TaskQuery(Struct, frozen=True, kw_only=True):
+    owner: str | None = None
+    agent_id: str | None = None
+    context_id: str | None = None
+    state: State | None = None
+    since: float | None = None
+    after: tuple[float, str] | None = None
+    """The status time and id of the last task of the page before."""
+    limit: int = 50
+
+
+class AgentRecord(Struct):
+    id: str
+    name: str
+    url: str
+    settings: bytes | None = None
+    """Sealed. Set only for an agent that was added through the API."""
+    description: bytes | None = None
+
+
+class KeyRecord(Struct):
+    id: str
+    caller: str
+    standing: str
+    hash: bytes
+    created_at: float
+
+
+class Conflict(Exception):
+    """A change was refused, and none of it was stored."""
+
+
+class Claimed(Conflict):
+    """Another holder has the claim."""
+
+
+class Fenced(Conflict):
+    """Another node has taken the task over."""

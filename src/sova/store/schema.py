@@ -1,0 +1,110 @@
+"""The tables as they are now. A change here needs a migration and a new REVISION."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+# Ids must sort by their bytes, whatever the database's locale.
+Id = Text().with_variant(Text(collation="C"), "postgresql")
+
+# One row a task: what is needed to find it and to carry on with it. Its content is in `pages`.
+tasks = Table(
+    "tasks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("owner", Id, nullable=False),
+    Column("agent_id", Id, nullable=False),
+    Column("context_id", Id, nullable=False),
+    Column("alias", Id, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("node", Id, nullable=False),
+    Column("epoch", Integer, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("delivery", Text, nullable=False),
+    Column("status_at", Double, nullable=False),
+    Column("finished_at", Double),
+    Column("replica", Text, nullable=False),
+    Column("remote_id", Text, nullable=False),
+    Column("remote_context_id", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Index("tasks_by_owner", "owner", "agent_id", "status_at"),
+    Index("tasks_by_context", "context_id", "id"),
+    Index("tasks_by_alias", "alias", sqlite_where=text("alias != ''"), postgresql_where=text("alias != ''")),
+    Index("tasks_by_finish", "finished_at"),
+    sqlite_with_rowid=False,
+)
+
+# A task's log. Each page holds the entries of one commit, as a JSON array.
+pages = Table(
+    "pages",
+    metadata,
+    Column("task_id", Id, primary_key=True),
+    Column("last_id", BigInteger, primary_key=True, autoincrement=False),
+    Column("entries", LargeBinary, nullable=False),
+)
+
+# Things that only one holder may have: a message's fingerprint, an agent's id for a task.
+claims = Table(
+    "claims",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("holder", Id, nullable=False),
+    Column("task_id", Id, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("claims_by_expiry", "expires_at"),
+)
+
+# Readers of a log to whom Sova delivers, each with how far it has got. Payloads are not copied here.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("log", Id, primary_key=True),
+    Column("id", Id, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("target", LargeBinary, nullable=False),
+    Column("position", BigInteger, nullable=False),
+    Column("failing_since", Double),
+    Column("open", Boolean, nullable=False),
+    Index("outbox_by_open", "open"),
+)
+
+agents = Table(
+    "agents",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("name", Id, nullable=False, unique=True),
+    Column("url", Text, nullable=False),
+    Column("settings", LargeBinary),
+    Column("description", LargeBinary),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("caller", Text, nullable=False),
+    Column("standing", Text, nullable=False),
+    Column("hash", LargeBinary, nullable=False),
+    Column("created_at", Double, nullable=False),
+)
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Id, primary_key=True),
+    Column("value", Text, nullable=False),
+)

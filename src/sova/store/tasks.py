@@ -1,0 +1,128 @@
+"""Reading tasks back, taking them over, and purging them. They are written through the journal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sql
+
+from sova.model import json
+from sova.model.lifecycle import ACTIVE, UNDELIVERED
+from sova.model.task import Entry
+from sova.store.database import Database, as_records
+from sova.store.journal import Journal
+from sova.store.records import Claim, TaskQuery, TaskRecord
+from sova.store.schema import claims, outbox, pages, tasks
+
+PURGE_BATCH = 500
+"""Small, because calls wait for the writer while a batch is deleted."""
+
+_decode_page = json.decoder(list[Entry]).decode
+_UNFINISHED = tasks.c.finished_at.is_(None)
+_BY_ID = tasks.select().where(tasks.c.id == sql.bindparam("id"))
+_PAGES = sql.select(pages.c.entries).where(pages.c.task_id == sql.bindparam("id")).order_by(pages.c.last_id)
+_OWNED = (tasks.c.owner == sql.bindparam("owner")) & (tasks.c.agent_id == sql.bindparam("agent_id"))
+_BY_ALIAS = (
+    tasks.select()
+    # The second condition lets the database see that its partial index applies.
+    .where(tasks.c.alias == sql.bindparam("alias"), sql.text("alias != ''"), _OWNED)
+    .order_by(tasks.c.id.desc())
+    .limit(1)
+)
+_PLACED = (tasks.c.replica != "") & (tasks.c.remote_context_id != "")
+_PREDECESSOR = (
+    tasks.select()
+    .where(tasks.c.context_id == sql.bindparam("context_id"), tasks.c.id < sql.bindparam("id"), _OWNED)
+    .where(_PLACED | tasks.c.delivery.in_(sorted(UNDELIVERED)))
+    .order_by(tasks.c.id.desc())
+    .limit(1)
+)
+
+
+class Tasks:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.journal = Journal(database)
+
+    async def _one(self, query: sql.Select[Any], **values: str) -> TaskRecord | None:
+        rows = await self._database.read(lambda connection: connection.execute(query, values).all())
+        return as_records(TaskRecord, rows)[0] if rows else None
+
+    async def record(self, task_id: str) -> TaskRecord | None:
+        return await self._one(_BY_ID, id=task_id)
+
+    async def by_alias(self, owner: str, agent_id: str, alias: str) -> TaskRecord | None:
+        """The latest task that the owner has called by this name."""
+        return await self._one(_BY_ALIAS, owner=owner, agent_id=agent_id, alias=alias)
+
+    async def predecessor(self, of: TaskRecord) -> TaskRecord | None:
+        """The latest earlier task of the same conversation that reached a replica or is on its way."""
+        return await self._one(_PREDECESSOR, owner=of.owner, agent_id=of.agent_id, context_id=of.context_id, id=of.id)
+
+    async def load(self, task_id: str) -> tuple[TaskRecord, list[Entry]] | None:
+        def read(connection: sql.Connection) -> tuple[TaskRecord, list[Entry]] | None:
+            records = as_records(TaskRecord, connection.execute(_BY_ID, {"id": task_id}).all())
+            return (records[0], _log(connection, task_id)) if records else None
+
+        return await self._database.read(read)
+
+    async def logs(self, task_ids: Sequence[str]) -> list[list[Entry]]:
+        return await self._database.read(lambda connection: [_log(connection, it) for it in task_ids])
+
+    async def claim(self, key: bytes) -> Claim | None:
+        found = await self._database.records(Claim, claims.select().where(claims.c.key == key))
+        return found[0] if found else None
+
+    async def search(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
+        """A page and one task more, latest status first, and the number of matches on all pages."""
+        wanted = {name: getattr(query, name) for name in ("owner", "agent_id", "context_id", "state")}
+        matches = [tasks.c[name] == value for name, value in wanted.items() if value is not None]
+        if query.since is not None:
+            matches.append(tasks.c.status_at >= query.since)
+        count = sql.select(sql.func.count()).select_from(tasks).where(*matches)
+        page = tasks.select().where(*matches).order_by(tasks.c.status_at.desc(), tasks.c.id.desc())
+        if query.after is not None:
+            page = page.where(sql.tuple_(tasks.c.status_at, tasks.c.id) < query.after)
+
+        def read(connection: sql.Connection) -> tuple[list[TaskRecord], int]:
+            rows = connection.execute(page.limit(query.limit + 1)).all()
+            return as_records(TaskRecord, rows), connection.scalar(count) or 0
+
+        return await self._database.read(read)
+
+    async def take_over(self, node: str) -> None:
+        """Makes every task that another node was carrying this node's, and fences that node off."""
+        await self._database.execute(
+            tasks.update()
+            .where(_UNFINISHED, tasks.c.delivery.in_(sorted(ACTIVE)), tasks.c.node != node)
+            .values(node=node, epoch=tasks.c.epoch + 1)
+        )
+
+    async def active(self) -> list[TaskRecord]:
+        """The tasks that wait for an agent, oldest first."""
+        query = tasks.select().where(_UNFINISHED, tasks.c.delivery.in_(sorted(ACTIVE)))
+        return sorted(await self._database.records(TaskRecord, query), key=lambda record: record.id)
+
+    async def purge(self, *, finished_before: float, now: float) -> None:
+        """Deletes old finished tasks, and the expired claims of any task that is not unfinished."""
+        old = sql.select(tasks.c.id).where(tasks.c.finished_at < finished_before).limit(PURGE_BATCH)
+        needed = sql.exists().where(tasks.c.id == claims.c.task_id, _UNFINISHED)
+        expired = sql.select(claims.c.key).where(claims.c.expires_at < now, ~needed).limit(PURGE_BATCH)
+
+        def delete_batch(connection: sql.Connection) -> bool:
+            ids, keys = connection.scalars(old).all(), connection.scalars(expired).all()
+            for column in (pages.c.task_id, outbox.c.log, tasks.c.id):
+                connection.execute(sql.delete(column.table).where(column.in_(ids)))
+            connection.execute(claims.delete().where(claims.c.key.in_(keys)))
+            return PURGE_BATCH in (len(ids), len(keys))
+
+        while await self._database.write(delete_batch):
+            pass
+
+
+def _log(connection: sql.Connection, task_id: str) -> list[Entry]:
+    log: list[Entry] = []
+    for page in connection.scalars(_PAGES, {"id": task_id}).all():
+        # A commit that seemed to fail may have gone through, and then two pages overlap.
+        last_id = log[-1].id if log else 0
+        log += [entry for entry in _decode_page(page) if entry.id > last_id]
+    return log

@@ -1,0 +1,74 @@
+"""JSON lines: one for each request, and one for each thing that an operator should know."""
+
+import logging
+import threading
+import time
+from collections import deque
+from datetime import UTC, datetime
+from typing import BinaryIO
+
+import msgspec
+
+FLUSH_INTERVAL = 0.1
+MAX_BACKLOG = 50_000
+"""Lines. If nobody reads the log, the oldest are dropped rather than calls held up."""
+
+
+class Access(msgspec.Struct, omit_defaults=True, gc=False):
+    """One request, filled in as it is served."""
+
+    time: datetime
+    protocol: str
+    client: str
+    operation: str = ""
+    """One of a fixed set of names, never the caller's own text: it labels metrics."""
+    caller: str = ""
+    agent: str = ""
+    task: str = ""
+    status: int = 0
+    error: str = ""
+    ms: float = 0.0
+
+    @classmethod
+    def start(cls, protocol: str, client: str) -> "Access":
+        return cls(datetime.now(UTC), protocol, client, ms=time.perf_counter())
+
+    def stop(self) -> float:
+        """Returns the seconds since the start."""
+        seconds = time.perf_counter() - self.ms
+        self.ms = int(seconds * 1e5) / 100
+        return seconds
+
+
+class LogWriter(logging.Handler):
+    """Writes from its own thread, so that a slow terminal or a full pipe never stalls the event loop."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        super().__init__()
+        self._stream = stream
+        self._lines: deque[object] = deque(maxlen=MAX_BACKLOG)
+        self.write = self._lines.append
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="sova-log", daemon=True)
+        self._thread.start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        when = datetime.fromtimestamp(record.created, UTC)
+        self.write({"time": when, "level": record.levelname.lower(), "message": self.format(record)})
+
+    def _run(self) -> None:
+        encode = msgspec.json.Encoder().encode_lines
+        closing = False
+        while not closing:
+            closing = self._closing.wait(FLUSH_INTERVAL)
+            if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
+                try:
+                    self._stream.write(encode(lines))
+                    self._stream.flush()
+                except (OSError, UnicodeError):
+                    continue  # A full disk or a closed pipe: there is nowhere left to report it.
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(timeout=1)
+        super().close()

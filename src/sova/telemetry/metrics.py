@@ -1,0 +1,58 @@
+"""Prometheus metrics. Labels come from fixed sets or from the operator's agent names."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
+_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
+
+Readings = Callable[[], Iterable[tuple[str, float]]]
+
+
+class _PerAgent(Collector):
+    def __init__(self, name: str, meaning: str, read: Readings) -> None:
+        self._name, self._meaning, self._read = name, meaning, read
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        family = GaugeMetricFamily(self._name, self._meaning, labels=["agent"])
+        for agent, value in self._read():
+            family.add_metric([agent], value)
+        yield family
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = prometheus.CollectorRegistry()
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus.ProcessCollector(registry=self._registry)
+        seconds = prometheus.Histogram(
+            "sova_request_seconds",
+            "Time to the end of the answer.",
+            ["protocol", "operation"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+        self._seconds = functools.cache(seconds.labels)
+        self._requests = self._counter("requests", "Requests answered.", "protocol", "operation", "outcome")
+        self.turns = self._counter("turns", "Times that a task paused or finished.", "agent", "state")
+        self.retries = self._counter("retries", "Sends that were tried again.", "agent")
+        self.duplicates = self._counter("duplicates", "Repeated messages that were not run again.", "agent")
+        self.pushes = self._counter("pushes", "Attempts to notify a webhook.", "outcome")
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., prometheus.Counter]:
+        return functools.cache(prometheus.Counter(f"sova_{name}", meaning, labels, registry=self._registry).labels)
+
+    def request(self, protocol: str, operation: str, outcome: str, seconds: float) -> None:
+        self._requests(protocol, operation, outcome).inc()
+        self._seconds(protocol, operation).observe(seconds)
+
+    def per_agent(self, name: str, meaning: str, read: Readings) -> None:
+        """Adds a gauge that is read at each scrape."""
+        self._registry.register(_PerAgent(f"sova_{name}", meaning, read))
+
+    def render(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
