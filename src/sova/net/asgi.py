@@ -17,6 +17,8 @@ Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 STALL_TIMEOUT = 60.0
 """Seconds for which a client may send or read nothing in the middle of a request, as in nginx."""
+_SERVER_BUFFER = 64 * 1024
+"""No write waits before this much has been written."""
 
 _EVENT_STREAM = (
     (b"content-type", b"text/event-stream"),
@@ -49,14 +51,14 @@ def headers_of(error: SovaError) -> Headers:
 
 
 class HttpRequest:
-    __slots__ = ("headers", "method", "receive", "scope", "send", "status")
+    __slots__ = ("_written", "headers", "method", "receive", "scope", "send", "status")
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
         self.receive = receive
         self.send = send
         self.method: str = scope["method"]
-        self.status = 0
+        self.status = self._written = 0
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
@@ -69,11 +71,12 @@ class HttpRequest:
     async def body(self) -> bytes:
         if int(self.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             raise _too_large()
-        chunks, size = [], 0
+        chunks: list[bytes] = []
+        size = 0
         while True:
             try:
-                async with asyncio.timeout(STALL_TIMEOUT):
-                    message = await self.receive()
+                # Most bodies come whole with their headers, and are spared the timer.
+                message = await (asyncio.wait_for(self.receive(), STALL_TIMEOUT) if chunks else self.receive())
             except TimeoutError:
                 raise InvalidRequest("the body stopped arriving") from None
             if message["type"] == "http.disconnect":
@@ -104,14 +107,22 @@ class HttpRequest:
                     gone = asyncio.ensure_future(self._disconnect())
                 elif gone is not None and gone.done():
                     return
-                async with asyncio.timeout(STALL_TIMEOUT):
-                    await self.send({"type": "http.response.body", "body": data or KEEP_ALIVE, "more_body": True})
-            await self.send({"type": "http.response.body", "body": b""})
+                await self._write(data or KEEP_ALIVE, more=True)
+            await self._write(b"", more=False)
         except TimeoutError:
             return  # The server closes a connection whose response was left unfinished.
         finally:
             if gone is not None:
                 gone.cancel()
+
+    async def _write(self, data: bytes, *, more: bool) -> None:
+        message = {"type": "http.response.body", "body": data, "more_body": more}
+        if self._written < _SERVER_BUFFER:
+            await self.send(message)
+        else:
+            async with asyncio.timeout(STALL_TIMEOUT):
+                await self.send(message)
+        self._written += len(data)
 
     def _start(self, status: int, headers: Headers) -> Awaitable[None]:
         self.status = status

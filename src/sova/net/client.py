@@ -1,6 +1,9 @@
 """Outbound HTTP. Every failure says whether the request can have arrived, and none names an address.
 
 Unreachable means that it certainly did not; OutcomeUnknown means that it may have.
+
+This drives aiohttp's connection pool, writer and parser without its ClientSession. A gateway wants none of what
+that adds (cookies, redirects, silent retries), and it makes a request cost more than twice as much.
 """
 
 import asyncio
@@ -14,9 +17,13 @@ from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.net.address import HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ClientTls
 
@@ -24,7 +31,10 @@ KEEP_ALIVE = 1.5
 """Seconds. A send that crosses the server's close has an unknown outcome, so Sova stops using an idle
 connection before common servers close it: gunicorn after 2 seconds, uvicorn and Node after 5."""
 MAX_REDIRECTS = 5
+MAX_SERVERS = 1024
+"""URLs whose connection details are kept at hand."""
 RESOLVE_TIMEOUT = 5.0
+_COMMON_HEADERS = CIMultiDict({"User-Agent": "sova", "Accept-Encoding": "identity"})
 _NOT_PUBLIC = "its address is not public; to permit it, add it to `egress.allow`"
 
 
@@ -43,22 +53,22 @@ class Route:
 
 
 class Response:
-    __slots__ = ("_response", "headers", "status")
+    __slots__ = ("_body", "_connection", "headers", "status")
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-        self.status = response.status
-        self.headers: Mapping[str, str] = response.headers
+    def __init__(self, connection: Connection, head: RawResponseMessage, body: aiohttp.StreamReader) -> None:
+        self._connection, self._body = connection, body
+        self.status = head.code
+        self.headers: Mapping[str, str] = head.headers
 
     @property
-    def url(self) -> URL:
-        return self._response.url
+    def ended(self) -> bool:
+        return self._body.at_eof()
 
     async def chunk(self) -> bytes:
         """What has arrived, or nothing at the end."""
         try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            return await self._body.readany()
+        except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise OutcomeUnknown("the connection broke during the answer") from error
 
     async def read(self, limit: int) -> bytes:
@@ -73,14 +83,19 @@ class Response:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._response.release()  # Closes the connection instead, unless the body was read to its end.
+        transport = self._connection.transport
+        if transport is not None and transport.get_write_buffer_size():
+            transport.abort()  # The server answered before it had read the request.
+        self._connection.release()  # Closes it instead, unless the whole body has arrived.
 
 
 class Client:
     def __init__(self, egress: EgressSettings | None = None, resolver: AbstractResolver | None = None) -> None:
         self.egress = egress or EgressSettings()
+        self._loop = asyncio.get_running_loop()
         self._resolver = resolver or aiohttp.ThreadedResolver()
-        self._sessions: dict[tuple[bool, ClientTls | None], aiohttp.ClientSession] = {}
+        self._connectors: dict[tuple[bool, ClientTls | None], aiohttp.TCPConnector] = {}
+        self._server = functools.lru_cache(MAX_SERVERS)(lambda url: aiohttp.ClientRequest("GET", url, loop=self._loop))
 
     async def request(
         self,
@@ -94,32 +109,50 @@ class Client:
     ) -> Response:
         """Each redirect is judged anew: an untrusted URL passes the egress policy and gets no credentials."""
         trusted = route.trusts(url)
-        sent = {**headers, **route.credentials} if trusted and route.credentials else headers
+        sent = CIMultiDict(Host=url.host_port_subcomponent or "")
+        sent.extend(_COMMON_HEADERS)
+        sent.extend(headers)
+        if trusted and route.credentials:
+            sent.update(route.credentials)
+        if method != "GET":
+            sent["Content-Length"] = str(len(body or b""))
+        connector = self._connector(trusted, route.tls if trusted else None)
         try:
-            response = await self._session(trusted, route.tls if trusted else None).request(
-                method,
-                url,
-                headers=sent,
-                data=body,
-                allow_redirects=False,
-                timeout=_timeout(route.connect_timeout),
-            )
-        except aiohttp.ClientConnectorError as error:
+            connection = await connector.connect(self._server(url), [], _timeout(route.connect_timeout))
+        except (aiohttp.ClientError, OSError, ValueError) as error:
             raise _unreachable(error) from error
-        except (aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL, aiohttp.NonHttpUrlClientError) as error:
-            raise Unreachable("no connection could be made") from error
-        except aiohttp.ClientResponseError as error:
-            raise InvalidAgentResponse("the answer is not HTTP") from error
-        except (aiohttp.ClientError, OSError) as error:
-            raise OutcomeUnknown("the connection broke before any answer") from error
+        try:
+            response = await self._exchange(connection, f"{method} {url.raw_path_qs} HTTP/1.1", sent, body or b"")
+        except BaseException:
+            if connection.transport is not None:
+                connection.transport.abort()
+            connection.close()
+            raise
         if redirects and response.status in ((301, 302, 303, 307, 308) if method == "GET" else (307, 308)):
-            response.release()
-            try:
-                target = url.join(URL(response.headers["location"])).with_user(None)
-            except (KeyError, ValueError):
-                raise Unreachable("it redirects to no usable address") from None
+            with response:
+                try:
+                    target = URL(HttpUrl.parse(url.join(URL(response.headers["location"])).with_user(None)))
+                except (KeyError, ValueError):
+                    raise Unreachable("it redirects to no usable address") from None
             return await self.request(method, target, route, headers, body, redirects=redirects - 1)
-        return Response(response)
+        return response
+
+    async def _exchange(self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes) -> Response:
+        protocol = connection.protocol
+        assert protocol is not None
+        protocol.set_response_params(read_until_eof=True)
+        writer = StreamWriter(protocol, self._loop)
+        try:
+            await writer.write_headers(line, headers)
+            await writer.write(body, drain=False)  # A server may refuse before it has read it all.
+            while True:
+                head, content = await protocol.read()
+                if head.code >= 200:
+                    return Response(connection, head, content)
+        except HttpProcessingError as error:
+            raise InvalidAgentResponse("the answer is not HTTP") from error
+        except (aiohttp.ClientError, aiohttp.EofStream, OSError) as error:
+            raise OutcomeUnknown("the connection broke before any answer") from error
 
     async def vetted_address(self, host: str, port: int) -> str:
         """An address of the host that the egress policy permits. Dial that, and not the name again."""
@@ -133,22 +166,17 @@ class Client:
                 return entry["host"]
         raise EgressDenied(_NOT_PUBLIC)
 
-    def _session(self, trusted: bool, tls: ClientTls | None) -> aiohttp.ClientSession:
-        session = self._sessions.get((trusted, tls))
-        if session is None:
-            connector = aiohttp.TCPConnector(
+    def _connector(self, trusted: bool, tls: ClientTls | None) -> aiohttp.TCPConnector:
+        connector = self._connectors.get((trusted, tls))
+        if connector is None:
+            connector = self._connectors[trusted, tls] = aiohttp.TCPConnector(
                 limit=0,  # Seats are the limit.
                 keepalive_timeout=KEEP_ALIVE,
                 resolver=self._resolver,
                 ssl=tls.context() if tls else True,
                 socket_factory=None if trusted else self._vetted_socket,
             )
-            session = self._sessions[trusted, tls] = aiohttp.ClientSession(
-                connector=connector,
-                cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookie must not travel with another's call.
-                headers={"User-Agent": "sova", "Accept-Encoding": "identity"},
-            )
-        return session
+        return connector
 
     def _vetted_socket(self, target: Any) -> socket.socket:
         """Judges the very address that is about to be dialled, so a name cannot change its answer."""
@@ -158,8 +186,8 @@ class Client:
         return socket.socket(family, kind, protocol)
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        for connector in self._connectors.values():
+            await connector.close()
 
 
 @functools.cache
@@ -167,7 +195,9 @@ def _timeout(connect: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=connect)
 
 
-def _unreachable(error: aiohttp.ClientConnectorError) -> Unreachable:
+def _unreachable(error: Exception) -> Unreachable:
+    if not isinstance(error, aiohttp.ClientConnectorError):
+        return Unreachable("no connection could be made")
     if isinstance(error, aiohttp.ClientSSLError) or isinstance(error.os_error, ssl.SSLError):
         return Unreachable("the TLS handshake failed; check the certificates")
     if isinstance(error, aiohttp.ClientConnectorDNSError):

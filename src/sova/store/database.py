@@ -121,6 +121,9 @@ def _sqlite(path: Path) -> sql.Engine:
     def configure(connection: Any, _: Any) -> None:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
+        connection.execute("PRAGMA temp_store = MEMORY")  # Or each statement of many rows journals to a file.
+        connection.execute("PRAGMA cache_size = -8000")  # KiB
+        connection.execute("PRAGMA wal_autocheckpoint = 4000")  # Pages; busy ones are copied less often.
         connection.execute("PRAGMA fullfsync = ON")  # Without it, fsync on macOS stops at the drive's cache.
 
     return engine

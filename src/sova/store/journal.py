@@ -19,6 +19,9 @@ from sova.store.database import Database
 from sova.store.records import Change, Claimed, Conflict, Fenced
 
 MAX_BATCH = 128
+LINGER = 0.001
+"""Seconds for which a batch gathers, if the last had company. The event loop can then finish its burst of
+calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
 _FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "node", "epoch"}
 
 
@@ -43,6 +46,7 @@ class Journal:
         self._database = database
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
+        self._crowded = False
         self._connection: Any = None
 
         self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
@@ -79,6 +83,9 @@ class Journal:
 
     async def _flush(self) -> None:
         while self._waiting:
+            if self._crowded and len(self._waiting) < MAX_BATCH:
+                await asyncio.sleep(LINGER)
+            self._crowded = len(self._waiting) > 1
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             outcomes: list[Exception | None]
             try:

@@ -131,7 +131,9 @@ class Service:
         return run
 
     async def _get(self, ask: Ask) -> Object:
-        history_length = field(ask.params, "historyLength", COUNT)
+        history_length = field(
+            ask.params, "history_length" if "history_length" in ask.params else "historyLength", COUNT
+        )
         run = await self._find(ask, ask.dialect.read_task_id(ask.params))
         return _write_task(ask, run, run.task.view(history_length=history_length))
 
