@@ -23,7 +23,10 @@ def _number(text: str) -> float | Decimal:
         exact = Decimal(text)
     except InvalidOperation:
         raise ValueError("a number's exponent is out of range") from None
-    return value if Decimal(repr(value)) == exact else exact
+    if Decimal(repr(value)) == exact:
+        return value
+    # Without a point it would be written as an integer, which cannot be read back past 4,300 digits.
+    return exact if exact.as_tuple().exponent else Decimal(f"{exact}.0")
 
 
 def decoder(of: type[T]) -> msgspec.json.Decoder[T]:
