@@ -1,9 +1,112 @@
-"""What an agent says about itself."""
+"""What an agent says about itself, whatever the format that it said it in."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from sova.model import json
 from sova.model.content import Value
+from sova.model.errors import InvalidParams
 from sova.model.json import Object
+
+MAX_RESOURCES = 64
+"""Facts are sent often and filtered on, so they stay small."""
+
+_Amount = Annotated[float, Meta(ge=0, le=1e18)]
+_Label = Annotated[str, Meta(max_length=100)]
+
+
+class Location(Value, forbid_unknown_fields=True):
+    region: _Label = ""
+    """Any name that the operator uses for a place: `eu-west`, `ward-3`."""
+    country: Annotated[str, Meta(pattern=r"^([A-Za-z]{2})?\Z")] = ""
+    latitude: Annotated[float, Meta(ge=-90, le=90)] | None = None
+    longitude: Annotated[float, Meta(ge=-180, le=180)] | None = None
+
+    def __post_init__(self) -> None:
+        if (self.latitude is None) != (self.longitude is None):
+            raise ValueError("give both `latitude` and `longitude`, or neither")
+        self.country = self.country.upper()
+
+
+class Cost(Value, forbid_unknown_fields=True):
+    amount: _Amount
+    currency: _Label = ""
+    per: _Label = "call"
+
+
+class Facts(Value, forbid_unknown_fields=True):
+    """How an agent is placed to work just now. They change often, and apart from its description."""
+
+    resources: dict[str, float] = {}
+    """`gpu` is a count, `memory` is in GiB and `battery` is a percentage. Other names are the operator's."""
+    location: Location | None = None
+    cost: Cost | None = None
+    load: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """From 0, idle, to 1, full."""
+
+    @classmethod
+    def read(cls, value: Any) -> Self:
+        """Raises InvalidParams, which names the field."""
+        return cls().patched(value)
+
+    def patched(self, patch: Any) -> Self:
+        """The facts after an RFC 7386 merge patch. Raises InvalidParams, which names the field."""
+        if type(patch) is not dict:
+            raise InvalidParams("facts must be an object with any of resources, location, cost and load")
+        merged = _merged(msgspec.to_builtins(self), patch)
+        if type(resources := merged.get("resources")) is dict:
+            _check_resources(resources)
+        try:
+            return msgspec.json.decode(json.encode(merged), type=type(self))
+        except msgspec.ValidationError as error:
+            problem, _, path = str(error).partition(" - at `$")
+            raise InvalidParams(f"facts{path.rstrip('`')}: {_in_plain_words(problem)}") from None
+
+
+def _merged(target: Any, patch: Any) -> Any:
+    if type(patch) is not dict:
+        return patch
+    merged = dict(target) if type(target) is dict else {}
+    for given, value in patch.items():
+        key = given.lower()
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merged(merged.get(key), value)
+    return merged
+
+
+def _check_resources(resources: Object) -> None:
+    if len(resources) > MAX_RESOURCES:
+        raise InvalidParams(f"facts.resources: at most {MAX_RESOURCES} may be named")
+    for name, amount in resources.items():
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._/-]{0,63}", name):
+            raise InvalidParams(f"facts.resources: {name[:70]!r} cannot be a name; use up to 64 of a-z 0-9 . _ / -")
+        most, unit = _UNITS.get(name, (1e18, "a number, 0 or more"))
+        if type(amount) not in (int, float, Decimal) or not 0 <= amount <= most:
+            raise InvalidParams(f"facts.resources.{name}: expected {unit}")
+
+
+_UNITS = {
+    "gpu": (1e18, "a number of GPUs, 0 or more"),
+    "memory": (1e18, "a number of GiB, 0 or more"),
+    "battery": (100, "a percentage, from 0 to 100"),
+}
+
+
+def _in_plain_words(problem: str) -> str:
+    if "regex" in problem:
+        return "expected a two-letter code, such as DE"
+    problem = re.sub(r"`(float|int)( \| null)?`", "a number", problem).replace("`str`", "text").replace(" | null", "")
+    problem = problem.replace("Object contains unknown field", "there is no field").replace("Object missing", "lacks")
+    return (problem[0].lower() + problem[1:])[:200]
 
 
 class Skill(Value):
@@ -15,6 +118,8 @@ class Skill(Value):
     input_modes: Sequence[str] = ()
     output_modes: Sequence[str] = ()
     unknown: Object | None = None
+    input_schema: Object | None = None
+    output_schema: Object | None = None
 
 
 class Extension(Value):
@@ -29,8 +134,49 @@ class Provider(Value):
     url: str = ""
 
 
+class Interface(Value, frozen=True):
+    """One way to call the agent."""
+
+    url: str = ""
+    protocol: str = ""
+    """In lower case: a2a, mcp, anp, wot, acp, aconp, http, or whatever else the document names."""
+    binding: str = ""
+    """The protocol's own name for a transport, such as JSONRPC or streamable-http."""
+    version: str = ""
+    """Of the protocol. Empty if the document does not say."""
+    tenant: str = ""
+
+
+class Authentication(Value, frozen=True):
+    """A hint at one kind of credential that the agent takes."""
+
+    scheme: str
+    """In lower case: bearer, basic, apikey, oauth2, oidc, mtls, didwba, or whatever else the document names."""
+    name: str = ""
+    """Of the header or parameter that holds an API key."""
+    location: str = ""
+    """header, query or cookie."""
+    url: str = ""
+    """Where to get a token, or OpenID Connect's configuration."""
+
+
+class Link(Value, frozen=True):
+    """Another document, which says more about the agent."""
+
+    url: str
+    media_type: str = ""
+
+
+class Package(Value, frozen=True):
+    """Something to install that runs the agent."""
+
+    registry: str
+    name: str
+    version: str = ""
+
+
 class Description(Value):
-    """It holds no address of the agent, so all of it may be shown to callers."""
+    """It may hold the agent's addresses, so callers are given only what `shown` returns."""
 
     name: str
     description: str = ""
@@ -46,3 +192,109 @@ class Description(Value):
     has_extended: bool = False
     """The agent tells more to callers who have proved who they are."""
     unknown: Object | None = None
+    """Fields of an A2A card that Sova has no name for, and passes on."""
+    identifier: str = ""
+    tags: Sequence[str] = ()
+    examples: Sequence[str] = ()
+    """Sample requests that belong to no one skill."""
+    interfaces: Sequence[Interface] = ()
+    authentication: Sequence[Authentication] = ()
+    links: Sequence[Link] = ()
+    packages: Sequence[Package] = ()
+    facts: Facts | None = None
+    oddities: Sequence[str] = ()
+    """What is wrong with the document, though not enough to refuse it."""
+    unread: Sequence[str] = ()
+    """The document's fields that are kept in `original` only."""
+    format: str = ""
+    original: bytes = b""
+    """The document, byte for byte. For one agent out of several, its own entry as JSON."""
+
+    def shown(self, addresses: Iterable[str] = ()) -> "Description":
+        """The form for callers, with no address of the agent and no original bytes.
+
+        `addresses` are other URLs at which the agent is known to be. Interfaces keep only their protocol.
+        """
+        hide = _Hider([*addresses, *(it.url for it in self.interfaces), *(it.url for it in self.links)])
+        return replace(
+            self,
+            name=hide.text(self.name),
+            description=hide.text(self.description),
+            provider=self.provider and Provider(hide.text(self.provider.organization), hide.link(self.provider.url)),
+            documentation_url=hide.link(self.documentation_url),
+            icon_url=hide.link(self.icon_url),
+            skills=[hide.skill(it) for it in self.skills],
+            # An extension's URI is a name that both sides must agree on, so it stays.
+            extensions=[
+                replace(it, description=hide.text(it.description), params=hide.fields(it.params))
+                for it in self.extensions
+            ],
+            unknown=hide.fields(self.unknown),
+            identifier=hide.link(self.identifier),
+            tags=hide.texts(self.tags),
+            examples=hide.texts(self.examples),
+            interfaces=list(dict.fromkeys(replace(it, url="", tenant="") for it in self.interfaces)),
+            authentication=list(dict.fromkeys(replace(it, url="") for it in self.authentication)),
+            links=(),
+            packages=[it for it in self.packages if hide.link(it.name)],
+            oddities=hide.texts(self.oddities),
+            unread=(),
+            original=b"",
+        )
+
+
+class _Hider:
+    """Finds the hosts of some URLs in text, by looking up each word that could be a host."""
+
+    _WORD = re.compile(r"(?:\[[0-9a-f:.]{2,45}\]|[\w-]+(?:\.[\w-]+)*)(?::\d{1,5})?", re.IGNORECASE)
+
+    def __init__(self, urls: Iterable[str]) -> None:
+        self._hosts = set(filter(None, map(_host, urls)))
+
+    def text(self, words: str) -> str:
+        def hidden(match: re.Match[str]) -> str:
+            word = match[0].lower()
+            host = re.sub(r":\d+$", "", word)
+            # A host such as `billing` is also a plain word, and an address only with a port or after a scheme.
+            is_address = host != word or "." in host or "[" in host or words.endswith("//", 0, match.start())
+            return "the-agent" if is_address and host in self._hosts else match[0]
+
+        lower = words.lower()
+        may_name = len(self._hosts) > 8 or any(host in lower for host in self._hosts)
+        return self._WORD.sub(hidden, words) if may_name else words
+
+    def texts(self, texts: Sequence[str]) -> Sequence[str]:
+        return [self.text(it) for it in texts] or ()
+
+    def link(self, url: str) -> str:
+        return url if self.text(url) == url else ""
+
+    def value(self, value: Any) -> Any:
+        if type(value) is dict:
+            return {self.text(key): self.value(it) for key, it in value.items()}
+        if type(value) is list:
+            return [self.value(it) for it in value]
+        return self.text(value) if type(value) is str else value
+
+    def fields(self, fields: Object | None) -> Object | None:
+        return fields and ({key: it for key, it in fields.items() if self.value({key: it}) == {key: it}} or None)
+
+    def skill(self, skill: Skill) -> Skill:
+        return replace(
+            skill,
+            name=self.text(skill.name),
+            description=self.text(skill.description),
+            tags=self.texts(skill.tags),
+            examples=self.texts(skill.examples),
+            unknown=self.fields(skill.unknown),
+            input_schema=self.value(skill.input_schema),
+            output_schema=self.value(skill.output_schema),
+        )
+
+
+def _host(url: str) -> str:
+    try:
+        host = urlsplit(url if "//" in url or url.startswith("/") else f"//{url}").hostname or ""
+    except ValueError:
+        return ""
+    return f"[{host}]" if ":" in host else host
