@@ -1,0 +1,156 @@
+"""The index: entries by name, and hybrid search over them. One thread at a time may use it.
+
+Each entry is a row in a few flat tables, and its description is not kept. A search turns its filter into a mask of
+rows, takes the allowed rows that are nearest by meaning and by keyword, and scores those in full.
+"""
+
+from array import array
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sova.directory.search import text, vectors
+from sova.directory.search.entry import Entry, Filter, Hit, Mode, Results, check_search
+from sova.directory.search.facts import FactTable
+from sova.directory.search.keywords import KeywordTable
+from sova.directory.search.labels import labels_of, labels_wanted
+from sova.directory.search.model import Model
+from sova.directory.search.postings import Mask, Postings, Rows
+from sova.model.description import Facts
+
+KEYWORD_WEIGHT = 0.13
+MIN_RELEVANCE = 0.2
+
+
+class Analysis(NamedTuple):
+    """The slow part of adding an entry, which any thread may do."""
+
+    keywords: Mapping[int, int]
+    labels: Mapping[int, int]
+    vectors: bytes
+
+
+def analyse(entry: Entry, model: Model | None, *, embed: bool = True) -> Analysis:
+    passages = text.passages(entry.description)
+    if vectors.is_current(entry.vectors, passages, model):
+        meaning = entry.vectors
+    else:
+        meaning = vectors.embed(passages, model) if model and embed else b""
+    return Analysis(text.keywords(entry.name, entry.description), labels_of(entry), meaning)
+
+
+class Index:
+    def __init__(self, model: Model | None = None) -> None:
+        self.model = model
+        self._rows: dict[str, int] = {}
+        self._names: list[str] = []
+        self._retired: list[int] = []
+        """Rows that are out of use, but still have postings."""
+        self._free: list[int] = []
+        self._used, self._shown = array("B"), array("B")
+        self._visibility = array("I")
+        self._visibility_codes: dict[str, int] = {}
+        self._labels = Postings()
+        self._facts = FactTable()
+        self._keywords = KeywordTable()
+        self._vectors = vectors.VectorTable()
+
+    def put(self, entry: Entry) -> bytes:
+        """Adds or replaces an entry. Returns its vectors, which are empty if there is no model to make them."""
+        analysis = analyse(entry, self.model)
+        self.add([(entry, analysis)])
+        return analysis.vectors
+
+    def add(self, batch: Sequence[tuple[Entry, Analysis]]) -> None:
+        latest = {entry.name: (entry, analysis) for entry, analysis in batch}.values()
+        rows = [self._place(entry, analysis.vectors) for entry, analysis in latest]
+        self._labels.add(rows, [analysis.labels for _, analysis in latest])
+        self._keywords.add(rows, [analysis.keywords for _, analysis in latest])
+
+    def remove(self, name: str) -> None:
+        if (row := self._rows.pop(name, None)) is None:
+            return
+        self._names[row] = ""
+        self._used[row] = self._shown[row] = False
+        self._keywords.clear(row)
+        self._vectors.set(row, b"")
+        self._retired.append(row)
+        if len(self._retired) > len(self._rows) // 4:  # So that a sweep's cost is spread over many removals.
+            for postings in (self._labels, self._keywords.postings):
+                postings.keep(np.array(self._used, np.bool_))
+            self._free += self._retired
+            self._retired.clear()
+
+    def set_facts(self, name: str, facts: Facts) -> None:
+        if (row := self._rows.get(name)) is not None:
+            self._facts.set(row, facts)
+
+    def set_hidden(self, name: str, hidden: bool) -> None:
+        if (row := self._rows.get(name)) is not None:
+            self._shown[row] = not hidden
+
+    def unembedded(self) -> list[str]:
+        if self.model is None:
+            return []
+        rows = np.flatnonzero(np.array(self._used, np.bool_) & ~self._vectors.made_by(self.model))
+        return [self._names[row] for row in rows.tolist()]
+
+    def find(self, need: str, only: Filter | None = None, limit: int = 10) -> Results:
+        """As `Search.find`."""
+        only = only or Filter()
+        check_search(need, only, limit)
+        mode: Mode = "hybrid" if self.model else "keyword"
+        allowed = self._allowed(only)
+        if not need.strip():
+            return Results(mode, [Hit(self._names[row], 0, 0, 0) for row in np.flatnonzero(allowed)[:limit]])
+        keywords = KEYWORD_WEIGHT * self._keywords.scores(text.terms(need), len(self._rows), allowed)
+        similarity = np.zeros_like(keywords)
+        met = keywords > 0
+        if self.model and len(rows := np.flatnonzero(allowed & self._vectors.made_by(self.model))):
+            similarity[rows] = self._vectors.similarities(self.model.embed(need), rows)
+            met[rows] = (similarity + keywords)[rows] >= MIN_RELEVANCE
+        relevance = similarity + keywords
+        rows = np.flatnonzero(met)
+        best = rows[np.argsort(-relevance[rows], kind="stable")[:limit]]
+        return Results(
+            mode,
+            [Hit(self._names[it], float(relevance[it]), float(similarity[it]), float(keywords[it])) for it in best],
+        )
+
+    def _place(self, entry: Entry, meaning: bytes) -> int:
+        self.remove(entry.name)
+        row = self._rows[entry.name] = self._free.pop() if self._free else self._add_row()
+        self._names[row] = entry.name
+        self._used[row], self._shown[row] = True, not entry.hidden
+        self._visibility[row] = self._visibility_codes.setdefault(entry.visibility, len(self._visibility_codes))
+        self._facts.set(row, entry.facts or entry.description.facts or Facts())
+        self._vectors.set(row, meaning)
+        return row
+
+    def _add_row(self) -> int:
+        self._names.append("")
+        for column in (self._used, self._shown, self._visibility):
+            column.append(0)
+        for table in (self._facts, self._keywords, self._vectors):
+            table.add_row()
+        return len(self._names) - 1
+
+    def _allowed(self, only: Filter) -> Mask:
+        allowed = np.array(self._shown, np.bool_)
+        if only.visibility is not None:
+            seen = np.array([it in only.visibility for it in self._visibility_codes], np.bool_)
+            allowed &= seen.take(np.asarray(self._visibility))
+        if only.names is not None:
+            allowed &= self._mask([[self._rows[it] for it in only.names if it in self._rows]])
+        for labels in labels_wanted(only):
+            allowed &= self._mask([rows for rows, _ in self._labels.find(labels)])
+        for mask in self._facts.masks(only):
+            allowed &= mask
+        return allowed
+
+    def _mask(self, groups: Sequence[Rows | list[int]]) -> Mask:
+        mask = np.zeros(len(self._names), np.bool_)
+        for rows in groups:
+            mask[rows] = True
+        return mask

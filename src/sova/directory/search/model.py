@@ -1,0 +1,66 @@
+"""The sentence model: all-MiniLM-L6-v2 with 8-bit weights, on the CPU."""
+
+from hashlib import file_digest
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sova.directory.search.entry import DEFAULT_MODEL
+from sova.model.errors import ConfigError
+
+FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
+DIMENSIONS = 384
+MAX_TOKENS = 256
+"""What the model was made to read."""
+
+Vector = NDArray[np.float32]
+
+
+class Model:
+    """Several threads may embed at once. Each uses one core, and releases the GIL."""
+
+    def __init__(self, source: str | Path = DEFAULT_MODEL) -> None:
+        """Reads a folder, or fetches a model from the hub by name unless it is cached. Raises ConfigError."""
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        onnxruntime.disable_telemetry_events()
+        try:
+            weights, vocabulary = (_locate(source, file) for file in FILES)
+            self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
+            tokenizer = Tokenizer.from_file(str(vocabulary))
+            tokenizer.padding = tokenizer.truncation = None
+            self._tokenizer = tokenizer.compile()
+            if len(self.embed("hello")) != DIMENSIONS:
+                raise ValueError(f"its vectors do not have {DIMENSIONS} dimensions")
+        except Exception as error:  # These libraries' errors share no narrower base.
+            raise ConfigError(f"cannot load the search model {str(source)!r}: {error}") from error
+        with weights.open("rb") as file:
+            self.id = int.from_bytes(file_digest(file, "sha256").digest()[:8])
+            """The same for the same weights, wherever they came from."""
+
+    def embed(self, text: str) -> Vector:
+        """A vector of length 1. Texts are not batched: the model scales by batch, so each would sway the others."""
+        tokens = self._tokenizer.encode(text.encode(errors="replace").decode()).ids
+        ids = np.array([tokens[:-1][: MAX_TOKENS - 1] + tokens[-1:]], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+        return unit(self._session.run(None, inputs)[0][0].sum(axis=0))
+
+
+def unit(vector: Vector) -> Vector:
+    return vector / np.float32(np.linalg.norm(vector))
+
+
+def _locate(source: str | Path, file: str) -> Path:
+    if isinstance(source, Path) or Path(source).is_dir():
+        for path in (Path(source, file), Path(source, Path(file).name)):
+            if path.is_file():
+                return path
+        raise FileNotFoundError(f"the folder has no {file}")
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(source, file)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(source, file))
