@@ -8,7 +8,7 @@ import numpy as np
 
 from sova.directory.search.entry import Filter, Near
 from sova.directory.search.labels import label
-from sova.directory.search.postings import Mask
+from sova.directory.search.rows import Mask, mask_of
 from sova.model.description import Facts, Location
 
 EARTH_RADIUS_KM = 6371.0
@@ -46,9 +46,7 @@ class FactTable:
     def masks(self, only: Filter) -> Iterator[Mask]:
         for key, least in _amounts(only):
             slots = np.flatnonzero((np.asarray(self._keys) == key) & (np.asarray(self._amounts) >= least))
-            mask = np.zeros(len(self._first_slot), np.bool_)
-            mask[np.asarray(self._owners).take(slots).astype(np.intp)] = True
-            yield mask
+            yield mask_of([np.asarray(self._owners).take(slots).astype(np.intp)], len(self._first_slot))
         if only.near:
             cosines = np.einsum("ij,j", np.asarray(self._points).reshape(-1, 3), _point(only.near))
             yield cosines >= cos(min(only.near.km / EARTH_RADIUS_KM, pi)) - 1e-15

@@ -1,7 +1,7 @@
 """The index: entries by name, and hybrid search over them. One thread at a time may use it.
 
 Each entry is a row in a few flat tables, and its description is not kept. A search turns its filter into a mask of
-rows, takes the allowed rows that are nearest by meaning and by keyword, and scores those in full.
+rows, and ranks only those.
 """
 
 from array import array
@@ -11,16 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sova.directory.search import text, vectors
-from sova.directory.search.entry import Entry, Filter, Hit, Mode, Results, check_search
+from sova.directory.search.entry import Entry, Filter, Hit, Results, check_search
 from sova.directory.search.facts import FactTable
 from sova.directory.search.keywords import KeywordTable
 from sova.directory.search.labels import labels_of, labels_wanted
 from sova.directory.search.model import Model
-from sova.directory.search.postings import Mask, Postings, Rows
+from sova.directory.search.postings import Postings
+from sova.directory.search.ranking import rank
+from sova.directory.search.rows import Mask, mask_of
 from sova.model.description import Facts
-
-KEYWORD_WEIGHT = 0.13
-MIN_RELEVANCE = 0.2
 
 
 class Analysis(NamedTuple):
@@ -100,23 +99,13 @@ class Index:
         """As `Search.find`."""
         only = only or Filter()
         check_search(need, only, limit)
-        mode: Mode = "hybrid" if self.model else "keyword"
         allowed = self._allowed(only)
-        if not need.strip():
-            return Results(mode, [Hit(self._names[row], 0, 0, 0) for row in np.flatnonzero(allowed)[:limit]])
-        keywords = KEYWORD_WEIGHT * self._keywords.scores(text.terms(need), len(self._rows), allowed)
-        similarity = np.zeros_like(keywords)
-        met = keywords > 0
-        if self.model and len(rows := np.flatnonzero(allowed & self._vectors.made_by(self.model))):
-            similarity[rows] = self._vectors.similarities(self.model.embed(need), rows)
-            met[rows] = (similarity + keywords)[rows] >= MIN_RELEVANCE
-        relevance = similarity + keywords
-        rows = np.flatnonzero(met)
-        best = rows[np.argsort(-relevance[rows], kind="stable")[:limit]]
-        return Results(
-            mode,
-            [Hit(self._names[it], float(relevance[it]), float(similarity[it]), float(keywords[it])) for it in best],
-        )
+        if need.strip():
+            ranked = rank(need, allowed, limit, self._keywords, self._vectors, self.model)
+        else:
+            ranked = [(row, 0.0, 0.0) for row in np.flatnonzero(allowed)[:limit].tolist()]
+        hits = [Hit(self._names[row], meaning + words, meaning, words) for row, meaning, words in ranked]
+        return Results("hybrid" if self.model else "keyword", hits)
 
     def _place(self, entry: Entry, meaning: bytes) -> int:
         self.remove(entry.name)
@@ -142,15 +131,9 @@ class Index:
             seen = np.array([it in only.visibility for it in self._visibility_codes], np.bool_)
             allowed &= seen.take(np.asarray(self._visibility))
         if only.names is not None:
-            allowed &= self._mask([[self._rows[it] for it in only.names if it in self._rows]])
+            allowed &= mask_of([[self._rows[it] for it in only.names if it in self._rows]], len(allowed))
         for labels in labels_wanted(only):
-            allowed &= self._mask([rows for rows, _ in self._labels.find(labels)])
+            allowed &= mask_of([rows for rows, _ in self._labels.find(labels)], len(allowed))
         for mask in self._facts.masks(only):
             allowed &= mask
         return allowed
-
-    def _mask(self, groups: Sequence[Rows | list[int]]) -> Mask:
-        mask = np.zeros(len(self._names), np.bool_)
-        for rows in groups:
-            mask[rows] = True
-        return mask

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sova.directory.search.entry import Entry, Filter
-from sova.directory.search.text import term
+from sova.directory.search.text import parts_of, term
 
 
 def label(kind: str, value: str) -> int:
@@ -12,7 +12,7 @@ def label(kind: str, value: str) -> int:
 
 def labels_of(entry: Entry) -> dict[int, int]:
     description = entry.description
-    parts = (description, *description.skills)
+    parts = parts_of(description)
     pairs = {("protocol", it) for it in (*entry.protocols, *(it.protocol for it in description.interfaces))}
     pairs.update(("tag", tag) for part in parts for tag in part.tags)
     if description.provider:

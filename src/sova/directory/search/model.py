@@ -47,11 +47,12 @@ class Model:
         tokens = self._tokenizer.encode(text.encode(errors="replace").decode()).ids
         ids = np.array([tokens[:-1][: MAX_TOKENS - 1] + tokens[-1:]], np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        return unit(self._session.run(None, inputs)[0][0].sum(axis=0))
+        total: Vector = self._session.run(None, inputs)[0][0].sum(axis=0)
+        return total / np.linalg.norm(total)
 
-
-def unit(vector: Vector) -> Vector:
-    return vector / np.float32(np.linalg.norm(vector))
+    def knows(self, word: str) -> bool:
+        """As a whole word, and not only as fragments."""
+        return len(self._tokenizer.encode(word, add_special_tokens=False)) == 1
 
 
 def _locate(source: str | Path, file: str) -> Path:

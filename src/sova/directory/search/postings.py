@@ -1,8 +1,8 @@
 """An inverted index: for each term, the rows that hold it and how often.
 
-A posting is one 64-bit number (term, row, count), and a segment is a sorted array of them. Adding makes a new
-segment, and small segments merge. It is not a search library's index because those cannot take a mask of rows that
-changes between searches, and because here an addition is visible at once, with no commit.
+A posting is one 64-bit number (32 bits of term, 24 of row, 8 of count), and a segment is a sorted array of them.
+Adding makes a new segment, and small segments merge. It is not a search library's index because those cannot take a
+mask of rows that changes between searches, and because here an addition is visible at once, with no commit.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,12 +11,10 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-MAX_ROWS = 1 << 24
+from sova.directory.search.rows import Mask, Rows
+
 MAX_SEGMENT = 1 << 21
 """Postings. Searches wait for a merge, and one of this size takes about 10 ms."""
-
-Mask = NDArray[np.bool_]
-Rows = NDArray[np.intp]
 
 
 class Postings:
@@ -35,7 +33,7 @@ class Postings:
 
     def find(self, terms: Iterable[int]) -> list[tuple[Rows, NDArray[np.uint8]]]:
         """The rows and counts of each term."""
-        first = np.fromiter(terms, np.uint64) << 32
+        first = np.array([term << 32 for term in terms], np.uint64)
         found: list[list[NDArray[np.uint64]]] = [[first[:0]] for _ in first]
         for segment in self._segments:
             starts, ends = segment.searchsorted(first), segment.searchsorted(first | 0xFFFF_FFFF, "right")

@@ -14,6 +14,8 @@ from sova.model.description import Description, Skill
 
 MAX_PASSAGE_CHARS = 2_000
 """About what the model reads."""
+MAX_EMBEDDED_SKILLS = 64
+"""Each takes a few milliseconds to embed. Later ones are found by keyword."""
 MAX_KEYWORD_CHARS = 50_000
 """Enough for a few hundred skills."""
 
@@ -34,21 +36,23 @@ _stem = Stemmer("english", 0).stemWord
 
 def passages(description: Description) -> list[str]:
     """What the agent says of itself as a whole, then of each skill."""
-    return [_passage(part) for part in _parts(description)]
+    return [_passage(part) for part in parts_of(description)[: 1 + MAX_EMBEDDED_SKILLS]]
 
 
 def keywords(name: str, description: Description) -> Counter[int]:
-    texts = (text for part in _parts(description) for text in (part.name, *_body(part)))
-    return terms(" ".join(texts)) | terms(name)
+    texts = (text for part in parts_of(description) for text in (part.name, *_body(part)))
+    counts = terms(" ".join(texts))
+    counts.update(terms(name).keys() - counts.keys())
+    return counts
 
 
-def _parts(description: Description) -> list[Description | Skill]:
+def parts_of(description: Description) -> list[Description | Skill]:
     return [description, *description.skills]
 
 
 def _passage(part: Description | Skill) -> str:
     title = _JOINT.sub(" ", part.name[:MAX_PASSAGE_CHARS])
-    return ". ".join(filter(None, (title, *_body(part))))[:MAX_PASSAGE_CHARS]
+    return f"{title}: {' '.join(_body(part))}"[:MAX_PASSAGE_CHARS]
 
 
 def _body(part: Description | Skill) -> tuple[str, ...]:
@@ -58,6 +62,10 @@ def _body(part: Description | Skill) -> tuple[str, ...]:
 def terms(text: str) -> Counter[int]:
     """How often each word occurs, by the hash of its stem."""
     return Counter(chain.from_iterable(map(_terms_of, text[:MAX_KEYWORD_CHARS].split())))
+
+
+def content_words(text: str) -> list[str]:
+    return [word for word in _words(text) if word not in _STOP_WORDS]
 
 
 def term(word: str) -> int:

@@ -1,44 +1,45 @@
-"""An entry's meaning as bytes to store, and the table in which those are searched."""
+"""An entry's meaning as bytes to store, and the table in which those are searched.
+
+The bytes are a header, a vector for the whole description at 8 bits a dimension and, if there are skills, one for
+each passage at 1 bit a dimension. Those rank as well as full vectors do, in a thirty-second of the space.
+"""
 
 from array import array
 from collections.abc import Sequence
 from hashlib import blake2b
+from math import pi, sqrt
 from struct import Struct
 
 import numpy as np
 import simsimd
 from numpy.typing import NDArray
 
-from sova.directory.search.model import DIMENSIONS, Model, Vector, unit
-from sova.directory.search.postings import Mask, Rows
+from sova.directory.search.model import DIMENSIONS, Model, Vector
+from sova.directory.search.rows import Mask, Rows, Scores, top
 
-RECIPE = b"1"
+RECIPE = b"2"
 """Raise it whenever the same passages would give other bytes."""
 SIGN_BYTES = DIMENSIONS // 8
+SIGN_COSINE = sqrt(2 / pi)
+"""Between a vector and its signs. A cosine with the signs is too low by this factor."""
 
 _HEADER = Struct("<Q16s")
 """The model's id, and a digest of the recipe and the passages."""
+_WHOLE = slice(_HEADER.size, _HEADER.size + DIMENSIONS)
 
 
 def embed(passages: Sequence[str], model: Model) -> bytes:
-    whole = model.embed(" ".join(passages))
-    return _HEADER.pack(model.id, _digest(passages)) + _quantised(whole).tobytes()
+    whole = _quantised(model.embed(" ".join(passages)))
+    parts = (_signs(model.embed(passage)) for passage in passages if len(passages) > 1)
+    return b"".join([_HEADER.pack(model.id, _digest(passages)), whole.tobytes(), *parts])
 
 
 def is_current(vectors: bytes, passages: Sequence[str], model: Model | None) -> bool:
     """With no model yet, those of any model are worth keeping."""
-    if len(vectors) != _HEADER.size + DIMENSIONS:
+    if len(vectors) != _WHOLE.stop + SIGN_BYTES * len(passages) * (len(passages) > 1):
         return False
     model_id, digest = _HEADER.unpack_from(vectors)
     return digest == _digest(passages) and (model is None or model.id == model_id)
-
-
-def _digest(passages: Sequence[str]) -> bytes:
-    return blake2b("\0".join(passages).encode(errors="replace"), digest_size=16, person=RECIPE).digest()
-
-
-def _quantised(vector: Vector) -> NDArray[np.int8]:
-    return np.rint(vector * (127 / np.abs(vector).max())).astype(np.int8)
 
 
 class VectorTable:
@@ -46,20 +47,60 @@ class VectorTable:
         self._models = array("Q")
         self._wholes = bytearray()
         self._signs = bytearray()
+        """Of the wholes. Only these are scanned."""
+        self._parts: list[bytes] = []
 
     def add_row(self) -> None:
         self._models.append(0)
         self._wholes += bytes(DIMENSIONS)
         self._signs += bytes(SIGN_BYTES)
+        self._parts.append(b"")
 
     def set(self, row: int, vectors: bytes) -> None:
         self._models[row] = _HEADER.unpack_from(vectors)[0] if vectors else 0
-        if whole := vectors[_HEADER.size :]:
+        self._parts[row] = vectors[_WHOLE.stop :]
+        if whole := vectors[_WHOLE]:
             self._wholes[row * DIMENSIONS : (row + 1) * DIMENSIONS] = whole
+            self._signs[row * SIGN_BYTES : (row + 1) * SIGN_BYTES] = _signs(np.frombuffer(whole, np.int8))
 
     def made_by(self, model: Model) -> Mask:
-        return np.asarray(self._models) == np.uint64(model.id)
+        return np.asarray(np.asarray(self._models) == np.uint64(model.id))
 
-    def similarities(self, need: Vector, rows: Rows) -> NDArray[np.float32]:
-        wholes = np.frombuffer(self._wholes, np.int8).reshape(-1, DIMENSIONS)[rows]
-        return 1 - np.asarray(simsimd.cdist(_quantised(unit(need))[None], wholes, "cosine"), np.float32)[0]
+    def roughly_nearest(self, need: Vector, allowed: Mask, count: int) -> Rows:
+        if np.count_nonzero(allowed) <= count:
+            return np.flatnonzero(allowed)
+        signs = np.frombuffer(self._signs, np.uint8).reshape(-1, SIGN_BYTES)
+        query = np.frombuffer(_signs(need), np.uint8)[None]
+        distances = simsimd.cdist(signs, query, "hamming", dtype="bin8", out_dtype="float32")
+        return top((DIMENSIONS + 1 - np.asarray(distances).ravel()) * allowed, count)
+
+    def similarity_of_wholes(self, need: Vector, rows: Rows) -> Scores:
+        return _cosines(need, np.frombuffer(self._wholes, np.int8).reshape(-1, DIMENSIONS).take(rows, axis=0))
+
+    def similarity(self, need: Vector, rows: Rows) -> Scores:
+        """Half for the whole and half for the best passage, so that one skill among many is not drowned."""
+        scores = self.similarity_of_wholes(need, rows)
+        parts = [self._parts[row] for row in rows.tolist()]
+        counts = np.array([len(it) // SIGN_BYTES for it in parts], np.intp)
+        signs = np.unpackbits(np.frombuffer(b"".join(parts), np.uint8)).view(np.int8).reshape(-1, DIMENSIONS)
+        skilled = counts > 0
+        best = np.maximum.reduceat(_cosines(need, 2 * signs - 1), (counts.cumsum() - counts)[skilled])
+        scores[skilled] = (scores[skilled] + best / SIGN_COSINE) / 2
+        return scores
+
+
+def _digest(passages: Sequence[str]) -> bytes:
+    return blake2b("\0".join(passages).encode(errors="replace"), digest_size=16, person=RECIPE).digest()
+
+
+def _quantised(vector: Vector) -> NDArray[np.int8]:
+    return np.asarray(np.rint(vector * (127 / np.abs(vector).max())), np.int8)
+
+
+def _signs(vector: Vector | NDArray[np.int8]) -> bytes:
+    return np.packbits(vector > 0).tobytes()
+
+
+def _cosines(need: Vector, vectors: NDArray[np.int8]) -> Scores:
+    distances = simsimd.cdist(vectors, _quantised(need)[None], "cosine") if len(vectors) else ()
+    return np.asarray(1 - np.asarray(distances).ravel(), np.float32)

@@ -1,0 +1,72 @@
+"""How relevant each row is to a need, and whether it is relevant enough to be an answer.
+
+Relevance is the similarity of meaning plus a share of the keyword score. Cheap measures of both pick a few rows out
+of all that are allowed, and only those are scored in full.
+"""
+
+from math import log
+
+import numpy as np
+
+from sova.directory.search import text
+from sova.directory.search.keywords import KeywordTable
+from sova.directory.search.model import Model
+from sova.directory.search.rows import Mask, Rows, Scores, top
+from sova.directory.search.vectors import VectorTable
+
+KEYWORD_WEIGHT = 0.13
+"""Relevance on the public sets is flat from 0.10 to 0.16."""
+CANDIDATES = 1_000
+"""From each cheap measure."""
+FINALISTS = 100
+MAX_FLOOR = 0.25
+UNKNOWN_WORDS_FLOOR = 0.35
+"""The model finds any string of fragments somewhat like any other."""
+SHARE_OF_BEST = 1 / 3
+"""Below this, a row is no alternative to the best."""
+MAX_LOOKUP_TERMS = 3
+"""A need this short may be a name or a code, so a row that has all its words meets it, whatever the model thinks."""
+
+
+def rank(
+    need: str, allowed: Mask, limit: int, keywords: KeywordTable, vectors: VectorTable, model: Model | None
+) -> list[tuple[int, float, float]]:
+    """The rows that meet the need, best first, each with its similarity and its keyword score."""
+    terms = text.terms(need)
+    if not terms or not allowed.any():
+        return []
+    by_words = keywords.scores(terms, allowed) * np.float32(KEYWORD_WEIGHT)
+    rows = top(by_words, CANDIDATES)
+    if model is None:
+        return _best(rows, np.zeros(len(rows), np.float32), by_words[rows], limit)
+
+    meaning, embedded = model.embed(need), vectors.made_by(model)
+    unembedded = rows[~embedded[rows]]
+    rows = np.union1d(rows[embedded[rows]], vectors.roughly_nearest(meaning, allowed & embedded, CANDIDATES))
+    roughly = vectors.similarity_of_wholes(meaning, rows) + by_words[rows]
+    rows = rows[top(roughly, max(limit, FINALISTS))]
+    similarity = vectors.similarity(meaning, rows)
+
+    relevance = similarity + by_words[rows]
+    met = relevance >= max(
+        _floor(need, int(np.count_nonzero(allowed)), model), SHARE_OF_BEST * relevance.max(initial=0)
+    )
+    if len(terms) <= MAX_LOOKUP_TERMS:
+        met |= keywords.have_all(terms, rows)
+    rows = np.concatenate([rows[met], unembedded])
+    return _best(rows, np.pad(similarity[met].clip(min=0), (0, len(unembedded))), by_words[rows], limit)
+
+
+def _floor(need: str, entries: int, model: Model) -> float:
+    """The more entries there are, the better the best of them matches by chance.
+
+    It is as high as it can be while under 2% of real needs go unanswered, at each size of catalogue.
+    """
+    if not any(map(model.knows, text.content_words(need))):
+        return UNKNOWN_WORDS_FLOOR
+    return min(0.07 + 0.032 * log(entries), MAX_FLOOR)
+
+
+def _best(rows: Rows, similarity: Scores, by_words: Scores, limit: int) -> list[tuple[int, float, float]]:
+    order = np.lexsort((rows, -(similarity + by_words)))[:limit]
+    return list(zip(rows[order].tolist(), similarity[order].tolist(), by_words[order].tolist(), strict=True))
