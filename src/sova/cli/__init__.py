@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sova.cli import agents, call, demo, keys, serve, tasks
+from sova.cli import agents, call, demo, describe, keys, serve, tasks
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, demo.demo, agents.agents, agents.add, agents.remove, call.call):
+for command in (serve.serve, demo.demo, agents.agents, agents.add, agents.remove, call.call, describe.describe):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(keys.app, name="keys")

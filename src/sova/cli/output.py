@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
+
 from sova.model import json
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -23,8 +25,9 @@ def say(text: str, end: str = "\n") -> None:
     print(inert(text), end=end, file=sys.stderr, flush=True)
 
 
-def show_json(value: Any) -> None:
-    print(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", json.encode(value).decode()), flush=True)
+def show_json(value: Any, *, indent: int = 0) -> None:
+    text = msgspec.json.format(json.encode(value), indent=indent or -1).decode()
+    print(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, empty: str) -> None:

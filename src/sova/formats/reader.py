@@ -5,8 +5,8 @@ converted or skipped, and an oddity is noted. Names match whatever their letter 
 and `-`. Nodes remember what was asked for, so the fields that no one read can be listed afterwards.
 """
 
-import re
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
@@ -15,6 +15,10 @@ from sova.model.json import Object
 
 MAX_NOTES = 50
 """Oddities, or unread fields, listed for one agent. More would not be read by anyone."""
+MAX_ITEMS = 10_000
+"""In one list of objects: agents in a catalogue, or skills of an agent."""
+MAX_URL_LENGTH = 2048
+"""What most servers accept."""
 
 
 class Unusable(InvalidParams):
@@ -30,13 +34,15 @@ def clipped(text: str, width: int = 60) -> str:
 
 
 class Node:
-    __slots__ = ("_children", "_keys", "_taken", "oddities", "path", "value")
+    __slots__ = ("_asked", "_children", "_keys", "_named", "_taken", "oddities", "path", "value")
 
     def __init__(self, value: Object, path: str = "", oddities: dict[str, None] | None = None) -> None:
         self.value, self.path = value, path
         self.oddities = {} if oddities is None else oddities
-        self._keys = {fold(key): key for key in value}
+        self._keys = {fold(key): key for key in reversed(value)}
+        self._asked: set[str] = set()
         self._taken: set[str] = set()
+        self._named = False
         self._children: dict[str, list[Node]] = {}
 
     def __bool__(self) -> bool:
@@ -68,11 +74,15 @@ class Node:
 
     def skip(self, *names: str) -> None:
         """Marks fields that say nothing about the agent, such as a format's own version, as read."""
+        self._asked.update(map(fold, names))
         self._taken.update(name if name in self.value else self._keys.get(fold(name), "") for name in names)
 
     def odd(self, name: str, problem: str) -> None:
         if len(self.oddities) < MAX_NOTES:
-            self.oddities[f"{self._at(name)} {problem}".strip()] = None
+            self.oddities[f"{self._at(name) or 'the document'} {problem}"] = None
+
+    def refusal(self, name: str, problem: str) -> Unusable:
+        return Unusable(f"{self._at(name) or 'the document'} {problem}")
 
     def expect(self, *names: str) -> None:
         """Notes fields that the format requires and Sova can do without."""
@@ -81,6 +91,7 @@ class Node:
                 self.odd(name, "is empty" if fold(name) in self._keys else "is missing")
 
     def _take(self, names: tuple[str, ...]) -> tuple[str, Any]:
+        self._asked.update(map(fold, names))
         if not (key := self._find(names)):
             return "", None
         self._taken.add(key)
@@ -102,10 +113,25 @@ class Node:
             return text
         key = self._find(names)
         problem = "must be text" if key and type(self.value[key]) is not str else "is required"
-        raise Unusable(f"{self._at(key or names[0])} {problem}")
+        raise self.refusal(key or names[0], problem)
 
     def url(self, *names: str) -> str:
-        return self.text(*names).strip()
+        url = self.text(*names).strip()
+        if len(url) > MAX_URL_LENGTH:
+            self.odd(self._find(names), f"is longer than {MAX_URL_LENGTH} characters, and was ignored")
+            return ""
+        return url
+
+    def time(self, *names: str) -> str:
+        """In UTC, as RFC 3339 has it."""
+        text = self.text(*names)
+        try:
+            moment = datetime.fromisoformat(text.upper())
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).isoformat().replace("+00:00", "Z")
+        except (ValueError, OverflowError):
+            if text:
+                self.odd(self._find(names), "is not a time, and was ignored")
+            return ""
 
     def flag(self, *names: str) -> bool:
         key, value = self._take(names)
@@ -157,6 +183,8 @@ class Node:
         key, value = self._take(names)
         if not key or key in self._children:
             return self._children.get(key, [])
+        if type(value) in (list, dict) and len(value) > MAX_ITEMS:
+            raise self.refusal(key, f"has more than {MAX_ITEMS:,} items")
         items: list[tuple[str, Any]]
         if type(value) is list:
             items = [(f"[{index}]", it) for index, it in enumerate(value)]
@@ -176,25 +204,34 @@ class Node:
 
     def members(self) -> Iterator[tuple[str, "Node"]]:
         """The objects in an object whose keys are names of the author's choosing."""
-        return ((key, self.child(key)) for key, value in self.value.items() if key and value is not None)
+        if len(self.value) > MAX_ITEMS:
+            raise self.refusal("", f"has more than {MAX_ITEMS:,} items")
+        self._named = True
+        for key, value in self.value.items():
+            if key and type(value) is dict:
+                yield key, self.child(key)
+            else:
+                self.odd(key, "is not a named object, and was ignored")
 
-    def rest(self) -> Object:
-        """Takes the fields that have not been read."""
-        rest = {key: value for key, value in self.value.items() if key not in self._taken}
+    def rest(self, *but: str) -> Object:
+        """Takes the fields that were never asked for."""
+        self._asked.update(map(fold, but))
+        rest = {key: value for key, value in self.value.items() if fold(key) not in self._asked}
         self._taken.update(rest)
         return rest
 
     def alone(self) -> "Node":
         """The same object, with notes of its own: one agent out of several."""
-        self.rest()
+        self._taken.update(self.value)
         return Node(self.value, self.path)
 
     def unread(self) -> list[str]:
-        return list(dict.fromkeys(re.sub(r"\[\d+\]", "[]", it) for it in self._unread()))[:MAX_NOTES]
+        return list(dict.fromkeys(self._unread("")))[:MAX_NOTES]
 
-    def _unread(self) -> Iterator[str]:
+    def _unread(self, path: str) -> Iterator[str]:
         for key, value in self.value.items():
+            step = path + ("*" if self._named else clipped(key))
             if key not in self._taken and value not in (None, "", [], {}):
-                yield self._at(key)
+                yield step
             for child in self._children.get(key, ()):
-                yield from child._unread()
+                yield from child._unread(step + ("[]." if type(value) is list else "."))

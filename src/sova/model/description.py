@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from sova.model import json
@@ -134,7 +134,7 @@ class Provider(Value):
     url: str = ""
 
 
-class Interface(Value, frozen=True):
+class Interface(Struct, frozen=True, omit_defaults=True, gc=False):
     """One way to call the agent."""
 
     url: str = ""
@@ -147,7 +147,7 @@ class Interface(Value, frozen=True):
     tenant: str = ""
 
 
-class Authentication(Value, frozen=True):
+class Authentication(Struct, frozen=True, omit_defaults=True, gc=False):
     """A hint at one kind of credential that the agent takes."""
 
     scheme: str
@@ -160,19 +160,21 @@ class Authentication(Value, frozen=True):
     """Where to get a token, or OpenID Connect's configuration."""
 
 
-class Link(Value, frozen=True):
+class Link(Struct, frozen=True, omit_defaults=True, gc=False):
     """Another document, which says more about the agent."""
 
     url: str
     media_type: str = ""
 
 
-class Package(Value, frozen=True):
+class Package(Struct, frozen=True, omit_defaults=True, gc=False):
     """Something to install that runs the agent."""
 
     registry: str
     name: str
     version: str = ""
+    binding: str = ""
+    """How it is spoken to once it runs, such as stdio."""
 
 
 class Description(Value):
@@ -201,6 +203,8 @@ class Description(Value):
     authentication: Sequence[Authentication] = ()
     links: Sequence[Link] = ()
     packages: Sequence[Package] = ()
+    created_at: str = ""
+    """When the document was written, as RFC 3339 has it."""
     facts: Facts | None = None
     oddities: Sequence[str] = ()
     """What is wrong with the document, though not enough to refuse it."""
@@ -219,6 +223,7 @@ class Description(Value):
         return replace(
             self,
             name=hide.text(self.name),
+            version=hide.text(self.version),
             description=hide.text(self.description),
             provider=self.provider and Provider(hide.text(self.provider.organization), hide.link(self.provider.url)),
             documentation_url=hide.link(self.documentation_url),
@@ -244,24 +249,19 @@ class Description(Value):
 
 
 class _Hider:
-    """Finds the hosts of some URLs in text, by looking up each word that could be a host."""
-
-    _WORD = re.compile(r"(?:\[[0-9a-f:.]{2,45}\]|[\w-]+(?:\.[\w-]+)*)(?::\d{1,5})?", re.IGNORECASE)
+    """Takes the hosts of some URLs, on any port, out of text."""
 
     def __init__(self, urls: Iterable[str]) -> None:
-        self._hosts = set(filter(None, map(_host, urls)))
+        self._hosts = sorted(set(filter(None, map(_host, urls))), key=len, reverse=True)
 
     def text(self, words: str) -> str:
-        def hidden(match: re.Match[str]) -> str:
-            word = match[0].lower()
-            host = re.sub(r":\d+$", "", word)
-            # A host such as `billing` is also a plain word, and an address only with a port or after a scheme.
-            is_address = host != word or "." in host or "[" in host or words.endswith("//", 0, match.start())
-            return "the-agent" if is_address and host in self._hosts else match[0]
-
         lower = words.lower()
-        may_name = len(self._hosts) > 8 or any(host in lower for host in self._hosts)
-        return self._WORD.sub(hidden, words) if may_name else words
+        for host in (it for it in self._hosts if it in lower):
+            name = re.escape(host)
+            # A bare name such as `weather` is a word too, so it needs its scheme or its port.
+            form = name if re.search("[.:]", host) else rf"(?:(?<=//){name}|{name}(?=:\d))"
+            words = re.sub(rf"{form}(?::\d+)?(?![a-z0-9-])", "the-agent", words, flags=re.IGNORECASE)
+        return words
 
     def texts(self, texts: Sequence[str]) -> Sequence[str]:
         return [self.text(it) for it in texts] or ()
@@ -282,6 +282,7 @@ class _Hider:
     def skill(self, skill: Skill) -> Skill:
         return replace(
             skill,
+            id=self.text(skill.id),
             name=self.text(skill.name),
             description=self.text(skill.description),
             tags=self.texts(skill.tags),

@@ -2,7 +2,9 @@
 
 import hashlib
 import os
+import re
 import time
+import unicodedata
 
 MAX_ID_LENGTH = 512
 """For ids that peers choose. A UUID has 36 characters."""
@@ -10,6 +12,11 @@ MAX_ID_LENGTH = 512
 
 def is_id(text: str) -> bool:
     return len(text) <= MAX_ID_LENGTH and text.isprintable()
+
+
+def slug(title: str) -> str:
+    plain = unicodedata.normalize("NFKD", title).encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "-", plain.lower())[:60].strip("-") or "agent"
 
 
 def new_id() -> str:
