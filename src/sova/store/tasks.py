@@ -20,7 +20,10 @@ _decode_page = json.decoder(list[Entry]).decode
 _UNFINISHED = tasks.c.finished_at.is_(None)
 _BY_ID = tasks.select().where(tasks.c.id == sql.bindparam("id"))
 _PAGES = sql.select(pages.c.entries).where(pages.c.task_id == sql.bindparam("id")).order_by(pages.c.last_id)
-_OWNED = (tasks.c.owner == sql.bindparam("owner")) & (tasks.c.agent_id == sql.bindparam("agent_id"))
+# No index holds this expression. Given the bare column, SQLite goes through all of an owner's tasks when
+# the index of aliases or contexts would lead straight to the few that are wanted.
+_UNINDEXED_OWNER = tasks.c.owner.concat("")
+_OWNED = (sql.bindparam("owner") == _UNINDEXED_OWNER) & (tasks.c.agent_id == sql.bindparam("agent_id"))
 _BY_ALIAS = (
     tasks.select()
     # The second condition lets the database see that its partial index applies.
@@ -74,8 +77,13 @@ class Tasks:
 
     async def search(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
         """A page and one task more, latest status first, and the number of matches on all pages."""
-        wanted = {name: getattr(query, name) for name in ("owner", "agent_id", "context_id", "state")}
-        matches = [tasks.c[name] == value for name, value in wanted.items() if value is not None]
+        wanted = (
+            (_UNINDEXED_OWNER if query.context_id else tasks.c.owner, query.owner),
+            (tasks.c.agent_id, query.agent_id),
+            (tasks.c.context_id, query.context_id),
+            (tasks.c.state, query.state),
+        )
+        matches = [column == value for column, value in wanted if value is not None]
         if query.since is not None:
             matches.append(tasks.c.status_at >= query.since)
         count = sql.select(sql.func.count()).select_from(tasks).where(*matches)
