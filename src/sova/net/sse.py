@@ -1,5 +1,7 @@
 """Server-sent events, read and written. No I/O."""
 
+import codecs
+
 from sova.model.errors import InvalidAgentResponse
 
 # No blank line follows: once an event has had an id, httpx-sse takes one for an empty event, and the
@@ -25,9 +27,12 @@ class Parser:
         self._id = b""
         self._held = 0
         self._after_cr = False
+        self._started = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """Returns the data of each event that this chunk completes."""
+        if not chunk:
+            return []
         if self._after_cr and chunk.startswith(b"\n"):
             chunk = chunk[1:]  # The other half of a CRLF.
         self._after_cr = chunk.endswith(b"\r")
@@ -37,9 +42,11 @@ class Parser:
             self._held -= sum(map(len, self._line))
             lines[0] = b"".join((*self._line, lines[0]))
             self._line.clear()
+        if lines and not self._started:
+            lines[0], self._started = lines[0].removeprefix(codecs.BOM_UTF8), True
         events = []
         for line in lines:
-            if line.startswith(b"data:"):
+            if line.startswith(b"data:") or line == b"data":
                 self._data.append(line[6:] if line[5:6] == b" " else line[5:])
                 self._held += len(line)
             elif not line:
