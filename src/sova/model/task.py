@@ -115,6 +115,9 @@ class Task(Value):
             self.artifacts[chunk.id] = replace(chunk, parts=chunk.parts.copy())
         else:
             artifact.parts += chunk.parts
+            artifact.name = chunk.name or artifact.name
+            artifact.description = chunk.description or artifact.description
+            artifact.extensions = chunk.extensions or artifact.extensions
             artifact.metadata = _merged(artifact.metadata, chunk.metadata)
             artifact.unknown = _merged(artifact.unknown, chunk.unknown)
 

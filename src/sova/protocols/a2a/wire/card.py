@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sova.model import json
 from sova.model.description import Description, Extension, Provider, Skill
 from sova.model.json import Object
-from sova.protocols.a2a.wire.shape import ID, OBJECT, TEXT, TEXTS, Malformed, Shape, many
+from sova.protocols.a2a.wire.shape import ID, OBJECT, TEXT, TEXTS, Codec, Malformed, Shape
 
 JSONRPC, REST, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
 WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
@@ -54,7 +54,11 @@ _CARD = Shape(
     iconUrl=TEXT,
     defaultInputModes=("input_modes", TEXTS),
     defaultOutputModes=("output_modes", TEXTS),
-    skills=many(_SKILL.codec),
+    skills=Codec(
+        list,
+        lambda items: [_SKILL.read(it) for it in _objects(items)],
+        lambda skills: [_SKILL.write(it) for it in skills],
+    ),
 )
 
 
@@ -123,18 +127,24 @@ def without(addresses: re.Pattern[str], description: Description) -> Description
     provider = description.provider
     return replace(
         description,
+        name=text(description.name),
         description=text(description.description),
-        provider=provider and replace(provider, url=link(provider.url)),
+        provider=provider and Provider(text(provider.organization), link(provider.url)),
         documentation_url=link(description.documentation_url),
         icon_url=link(description.icon_url),
         skills=[
             replace(
                 it,
+                name=text(it.name),
                 description=text(it.description),
+                tags=list(map(text, it.tags)),
                 examples=list(map(text, it.examples)),
                 unknown=fields(it.unknown),
             )
             for it in description.skills
+        ],
+        extensions=[
+            replace(it, description=text(it.description), params=fields(it.params)) for it in description.extensions
         ],
         unknown=fields(description.unknown),
     )

@@ -16,7 +16,7 @@ from sova.model import json
 from sova.model.json import Object
 from sova.protocols.a2a.wire import V03_PROTO, V10, Dialect
 from sova.protocols.a2a.wire.operation import Operation
-from sova.protocols.a2a.wire.shape import UNKNOWN, Malformed
+from sova.protocols.a2a.wire.shape import UNKNOWN, Malformed, annotate
 
 AS_TEXT = "sova.asText"
 """The metadata key that lists the paths of values which were written as strings of JSON."""
@@ -76,9 +76,9 @@ class _Fitter:
             return self._fields(source, descriptor, path)
         inner = _Fitter(self._doubles)
         target = inner._fields(source, descriptor, "")
-        notes = {UNKNOWN: inner._unknown, AS_TEXT: inner._as_text}
-        if notes := {key: value for key, value in notes.items() if value}:
-            target["metadata"] = {**target.get("metadata", {}), **notes}
+        for key, note in ((UNKNOWN, inner._unknown), (AS_TEXT, inner._as_text)):
+            if note:
+                annotate(target, key, note)
         return target
 
     def _fields(self, source: Object, descriptor: Any, path: str) -> Object:

@@ -61,17 +61,17 @@ class Shape(Generic[T]):
     ) -> None:
         """`always` are written even when empty, and `marks` into every object.
 
-        A `lenient` shape skips a field that it cannot read.
+        `ignored` are neither read nor passed on as unknown. A `lenient` shape skips a field that it cannot read.
         """
         self._model, self._marks, self._lenient = model, marks or {}, lenient
         defaults = {field.name: field.default for field in msgspec.structs.fields(model)}
         self._keeps_unknown = "unknown" in defaults
         self._readers: dict[str, tuple[str, type | None, Callable[[Any], Any] | None] | None]
-        self._readers = dict.fromkeys((*ignored, *self._marks))
+        self._readers = dict.fromkeys((*ignored, *map(snake_case, ignored), *self._marks))
         self._writers: list[tuple[str, str, Callable[[Any], Any] | None, bool, Any]] = []
         self._required: list[tuple[str, str]] = []
         for key, field in fields.items():
-            snake_key = re.sub("[A-Z]", lambda upper: "_" + upper[0].lower(), key)
+            snake_key = snake_case(key)
             name, codec = (snake_key, field) if isinstance(field, Codec) else field
             self._readers[key] = self._readers[snake_key] = (name, codec.kind, codec.read)
             absent = defaults[name]
@@ -117,7 +117,25 @@ class Shape(Generic[T]):
         """A name that means something else in this dialect must not be written as a field."""
         target.update((key, value) for key, value in unknown.items() if key not in self._readers)
         if clashes := {key: value for key, value in unknown.items() if key in self._readers}:
-            target["metadata"] = {**target.get("metadata", {}), UNKNOWN: clashes}
+            if "metadata" in self._readers:
+                annotate(target, UNKNOWN, clashes)
+            else:
+                target[UNKNOWN] = clashes
+
+
+def snake_case(key: str) -> str:
+    return re.sub("[A-Z]", lambda upper: "_" + upper[0].lower(), key)
+
+
+def annotate(written: Object, key: str, note: Any) -> None:
+    """Says in an object's metadata what was changed in it, adding to what an earlier translation said."""
+    metadata = written.get("metadata", {})
+    earlier = metadata.get(key)
+    if type(earlier) is type(note) is dict:
+        note = earlier | note
+    elif type(earlier) is type(note) is list:
+        note = earlier + note
+    written["metadata"] = {**metadata, key: note}
 
 
 def field(source: Object, key: str, codec: Codec, *, required: bool = False) -> Any:
@@ -151,17 +169,16 @@ def choice(written: Mapping[Any, str], also_read: Mapping[Any, Any]) -> Codec:
     members = {**also_read, **{name: member for member, name in reversed(list(written.items()))}}
 
     def read(name: Any) -> Any:
-        try:
+        if type(name) in (str, int) and name in members:
             return members[name]
-        except (KeyError, TypeError):
-            raise Malformed(f"must be one of {', '.join(dict.fromkeys(written.values()))}") from None
+        raise Malformed(f"must be one of {', '.join(dict.fromkeys(written.values()))}")
 
     return Codec(None, read, written.__getitem__)
 
 
 def _read_id(value: Any) -> str:
     if type(value) is int:
-        return str(value)
+        value = str(value)
     if type(value) is not str or not is_id(value):
         raise Malformed(f"must be a printable string of at most {MAX_ID_LENGTH} characters")
     return value

@@ -3,8 +3,9 @@
 It has no message ids, no bare messages, and neither `rejected` nor `auth-required`.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from sova.model.call import Webhook
 from sova.model.content import Artifact, Message
@@ -13,15 +14,14 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Update
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
-from sova.protocols.a2a.wire.shape import COUNT, ID, TEXTS, Codec, Shape, choice, field
+from sova.protocols.a2a.wire.shape import COUNT, ID, TEXTS, UNKNOWN, Codec, Shape, annotate, choice, field
 from sova.protocols.a2a.wire.v03 import Dialect03, part_codec
 from sova.protocols.a2a.wire.v10 import ANY_STATE
 
-_STATE_NAMES = {state: state.value for state in State} | {
-    State.REJECTED: State.FAILED.value,
-    State.AUTH_REQUIRED: State.INPUT_REQUIRED.value,
-}
-_PLACING = ("index", "append", "lastChunk")
+_NEAREST_STATE = {State.REJECTED: State.FAILED, State.AUTH_REQUIRED: State.INPUT_REQUIRED}
+_TRUE_STATE = "sova.state"
+"""The metadata key for a state that was written as the nearest one."""
+_IDS = ("id", "taskId", "sessionId")
 _OPTIONS = ("historyLength", "acceptedOutputModes", "pushNotification")
 
 
@@ -38,7 +38,14 @@ class Dialect01(Dialect03):
     }
 
     part = part_codec("type")
-    state = choice(_STATE_NAMES, ANY_STATE)
+    state = choice({state: _NEAREST_STATE.get(state, state).value for state in State}, ANY_STATE)
+    ignored: Mapping[type, Sequence[str]] = {
+        Artifact: ("kind", "index", "append", "lastChunk"),
+        Task: ("kind", *_IDS, "final", "artifact"),
+        StatusUpdate: ("kind", *_IDS, "final", "artifact"),
+        ArtifactUpdate: ("kind", *_IDS, "final", "status"),
+        Send: ("tenant", *_IDS, *_OPTIONS),
+    }
 
     def __init__(self, id_keys: tuple[str, ...] = ("id",)) -> None:
         super().__init__()
@@ -53,12 +60,12 @@ class Dialect01(Dialect03):
         return dict.fromkeys(self._id_keys, task_id)
 
     def read_send(self, params: Object) -> Send:
-        own = ("id", "taskId", "sessionId", *_OPTIONS)
-        send = self.send.read({key: value for key, value in params.items() if key not in own})
-        send.options = self._options.read({key: params[key] for key in _OPTIONS if key in params})
+        send = self.send.read(params)
+        if options := {key: params[key] for key in _OPTIONS if key in params}:
+            send.options = self._options.read(options)
         send.alias = self.read_task_id(params)
         send.message.task_id = ""
-        send.message.context_id = field(params, "sessionId", ID) or ""
+        send.message.context_id = field(params, "sessionId", ID) or send.message.context_id
         return send
 
     def write_send(self, send: Send) -> Object:
@@ -67,6 +74,8 @@ class Dialect01(Dialect03):
         message.task_id, message.context_id = message.task_id or new_id(), message.context_id or new_id()
         written = self.send.write(Send(message, metadata=send.metadata, unknown=send.unknown))
         del written["message"]["taskId"], written["message"]["contextId"]
+        if options and options.unknown:
+            annotate(written, UNKNOWN, {f"configuration.{key}": it for key, it in options.unknown.items()})
         if options and options.accepted_output_modes:
             written["acceptedOutputModes"] = list(options.accepted_output_modes)
         return {**written, **self.write_task_id(message.task_id), "sessionId": message.context_id}
@@ -92,9 +101,9 @@ class Dialect01(Dialect03):
         return super().read_update({**source, "id": task_id} if "status" in source else source)
 
     def write_answer(self, answer: Task | Message, task: Task) -> Object:
-        written = self.task.write(answer if isinstance(answer, Task) else task)
         if isinstance(answer, Message):
-            written["status"]["message"] = self.message.write(answer)
+            answer = replace(task, status=replace(task.status, message=answer))
+        written = _with_true_state(self.task.write(answer), answer.status.state)
         written["sessionId"] = written.pop("contextId")
         for index, artifact in enumerate(written.get("artifacts", ())):
             artifact["index"] = index
@@ -102,25 +111,26 @@ class Dialect01(Dialect03):
 
     def write_update(self, update: Update, task: Task, *, last: bool) -> list[Object]:
         """A stream holds only updates, so a whole task becomes its artifacts and then its status."""
-        items: list[Object]
+        items = []
+        if isinstance(update, Task):
+            items = [self._write_chunk(ArtifactUpdate(artifact), task) for artifact in update.artifacts.values()]
+            update = StatusUpdate(update.status, metadata=update.metadata, unknown=update.unknown)
+        elif isinstance(update, Message):
+            update = StatusUpdate(replace(task.status, message=update))
         if isinstance(update, ArtifactUpdate):
-            artifact = self._indexed(update.artifact, task) | {
-                "append": update.append,
-                "lastChunk": update.last_chunk,
-            }
-            items = [{"artifact": artifact, "metadata": update.metadata}]
+            items.append(self._write_chunk(update, task))
         else:
-            status = self.status.write(task.status if isinstance(update, Message) else update.status)
-            if isinstance(update, Message):
-                status["message"] = self.message.write(update)
-            artifacts = update.artifacts.values() if isinstance(update, Task) else ()
-            items = [{"artifact": self._indexed(artifact, task)} for artifact in artifacts]
-            items.append({"status": status, "final": last, "metadata": update.metadata})
-        unknown = update.unknown if isinstance(update, StatusUpdate | ArtifactUpdate) else None
-        return [_present({**(unknown or {}), **item, **self.write_task_id(task.id)}) for item in items]
+            written = self.status_update.write(replace(update, task_id="", context_id=""))
+            items.append(_with_true_state(written, update.status.state) | {"final": last})
+        return [item | self.write_task_id(task.id) for item in items]
 
-    def _indexed(self, artifact: Artifact, task: Task) -> Object:
-        return self.artifact.write(artifact) | {"index": list(task.artifacts).index(artifact.id)}
+    def _write_chunk(self, update: ArtifactUpdate, task: Task) -> Object:
+        written = self.artifact_update.write(
+            ArtifactUpdate(update.artifact, metadata=update.metadata, unknown=update.unknown)
+        )
+        index = list(task.artifacts).index(update.artifact.id)
+        written["artifact"] |= {"index": index, "append": update.append, "lastChunk": update.last_chunk}
+        return written
 
     def write_task_webhook(self, task_id: str, webhook: Webhook) -> Object:
         return {**self.write_task_id(task_id), "pushNotificationConfig": self.write_webhook(webhook)}
@@ -128,12 +138,13 @@ class Dialect01(Dialect03):
 
 def _placed(artifact: Object) -> Object:
     """An index other than the default stands in for the id that 0.1 lacks."""
-    rest = {key: value for key, value in artifact.items() if key not in _PLACING}
-    return {"artifactId": f"index-{artifact['index']}", **rest} if artifact.get("index") else rest
+    return {"artifactId": f"index-{artifact['index']}", **artifact} if artifact.get("index") else artifact
 
 
-def _present(item: dict[str, Any]) -> Object:
-    return {key: value for key, value in item.items() if value is not None}
+def _with_true_state(written: Object, state: State) -> Object:
+    if state in _NEAREST_STATE:
+        annotate(written, _TRUE_STATE, state.value)
+    return written
 
 
 V01 = Dialect01()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from sova.model.call import Webhook
 from sova.model.content import Message, Part, Role
@@ -32,6 +33,8 @@ from sova.protocols.a2a.wire.v10 import ANY_ROLE, ANY_STATE, Dialect, whole
 # carry the rest. The first is the Python SDK's own.
 _WRAPPED = "data_part_compat"
 _MEDIA_TYPE, _FILENAME = "sova.mediaType", "sova.filename"
+_OF_FILE = "file."
+"""Starts the name of a part's unknown field that belongs to its file."""
 
 _FILE = Shape(Part, bytes=("raw", BYTES), uri=("url", TEXT), mimeType=("media_type", TEXT), name=("filename", TEXT))
 
@@ -49,7 +52,8 @@ def part_codec(tag: str | None, file: Shape[Part] = _FILE, data: Codec = ANY) ->
                 inner.media_type,
                 inner.filename,
             )
-            part.unknown = {**(inner.unknown or {}), **(part.unknown or {})} or None
+            if inner.unknown:
+                part.unknown = {_OF_FILE + key: it for key, it in inner.unknown.items()} | (part.unknown or {})
         elif part.metadata:
             _unpack(part, part.metadata)
         return whole(part)
@@ -59,6 +63,9 @@ def part_codec(tag: str | None, file: Shape[Part] = _FILE, data: Codec = ANY) ->
             kind, written = "data" if part.text is None else "text", outer.write(_packed(part))
         else:
             inner = Part(raw=part.raw, url=part.url, media_type=part.media_type, filename=part.filename)
+            if unknown := part.unknown:
+                inner.unknown = {key[len(_OF_FILE) :]: it for key, it in unknown.items() if key.startswith(_OF_FILE)}
+                part = replace(part, unknown={key: it for key, it in unknown.items() if not key.startswith(_OF_FILE)})
             kind, written = "file", {"file": file.write(inner), **outer.write(part)}
         return {tag: kind, **written} if tag else written
 
@@ -116,10 +123,8 @@ class Dialect03(Dialect):
     def options(self) -> Codec:
         return Shape(
             Options,
-            always=(
-                "acceptedOutputModes",
-                "blocking",
-            ),  # 0.2 requires the first, and gave the second no default.
+            # 0.2 requires the first, and gave the second no default.
+            always=("acceptedOutputModes", "blocking"),
             acceptedOutputModes=TEXTS,
             historyLength=COUNT,
             blocking=("return_immediately", NOT_BLOCKING),
@@ -131,11 +136,16 @@ class Dialect03(Dialect):
         return super().write_send(send)
 
     def read_update(self, source: Object) -> Update:
-        """Its members decide what it is: early 0.2 servers leave `kind` out."""
-        if "artifact" in source:
+        """Early 0.2 servers leave `kind` out, and then its members decide what it is."""
+        kind = source.get("kind")
+        if kind == "task":
+            return self.task.read(source)
+        if kind == "message":
+            return self.message.read(source)
+        if "artifact" in source and kind != "status-update":
             return self.artifact_update.read(source)
         if "status" in source:
-            is_task = source.get("kind") == "task" or ("id" in source and "final" not in source)
+            is_task = kind != "status-update" and "id" in source and "final" not in source
             return self.task.read(source) if is_task else self.status_update.read(source)
         if "parts" in source:
             return self.message.read(source)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from sova.model.call import Webhook
 from sova.model.content import Part
+from sova.model.ids import is_id
 from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
@@ -107,7 +108,7 @@ class Dialect03Proto(Dialect):
         if "taskId" in params:  # From the path.
             return super().read_webhook_id(params)
         match = _NAME.fullmatch(field(params, "parent", TEXT) or field(params, "name", TEXT, required=True))
-        if match is None:
+        if match is None or not all(map(is_id, match.groups(""))):
             raise Malformed("must look like tasks/ID", "name")
         return match[1], match[2] or ""
 

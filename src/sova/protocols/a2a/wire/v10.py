@@ -1,10 +1,10 @@
 """A2A 1.0. The older dialects are written as their differences from this one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from msgspec import UNSET, convert
+from msgspec import UNSET
 
 from sova.model.call import Webhook
 from sova.model.content import Artifact, Message, Part, Role
@@ -28,6 +28,7 @@ from sova.protocols.a2a.wire.shape import (
     choice,
     field,
     many,
+    snake_case,
 )
 
 STATE_NAMES = {state: f"TASK_STATE_{state.name}" for state in State}
@@ -70,7 +71,7 @@ def _by_id(artifacts: list[Artifact]) -> dict[str, Artifact]:
     """An artifact whose id is taken gets a new one, so that it does not replace the other."""
     keyed: dict[str, Artifact] = {}
     for number, artifact in enumerate(artifacts):
-        if artifact.id in keyed and artifact.id:
+        while artifact.id in keyed and artifact.id:
             artifact.id = f"{artifact.id}-{number}"
         keyed[artifact.id or f"\0{number}"] = artifact
     return keyed
@@ -84,10 +85,10 @@ def artifacts_of(artifact: Codec) -> Codec:
 
 
 def _read_moment(text: str) -> datetime:
-    try:
-        return convert(text, datetime)
-    except ValueError:
-        raise Malformed("must be a time like 2027-01-02T10:00:00Z") from None
+    moment: datetime | None = TIME.checked(text)
+    if moment is None:
+        raise Malformed("must be a time like 2027-01-02T10:00:00Z")
+    return moment
 
 
 class Dialect:
@@ -112,6 +113,14 @@ class Dialect:
     role = choice(ROLE_NAMES, ANY_ROLE)
     state = choice(STATE_NAMES, ANY_STATE)
     parts_key = "parts"
+    ignored: Mapping[type, Sequence[str]] = {
+        Artifact: ("kind",),
+        Task: ("kind",),
+        StatusUpdate: ("kind", "final"),
+        ArtifactUpdate: ("kind",),
+        Send: ("tenant",),
+    }
+    """Fields that are dealt with outside the shapes. No unknown field may be written under their names."""
 
     def __init__(self) -> None:
         parts = many(self.part)
@@ -133,6 +142,7 @@ class Dialect:
         self.artifact = Shape(
             Artifact,
             always=("parts",),
+            ignored=self.ignored[Artifact],
             artifactId=("id", ID),
             name=TEXT,
             description=TEXT,
@@ -152,6 +162,7 @@ class Dialect:
             Task,
             marks=self.tag("task"),
             required=("status",),
+            ignored=self.ignored[Task],
             id=ID,
             contextId=ID,
             status=self.status.codec,
@@ -163,7 +174,7 @@ class Dialect:
             StatusUpdate,
             marks=self.tag("status-update"),
             required=("status",),
-            ignored=("kind", "final"),
+            ignored=self.ignored[StatusUpdate],
             taskId=ID,
             contextId=ID,
             status=self.status.codec,
@@ -173,6 +184,7 @@ class Dialect:
             ArtifactUpdate,
             marks=self.tag("artifact-update"),
             required=("artifact",),
+            ignored=self.ignored[ArtifactUpdate],
             taskId=ID,
             contextId=ID,
             artifact=self.artifact.codec,
@@ -183,7 +195,7 @@ class Dialect:
         self.send = Shape(
             Send,
             required=("message",),
-            ignored=("tenant",),
+            ignored=self.ignored[Send],
             message=self.message.codec,
             configuration=("options", self.options()),
             metadata=OBJECT,
@@ -204,7 +216,7 @@ class Dialect:
             StatusUpdate: ("statusUpdate", self.status_update),
             ArtifactUpdate: ("artifactUpdate", self.artifact_update),
         }
-        self._by_key = dict(self.updates.values())
+        self._by_key = {name: shape for key, shape in self.updates.values() for name in (key, snake_case(key))}
 
     def tag(self, kind: str) -> Object:
         return {}
@@ -269,7 +281,7 @@ class Dialect:
         )
 
     def write_webhook(self, webhook: Webhook) -> Object:
-        authentication = self.write_schemes(webhook) if webhook.schemes else {}
+        authentication = self.write_schemes(webhook) if webhook.schemes or webhook.credentials else {}
         if webhook.credentials:
             authentication["credentials"] = webhook.credentials
         written = {
@@ -281,7 +293,7 @@ class Dialect:
         return {key: value for key, value in written.items() if value}
 
     def write_schemes(self, webhook: Webhook) -> Object:
-        return {"scheme": webhook.schemes[0]}
+        return {"scheme": webhook.schemes[0]} if webhook.schemes else {}
 
     def read_task_webhook(self, params: Object) -> tuple[str, Webhook]:
         return self.read_webhook_id(params)[0], self.read_webhook(params)
