@@ -130,7 +130,6 @@ async def test_refused_changes_fail_alone(store):
     assert await store.tasks.record("7") is None
 
 
-@pytest.mark.xfail(reason="the journal halves a batch only for some errors")
 @pytest.mark.parametrize("flaw", [{"size": 2**70}, {"owner": None}, {"replica": "\ud800"}], ids=ascii)
 async def test_a_change_that_the_database_cannot_hold_fails_alone(store, flaw):
     outcomes = await write_together(store, map(Change, [task("a"), task("b", **flaw), task("c")]))
@@ -157,7 +156,6 @@ async def test_a_released_claim_is_free_even_within_the_commit(store):
     assert await store.tasks.claim(b"key") == second
 
 
-@pytest.mark.xfail(reason="a release deletes the claim whoever has it")
 async def test_a_release_stored_again_spares_the_next_holder(store):
     await write(store, task("a"), claim=Claim(b"key", "a", "a", 5.0))
     await write(store, task("a"), release=b"key")
@@ -187,7 +185,6 @@ async def test_only_tasks_under_way_are_taken_over_and_only_once(store):
     assert ids(await store.tasks.active()) == ["accepted", "dispatching", "queued"]
 
 
-@pytest.mark.xfail(reason="the journal never updates `node`")
 async def test_a_paused_task_belongs_to_the_node_that_resumes_it(store):
     await write(store, task("t", delivery=Delivery.IDLE))
     await write(store, task("t", node="second-node"))

@@ -41,7 +41,6 @@ async def test_a_store_refuses_work_while_the_server_is_away_and_then_carries_on
     assert ids(await store.tasks.active()) == ["before", "later"]
 
 
-@pytest.mark.xfail(reason="the journal finds out that its connection is dead by failing a commit")
 async def test_a_restart_between_calls_costs_none(postgres, store):
     await write(store, task("before"))
     with stopped(postgres):
@@ -61,19 +60,18 @@ async def test_a_store_closes_while_the_server_is_away(postgres, location):
 
 async def test_a_second_node_is_refused_until_the_first_has_gone(location):
     async with opened(location) as first:
-        with pytest.raises(ConfigError, match="another Sova is using the store"):
+        with pytest.raises(ConfigError, match="another Sova is using it"):
             Store(location)
         await write(first, task("t"))
     async with opened(location) as second:
         assert await second.tasks.record("t") == task("t")
 
 
-@pytest.mark.xfail(reason="the node's lock is lost with its connection, and not taken again")
 async def test_a_second_node_is_still_refused_after_a_restart(postgres, store, location):
     with stopped(postgres):
         pass
     await store.check()
-    with pytest.raises(ConfigError, match="another Sova is using the store"):
+    with pytest.raises(ConfigError, match="another Sova is using it"):
         await Store(location).close()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,30 +25,48 @@ NODE_LOCK = 0x736F7661  # "sova"
 class Database:
     def __init__(self, location: str | Path) -> None:
         self.engine = _sqlite(location) if isinstance(location, Path) else _postgresql(location)
-        self.driver: Any = self.engine.dialect.loaded_dbapi
+        driver = self.engine.dialect.loaded_dbapi
+        self.outages: tuple[type[Exception], ...] = (driver.OperationalError, driver.InterfaceError)
+        """What the driver raises when the store is full or away, whatever is being written."""
         self.writable = True
         """False from a failed write until one succeeds."""
+        self._node_lock: sql.Connection | None = None
         try:
-            self._node_lock = self._lock_out_other_nodes()
+            self._lock_out_other_nodes()
             migrate(self.engine)
-        except sql.exc.DBAPIError as error:
-            self.engine.dispose()
-            raise ConfigError(f"cannot open the store at {self.engine.url}: {error.orig}") from None
+        except (sql.exc.DBAPIError, ConfigError) as error:
+            self._disconnect()
+            raise ConfigError(f"cannot open the store at {self._location}: {getattr(error, 'orig', error)}") from None
         self._writer = ThreadPoolExecutor(1, "sova-writer")
         self._readers = ThreadPoolExecutor(READERS, "sova-reader")
 
-    def _lock_out_other_nodes(self) -> sql.Connection | None:
+    @property
+    def _location(self) -> str:
+        url = self.engine.url
+        return str(url.database if self.engine.name == "sqlite" else url.set(drivername="postgresql", query={}))
+
+    async def keep_lock(self) -> None:
+        """PostgreSQL forgets the lock when it restarts."""
+        if self._node_lock is not None:
+            with suppress(sql.exc.DBAPIError):
+                await self._run(self._readers, self._lock_out_other_nodes)
+
+    def _lock_out_other_nodes(self) -> None:
         """A starting node takes over every unfinished task, so it must be alone.
 
         A SQLite file needs no lock here: it lies in the data folder, which has one.
         """
         if self.engine.name == "sqlite":
-            return None
-        connection = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        if not connection.scalar(sql.select(sql.func.pg_try_advisory_lock(NODE_LOCK))):
-            connection.invalidate()
-            raise ConfigError(f"another Sova is using the store at {self.engine.url}; stop it first")
-        return connection
+            return
+        if self._node_lock is not None and not self._node_lock.invalidated:
+            with suppress(sql.exc.DBAPIError):
+                self._node_lock.scalar(sql.select(1))
+                return
+            self._node_lock.invalidate()
+        self._node_lock = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+        if not self._node_lock.scalar(sql.select(sql.func.pg_try_advisory_lock(NODE_LOCK))):
+            self._node_lock.invalidate()
+            raise ConfigError("another Sova is using it; stop that one first")
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_update`."""
@@ -94,12 +113,15 @@ class Database:
     async def _run(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, work)
-        except (self.driver.OperationalError, self.driver.InterfaceError) as error:
+        except self.outages as error:
             raise StoreUnavailable("Sova's store is full or out of reach; try again later") from error
 
     async def close(self) -> None:
         await asyncio.to_thread(self._readers.shutdown)
         await asyncio.to_thread(self._writer.shutdown)
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if self._node_lock is not None:
             self._node_lock.invalidate()
         self.engine.dispose()

@@ -8,21 +8,23 @@ import asyncio
 import functools
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import sqlalchemy as sql
 from msgspec.structs import astuple
+from sqlalchemy.pool import PoolProxiedConnection
 
 from sova.store import schema
 from sova.store.database import Database
-from sova.store.records import Change, Claimed, Conflict, Fenced
+from sova.store.records import Change, Claimed, Fenced
 
 MAX_BATCH = 128
 LINGER = 0.001
 """Seconds for which a batch gathers, if the last had company. The event loop can then finish its burst of
 calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
-_FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "node", "epoch"}
+_FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch"}
 
 
 class _Statement:
@@ -47,13 +49,16 @@ class Journal:
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._crowded = False
-        self._connection: Any = None
+        self._connection: PoolProxiedConnection | None = None
 
         self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
         self._claims = self._guarded(schema.claims, by="holder", fixed={"key", "holder"})
         self._pages = _Statement(database.insert(schema.pages).on_conflict_do_nothing(), database.engine)
         self._readers = _Statement(database.upsert(schema.outbox), database.engine)
-        release = schema.claims.delete().where(schema.claims.c.key == sql.bindparam("key"))
+        claim = schema.claims.c
+        release = schema.claims.delete().where(
+            claim.key == sql.bindparam("key"), claim.task_id == sql.bindparam("task")
+        )
         self._release = str(release.compile(database.engine))
 
     def _guarded(self, table: sql.Table, *, by: str, fixed: set[str]) -> _Statement:
@@ -104,10 +109,11 @@ class Journal:
 
     def _commit(self, changes: list[Change]) -> list[Exception | None]:
         """Runs on the writer's thread. A change that is refused is found by halving, and fails alone."""
-        driver = self._database.driver
         try:
             self._transact(changes)
-        except (Conflict, driver.DataError, driver.ProgrammingError) as error:
+        except self._database.outages:
+            raise
+        except Exception as error:  # noqa: BLE001 - its writer is told, and reports it
             if len(changes) == 1:
                 return [error]
             half = len(changes) // 2
@@ -115,9 +121,14 @@ class Journal:
         return [None] * len(changes)
 
     def _transact(self, changes: list[Change]) -> None:
-        if self._connection is None:
-            self._connection = self._database.engine.raw_connection()
-        connection = self._connection.dbapi_connection
+        if self._connection is not None:
+            with suppress(*self._database.outages):  # The server may have closed it since the last batch.
+                return self._transact_on(self._connection, changes)
+        return self._transact_on(self._database.engine.raw_connection(), changes)
+
+    def _transact_on(self, pooled: PoolProxiedConnection, changes: list[Change]) -> None:
+        self._connection = pooled
+        connection: Any = pooled.dbapi_connection
         try:
             try:
                 self._apply(connection.cursor(), changes)
@@ -125,9 +136,9 @@ class Journal:
             except BaseException:
                 connection.rollback()
                 raise
-        except (self._database.driver.OperationalError, self._database.driver.InterfaceError):
-            self._connection.invalidate()
+        except self._database.outages:
             self._connection = None
+            pooled.invalidate()
             raise
 
     def _apply(self, cursor: Any, changes: list[Change]) -> None:
@@ -141,4 +152,4 @@ class Journal:
         self._readers.run(cursor, [astuple(reader) for change in changes for reader in change.readers])
         for change in changes:
             if change.release:
-                cursor.execute(self._release, (change.release,))
+                cursor.execute(self._release, (change.release, change.record.id))
