@@ -3,6 +3,7 @@
 import os
 import re
 from contextlib import chdir
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +20,7 @@ from sova.net.tls import ServerTls
 from sova.security.keys import CallerSettings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+_QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
 
 
 class GrpcListen(Address):
@@ -30,6 +32,8 @@ class GrpcListen(Address):
 
 
 class Config(Settings, frozen=True, kw_only=True):
+    planned = ("slices", "peers", "systems")
+
     listen: Address = Address("127.0.0.1", 8700)
     grpc: GrpcListen | None = None
     """By default, the port after `listen`."""
@@ -49,12 +53,20 @@ class Config(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.store and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
             raise BadSetting(("store",), "expected postgresql://user:password@host/database; leave it out for SQLite")
+        if self.grpc is None and self.listen.port == 65535:
+            raise BadSetting(("listen",), "gRPC needs the next port; choose a lower one, or set `grpc`")
+        if self.public_url and re.search("[?#]", self.public_url):
+            raise BadSetting(("public_url",), "paths are added to it, so remove the part from ? or #")
         for group, names in (("agents", self.agents), ("callers", self.callers)):
             for name in names:
                 try:
                     check_name(name)
                 except ValueError as error:
                     raise BadSetting((group, name), str(error)) from None
+        protocols = sorted(entry_points(group="sova.protocols").names) if self.agents else []
+        for name, agent in self.agents.items():
+            if agent.protocol not in protocols:
+                raise BadSetting(("agents", name, "protocol"), f"choose from {', '.join(protocols)}")
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if (holder := holders.setdefault(caller.key.strip(), name)) != name:
@@ -70,16 +82,25 @@ class Config(Settings, frozen=True, kw_only=True):
 def load(path: Path) -> Config:
     """Raises ConfigError, which names the file, the line, the key and the likely fix."""
     try:
-        document = YAML().load(path.read_bytes())
+        content = path.read_bytes()
+        document = YAML().load(content)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except DuplicateKeyError as error:
-        raise ConfigError(f"{path}:{error.problem_mark.line + 1}: this key is given twice; remove one") from None
+        named = re.match(r'found duplicate key "([\w.@-]+)"', error.problem or "")  # It goes on to quote the values.
+        twice = f"`{named[1]}`" if named else "this key"
+        raise ConfigError(f"{path}:{error.problem_mark.line + 1}: {twice} is given twice; remove one") from None
     except MarkedYAMLError as error:
-        # The parser's own text quotes the line, which may hold a secret.
-        line = (error.problem_mark or error.context_mark).line + 1
+        if pasted := re.search(rb"(?m)^[^#\n]*\xc2\xa0", content):
+            line = content.count(b"\n", 0, pasted.start()) + 1
+            raise ConfigError(f"{path}:{line}: this line has a no-break space; type a plain one") from None
+        # The parser's own text quotes the line and words from it, which may hold a secret.
+        unclosed = re.search("quoted|flow|simple key", error.context or "")  # The parser notices only lines later.
+        line = ((unclosed and error.context_mark) or error.problem_mark or error.context_mark).line + 1
+        problem = _QUOTED_WORD.sub("", str(error.problem))
         raise ConfigError(
-            f"{path}:{line}: this is not valid YAML ({error.problem}); check indents and quotes"
+            f"{path}:{line}: this is not valid YAML ({problem}); indent with spaces, close every bracket and quote, "
+            'and put quotes around a value with symbols, such as "${NAME}"'
         ) from None
     except (YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
@@ -102,6 +123,8 @@ def _substituted(value: Any, key: Key) -> Any:
     def lookup(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
+        if not match[2].isidentifier():
+            raise BadSetting(key, "write a variable as ${NAME}, with no default, or $${ for the text itself")
         if not os.environ.get(match[2]):
             raise BadSetting(key, f"the environment variable {match[2]} is not set; export it before starting Sova")
         return os.environ[match[2]]

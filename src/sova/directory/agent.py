@@ -10,6 +10,7 @@ from sova.directory.pool import Pool, Replica
 from sova.directory.settings import AgentSettings
 from sova.model.description import Description
 from sova.model.errors import SovaError
+from sova.net.address import without_query
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +63,12 @@ class Agent:
         except (SovaError, TimeoutError) as error:
             problem = str(error) or "it does not answer"
             if not replica.probe_failed:
-                log.warning("the agent at %s is down: %s", replica.url, problem)
+                log.warning("the agent at %s is down: %s", without_query(replica.url), problem)
             replica.on_unreachable(problem)
             replica.probe_failed = True
             return None
         if replica.probe_failed:
-            log.info("the agent at %s is up", replica.url)
+            log.info("the agent at %s is up", without_query(replica.url))
             replica.probe_failed = False
             replica.on_answer()  # It has come back, so the failures that opened its breaker are past.
         replica.reachable = True

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from sova.model.settings import Duration, Settings
+from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
 from sova.security.policy import Visibility
@@ -31,8 +31,10 @@ class Auth(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         for name, value in self.as_headers().items():
-            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                raise ValueError(f"the header {name!r} needs a plain name and a value of one line of ASCII")
+            if not _HEADER_NAME.fullmatch(name):
+                raise BadSetting(("headers",), "a header's name is made of letters, digits and - _ .")
+            if not (value.isascii() and value.isprintable()):
+                raise BadSetting(("headers", name) if name in self.headers else ("bearer",), "use one line of ASCII")
 
     def as_headers(self) -> dict[str, str]:
         bearer = {"Authorization": f"Bearer {self.bearer.strip()}"} if self.bearer else {}
@@ -40,6 +42,8 @@ class Auth(Settings, frozen=True, kw_only=True):
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
+    planned = ("offline", "description", "ttl")
+
     url: HttpUrl | None = None
     urls: tuple[HttpUrl, ...] = ()
     protocol: str = "a2a"
@@ -61,8 +65,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if bool(self.url) == bool(self.urls):
             raise ValueError("give either `url`, or `urls` for several replicas")
-        if self.concurrency < 1 or self.queue < 0:
-            raise ValueError("`concurrency` must be at least 1, and `queue` at least 0")
+        if self.concurrency < 1:
+            raise BadSetting(("concurrency",), "expected 1 or more")
+        if self.queue < 0:
+            raise BadSetting(("queue",), "expected 0 or more")
 
     @property
     def replicas(self) -> tuple[HttpUrl, ...]:

@@ -4,7 +4,7 @@ import difflib
 import re
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -20,13 +20,20 @@ _EXPECTED = {bool: "true or false", int: "a whole number", str: "text"}
 
 
 class BadSetting(ConfigError):
-    def __init__(self, key: Key, problem: str) -> None:
+    def __init__(self, key: Key, problem: str, *, unspoken: Key = ()) -> None:
+        """`unspoken` is the end of the key, if the message must not quote it."""
         super().__init__(f"{'.'.join(map(str, key))}: {problem}" if key else problem)
-        self.key = key
+        self.key, self.problem = key + unspoken, problem
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """A group of settings. `__post_init__` raises ValueError for what the types cannot rule out."""
+    """A group of settings. `__post_init__` raises ValueError or BadSetting for what the types cannot rule out.
+
+    No error quotes a value, because any of them may be a secret in the wrong place.
+    """
+
+    planned: ClassVar[tuple[str, ...]] = ()
+    """Keys of features that this version lacks."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -46,13 +53,13 @@ class Duration(float):
     def parse(cls, value: Any) -> Self:
         match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?", str(value).strip())
         if not match or not float(match[1]):
-            raise ValueError(f"{value!r} is not a length of time; write it like 500ms, 30s, 5m, 12h or 30d")
+            raise ValueError("expected a length of time above zero, like 500ms, 30s, 5m, 12h or 30d")
         return cls(float(match[1]) * _SECONDS[match[2] or "s"])
 
 
 def check_name(name: str) -> str:
     if not NAME.fullmatch(name):
-        raise ValueError(f"{name!r} cannot be a name; use up to 100 letters, digits and . _ @ -")
+        raise ValueError("this cannot be a name; use up to 100 letters, digits and . _ @ -")
     return name
 
 
@@ -63,13 +70,16 @@ def _read_group(group: type[S], value: Any, key: Key) -> S:
         raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
     given = {}
     for name, item in value.items():
+        if name in group.planned:
+            raise BadSetting((*key, name), "this version of Sova does not have that feature; remove the setting")
         if name not in fields:
+            _check_key(name, item, key, list(fields))
             raise BadSetting((*key, name), f"there is no such setting; {_suggest(str(name), list(fields))}")
         if item is not None:
             given[name] = _read(fields[name].type, item, (*key, name))
     for name, field in fields.items():
         if field.required and name not in given:
-            raise BadSetting(key, f"`{name}` is missing")
+            raise BadSetting(key, f"`{name}` is missing; add it")
     return _checked(lambda: group(**given), key)
 
 
@@ -80,13 +90,15 @@ def _read(kind: Any, value: Any, key: Key) -> Any:
     if origin is dict:
         if not isinstance(value, Mapping):
             raise BadSetting(key, "expected `name: value` lines")
+        for name, item in value.items():
+            _check_key(name, item, key, [] if arguments[1] is str else [str(name)])
         return {str(name): _read(arguments[1], item, (*key, name)) for name, item in value.items()}
     if origin is tuple:
         items = value if isinstance(value, list) else [value]
         return tuple(_read(arguments[0], item, (*key, index)) for index, item in enumerate(items))
     if origin is Literal:
         if value not in arguments:
-            raise BadSetting(key, f"{value!r} is not a choice; {_suggest(str(value), list(arguments))}")
+            raise BadSetting(key, f"that is not a choice; {_suggest(str(value), list(arguments))}")
         return value
     if issubclass(kind, Settings):
         return _read_group(kind, value, key)
@@ -97,14 +109,24 @@ def _read(kind: Any, value: Any, key: Key) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError:
-        # The value is not shown, because it may be a secret.
-        advice = "; put it in quotes" if kind is str and isinstance(value, int | float) else ""
+        advice = "; put it in quotes" if kind is str and not isinstance(value, Mapping | list) else ""
         raise BadSetting(key, f"expected {_EXPECTED[kind]}{advice}") from None
+
+
+def _check_key(name: str, item: Any, key: Key, choices: list[str]) -> None:
+    """YAML takes `{key:secret}` and `{secret}` for keys with no value, so those must not be quoted either."""
+    if item is None and ":" in str(name):
+        raise BadSetting(key, "put a space after the colon, outside any quotes", unspoken=(name,))
+    if item is None and not difflib.get_close_matches(str(name), choices):
+        problem = "a key here has no value; write `key: value`, and quote a value that holds a comma"
+        raise BadSetting(key, problem, unspoken=(name,))
 
 
 def _checked(build: Callable[[], T], key: Key) -> T:
     try:
         return build()
+    except BadSetting as error:
+        raise BadSetting((*key, *error.key), error.problem) from None
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
 

@@ -1,10 +1,13 @@
 """Addresses as operators write them."""
 
 import ipaddress
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
 from yarl import URL
+
+_ADDRESS = re.compile(r"(?:(?:\[([0-9a-f:.]+(?:%\w+)?)\]|((?:[\w-]{1,63}\.?)*+)):)?([0-9]{1,5})", re.I | re.A)
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +18,10 @@ class Address:
     @classmethod
     def parse(cls, value: Any) -> Self:
         """Reads `host:port`. A port alone is on loopback."""
-        host, _, port = str(value).rpartition(":")
-        if not (port.isdecimal() and int(port) < 65536) or "/" in host:
-            raise ValueError(f"{value!r} is not an address; write it like 127.0.0.1:8700")
-        return cls(host.strip("[]") or "127.0.0.1", int(port))
+        match = _ADDRESS.fullmatch(str(value).strip())
+        if not match or int(match[3]) > 65535:
+            raise ValueError("expected a host and a port, like 127.0.0.1:8700 or [::1]:8700")
+        return cls(match[1] or match[2] or "127.0.0.1", int(match[3]))
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -29,16 +32,23 @@ class HttpUrl(str):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
+        """No error quotes the text, which may hold a password or a token."""
         text = str(value).strip()
         try:
             url = URL(text)
+            usable = url.scheme in ("http", "https") and url.host and url.port
         except ValueError:
-            url = URL()
+            url, usable = URL(), False
         if url.user or url.password:
             raise ValueError("a URL must not hold a user or password; give credentials separately")
-        if url.scheme not in ("http", "https") or not url.raw_host or not text.isprintable() or " " in text:
-            raise ValueError(f"{text!r} is not an HTTP URL; write it like http://127.0.0.1:9001")
+        if not usable or not text.isprintable() or " " in text:
+            raise ValueError("expected an HTTP URL, like http://127.0.0.1:9001")
         return cls(text)
+
+
+def without_query(url: str) -> str:
+    """For logs: some agents take a token there."""
+    return url.partition("?")[0]
 
 
 def is_loopback(host: str) -> bool:

@@ -1,8 +1,13 @@
 """TLS toward callers and toward agents."""
 
+import functools
+import os
 import ssl
 from pathlib import Path
 from typing import Any, Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from sova.model.settings import Settings
 
@@ -14,7 +19,9 @@ class PemFile(str):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        file = cls(Path(str(value)).expanduser())
+        if "-----" in str(value) or not str(value).isprintable():
+            raise ValueError("expected the path of a PEM file, not what it holds")
+        file = cls(Path(os.path.expanduser(str(value))).absolute())  # noqa: PTH111 - Path's raises for an unknown user
         try:
             file.content = Path(file).read_bytes()
         except OSError as error:
@@ -46,6 +53,10 @@ class ServerTls(Settings, frozen=True, kw_only=True):
             context.verify_mode = ssl.CERT_REQUIRED
         return context
 
+    def certificate(self) -> bytes:
+        """The listener's own, without the rest of its chain or a key that shares its file."""
+        return x509.load_pem_x509_certificates(self.cert.content)[0].public_bytes(Encoding.PEM)
+
 
 class ClientTls(Settings, frozen=True, kw_only=True):
     ca: PemFile | None = None
@@ -62,7 +73,19 @@ class ClientTls(Settings, frozen=True, kw_only=True):
         return _context(ssl.Purpose.SERVER_AUTH, self.ca, self.cert, self.key)
 
 
-def _context(purpose: ssl.Purpose, ca: str | None, cert: str | None, key: str | None) -> ssl.SSLContext:
+class PinnedTls(ClientTls, frozen=True, kw_only=True):
+    """Trusts the one server whose own certificate is `ca`, under whatever name it is reached."""
+
+    def context(self) -> ssl.SSLContext:
+        context = _context.__wrapped__(ssl.Purpose.SERVER_AUTH, self.ca, self.cert, self.key)
+        context.check_hostname = False
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+
+@functools.cache
+def _context(purpose: ssl.Purpose, ca: PemFile | None, cert: PemFile | None, key: PemFile | None) -> ssl.SSLContext:
+    """Made once, when the settings are read, so that it does not matter what becomes of the files."""
     try:
         context = ssl.create_default_context(purpose, cafile=ca)
         if cert:

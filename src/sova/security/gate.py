@@ -21,6 +21,11 @@ _PROXY_HEADERS = (
     "x-original-",
     "cf-",
     "true-client-ip",
+    "x-client-ip",
+    "x-amzn-trace-id",
+    "cdn-loop",
+    "proxy-",
+    "tailscale-",
 )
 _HOW = "send `Authorization: Bearer KEY`; an admin makes keys with `sova keys create NAME`"
 

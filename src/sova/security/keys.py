@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from sova.model.call import Caller, Standing
 from sova.model.errors import NotFound
-from sova.model.settings import Settings
+from sova.model.settings import BadSetting, Settings
 from sova.security.vault import new_secret
 from sova.store.catalog import Catalog
 from sova.store.records import KeyRecord
@@ -17,17 +17,21 @@ _EVER_KEYED = "callers-configured"
 
 
 class CallerSettings(Settings, frozen=True, kw_only=True):
+    planned = ("slice",)
+
     key: str
     admin: bool = False
     peer: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.key) < MIN_KEY_LENGTH or not (self.key.isascii() and self.key.isprintable()):
-            raise ValueError(
-                f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one"
+        key = self.key.strip()
+        if len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
+            raise BadSetting(
+                ("key",),
+                f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
             )
         if self.admin and self.peer:
-            raise ValueError("a caller cannot be both `admin` and `peer`")
+            raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
 
     @property
     def standing(self) -> Standing:

@@ -21,17 +21,25 @@ def new_secret() -> str:
 
 def kept_secret(path: Path) -> str:
     """The secret in a file that only its owner can read, made on first use."""
-    if not path.exists():
-        draft = path.with_suffix(".new")
-        with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(new_secret() + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.rename(path)
-    secret = path.read_text("utf-8-sig").strip()
-    if not secret:
-        raise ConfigError(f"{path} is empty; restore it, or delete it to have a new one made")
+    try:
+        if not path.exists():
+            _write_private(path, new_secret() + "\n")
+        secret = path.read_text("utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise ConfigError(f"cannot use {path}: {error.strerror}") from None
+    if not (secret and secret.isascii() and secret.isprintable()):
+        raise ConfigError(f"{path} must hold one line of ASCII; restore it, or delete it to have a new one made")
     return secret
+
+
+def _write_private(path: Path, text: str) -> None:
+    draft = path.with_suffix(".new")
+    draft.unlink(missing_ok=True)  # One that was left behind would keep its mode.
+    with open(draft, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.rename(path)
 
 
 class Vault:
@@ -54,5 +62,6 @@ class Vault:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
         except InvalidTag:
             raise ConfigError(
-                "the store was sealed with another secret; restore the data folder's `secret` or set SOVA_SECRET"
+                "the store was sealed with another secret; give that one in SOVA_SECRET, "
+                "or unset SOVA_SECRET and restore the data folder's `secret` file"
             ) from None
