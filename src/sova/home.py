@@ -2,6 +2,8 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,11 +13,12 @@ from sova.model.errors import ConfigError
 class Home:
     def __init__(self, path: Path | None = None) -> None:
         shared = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-        self.path = path or shared / "sova"
+        self.path = (path or shared / "sova").absolute()
         self.store = self.path / "sova.db"
         self.admin_key = self.path / "admin.key"
         self.secret = self.path / "secret"
         self.url = self.path / "url"
+        self.certificate = self.path / "listener.pem"
 
     def lock(self) -> BinaryIO:
         """Takes the folder for one node, until the returned file is closed or the process ends."""
@@ -34,3 +37,26 @@ class Home:
                 f"another Sova is using {self.path}; stop it, or choose another folder with --data"
             ) from None
         return file
+
+    @contextmanager
+    def serving(self, url: str, certificate: bytes | None) -> Iterator[None]:
+        """Tells commands on this machine where the node is, and how to know it.
+
+        The file has a lock of its own, so that a command which looks at it never keeps a node from starting.
+        """
+        with ExitStack() as stack:
+            with suppress(OSError):  # A full disk must not stop the node, and --url does the same.
+                self.certificate.unlink(missing_ok=True)
+                if certificate:
+                    self.certificate.write_bytes(certificate)
+                self.url.write_text(url + "\n")
+                fcntl.flock(stack.enter_context(self.url.open("ab")), fcntl.LOCK_EX)
+            yield
+
+    def is_serving(self) -> bool:
+        try:
+            with self.url.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
@@ -64,7 +64,7 @@ class Node:
         listener = stack.enter_context(bind(config.listen))
         listen = Address(config.listen.host, listener.getsockname()[1])
 
-        vault = Vault(os.environ.get("SOVA_SECRET") or kept_secret(home.secret))
+        vault = Vault(os.environ.get("SOVA_SECRET", "").strip() or kept_secret(home.secret))
         self.store = store = Store(config.store or home.store)
         stack.push_async_callback(store.close)
         await vault.check(store.catalog)
@@ -104,10 +104,10 @@ class Node:
         await protocols["a2a"].start(site)
         self._front = Front(site, directory, store, protocols["a2a"])
         self._server = HttpServer(self._front, config.tls)
+        self._serving = stack.enter_context(ExitStack())
+        self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
         await self._server.start(listener)
         stack.callback(self._server.abort)
-        with suppress(OSError):  # It only spares the command line a --url.
-            home.url.write_text(self.url + "\n")
 
     @property
     def url(self) -> str:
@@ -149,8 +149,7 @@ class Node:
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
-        for agent in config.agents.values():
-            self._protocols[agent.protocol]  # Raises before anything has changed.
+        self.directory.check(config.agents)  # Raises before anything has changed.
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
@@ -160,6 +159,7 @@ class Node:
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
         self._front.draining = True
+        self._serving.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
         closing = [asyncio.ensure_future(listener) for listener in listeners]

@@ -2,17 +2,15 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Path
+from fastapi import APIRouter, Body
 from pydantic import BaseModel
 
-from sova.api.context import Admin, Anyone, Context
+from sova.api.context import Admin, Anyone, Context, Name
 from sova.directory.agent import Agent, Availability, Source
 from sova.model.call import Standing
-from sova.model.settings import NAME
 
 router = APIRouter(tags=["agents"])
 
-Name = Annotated[str, Path(pattern=f"^{NAME.pattern}$")]
 Given = Annotated[dict[str, Any], Body(description="An agent's settings, as in sova.yaml.")]
 
 

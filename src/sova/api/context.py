@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
+from pydantic import AfterValidator
 
 from sova.directory.directory import Directory
 from sova.model.call import Caller
+from sova.model.settings import check_name
 from sova.net.asgi import HttpRequest
 from sova.protocols import Site
 from sova.security import policy
@@ -33,6 +35,7 @@ async def _admin(request: Request) -> Context:
     return context
 
 
+Name = Annotated[str, AfterValidator(check_name)]
 Anyone = Annotated[Context, Depends(_anyone)]
 """Any caller that the gate has let in."""
 Admin = Annotated[Context, Depends(_admin)]

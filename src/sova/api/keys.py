@@ -4,18 +4,17 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from sova.api.context import Admin
+from sova.api.context import Admin, Name
 from sova.model.call import Standing
-from sova.model.settings import NAME
 from sova.store.records import KeyRecord
 
 router = APIRouter(tags=["keys"])
 
 
 class KeyRequest(BaseModel, extra="forbid"):
-    caller: str = Field(pattern=f"^{NAME.pattern}$")
+    caller: Name
     standing: Literal["member", "admin", "peer"] = "member"
 
 

@@ -1,16 +1,20 @@
 """The management API under `/api`, described at `/api/openapi.json`."""
 
 from collections.abc import MutableMapping
+from importlib.metadata import version
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from sova.api import agents, keys, tasks
 from sova.api.context import Context
 from sova.api.front import error_body
 from sova.directory.directory import Directory
+from sova.model import json
 from sova.model.call import Caller
 from sova.model.errors import InvalidParams, InvalidRequest, NotFound, SovaError
 from sova.net.asgi import HttpRequest, headers_of, status_of
@@ -18,25 +22,47 @@ from sova.protocols import Site, explained
 from sova.telemetry import Access
 
 
+class Problem(BaseModel):
+    reason: str
+    message: str
+
+
+class Refusal(BaseModel):
+    error: Problem
+
+
 class Management:
     def __init__(self, site: Site, directory: Directory) -> None:
         self._site, self._directory = site, directory
-        self._app = FastAPI(title="Sova", openapi_url="/api/openapi.json", docs_url=None, redoc_url=None)
+        self._app = FastAPI(
+            title="Sova",
+            version=version("sova-gateway"),
+            openapi_url="/api/openapi.json",
+            docs_url=None,
+            redoc_url=None,
+            redirect_slashes=False,  # A redirect would name the listener, not the public address.
+            dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only to describe it: the gate checks keys.
+            responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
+        )
         for module in (agents, tasks, keys):
             self._app.include_router(module.router, prefix="/api")
         for failure in (SovaError, RequestValidationError, HTTPException):
             self._app.add_exception_handler(failure, _refuse)
 
     async def serve(self, request: HttpRequest, caller: Caller, access: Access) -> None:
-        """The body is read here, so that the same limits hold as for calls."""
-        body = await request.body()
+        """The body is read here, so that the same limits hold as for calls, and any content type will do."""
+        if body := await request.body():
+            body = json.encode(json.decode(body))
+            request.scope["headers"] = [(b"content-type", b"application/json"), *request.scope["headers"]]
         unread = [{"type": "http.request", "body": body}]
 
         async def receive() -> MutableMapping[str, Any]:
             return unread.pop() if unread else await request.receive()
 
         async def send(message: MutableMapping[str, Any]) -> None:
-            request.status = message.get("status", request.status)
+            if message["type"] == "http.response.start":
+                request.status = message["status"]
+                message["headers"] = [*message["headers"], (b"sova-version", self._app.version.encode())]
             await request.send(message)
 
         request.scope["sova"] = Context(self._site, self._directory, caller, access, request)
@@ -49,7 +75,7 @@ class Management:
 def _refuse(request: Request, failure: Exception) -> Response:
     if isinstance(failure, RequestValidationError):
         problem = failure.errors()[0]
-        failure = InvalidParams(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}")
+        failure = InvalidParams(f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Value error, ')}")
     elif isinstance(failure, HTTPException):
         unknown = failure.status_code in (404, 405)
         failure = (

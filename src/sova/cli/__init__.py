@@ -1,5 +1,6 @@
 """The `sova` command. Each command loads what it needs when it runs, so that the others start quickly."""
 
+import io
 import sys
 
 import typer
@@ -22,8 +23,12 @@ app.add_typer(keys.app, name="keys")
 
 
 def main() -> None:
+    # Stray bytes are refused where they are read, and what a terminal cannot show is escaped.
+    for stream, errors in ((sys.stdin, "surrogateescape"), (sys.stdout, "backslashreplace")):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=errors)
     try:
         app(prog_name="sova")
     except SovaError as error:
-        say(f"sova: {error}" + (f" (task {error.task_id})" if error.task_id else ""))
+        say(f"sova: {error}" + (f" (task {error.task_id})" if error.task_id not in str(error) else ""))
         sys.exit(1)

@@ -4,14 +4,15 @@ from typing import Annotated, Any
 
 import typer
 
-from sova.cli.connect import Data, Json, Key, Target, Url
+from sova.cli.connect import Session, with_session
 from sova.cli.output import say, shortened, show, show_json, show_table
 
 
-def agents(url: Url = None, key: Key = None, data: Data = None, as_json: Json = False) -> None:
+@with_session
+def agents(session: Session) -> None:
     """List the agents that you may call."""
-    answer = Target(url, key, data).api("GET", "agents")
-    if as_json:
+    answer = session.api("GET", "agents")
+    if session.as_json:
         show_json(answer)
         return
     rows = (
@@ -21,7 +22,9 @@ def agents(url: Url = None, key: Key = None, data: Data = None, as_json: Json = 
     show_table(("NAME", "STATUS", "URL", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
 
 
+@with_session
 def add(
+    session: Session,
     urls: Annotated[list[str], typer.Argument(help="The agent's URL, or its card's. Several are replicas.")],
     name: Annotated[str | None, typer.Option(help="Default: made from the name on its card.")] = None,
     bearer: Annotated[
@@ -29,17 +32,13 @@ def add(
     ] = None,
     concurrency: Annotated[int | None, typer.Option(help="Seats on each replica.")] = None,
     visibility: Annotated[str | None, typer.Option(help="private, federated or public.")] = None,
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
 ) -> None:
     """Put an agent behind a running Sova. It stays there across restarts."""
     given: dict[str, Any] = {"urls": urls, "concurrency": concurrency, "visibility": visibility}
     settings = {**given, "auth": {"bearer": bearer}}
     request = ("PUT", "agents", name) if name else ("POST", "agents")
-    agent = Target(url, key, data).api(*request, body=settings)
-    if as_json:
+    agent = session.api(*request, body=settings)
+    if session.as_json:
         show_json(agent)
         return
     show(f"{agent['name']} is served at {agent['url']}")
@@ -47,10 +46,11 @@ def add(
         say(f"It is down ({agent['problem']}), and will be picked up when it answers.")
 
 
-def remove(name: str, url: Url = None, key: Key = None, data: Data = None, as_json: Json = False) -> None:
+@with_session
+def remove(session: Session, name: str) -> None:
     """Stop serving an agent that was added with `sova add`."""
-    Target(url, key, data).api("DELETE", "agents", name)
-    if as_json:
+    session.api("DELETE", "agents", name)
+    if session.as_json:
         show_json({"removed": name})
     else:
         show(f"Removed {name}.")

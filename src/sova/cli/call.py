@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import mimetypes
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sova.cli.connect import Data, Json, Key, Target, Url
+from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
 from sova.cli.output import say
 from sova.model.content import Message, Part
@@ -17,6 +18,7 @@ from sova.model.errors import InvalidParams
 from sova.model.ids import new_id
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.model.lifecycle import PAUSED, SETTLED
+from sova.model.task import Task
 
 if TYPE_CHECKING:
     from sova.sdk.client import Sova
@@ -25,7 +27,9 @@ MAX_ATTACHED = MAX_REQUEST_BYTES * 3 // 4
 """Base64 makes a file a third larger."""
 
 
+@with_session
 def call(
+    session: Session,
     agent: str,
     text: Annotated[list[str] | None, typer.Argument(help="The message. `-` reads it from standard input.")] = None,
     files: Annotated[
@@ -35,10 +39,6 @@ def call(
     save: Annotated[Path, typer.Option("--save", "-o", help="The folder for files that the agent returns.")] = Path(),
     task: Annotated[str, typer.Option(help="Answer this waiting task.")] = "",
     context: Annotated[str, typer.Option(help="Go on with this conversation.")] = "",
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
 ) -> None:
     """Send an agent a message and show its answer as it comes. If the agent asks, answer on standard input.
 
@@ -48,27 +48,32 @@ def call(
     parts = ([_text(said)] if said else []) + _attachments(files or [])
     if not parts:
         raise typer.BadParameter("give a message, or a file with --file")
-    target, display = Target(url, key, data), Display(save, as_json=as_json)
+    display = Display(save, as_json=session.as_json)
     message: Message | None = Message(new_id(), parts=parts, task_id=task, context_id=context)
     try:
         while message is not None:
-            _take_turn(target, agent, message, display)
+            _take_turn(session, agent, message, display)
             message = _answer(display)
     finally:
         display.end_line()
-        if display.task is not None and display.task.status.state in PAUSED:
-            say(f"The task is waiting. Answer it with: sova call {agent} --task {display.task.id} ANSWER")
-        elif display.task is not None and display.task.status.state not in SETTLED:
-            say(f"The task goes on. Follow it with: sova tasks watch {display.task.id}")
+        if display.task is not None:
+            _say_what_next(session, agent, display.task)
     raise typer.Exit(display.finish())
 
 
-def _take_turn(target: Target, agent: str, message: Message, display: Display) -> None:
+def _say_what_next(session: Session, agent: str, task: Task) -> None:
+    if task.status.state in PAUSED:
+        say(f"The task is waiting. Answer it with: {session.command('call', agent, '--task', task.id, 'ANSWER')}")
+    elif task.status.state not in SETTLED:
+        say(f"The task goes on. Follow it with: {session.command('tasks', 'watch', task.id)}")
+
+
+def _take_turn(session: Session, agent: str, message: Message, display: Display) -> None:
     async def send(sova: Sova) -> None:
         async for update in sova.send(agent, message):
             display.update(update)
 
-    target.run(send)
+    session.run(send)
 
 
 def _answer(display: Display) -> Message | None:
@@ -99,7 +104,7 @@ def _attachments(paths: list[Path]) -> list[Part]:
     return [
         Part(
             raw=path.read_bytes(),
-            filename=path.name,
+            filename=os.fsencode(path.name).decode(errors="replace"),
             media_type=mimetypes.guess_type(path)[0] or "application/octet-stream",
         )
         for path in paths

@@ -1,75 +1,122 @@
 """The options that client commands share, and finding the node and its key."""
 
-from __future__ import annotations
-
 import asyncio
+import functools
+import inspect
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from sova.cli.output import command_line
 from sova.home import Home
 from sova.model.errors import ConfigError
 
 if TYPE_CHECKING:
+    from sova.net.tls import ClientTls
     from sova.sdk.client import Sova
 
 T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8700"
 
-Url = Annotated[str | None, typer.Option("--url", envvar="SOVA_URL", help="Sova's address. Default: the local node.")]
-Key = Annotated[
-    str | None,
-    typer.Option("--key", envvar="SOVA_KEY", help="An API key. Default: the local node's admin key."),
-]
 Data = Annotated[
     Path | None,
     typer.Option("--data", envvar="SOVA_DATA", help="The data folder. Default: ~/.local/share/sova."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-class Target:
-    def __init__(self, url: str | None, key: str | None, data: Path | None) -> None:
-        from sova.net.address import HttpUrl
+def _option(name: str, meaning: str) -> Any:
+    variable = "SOVA_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, help=meaning, rich_help_panel="Reaching Sova")
 
-        home = Home(data)
-        local = _read(home.url) or DEFAULT_URL
-        try:
-            self.url = HttpUrl.parse(url or local)
-        except ValueError as error:
-            raise ConfigError(f"--url: {error}") from None
-        # The admin key goes only to the node that it belongs to.
-        is_local = self.url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == local.replace(
-            "//localhost:", "//127.0.0.1:"
-        )
-        self.key = key or (_read(home.admin_key) if is_local else None)
-        if self.key and not self.key.strip().isprintable():
-            raise ConfigError("--key: a key is one line of text")
 
-    def run(self, work: Callable[[Sova], Awaitable[T]]) -> T:
-        from sova.sdk.client import Sova
+@dataclass(frozen=True)
+class Session:
+    url: Annotated[str | None, _option("url", "Sova's address. Default: the local node.")] = None
+    key: Annotated[str | None, _option("key", "An API key. Default: the local node's admin key.")] = None
+    ca: Annotated[Path | None, _option("ca", "The PEM file of the authority that signed Sova's certificate.")] = None
+    cert: Annotated[Path | None, _option("cert", "A client certificate, if Sova requires one.")] = None
+    cert_key: Annotated[Path | None, _option("cert-key", "Its private key, unless --cert holds that too.")] = None
+    data: Data = None
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
-        async def session() -> T:
-            async with Sova(self.url, self.key) as sova:
+    def run(self, work: "Callable[[Sova], Awaitable[T]]") -> T:
+        async def connected() -> T:
+            async with self._client() as sova:
                 return await work(sova)
 
-        return asyncio.run(session())
+        return asyncio.run(connected())
 
     def api(self, method: str, *path: str, **options: Any) -> Any:
         return self.run(lambda sova: sova.api(method, *path, **options))
 
+    def command(self, *words: str) -> str:
+        """Another command for the same node, ready to paste. It leaves out the key."""
+        options = {"--url": self.url, "--ca": self.ca, "--cert": self.cert, "--cert-key": self.cert_key}
+        options["--data"] = self.data
+        return command_line(*words, *(str(word) for option in options.items() if option[1] for word in option))
+
+    def _client(self) -> "Sova":
+        from sova.net.address import HttpUrl
+        from sova.sdk.client import Sova
+
+        home = Home(self.data)
+        local = _read(home.url)
+        if self.data and not (local or self.url):
+            raise ConfigError(f"no Sova has run with the data folder {home.path}; check --data, or give --url")
+        try:
+            url = HttpUrl.parse(self.url or local or DEFAULT_URL).rstrip("/")
+        except ValueError as error:
+            raise ConfigError(f"--url: {error}") from None
+        if self.key and not (self.key.isascii() and self.key.strip().isprintable()):
+            raise ConfigError("--key: a key is one line of ASCII")
+        # The admin key goes only to the node that it belongs to. Once that has stopped, anyone may have its port.
+        if local in (url, url.replace("//localhost:", "//127.0.0.1:")) and home.is_serving():
+            return Sova(local, self.key or _read(home.admin_key), self._tls(home.certificate))
+        return Sova(url, self.key, self._tls(None))
+
+    def _tls(self, known: Path | None) -> "ClientTls | None":
+        from sova.net.tls import ClientTls, PinnedTls
+
+        own = {"cert": self.cert, "key": self.cert_key or self.cert}
+        if known and known.exists() and not self.ca:
+            return PinnedTls.read({"ca": known, **own})
+        return ClientTls.read({"ca": self.ca, **own}) if self.ca or own["key"] else None
+
 
 def _read(path: Path) -> str | None:
     try:
-        return path.read_text("utf-8-sig").strip()
+        return path.read_text("utf-8-sig", errors="replace").strip()
     except OSError:
         return None
 
 
-def inherit(context: typer.Context, **options: Any) -> None:
-    """Lets options be given before a subcommand as well as after it."""
-    if context.invoked_subcommand:
-        context.default_map = {context.invoked_subcommand: {name: it for name, it in options.items() if it}}
+def with_session(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command a Session's options, in place of its first parameter.
+
+    They may stand before a subcommand as well as after it. A group's own command runs when no subcommand does.
+    """
+    _, *own = inspect.signature(command, eval_str=True).parameters.values()
+    shared = inspect.signature(Session).parameters
+
+    @functools.wraps(command)
+    def run(typer_context: typer.Context, **options: Any) -> None:
+        given = {name: options.pop(name) for name in shared}
+        typed = {name: it for name, it in given.items() if _was_typed(typer_context, name)}
+        typer_context.obj = replace(typer_context.obj or Session(**given), **typed)
+        if typer_context.invoked_subcommand is None:
+            command(typer_context.obj, **options)
+        elif misplaced := [name for name in options if _was_typed(typer_context, name)]:
+            raise typer.BadParameter(f"put --{misplaced[0]} after `{typer_context.invoked_subcommand}`")
+
+    context = inspect.Parameter("typer_context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    run.__signature__ = inspect.Signature([context, *own, *shared.values()])  # type: ignore[attr-defined]
+    return run
+
+
+def _was_typed(context: typer.Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sova.cli.display import FAILED, Display
-from sova.cli.output import show
+from sova.cli.output import command_line, show
 from sova.home import Home
 from sova.model.content import Message, Part
 from sova.model.errors import SovaError
@@ -58,7 +58,7 @@ async def _demo(home: Home) -> None:
             show("(Sova has restarted. The task is still there.)")
             await _call(sova, "concierge", Message(new_id(), parts=[Part(text="4")], task_id=booking.id))
             await node.drain()
-    show("\nNow put your own agent behind it: sova serve http://127.0.0.1:9001")
+    show(f"\nNow put your own agent behind it: {command_line('serve', 'http://127.0.0.1:9001')}")
 
 
 async def _call(sova: Sova, agent: str, message: Message) -> Task:

@@ -63,16 +63,19 @@ class Display:
         for artifact in task.artifacts.values():
             known = earlier.artifacts.get(artifact.id) if earlier else None
             self._result(artifact.parts[len(known.parts) if known else 0 :], continued=known is not None)
-        self._status(task.status)
+        if earlier is None or earlier.status != task.status:
+            self._status(task.status)
 
     def _status(self, status: Status) -> None:
-        if status.message is None or self._quiet:
+        if status.message is None:
             return
         if status.state is State.COMPLETED and not (self.task and self.task.artifacts):
             self._result(status.message.parts)
-        else:
+        elif not self._quiet:
             self.end_line()
             say(words(status.message.parts).rstrip("\n"))
+        if status.state in PAUSED:
+            self._save(status.message.parts)  # The question may be about them.
 
     def _result(self, parts: list[Part], *, continued: bool = False) -> None:
         for part in parts if not self._quiet else ():
@@ -103,35 +106,40 @@ class Display:
             self._save(self._reply.parts)
         if task is None:
             return 0
-        self.save_files(task)
+        self.save_files(task, with_status=task.status.state not in PAUSED)
         if task.status.state is State.COMPLETED:
             return 0
         if task.status.state not in PAUSED:
             say(f"sova: task {task.id} is {task.status.state}")
         return WAITING if task.status.state in PAUSED else FAILED
 
-    def save_files(self, task: Task) -> None:
+    def save_files(self, task: Task, *, with_status: bool = True) -> None:
         for artifact in task.artifacts.values():
             self._save(artifact.parts)
-        if task.status.message is not None:
+        if with_status and task.status.message is not None:
             self._save(task.status.message.parts)
 
     def _save(self, parts: list[Part]) -> None:
-        """Parts in a row with one name, or with none after the first, are the chunks of one file."""
         files: list[tuple[Part, list[bytes]]] = []
         for part in parts if self._folder is not None else ():
             if part.raw is None:
                 continue
-            if not files or part.filename not in ("", files[-1][0].filename):
+            if not files or not _continues(files[-1][0], part):
                 files.append((part, []))
             files[-1][1].append(part.raw)
         for first, chunks in files:
-            say(f"Saved {_write_new(self._folder or Path(), _safe_name(first), chunks)}")
+            path = _write_new(self._folder or Path(), _safe_name(first), chunks)
+            say(f"Saved {path}" + (f", joined from {len(chunks)} parts" if len(chunks) > 1 else ""))
+
+
+def _continues(first: Part, part: Part) -> bool:
+    """A2A does not mark a file's chunks. They are taken to be parts in a row with no other name or type."""
+    return part.filename in ("", first.filename) and part.media_type in ("", first.media_type)
 
 
 def _safe_name(part: Part) -> Path:
     """An agent chooses no folder, and makes no hidden file."""
-    name = re.sub(r"[^\w .+=@,()-]", "_", re.split(r"[/\\]", part.filename)[-1]).lstrip(". -")[-60:]
+    name = re.sub(r"[^\w .+=@,()-]", "_", re.split(r"[/\\]", part.filename)[-1])[-60:].lstrip(". -")
     return Path(name or "file" + (mimetypes.guess_extension(part.media_type) or ".bin"))
 
 

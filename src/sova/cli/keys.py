@@ -4,45 +4,39 @@ from typing import Annotated
 
 import typer
 
-from sova.cli.connect import Data, Json, Key, Target, Url, inherit
+from sova.cli.connect import Session, with_session
 from sova.cli.output import say, show, show_json, show_table
 
 app = typer.Typer(help="Issue, list and revoke API keys.")
 
 
-@app.callback(invoke_without_command=True)
-def _default(
-    context: typer.Context, url: Url = None, key: Key = None, data: Data = None, as_json: Json = False
-) -> None:
-    inherit(context, url=url, key=key, data=data, as_json=as_json)
-    if context.invoked_subcommand is None:
-        list_keys(url, key, data, as_json)
-
-
 @app.command()
+@with_session
 def create(
+    session: Session,
     caller: Annotated[str, typer.Argument(help="Whose key it is. Keys of one caller share that caller's tasks.")],
     admin: Annotated[bool, typer.Option("--admin", help="It may manage Sova.")] = False,
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
+    peer: Annotated[bool, typer.Option("--peer", help="It may call only federated and public agents.")] = False,
 ) -> None:
     """Issue a key and print it. From then on every request needs one."""
-    body = {"caller": caller, "standing": "admin" if admin else "member"}
-    issued = Target(url, key, data).api("POST", "keys", body=body)
-    if as_json:
+    if admin and peer:
+        raise typer.BadParameter("give --admin or --peer, not both")
+    body = {"caller": caller, "standing": "admin" if admin else "peer" if peer else "member"}
+    issued = session.api("POST", "keys", body=body)
+    if session.as_json:
         show_json(issued)
         return
     show(issued["key"])
     say(f"Key {issued['id']} for {caller}. Keep it now: Sova stores only its hash.")
 
 
+@app.callback(invoke_without_command=True)
 @app.command("list")
-def list_keys(url: Url = None, key: Key = None, data: Data = None, as_json: Json = False) -> None:
+@with_session
+def list_keys(session: Session) -> None:
     """List the issued keys. Those in the config file are not among them."""
-    answer = Target(url, key, data).api("GET", "keys")
-    if as_json:
+    answer = session.api("GET", "keys")
+    if session.as_json:
         show_json(answer)
         return
     rows = ((it["id"], it["caller"], it["standing"], it["created"][:19] + "Z") for it in answer["keys"])
@@ -54,10 +48,11 @@ def list_keys(url: Url = None, key: Key = None, data: Data = None, as_json: Json
 
 
 @app.command()
-def revoke(id_or_caller: str, url: Url = None, key: Key = None, data: Data = None, as_json: Json = False) -> None:
+@with_session
+def revoke(session: Session, id_or_caller: str) -> None:
     """Revoke one key by its id, or all of a caller's."""
-    answer = Target(url, key, data).api("DELETE", "keys", id_or_caller)
-    if as_json:
+    answer = session.api("DELETE", "keys", id_or_caller)
+    if session.as_json:
         show_json(answer)
         return
     for revoked in answer["keys"]:

@@ -1,8 +1,11 @@
 """Writing to the terminal. Results go to standard output, and everything else to standard error."""
 
 import re
+import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from sova.model import json
@@ -36,6 +39,14 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, empty:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         show("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def command_line(*words: str) -> str:
+    """A `sova` command that works as printed, even if Sova's environment is not on the PATH."""
+    script, found = Path(sys.argv[0]), shutil.which("sova")
+    if script.name != "sova":
+        return shlex.join([sys.executable, "-m", "sova", *words])
+    return shlex.join(["sova" if found and script.samefile(found) else str(script.absolute()), *words])
 
 
 def shortened(text: str, width: int = 70) -> str:

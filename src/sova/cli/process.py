@@ -3,8 +3,8 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
-import shlex
 import signal
 import sys
 from collections.abc import Callable
@@ -16,12 +16,13 @@ import uvloop
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.cli.connect import Session
 from sova.cli.output import show
 from sova.config import Config, load
 from sova.directory.agent import Agent
 from sova.home import Home
 from sova.model.errors import ConfigError, SovaError
-from sova.net.address import Address, HttpUrl
+from sova.net.address import Address, HttpUrl, without_query
 from sova.node import Node
 from sova.telemetry import LogWriter
 
@@ -43,6 +44,7 @@ def run(path: Path | None, listen: str | None, home: Home, urls: list[str]) -> N
     version = _version(path)
     config = read_config()
     _raise_file_limit()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its library writes lines that are not JSON.
     writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
     logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s")
     logging.getLogger("sova").setLevel(logging.INFO)
@@ -102,6 +104,7 @@ async def _serve(node: Node, reloader: _Reloader) -> None:
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, signals.put_nowait, number)
+    loop.add_signal_handler(signal.SIGHUP, lambda: None)  # The config is being read anyway.
     async with node:
         loop.add_signal_handler(signal.SIGHUP, lambda: chores.spawn(reloader.reload(node)))
         chores.repeat(lambda: reloader.check(node), every=WATCH_INTERVAL)
@@ -129,16 +132,21 @@ def _greet(node: Node) -> None:
 
     lines = [f"Sova is listening on {node.url}" + (f", and for gRPC on {site.grpc}" if site.grpc else "")]
     lines += map(describe, directory)
-    lines += (f"  {it.settings.url} is not answering yet; it will be picked up" for it in directory.unnamed)
-    data = "" if node.home.path == Home().path else f" --data {shlex.quote(str(node.home.path))}"
+    lines += (
+        f"  {without_query(it.settings.replicas[0])} is not answering yet; it will be picked up"
+        for it in directory.unnamed
+    )
+    command = Session(data=None if node.home.path == Home().path else node.home.path).command
     first = min(directory, key=lambda agent: agent.availability != "up", default=None)
-    lines.append(f'Try: sova call {first.name} "hello"{data}' if first else f"Add an agent: sova add URL{data}")
+    lines.append(f"Try: {command('call', first.name, 'hello')}" if first else f"Add an agent: {command('add', 'URL')}")
+    if site.tls and site.tls.client_ca:
+        lines.append("Clients need a certificate. Give yours with --cert and --cert-key.")
     if site.gate.anonymous:
         lines.append("Anyone who can reach Sova may call without a key, as one shared owner.")
     elif site.gate.first_try:
-        lines.append(f"Clients on this machine need no key until you issue one: sova keys create NAME{data}")
+        lines.append(f"Clients on this machine need no key until you issue one: {command('keys', 'create', 'NAME')}")
     else:
-        lines.append(f"Clients need a key. Issue one with: sova keys create NAME{data}")
+        lines.append(f"Clients need a key. Issue one with: {command('keys', 'create', 'NAME')}")
     show("\n".join(lines))
 
     resume = directory.on_join

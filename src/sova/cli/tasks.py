@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sova.cli.connect import Data, Json, Key, Target, Url, inherit
+from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
 from sova.cli.output import say, show, show_json, show_table
 from sova.model.json import Object
@@ -18,27 +18,19 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, show, watch and cancel tasks. An admin key sees everyone's.")
 
+REMOVED = "(removed)"
+
 Save = Annotated[Path | None, typer.Option("--save", "-o", help="Save the task's files in this folder.")]
 
 
 @app.callback(invoke_without_command=True)
-def _default(
-    context: typer.Context, url: Url = None, key: Key = None, data: Data = None, as_json: Json = False
-) -> None:
-    inherit(context, url=url, key=key, data=data, as_json=as_json)
-    if context.invoked_subcommand is None:
-        list_tasks(url=url, key=key, data=data, as_json=as_json)
-
-
 @app.command("list")
+@with_session
 def list_tasks(
+    session: Session,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     state: Annotated[State | None, typer.Option(help="Only those in this state.")] = None,
     limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20,
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
 ) -> None:
     """List tasks, latest first."""
 
@@ -58,14 +50,14 @@ def list_tasks(
             if not cursor or len(tasks) >= limit:
                 return tasks, page["total"]
 
-    tasks, total = Target(url, key, data).run(fetch)
-    if as_json:
+    tasks, total = session.run(fetch)
+    if session.as_json:
         show_json({"tasks": tasks, "total": total})
         return
     rows = (
         (
             it["id"],
-            it["agent"] or "(removed)",
+            it["agent"] or REMOVED,
             it["state"],
             it["owner"],
             it["task"]["status"]["timestamp"][:19] + "Z",
@@ -78,52 +70,53 @@ def list_tasks(
 
 
 @app.command("show")
+@with_session
 def show_task(
+    session: Session,
     task_id: str,
     save: Save = None,
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
 ) -> None:
     """Show a task with its messages and results."""
     from sova.protocols.a2a.wire import V10
 
-    found = Target(url, key, data).api("GET", "tasks", task_id)
-    task, display = V10.task.read(found["task"]), Display(save, quiet=as_json)
-    if as_json:
+    found = session.api("GET", "tasks", task_id)
+    task, display = V10.task.read(found["task"]), Display(save, quiet=session.as_json)
+    if session.as_json:
         show_json(found)
     else:
-        show(f"Task {task.id} of {found['owner']} at {found['agent']}: {found['state']}\nContext {task.context_id}")
+        agent = found["agent"] or REMOVED
+        show(f"Task {task.id} of {found['owner']} at {agent}: {found['state']}\nContext {task.context_id}")
         display.conversation(task)
     display.save_files(task)
 
 
 @app.command()
+@with_session
 def watch(
+    session: Session,
     task_id: str,
     save: Save = None,
-    url: Url = None,
-    key: Key = None,
-    data: Data = None,
-    as_json: Json = False,
 ) -> None:
     """Follow a task until it finishes. Exits with 1 unless it completes."""
-    display = Display(save, as_json=as_json)
+    display = Display(save, as_json=session.as_json)
 
     async def follow(sova: Sova) -> None:
         async for update in sova.watch(task_id):
             display.update(update)
 
-    Target(url, key, data).run(follow)
+    try:
+        session.run(follow)
+    finally:
+        display.end_line()
     raise typer.Exit(display.finish())
 
 
 @app.command()
-def cancel(task_id: str, url: Url = None, key: Key = None, data: Data = None, as_json: Json = False) -> None:
+@with_session
+def cancel(session: Session, task_id: str) -> None:
     """Cancel a task."""
-    found = Target(url, key, data).api("POST", "tasks", task_id, "cancel")
-    if as_json:
+    found = session.api("POST", "tasks", task_id, "cancel")
+    if session.as_json:
         show_json(found)
     else:
         show(f"Task {found['id']} is {found['state']}.")

@@ -73,12 +73,17 @@ class Directory:
             await self._name(agent)
             self._watch(agent)
 
+    def check(self, configured: Mapping[str, AgentSettings]) -> None:
+        """Refuses to hand the name and tasks of an agent from the command line to another."""
+        for name, settings in configured.items():
+            holder = self._agents.get(name)
+            if holder and holder.source == "command line" and holder.settings.url not in settings.replicas:
+                raise ConfigError(f"agents.{name}: an agent from the command line has that name; choose another")
+
     async def configure(self, configured: Mapping[str, AgentSettings]) -> None:
         """Serves these agents, and the stored ones whose names they leave free."""
         async with self._changing:
-            wanted: dict[str, tuple[AgentSettings, Source]] = {
-                name: (self._unseal(name, row.settings), "api") for name, row in self._rows.items() if row.settings
-            }
+            wanted: dict[str, tuple[AgentSettings, Source]] = {name: (it, "api") for name, it in self._stored()}
             wanted |= {name: (settings, "config") for name, settings in configured.items()}
             for agent in list(self):
                 if agent.name not in wanted and agent.source != "command line":
@@ -86,11 +91,14 @@ class Directory:
             changed = [await self._serve(name, *how) for name, how in wanted.items()]
         await self._meet(changed)
 
-    def _unseal(self, name: str, settings: bytes) -> AgentSettings:
-        try:
-            return AgentSettings.read(json.decode(self._vault.open(settings)))
-        except ConfigError as error:
-            raise ConfigError(f"the stored agent {name!r}: {error}") from None
+    def _stored(self) -> Iterator[tuple[str, AgentSettings]]:
+        """One whose certificate has gone must not stop Sova, which has to run for it to be mended or removed."""
+        for name, row in self._rows.items():
+            try:
+                if row.settings:
+                    yield name, AgentSettings.read(json.decode(self._vault.open(row.settings)))
+            except ConfigError as error:
+                log.error("the added agent %r is not served until this is mended: %s", name, error)
 
     async def _serve(self, name: str, settings: AgentSettings, source: Source) -> Agent:
         if agent := self._agents.get(name):
@@ -126,13 +134,15 @@ class Directory:
 
     async def remove(self, name: str) -> None:
         async with self._changing:
-            agent = self._agents.get(name)
-            if agent is None:
-                raise NotFound(f"there is no agent {name!r}")
-            _require_stored(agent)
-            await self._catalog.remove_agent(agent.id)
+            agent, row = self._agents.get(name), self._rows.get(name)
+            if agent is not None:
+                _require_stored(agent)
+            if row is None or not row.settings:
+                raise NotFound(f"there is no agent {name!r}; `sova agents` lists them")
+            await self._catalog.remove_agent(row.id)
             del self._rows[name]
-            self._leave(agent)
+            if agent is not None:
+                self._leave(agent)
 
     async def refresh(self, agent: Agent) -> None:
         await agent.probe()
@@ -175,7 +185,7 @@ class Directory:
             row, holder = self._rows.get(name), self._agents.get(name)
             if row and row.url == url and (holder is None or holder.source == agent.source == "api"):
                 return name
-            if holder is None and not (row and row.url in awaited):
+            if holder is None and not (row and (row.settings or row.url in awaited)):
                 free.append(name)
         return free[0]
 

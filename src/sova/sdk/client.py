@@ -1,8 +1,10 @@
 """Calls agents through a node, and uses its management API."""
 
 import asyncio
+import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -10,11 +12,12 @@ from yarl import URL
 
 from sova.model import json
 from sova.model.content import Message
-from sova.model.errors import OutcomeUnknown, ShuttingDown, SovaError, Unreachable
+from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, ShuttingDown, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
 from sova.net.client import Client, Response, Route
+from sova.net.tls import ClientTls
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.operation import Send
 
@@ -24,11 +27,11 @@ _MAX_ANSWER = 2 * MAX_TASK_BYTES
 
 
 class Sova:
-    def __init__(self, url: str, key: str | None = None) -> None:
+    def __init__(self, url: str, key: str | None = None, tls: ClientTls | None = None) -> None:
         self.url = url.rstrip("/")
         credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         origin = URL(url).origin()
-        self._route = Route(lambda target: target.origin() == origin, credentials)
+        self._route = Route(lambda target: target.origin() == origin, credentials, tls)
 
     async def __aenter__(self) -> Self:
         self._client = Client()
@@ -40,9 +43,11 @@ class Sova:
     async def api(self, method: str, *path: str, body: Object | None = None, **query: str | int | None) -> Any:
         """One request to `/api`. Raises the error that Sova reported."""
         url = self._url("api", *path).with_query({name: it for name, it in query.items() if it is not None})
-        with await self._request(method, url, body, {}) as response:
+        with self._reaching(), await self._request(method, url, body, {}) as response:
+            if "Sova-Version" not in response.headers:
+                raise self._not_sova()
             data = await response.read(_MAX_ANSWER)
-        return _decode(data) if data else None
+        return self._decode(data) if response.status != 204 else None
 
     def send(self, agent: str, message: Message) -> AsyncIterator[Update]:
         """A bare message, or the task and then its updates until it pauses or finishes."""
@@ -54,26 +59,27 @@ class Sova:
 
     async def _stream(self, method: str, url: URL, body: Object | None) -> AsyncIterator[Update]:
         """Resumes where it broke off. Repeating a send is safe, because Sova knows it by its message id."""
-        last_id, give_up_at = b"", None
+        last_id, give_up_at, answered = b"", None, False
         while True:
             try:
                 headers = {"Last-Event-ID": last_id.decode()} if last_id else {}
-                with await self._request(method, url, body, headers) as response:
-                    parser = sse.Parser(_MAX_ANSWER)
+                with self._reaching(), await self._request(method, url, body, headers) as response:
+                    if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
+                        raise self._not_sova()
+                    parser, answered = sse.Parser(_MAX_ANSWER), True
                     while chunk := await response.chunk():
                         give_up_at = None
-                        for data in parser.feed(chunk):
-                            item = _decode(data)
+                        for item in map(self._decode, parser.feed(chunk)):
                             if "error" in item:
-                                raise _error(item)
+                                raise _Reported(_error(item))
                             yield V10.read_update(item)
                         last_id = parser.last_id or last_id
                 return
-            except (OutcomeUnknown, ShuttingDown, _NoNode) as error:
-                if isinstance(error, _NoNode) and give_up_at is None:
-                    raise
+            except (_NoNode, _Broken, ShuttingDown) as error:
+                # A node that crashed is absent next. One that breaks off twice unanswered is refusing this client.
+                hopeless = isinstance(error, _NoNode if give_up_at is None else _Broken) and not answered
                 give_up_at = give_up_at or time.monotonic() + RECONNECT
-                if time.monotonic() > give_up_at:
+                if hopeless or time.monotonic() > give_up_at:
                     raise
                 await asyncio.sleep(0.25)
 
@@ -82,31 +88,57 @@ class Sova:
 
     async def _request(self, method: str, url: URL, body: Object | None, headers: Mapping[str, str]) -> Response:
         headers = {"Content-Type": "application/json", "A2A-Version": V10.version, **headers}
-        try:
-            response = await self._client.request(
-                method, url, self._route, headers, None if body is None else json.encode(body)
-            )
-        except Unreachable as error:
-            raise _NoNode(
-                f"cannot reach Sova at {self.url}: {error}; start it with `sova serve`, or give --url"
-            ) from None
+        response = await self._client.request(
+            method, url, self._route, headers, None if body is None else json.encode(body)
+        )
         if response.status < 300:
             return response
         with response:
-            try:
-                raise _error(_decode(await response.read(_MAX_ANSWER)))
-            except (LookupError, TypeError):
-                raise SovaError(f"{self.url} answered with HTTP status {response.status}; is it Sova?") from None
+            data = await response.read(_MAX_ANSWER)
+        try:
+            raise _Reported(_error(json.decode_trusted(data)))
+        except (ValueError, LookupError, TypeError):
+            if response.status in (502, 503, 504):
+                raise Unreachable(f"its proxy answers with HTTP status {response.status}") from None
+            raise self._not_sova(f"with HTTP status {response.status}") from None
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Tells trouble between here and Sova from the same trouble between Sova and an agent."""
+        try:
+            yield
+        except _Reported as reported:
+            raise reported.error from None
+        except Unreachable as error:
+            secure = isinstance(error.__cause__, ssl.SSLError)
+            remedy = "a private authority needs --ca" if secure else "start it with `sova serve`, or give --url"
+            raise _NoNode(f"cannot reach Sova at {self.url}: {error}; {remedy}") from None
+        except OutcomeUnknown as error:
+            raise _Broken(
+                f"lost Sova at {self.url}: {error}; if it is running, it may need https, or a certificate in --cert"
+            ) from None
+        except InvalidAgentResponse:
+            raise self._not_sova() from None
+
+    def _decode(self, data: bytes) -> Object:
+        with suppress(ValueError):
+            if type(body := json.decode_trusted(data)) is dict:
+                return body
+        raise self._not_sova()
+
+    def _not_sova(self, how: str = "in another way than Sova does") -> SovaError:
+        return SovaError(f"{self.url} answers {how}; does --url lead to Sova?")
 
 
 class _NoNode(Unreachable): ...
 
 
-def _decode(data: bytes) -> Any:
-    try:
-        return json.decode_trusted(data)
-    except ValueError:
-        raise SovaError("the answer is not JSON; does --url lead to Sova?") from None
+class _Broken(OutcomeUnknown): ...
+
+
+class _Reported(Exception):
+    def __init__(self, error: SovaError) -> None:
+        self.error = error
 
 
 def _error(body: Object) -> SovaError:
