@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sova.cli.connect import Json
 from sova.cli.output import say, shortened, show, show_json
 from sova.model import json
 from sova.model.errors import CallerFault, ConfigError, InvalidParams, SovaError, Unreachable
@@ -40,7 +39,7 @@ def describe(
         str | None,
         typer.Option("--as", metavar="FORMAT", help="Convert it: a2a, mcp, oasf, wot, anp, ard, openapi and more."),
     ] = None,
-    as_json: Json = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON; with --as, on one line.")] = False,
 ) -> None:
     """Show an agent's description and what is wrong with it, or convert it to another format."""
     from sova import formats
