@@ -1,11 +1,13 @@
 """The filters that follow from a description, as terms: those that an entry has, and those that a filter wants."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from sova.directory.search.entry import Entry, Filter
 from sova.directory.search.text import parts_of, term
 
 
+@lru_cache(maxsize=4096)
 def label(kind: str, value: str) -> int:
     return term(f"{kind}:{value.strip().casefold()}")
 

@@ -11,7 +11,7 @@ import numpy as np
 from sova.directory.search import text
 from sova.directory.search.keywords import KeywordTable
 from sova.directory.search.model import Model
-from sova.directory.search.rows import Mask, Rows, Scores, top
+from sova.directory.search.rows import Mask, Rows, Scores, mask_of, top
 from sova.directory.search.vectors import VectorTable
 
 KEYWORD_WEIGHT = 0.13
@@ -42,15 +42,15 @@ def rank(
 
     meaning, embedded = model.embed(need), vectors.made_by(model)
     unembedded = rows[~embedded[rows]]
-    rows = np.union1d(rows[embedded[rows]], vectors.roughly_nearest(meaning, allowed & embedded, CANDIDATES))
+    nearest = vectors.roughly_nearest(meaning, allowed & embedded & ~mask_of([rows], len(allowed)), CANDIDATES)
+    rows = np.concatenate([rows[embedded[rows]], nearest])
     roughly = vectors.similarity_of_wholes(meaning, rows) + by_words[rows]
-    rows = rows[top(roughly, max(limit, FINALISTS))]
+    rows = rows[top(roughly + 1, max(limit, FINALISTS))]  # A whole that scores below 0 may yet hold the right skill.
     similarity = vectors.similarity(meaning, rows)
 
     relevance = similarity + by_words[rows]
-    met = relevance >= max(
-        _floor(need, int(np.count_nonzero(allowed)), model), SHARE_OF_BEST * relevance.max(initial=0)
-    )
+    best = relevance.max(initial=0)
+    met = (relevance >= SHARE_OF_BEST * best) & (best >= _floor(need, int(np.count_nonzero(allowed)), model))
     if len(terms) <= MAX_LOOKUP_TERMS:
         met |= keywords.have_all(terms, rows)
     rows = np.concatenate([rows[met], unembedded])
@@ -58,9 +58,9 @@ def rank(
 
 
 def _floor(need: str, entries: int, model: Model) -> float:
-    """The more entries there are, the better the best of them matches by chance.
+    """What the best row must reach. The more entries there are, the better the best of them matches by chance.
 
-    It is as high as it can be while under 2% of real needs go unanswered, at each size of catalogue.
+    It is about as high as it can be while under 2% of real needs go unanswered, at each size of catalogue.
     """
     if not any(map(model.knows, text.content_words(need))):
         return UNKNOWN_WORDS_FLOOR

@@ -51,8 +51,11 @@ def parts_of(description: Description) -> list[Description | Skill]:
 
 
 def _passage(part: Description | Skill) -> str:
-    title = _JOINT.sub(" ", part.name[:MAX_PASSAGE_CHARS])
-    return f"{title}: {' '.join(_body(part))}"[:MAX_PASSAGE_CHARS]
+    return f"{_spaced(part.name[:MAX_PASSAGE_CHARS])}: {' '.join(_body(part))}"[:MAX_PASSAGE_CHARS]
+
+
+def _spaced(identifier: str) -> str:
+    return _JOINT.sub(" ", identifier)
 
 
 def _body(part: Description | Skill) -> tuple[str, ...]:
@@ -77,7 +80,7 @@ def _terms_of(chunk: str) -> tuple[int, ...]:
     """`getWeather` yields its parts and also the whole, so that `YouTube` meets `youtube`."""
     if not chunk.isascii():
         chunk = unicodedata.normalize("NFKC", _ACCENT.sub("", unicodedata.normalize("NFKD", chunk)))
-    words = dict.fromkeys(chain(_words(chunk), _words(_JOINT.sub(" ", chunk))))
+    words = dict.fromkeys(_words(chunk if chunk.islower() else f"{chunk} {_spaced(chunk)}"))
     return tuple(term(_stem(word)) for word in words if word not in _STOP_WORDS)
 
 

@@ -22,6 +22,8 @@ RECIPE = b"2"
 SIGN_BYTES = DIMENSIONS // 8
 SIGN_COSINE = sqrt(2 / pi)
 """Between a vector and its signs. A cosine with the signs is too low by this factor."""
+PASSAGE_ALONE = 0.8
+"""The share of its similarity that a passage keeps however unlike the whole is, as one odd skill among many may be."""
 
 _HEADER = Struct("<Q16s")
 """The model's id, and a digest of the recipe and the passages."""
@@ -78,14 +80,14 @@ class VectorTable:
         return _cosines(need, np.frombuffer(self._wholes, np.int8).reshape(-1, DIMENSIONS).take(rows, axis=0))
 
     def similarity(self, need: Vector, rows: Rows) -> Scores:
-        """Half for the whole and half for the best passage, so that one skill among many is not drowned."""
+        """Half for the whole and half for the best passage."""
         scores = self.similarity_of_wholes(need, rows)
         parts = [self._parts[row] for row in rows.tolist()]
         counts = np.array([len(it) // SIGN_BYTES for it in parts], np.intp)
         signs = np.unpackbits(np.frombuffer(b"".join(parts), np.uint8)).view(np.int8).reshape(-1, DIMENSIONS)
         skilled = counts > 0
-        best = np.maximum.reduceat(_cosines(need, 2 * signs - 1), (counts.cumsum() - counts)[skilled])
-        scores[skilled] = (scores[skilled] + best / SIGN_COSINE) / 2
+        best = np.maximum.reduceat(_cosines(need, 2 * signs - 1), (counts.cumsum() - counts)[skilled]) / SIGN_COSINE
+        scores[skilled] = np.maximum((scores[skilled] + best) / 2, PASSAGE_ALONE * best)
         return scores
 
 
