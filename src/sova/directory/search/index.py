@@ -74,6 +74,7 @@ class Index:
         self._used[row] = self._shown[row] = False
         self._keywords.clear(row)
         self._vectors.set(row, b"")
+        self._facts.set(row, Facts())
         self._retired.append(row)
         if len(self._retired) > len(self._rows) // 4:  # So that a sweep's cost is spread over many removals.
             for postings in (self._labels, self._keywords.postings):

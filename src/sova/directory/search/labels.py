@@ -8,7 +8,7 @@ from sova.directory.search.text import parts_of, term
 
 
 @lru_cache(maxsize=4096)
-def label(kind: str, value: str) -> int:
+def _label(kind: str, value: str) -> int:
     return term(f"{kind}:{value.strip().casefold()}")
 
 
@@ -25,22 +25,22 @@ def labels_of(entry: Entry) -> dict[int, int]:
     }:
         family, media_type = _media_type(mode)
         pairs.update([(kind, media_type), (f"{kind} family", family)])
-    return {label(*pair): 1 for pair in pairs}
+    return {_label(*pair): 1 for pair in pairs}
 
 
 def labels_wanted(only: Filter) -> Iterator[list[int]]:
     """An entry must have a label from each list."""
     if only.protocols:
-        yield [label("protocol", it) for it in only.protocols]
+        yield [_label("protocol", it) for it in only.protocols]
     if only.provider:
-        yield [label("provider", only.provider)]
+        yield [_label("provider", only.provider)]
     for tag in only.tags:
-        yield [label("tag", tag)]
+        yield [_label("tag", tag)]
     for kind, modes in (("input", only.inputs), ("output", only.outputs)):
         for family, media_type in map(_media_type, modes):
             if family != "*":
-                own = label(f"{kind} family", family) if media_type.endswith("/*") else label(kind, media_type)
-                yield [own, label(kind, f"{family}/*"), label(kind, "*/*")]
+                own = _label(f"{kind} family", family) if media_type.endswith("/*") else _label(kind, media_type)
+                yield [own, _label(kind, f"{family}/*"), _label(kind, "*/*")]
 
 
 def _media_type(mode: str) -> tuple[str, str]:

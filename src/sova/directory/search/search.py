@@ -56,6 +56,8 @@ class Search:
         Raises ConfigError, and search goes on as it was.
         """
         model = self._model = await asyncio.to_thread(_load_model, source)
+        # Entries being analysed without the model must reach the index before anyone asks what is unembedded.
+        await asyncio.wrap_future(self._analysis_thread.submit(lambda: None))
         await self._on_index(lambda index: setattr(index, "model", model))
 
     async def unembedded(self) -> list[str]:
