@@ -22,8 +22,8 @@ RECIPE = b"2"
 SIGN_BYTES = DIMENSIONS // 8
 SIGN_COSINE = sqrt(2 / pi)
 """Between a vector and its signs. A cosine with the signs is too low by this factor."""
-PASSAGE_ALONE = 0.8
-"""The share of its similarity that a passage keeps however unlike the whole is, as one odd skill among many may be."""
+MAX_DILUTION = 0.15
+"""The most that an unlike whole takes from a passage's similarity, so that one odd skill among many is not drowned."""
 
 _HEADER = Struct("<Q16s")
 """The model's id, and a digest of the recipe and the passages."""
@@ -89,7 +89,7 @@ class VectorTable:
         signs = np.unpackbits(np.frombuffer(b"".join(parts), np.uint8)).view(np.int8).reshape(-1, DIMENSIONS)
         skilled = counts > 0
         best = np.maximum.reduceat(_cosines(need, 2 * signs - 1), (counts.cumsum() - counts)[skilled]) / SIGN_COSINE
-        scores[skilled] = np.maximum((scores[skilled] + best) / 2, PASSAGE_ALONE * best)
+        scores[skilled] = np.maximum((scores[skilled] + best) / 2, best - MAX_DILUTION)
         return scores
 
 
