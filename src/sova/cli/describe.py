@@ -101,7 +101,7 @@ async def _fetch(source: str) -> list[Description]:
     if not given.path.lower().endswith((".json", ".yaml", ".yml")) and "/.well-known/" not in given.path:
         base = given.raw_path.rstrip("/")
         urls += [given.with_path(f"{base}/.well-known/{it}", encoded=True, keep_query=True) for it in _WELL_KNOWN]
-    client, route = Client(), Route(trusts=lambda url: url.host == given.host)
+    client, route = Client(), Route(trusts=lambda url: url.origin() == given.origin())
     problems: list[tuple[bool, str]] = []
     try:
         for url in urls:

@@ -37,7 +37,8 @@ def read_card(card: Node) -> Description:
     """Takes what it can from an untidy card. Only the name is required."""
     name = card.required("name")
     card.expect("description", "version", "capabilities", "skills", "defaultInputModes", "defaultOutputModes")
-    skills = [_skill(it) for it in card.children("skills", short="name", keyed="id")]
+    only_names = type(listed := card.peek("skills")) is list and all(type(it) is str for it in listed)
+    skills = [_skill(it) for it in card.children("skills", short="name" if only_names else "", keyed="id")]
     if type(card.peek("capabilities")) is list:
         card.odd("capabilities", "is a list, where A2A has an object of protocol features")
         abilities = [_skill(it) for it in card.children("capabilities", short="name")] if not skills else []
@@ -79,7 +80,7 @@ def read_card(card: Node) -> Description:
         card.odd("supportedInterfaces", "is missing, and no other field names an endpoint")
     card.skip(*_REQUIREMENTS)
     # A signature would not hold for a rewritten card.
-    description.unknown = card.rest("signatures") or None
+    description.unknown = card.rest("signatures", "endpoints") or None
     return description
 
 
@@ -107,11 +108,10 @@ def _modes(node: Node, name: str) -> list[str]:
 
 
 def _interfaces(card: Node) -> Iterator[Interface]:
-    version = card.text("protocolVersion")
+    version = clipped(card.text("protocolVersion"))
     endpoints = card.children("endpoints", short="url") if type(card.peek("endpoints")) is list else []
     if endpoints:
         card.odd("endpoints", "is not a field of A2A; it was read as `supportedInterfaces`")
-    card.skip("endpoints")
     for entry in (*card.children("supportedInterfaces"), card, *card.children("additionalInterfaces"), *endpoints):
         key = (
             "preferredTransport"
@@ -234,7 +234,7 @@ def strict_card(description: Description) -> Object:
                     it,
                     name=it.name or it.id,
                     description=about(it),
-                    tags=it.tags or description.tags[:10] or [slug(it.name or it.id)],
+                    tags=it.tags or [clipped(tag) for tag in description.tags[:10]] or [slug(it.name or it.id)],
                     unknown=None,
                 )
                 for it in keyed(skills)

@@ -100,7 +100,7 @@ def _written_method(skill: Skill) -> Object:
 
 def _write(description: Description) -> Object:
     structured = {"type": "StructuredInterface"}
-    servers = [{"name": description.name, "url": it.url} for it in description.interfaces if it.protocol == "anp"]
+    servers = [{"name": "agent", "url": it.url} for it in description.interfaces if it.protocol == "anp"]
     interfaces = [
         structured | present({"protocol": it.protocol, "url": it.url, "binding": it.binding, "version": it.version})
         for it in description.interfaces

@@ -1,6 +1,6 @@
 """RFC 9727 API catalogues: a linkset that names each API and points to its description."""
 
-from sova.formats.reader import Node
+from sova.formats.reader import Node, clipped
 from sova.formats.registry import Format, Match, each
 from sova.formats.writing import NOWHERE, endpoint, host, present, uri
 from sova.model.description import Description, Interface, Link
@@ -26,7 +26,7 @@ def _api(context: Node) -> list[Description]:
 
 def _write(description: Description) -> Object:
     def target(url: str, media_type: str = "") -> Object:
-        return present({"href": uri(url), "type": media_type, "title": description.name})
+        return present({"href": uri(url), "type": media_type, "title": clipped(description.name, 200)})
 
     context = {
         "anchor": uri(endpoint(description, "http").url) or NOWHERE,

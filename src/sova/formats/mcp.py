@@ -57,7 +57,7 @@ def read_server(server: Node) -> Description:
     remotes = server.children("remotes")
     server.skip("$schema")
     description = Description(
-        server.text("title", "displayName") or info.text("title") or identifier,
+        server.text("title", "displayName").strip() or info.text("title").strip() or identifier,
         about,
         version,
         Provider(owner.text("name") or namespace, owner.url("url")) if owner or namespace else None,
@@ -112,7 +112,7 @@ def _home_made(card: Node) -> Iterator[Interface]:
 
 def _credentials(remote: Node) -> Iterator[Authentication]:
     for header in remote.children("headers"):
-        name, is_secret = header.text("name"), header.flag("isSecret")
+        name, is_secret = clipped(header.text("name"), 200), header.flag("isSecret")
         if name.lower() == "authorization":
             yield Authentication("bearer")
         elif name and is_secret:

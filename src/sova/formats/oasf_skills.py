@@ -139,19 +139,20 @@ _FALLBACK = _NUMBERS["tool_use_automation/workflow_automation"]
 """A record must have a skill."""
 
 
-def _stems(texts: Iterable[str]) -> set[str]:
+def _stems(texts: Iterable[str]) -> dict[str, None]:
     words = re.findall(r"[A-Z]?[a-z][a-z0-9]*|[A-Z]+(?![a-z])", " ".join(texts))
-    return {re.sub(r"(?<=...)(ing|ion|ed|e)$", "", re.sub(r"(?<=[^s])s$", "", it.lower()[:40])) for it in words}
+    singular = (re.sub(r"(?<=[^s])s$", "", it.lower()) for it in words)
+    return dict.fromkeys(re.sub(r"(?<=...)(ing|ion|ed|e)$", "", it) for it in singular)
 
 
-_BY_STEM = {stem: number for number, _, _, words in _CLASSES for stem in sorted(_stems([words]))}
+_BY_STEM = {stem: number for number, _, _, words in _CLASSES for stem in _stems([words])}
 
 
 def _best(titles: Iterable[str], text: str) -> str:
-    """A word in a name or a tag counts for twice as much as one in a description."""
+    """A word in a name or a tag counts for twice as much as one in a description. The earliest wins a tie."""
     scores: Counter[str] = Counter()
     for weight, stems in ((2, _stems(titles)), (1, _stems([text]))):
-        for stem in sorted(stems & _BY_STEM.keys()):
+        for stem in filter(_BY_STEM.__contains__, stems):
             scores[_BY_STEM[stem]] += weight
     return max(scores, key=scores.__getitem__, default="")
 

@@ -91,7 +91,10 @@ class _Yaml:
     def _mapping(self, depth: int) -> json.Object:
         mapping: json.Object = {}
         for event in self._until_end():
-            key, value = self._value(event, depth), self._value(next(self._events), depth)
+            key, written = self._value(event, depth), next(self._events)
+            value = self._value(written, depth)
+            if key == "version" and type(value) is float:  # 1.10 is not 1.1.
+                value = getattr(written, "value", value)
             if key != "<<":
                 mapping[key if type(key) is str else json.encode(key).decode()] = value
                 continue

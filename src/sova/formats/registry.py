@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from importlib.metadata import EntryPoint, entry_points
-from typing import Any
+from typing import Any, TypeVar
 
 from sova.formats import facts
 from sova.formats.parsing import parse
-from sova.formats.reader import MAX_NOTES, Node, Unusable, clipped
+from sova.formats.reader import MAX_ITEMS, MAX_NOTES, Node, Unusable, clipped
 from sova.formats.writing import NOWHERE
 from sova.model import json
 from sova.model.description import Description
 from sova.model.json import Object
 
-MAX_ADDRESSES = 100
-"""Interfaces, or links, kept for one agent."""
+T = TypeVar("T")
+
+MAX_WAYS = 100
+"""Interfaces, links or kinds of credential kept for one agent."""
 
 _LISTS = ("agents", "servers", "results", "items", "members")
 """The fields in which directories list their agents."""
@@ -135,18 +137,25 @@ def finished(description: Description, node: Node) -> Description:
     description.facts = description.facts or facts.declared(node)
     if any(it.url == NOWHERE for it in description.interfaces):
         node.odd("", f"has the placeholder {NOWHERE} for its endpoint; put the agent's URL there")
-    interfaces = list(dict.fromkeys(it for it in description.interfaces if it.url not in ("", NOWHERE)))
-    links = list(dict.fromkeys(it for it in description.links if it.url))
-    if max(len(interfaces), len(links)) > MAX_ADDRESSES:
-        node.odd("", f"names more than {MAX_ADDRESSES} addresses, and the rest were ignored")
-    description.interfaces = interfaces[:MAX_ADDRESSES] or ()
-    description.links = links[:MAX_ADDRESSES] or ()
-    description.tags = list(dict.fromkeys(description.tags)) or ()
-    description.authentication = list(dict.fromkeys(description.authentication)) or ()
+    if len(description.skills) > MAX_ITEMS:
+        raise node.refusal("", f"has more than {MAX_ITEMS:,} skills")
+    description.interfaces = _few(
+        node, "endpoints", (it for it in description.interfaces if it.url not in ("", NOWHERE))
+    )
+    description.links = _few(node, "links", (it for it in description.links if it.url))
+    description.authentication = _few(node, "credentials", description.authentication)
+    description.tags = _few(node, "tags", description.tags, MAX_ITEMS)
     description.oddities = list(node.oddities) or ()
     description.unread = [*description.unread, *node.unread()] or ()
     description.original = json.encode(node.value)
     return description
+
+
+def _few(node: Node, what: str, items: Iterable[T], most: int = MAX_WAYS) -> Sequence[T]:
+    distinct = list(dict.fromkeys(items))
+    if len(distinct) > most:
+        node.odd("", f"names more than {most:,} {what}, and the rest were ignored")
+    return distinct[:most] or ()
 
 
 def absorb(description: Description, inner: Description) -> None:

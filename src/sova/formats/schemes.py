@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from sova.formats.reader import Node, fold
+from sova.formats.reader import Node, clipped, fold
 from sova.formats.writing import present, uri
 from sova.model.description import Authentication
 from sova.model.json import Object
@@ -25,7 +25,7 @@ def hint(scheme: str, name: str = "", location: str = "", url: str = "") -> list
     scheme = _SYNONYMS.get(fold(scheme), fold(scheme).removeprefix("sova:"))
     if scheme != "apikey":
         name = location = ""
-    return [] if scheme in _NONE else [Authentication(scheme, name, location.lower(), url)]
+    return [] if scheme in _NONE else [Authentication(scheme, clipped(name, 200), location.lower(), url)]
 
 
 def read(definitions: Node) -> list[Authentication]:

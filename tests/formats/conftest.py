@@ -1,0 +1,3 @@
+from tests.operations.conftest import cli
+
+__all__ = ["cli"]
