@@ -30,7 +30,9 @@ def say(text: str, end: str = "\n") -> None:
 
 def show_json(value: Any, *, indent: int = 0) -> None:
     text = msgspec.json.format(json.encode(value), indent=indent or -1).decode()
-    print(_CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text), flush=True)
+    escaped = _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+    sys.stdout.buffer.write(f"{escaped}\n".encode())  # JSON is UTF-8, whatever the locale.
+    sys.stdout.flush()
 
 
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[str]], *, empty: str) -> None:
