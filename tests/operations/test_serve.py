@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from sova.directory.directory import slug
 from sova.model.errors import ConfigError
+from sova.model.ids import slug
 from tests.operations.calls import SOVA, agents, eventually, http, log_lines, send, started, state
 from tests.peers.processes import PATIENCE, Sova, free_port_pair, wait_until
 

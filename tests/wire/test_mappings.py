@@ -7,13 +7,15 @@ from decimal import Decimal
 
 import pytest
 
+from sova.formats.a2a import JSONRPC
 from sova.model import errors, json
 from sova.model.content import Artifact, Message, Part
+from sova.model.description import Interface
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Task
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10
 from sova.protocols.a2a.wire import errors as wire_errors
-from sova.protocols.a2a.wire.card import JSONRPC, Interface, read_card, without, write_card
+from sova.protocols.a2a.wire.card import read_card, write_card
 from sova.protocols.a2a.wire.operation import Options, Send
 from sova.protocols.a2a.wire.protobuf import MAX_NESTING
 from sova.protocols.a2a.wire.shape import Malformed
@@ -189,8 +191,8 @@ def test_a_card_keeps_no_address_or_security_of_the_agent():
         "links": {"self": here},
         "motto": "kept",
     }
-    description = without(re.compile("agent:9000"), read_card(source)[0])
-    card = write_card(description, [Interface("http://sova", JSONRPC, "1.0")], keyed=False)
+    description = read_card(source)[0].shown(["http://agent:9000"])
+    card = write_card(description, [Interface("http://sova", "a2a", JSONRPC, "1.0")], keyed=False)
     assert not re.search(rb"agent:9000|another-name|security", json.encode(card))
     assert (card["motto"], card["capabilities"]["extensions"][0]["params"]) == ("kept", {"size": 1})
 

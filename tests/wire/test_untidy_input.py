@@ -3,7 +3,6 @@
 Random JSON would fail at the first field, so each input is a proper document with a few places spoiled.
 """
 
-import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -11,19 +10,21 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.compat.v0_3 import types as v03
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from sova.exchange.transcript import Transcript
+from sova.formats.a2a import JSONRPC, with_old_fields
 from sova.model import errors, json
 from sova.model.call import Webhook
 from sova.model.content import Artifact, Message, Part, Request, Role
-from sova.model.description import Description
+from sova.model.description import Description, Interface
 from sova.model.errors import SovaError
 from sova.model.ids import is_id
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Entry, Status, StatusUpdate, Task, Turn
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, protobuf
 from sova.protocols.a2a.wire import errors as wire_errors
-from sova.protocols.a2a.wire.card import JSONRPC, Interface, read_card, with_old_fields, without, write_card
+from sova.protocols.a2a.wire.card import read_card, write_card
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
 from tests.wire.bindings import ALL, GRPC_0_3, GRPC_1_0
 from tests.wire.values import NAMES, documents, plain, seeded, task_around, wire
@@ -152,10 +153,10 @@ def test_cards(document, keyed):
     except SovaError:
         assert type(document["name"]) is not str or not document["name"]
         return
-    assert all(type(field) is str for interface in interfaces for field in interface)
-    description = without(re.compile("agent:900[01]"), description)
+    assert all(type(field) is str for interface in interfaces for field in astuple(interface))
+    description = description.shown()
     assert_storable(description, Description)
-    card = write_card(description, [Interface("http://sova", JSONRPC, "1.0")], keyed=keyed)
+    card = write_card(description, [Interface("http://sova", "a2a", JSONRPC, "1.0")], keyed=keyed)
     for binding, written in ((GRPC_1_0, card), (GRPC_0_3, with_old_fields(card, proto=True))):
         kind = binding.method(Operation.EXTENDED_CARD).response
         assert kind.FromString(protobuf.encode(written, kind)).name == description.name

@@ -248,6 +248,10 @@ class Description(Value):
         )
 
 
+def without_addresses(text: str, urls: Iterable[str]) -> str:
+    return _Hider(urls).text(text)
+
+
 class _Hider:
     """Takes the hosts of some URLs, on any port, out of text."""
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import unquote
 
+from sova.formats.a2a import with_old_fields
 from sova.model import errors, json
 from sova.model.errors import SovaError
 from sova.model.json import Object
@@ -14,7 +15,7 @@ from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols import Site, explained
 from sova.protocols.a2a.inbound.service import Ask, Service, Stream
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of, protobuf
-from sova.protocols.a2a.wire.card import WELL_KNOWN, with_old_fields
+from sova.protocols.a2a.wire.card import WELL_KNOWN
 from sova.protocols.a2a.wire.errors import write_jsonrpc, write_rest
 from sova.protocols.a2a.wire.operation import ROUTES, Operation
 from sova.telemetry import Access

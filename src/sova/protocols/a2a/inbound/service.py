@@ -12,8 +12,10 @@ from sova.directory.agent import Agent
 from sova.exchange.listing import read_cursor
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
+from sova.formats.a2a import GRPC, JSONRPC, REST, with_old_fields
 from sova.model.call import Call, Caller
 from sova.model.content import Request
+from sova.model.description import Interface
 from sova.model.errors import InvalidParams, TaskNotFound
 from sova.model.ids import derived_id
 from sova.model.json import Object
@@ -22,7 +24,7 @@ from sova.model.task import Task
 from sova.net.address import Address
 from sova.protocols import Site
 from sova.protocols.a2a.wire import V01, V03, V10, Dialect
-from sova.protocols.a2a.wire.card import GRPC, JSONRPC, REST, Interface, with_old_fields, write_card
+from sova.protocols.a2a.wire.card import write_card
 from sova.protocols.a2a.wire.operation import Operation, Options, split_extensions
 from sova.protocols.a2a.wire.shape import COUNT, Malformed, field
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
@@ -205,10 +207,10 @@ class Service:
         site = self._site
         description = await self._exchange.describe(agent, extended=extended)
         url = site.agent_url(agent.name, headers)
-        interfaces = [Interface(url, JSONRPC, "1.0"), Interface(url, REST, "1.0")]
+        interfaces = [Interface(url, "a2a", JSONRPC, "1.0"), Interface(url, "a2a", REST, "1.0")]
         if site.grpc is not None and (site.public_grpc or not site.public_url):
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
-            interfaces.append(Interface(str(address), GRPC, "1.0", agent.name))
+            interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
         return write_card(description, interfaces, keyed=not (site.gate.anonymous or site.gate.first_try))
 
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from yarl import URL
 
+from sova.formats.a2a import GRPC, JSONRPC, REST
+from sova.model.description import Interface
 from sova.model.errors import VersionNotSupported
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of
-from sova.protocols.a2a.wire.card import GRPC, JSONRPC, REST, WELL_KNOWN, Interface
+from sova.protocols.a2a.wire.card import WELL_KNOWN
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
 
 _PLACEHOLDERS = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
@@ -48,7 +50,7 @@ def parse_url(interface: Interface, given: URL) -> URL | None:
 def candidates(interfaces: Sequence[Interface], given: URL, card_url: URL, *, replicated: bool) -> list[Candidate]:
     """A card with no interface is taken to describe the URL that the operator named."""
     base = given.origin() if given.path.endswith(".json") else given
-    interfaces = interfaces or [Interface(str(base), JSONRPC, "")]
+    interfaces = interfaces or [Interface(str(base), "a2a", JSONRPC)]
     named = [(it, url) for it in interfaces if (url := parse_url(it, given))]
     knows_its_port = any(url.port == given.port for it, url in named if it.binding != GRPC)
     found = [

@@ -1,6 +1,5 @@
 """One replica of an A2A agent: its card, and calls over the best of its bindings that works."""
 
-import re
 from collections.abc import Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -11,9 +10,10 @@ from yarl import URL
 
 from sova.directory.endpoint import Reports
 from sova.directory.settings import AgentSettings
+from sova.formats.a2a import GRPC, JSONRPC
 from sova.model import errors, json
 from sova.model.content import Request
-from sova.model.description import Description
+from sova.model.description import Description, without_addresses
 from sova.model.errors import InvalidAgentResponse, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import Note, Task
@@ -22,7 +22,7 @@ from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_u
 from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
 from sova.protocols.a2a.outbound.http import Binding, JsonRpcBinding, RestBinding, Results
 from sova.protocols.a2a.wire import V01, Dialect
-from sova.protocols.a2a.wire.card import GRPC, JSONRPC, WELL_KNOWN, read_card, without
+from sova.protocols.a2a.wire.card import WELL_KNOWN, read_card
 from sova.protocols.a2a.wire.errors import NothingThere, read_http_status
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
 from sova.protocols.a2a.wire.shape import Malformed
@@ -53,7 +53,7 @@ class A2AEndpoint:
         self._card_urls = card_urls(self._given)
         self._card: tuple[bytes, Description] | None = None
         self._ways: list[_Way] = []
-        self._addresses = _pattern([self._given])
+        self._addresses = [str(self._given)]
 
     def _trusts(self, url: URL) -> bool:
         return _origin(url) in self._trusted
@@ -90,8 +90,8 @@ class A2AEndpoint:
         nearby = [it.url for it in found if it.url.host == given.host and it.url.scheme in (given.scheme, "https")]
         self._trusted = set(map(_origin, [given, *nearby]))
         self._ways = [_Way(it, self._bind(it), description.streams) for it in found]
-        self._addresses = _pattern([given, *named, *nearby])
-        return without(self._addresses, description)
+        self._addresses = [str(it) for it in (given, *named)]
+        return description.shown(self._addresses)
 
     def _bind(self, candidate: Candidate) -> Binding:
         if candidate.binding == GRPC:
@@ -104,8 +104,8 @@ class A2AEndpoint:
                 raise errors.UnknownMethod("the agent has no extended card")
             return way.binding.call(Operation.EXTENDED_CARD, {}, "", {})
 
-        description, _ = await _only(self._call(ask, lambda _, card: read_card(card)))
-        return replace(without(self._addresses, description), has_extended=True)
+        description: Description = await _only(self._call(ask, lambda _, card: read_card(card)[0]))
+        return replace(description.shown(self._addresses), has_extended=True)
 
     def send(self, request: Request) -> Reports:
         def ask(way: _Way) -> Results:
@@ -179,7 +179,7 @@ class A2AEndpoint:
         raise type(first)(self._discreet(first))
 
     def _discreet(self, error: SovaError) -> str:
-        text = self._addresses.sub("the-agent", str(error))
+        text = without_addresses(str(error), self._addresses)
         for secret in self._route.credentials.values():
             text = text.replace(secret.rpartition(" ")[2] or secret, "***")
         return text
@@ -217,12 +217,3 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
 
 def _names(named: list[URL], given: URL) -> bool:
     return any(url.path.rstrip("/") == given.path.rstrip("/") for url in named)
-
-
-def _pattern(urls: list[URL]) -> re.Pattern[str]:
-    """Matches these addresses in text. A bare name such as `weather` is a word too, so it needs its scheme."""
-    forms = set()
-    for url in urls:
-        authority = url.host_port_subcomponent or ""
-        forms.add(re.escape(authority) if re.search("[.:]", authority) else f"(?<=//){re.escape(authority)}")
-    return re.compile(rf"(?:{'|'.join(sorted(forms, key=len, reverse=True))})(?![\w-])")

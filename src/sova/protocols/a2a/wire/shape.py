@@ -56,14 +56,13 @@ class Shape(Generic[T]):
         always: Sequence[str] = (),
         marks: Object | None = None,
         ignored: Sequence[str] = ("kind",),
-        lenient: bool = False,
         **fields: Codec | tuple[str, Codec],
     ) -> None:
         """`always` are written even when empty, and `marks` into every object.
 
-        `ignored` are neither read nor passed on as unknown. A `lenient` shape skips a field that it cannot read.
+        `ignored` are neither read nor passed on as unknown.
         """
-        self._model, self._marks, self._lenient = model, marks or {}, lenient
+        self._model, self._marks = model, marks or {}
         defaults = {field.name: field.default for field in msgspec.structs.fields(model)}
         self._keeps_unknown = "unknown" in defaults
         self._readers: dict[str, tuple[str, type | None, Callable[[Any], Any] | None] | None]
@@ -96,8 +95,7 @@ class Shape(Generic[T]):
                         raise Malformed(f"must be {_KINDS[kind]}")
                     values[name] = read(value) if read else value
                 except Malformed as error:
-                    if not self._lenient:
-                        raise error.within(f".{key}") from None
+                    raise error.within(f".{key}") from None
         for key, name in self._required:
             if values.get(name, "") == "":
                 raise Malformed("is required", f".{key}")
