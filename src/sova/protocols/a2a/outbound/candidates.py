@@ -51,13 +51,14 @@ def candidates(interfaces: Sequence[Interface], given: URL, card_url: URL, *, re
     interfaces = interfaces or [Interface(str(base), JSONRPC, "")]
     named = [(it, url) for it in interfaces if (url := parse_url(it, given))]
     knows_its_port = any(url.port == given.port for it, url in named if it.binding != GRPC)
-    found = [
-        (rank, Candidate(url, interface.binding, dialect, interface.tenant, rank == _LAST_RESORT))
-        for interface, named_url in named
-        for rank, url in _places(named_url, interface.binding, base, knows_its_port, replicated)
-        for dialect in _dialects(interface, card_url)
-    ]
-    found.sort(key=lambda it: (it[0], it[1].dialect is not V10, _BINDINGS.index(it[1].binding)))
+    found = []
+    for interface, named_url in named:
+        for rank, url in _places(named_url, interface.binding, base, knows_its_port, replicated):
+            for guess, dialect in enumerate(_dialects(interface, card_url)):
+                order = rank, guess, dialect is not V10, _BINDINGS.index(interface.binding)
+                candidate = Candidate(url, interface.binding, dialect, interface.tenant, rank == _LAST_RESORT)
+                found.append((order, candidate))
+    found.sort(key=lambda it: it[0])
     return list(dict.fromkeys(candidate for _, candidate in found))
 
 
@@ -84,7 +85,7 @@ def _places(url: URL, binding: str, base: URL, knows_its_port: bool, replicated:
 
 
 def _dialects(interface: Interface, card_url: URL) -> Sequence[Dialect]:
-    """Where the card gives no version that Sova knows, each is tried. An agent refuses methods it lacks."""
+    """Where the card gives no version that Sova knows, each is tried, the likeliest first."""
     try:
         dialects = [dialect_of(interface.version)]
     except VersionNotSupported:

@@ -1,8 +1,9 @@
 """One replica of an A2A agent: its card, and calls over the best of its bindings that works."""
 
+import asyncio
 import re
 from collections.abc import Callable, Mapping
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from sova.directory.settings import AgentSettings
 from sova.model import errors, json
 from sova.model.content import Request
 from sova.model.description import Description
-from sova.model.errors import InvalidAgentResponse, SovaError, Unreachable
+from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import Note, Task
 from sova.net.client import Client, Route
@@ -50,6 +51,7 @@ class A2AEndpoint:
         self._replicated = len(settings.replicas) > 1
         self._trusted = {_origin(self._given)}
         self._route = Route(self._trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+        self._timeouts = settings.timeouts
         self._card_urls = card_urls(self._given)
         self._card: tuple[bytes, Description] | None = None
         self._ways: list[_Way] = []
@@ -76,6 +78,14 @@ class A2AEndpoint:
             self._card_urls.sort(key=lambda it: it != url)
             return self._card[1]
         raise Unreachable(problem or f"it has no card at {WELL_KNOWN[0]}")
+
+    async def _meet(self) -> None:
+        """Fetches the card that a call needs. However that fails, the call itself has not been sent."""
+        try:
+            async with asyncio.timeout(min(self._timeouts.connect, self._timeouts.answer / 2)):
+                await self.describe()
+        except (errors.AgentFault, TimeoutError) as error:
+            raise Unreachable(f"its card cannot be fetched: {str(error) or 'it does not answer'}") from None
 
     def _learn(self, body: bytes, card_url: URL) -> Description:
         description, interfaces = read_card(json.decode(body))
@@ -123,14 +133,16 @@ class A2AEndpoint:
     async def watch(self, task_id: str) -> Reports:
         """Before 1.0 a subscription starts with no snapshot, and would leave a gap. So such agents are polled."""
         if not self._ways:
-            await self.describe()
+            await self._meet()
         if self._ways[0].streams and self._ways[0].dialect.snapshots_on_subscribe:
-            try:
+            # The task has finished, or the agent cannot keep up a stream of it. Asking may work all the same.
+            with suppress(errors.CallerFault, errors.Unavailable, errors.AgentError, OutcomeUnknown, TimeoutError):
                 async with aclosing(self._about(Operation.SUBSCRIBE, task_id, _read_update)) as reports:
-                    async for batch in reports:
+                    async with asyncio.timeout(self._timeouts.reconnect / 2):
+                        batch = await anext(reports, None)
+                    while batch is not None:
                         yield batch
-            except (errors.CallerFault, errors.AgentError):
-                pass  # The task has finished, or the agent has no live record of it. Its store may yet.
+                        batch = await anext(reports, None)
         yield [await _only(self._about(Operation.GET, task_id, _read_task))]
 
     async def cancel(self, task_id: str) -> Task:
@@ -148,7 +160,7 @@ class A2AEndpoint:
     async def _call(self, ask: Callable[[_Way], Results], read: Callable[[Dialect, Object], Any]) -> Results:
         """Goes on to the next way only while the request has certainly not been acted on."""
         if not self._ways:
-            await self.describe()
+            await self._meet()
         ways = list(self._ways)
         refusals: list[SovaError] = []
         while ways:
@@ -159,9 +171,16 @@ class A2AEndpoint:
                 async with aclosing(ask(way)) as results:
                     async for batch in results:
                         if refusals and not answered:
-                            self._ways.sort(key=lambda it: it is not way)
-                        answered, dialect = True, way.dialect
-                        yield [it if type(it) is Note else read(dialect, it) for it in batch]
+                            self._ways = [way, *(it for it in self._ways if it.binding is not way.binding)]
+                        answered, dialect, good = True, way.dialect, []
+                        try:
+                            for result in batch:
+                                good.append(result if type(result) is Note else read(dialect, result))
+                        except Malformed:
+                            if good and type(good[-1]) is not Note:
+                                yield good  # What came before the error still counts.
+                            raise
+                        yield good
                 return
             except Malformed as error:
                 raise InvalidAgentResponse(f"the agent's answer is not valid A2A: {error}") from None
