@@ -44,7 +44,8 @@ class Seat:
     """A seat on a replica, or a place in the queue for one."""
 
     pool: "Pool"
-    pinned: str
+    pinned: str | None
+    """The replica's URL, or "" for any. None only holds a place in the queue, and is never served."""
     size: int
     number: int
     replica: Replica | None = None
@@ -69,19 +70,22 @@ class Pool:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.replicas: dict[str, Replica] = {}
         self.queued = 0
+        self._dropped: dict[str, Replica] = {}
         self._clock = clock
         self._seats = self._queue_limit = self._queued_bytes = 0
         self._numbers = itertools.count(1)
         # One line for each pinned replica, and "" for any, so that a full replica holds up only its own.
-        self._lines: defaultdict[str, OrderedDict[Seat, None]] = defaultdict(OrderedDict)
+        self._lines: defaultdict[str | None, OrderedDict[Seat, None]] = defaultdict(OrderedDict)
 
     def configure(self, endpoints: dict[str, Endpoint], *, seats: int, queue: int) -> None:
         """Tasks on a replica that is dropped keep it until they end."""
-        self.replicas = {url: self.replicas.get(url) or Replica(url, it) for url, it in endpoints.items()}
+        known = self._dropped | self.replicas
+        self.replicas = {url: known.get(url) or Replica(url, it) for url, it in endpoints.items()}
+        self._dropped = {url: it for url, it in known.items() if it.busy and url not in endpoints}
         for url, replica in self.replicas.items():
             replica.endpoint = endpoints[url]
         self._seats, self._queue_limit = seats, queue
-        self._serve_queue()
+        self.serve_queue()
 
     @property
     def busy(self) -> int:
@@ -93,9 +97,13 @@ class Pool:
 
     def replica(self, url: str = "") -> Replica:
         """The one at this URL. If there is none, as when the agent has moved, the likeliest to answer."""
-        return self.replicas.get(url) or min(self.replicas.values(), key=lambda it: not it.reachable)
+        return self._find(url) or min(self.replicas.values(), key=lambda it: not it.reachable)
 
-    def admit(self, pinned: str, size: int) -> Seat:
+    def _find(self, url: str) -> Replica | None:
+        dropped = self._dropped.get(url)
+        return dropped if dropped and dropped.busy else self.replicas.get(url)
+
+    def admit(self, pinned: str | None, size: int) -> Seat:
         """A seat for new work. Raises Overloaded if the queue is full, or Unreachable."""
         seat = self.request(pinned, size)
         if seat.replica is None and (self.queued > self._queue_limit or self._queued_bytes > MAX_QUEUED_BYTES):
@@ -103,8 +111,10 @@ class Pool:
             raise Overloaded("the agent is busy and its queue is full; try again later")
         return seat
 
-    def request(self, pinned: str = "", size: int = 0, *, avoid: Replica | None = None) -> Seat:
+    def request(self, pinned: str | None = "", size: int = 0, *, avoid: Replica | None = None) -> Seat:
         """A seat for work that was admitted before. Raises Unreachable if all breakers are open."""
+        if self.queued:
+            self.serve_queue()  # If a replica has recovered, those who were waiting go first.
         seat = Seat(self, pinned, size, next(self._numbers))
         if not self._seat(seat, avoid):
             seat.granted = asyncio.get_running_loop().create_future()
@@ -124,15 +134,17 @@ class Pool:
             return
         seat.replica.busy -= 1
         if self.queued:
-            self._serve_queue()
+            self.serve_queue()
 
     def unreachable(self) -> Unreachable:
         problem = next((it.problem for it in self.replicas.values() if it.reachable is False), "")
         return Unreachable(f"the agent keeps failing, so calls to it are paused for a moment: {problem}".rstrip(": "))
 
     def _seat(self, seat: Seat, avoid: Replica | None = None) -> bool:
+        if seat.pinned is None:
+            return False
         now = self._clock()
-        pinned = self.replicas.get(seat.pinned)
+        pinned = self._find(seat.pinned) if seat.pinned else None
         choices = [it for it in ((pinned,) if pinned else self.replicas.values()) if it.breaker.allows(now=now)]
         if not choices:
             raise self.unreachable()
@@ -148,7 +160,7 @@ class Pool:
         seat.replica = replica
         return True
 
-    def _serve_queue(self) -> None:
+    def serve_queue(self) -> None:
         while self.queued:
             heads = sorted((next(iter(line)) for line in self._lines.values() if line), key=lambda it: it.number)
             if not any(self._serve(seat) for seat in heads):

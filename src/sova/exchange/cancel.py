@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sova.directory.agent import Agent
+from sova.exchange.recorder import retold
 from sova.exchange.run import Run
 from sova.exchange.transcript import Transcript, ending
 from sova.model.errors import InvalidAgentResponse, NotCancelable, OutcomeUnknown, SovaError, TaskNotFound
@@ -16,12 +17,12 @@ NAMING_PATIENCE = 2.0
 
 
 async def cancel(run: Run, agent: Agent | None) -> None:
-    """An agent may agree and stop later, so the task can still be at work when this returns."""
+    """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     await run.until(
         lambda: run.record.delivery is not Delivery.DISPATCHING or run.record.remote_id,
         timeout=NAMING_PATIENCE,
     )
-    async with run.lock:
+    async with run.lock_or_refuse():
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
@@ -31,13 +32,16 @@ async def cancel(run: Run, agent: Agent | None) -> None:
             await _finish(run, [_canceled(run, why)], replica="" if unsent else record.replica)
             return
     theirs = await _ask(agent, run)
-    async with run.lock:
+    async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return
         if theirs is None:
             await _finish(run, [_canceled(run, "when the agent had already forgotten it")])
         elif theirs.status.state in FINAL:
-            await _finish(run, Transcript(run.task, opened=True).events(theirs, now=datetime.now(UTC)))
+            transcript = Transcript(run.task, {record.remote_id: record.id}, opened=True)
+            await _finish(run, transcript.events(theirs, now=datetime.now(UTC)))
+        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED):  # Nobody is listening for it to stop.
+            await _finish(run, [_canceled(run, "with its agent's consent")])
 
 
 async def _ask(agent: Agent, run: Run) -> Task | None:
@@ -50,7 +54,7 @@ async def _ask(agent: Agent, run: Run) -> Task | None:
     except TimeoutError:
         raise OutcomeUnknown("the agent did not answer the request to cancel", task_id=record.id) from None
     except SovaError as error:
-        raise type(error)(str(error).replace(record.remote_id, record.id), task_id=record.id) from None
+        raise retold(error, record) from None
     if theirs.id not in ("", record.remote_id):
         raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
     return theirs

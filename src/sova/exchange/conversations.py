@@ -25,11 +25,13 @@ class Conversations:
 
         None while that depends on an earlier task that has not reached the agent yet.
         """
+        own = own_context_id(run.record)
+        # Before the read, so that the opener is the oldest task, which the store will show to all the others.
+        self._openers.setdefault(own, run)
         earlier = await self._store.predecessor(run.record)
         if earlier is None:
-            own = own_context_id(run.record)
-            opener = self._openers.get(own)
-            if opener is None or opener is run or _gave_up(opener):
+            opener = self._openers.setdefault(own, run)
+            if opener is run or _gave_up(opener):
                 self._openers[own] = run
                 return "", own
             earlier = opener.record

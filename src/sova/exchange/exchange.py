@@ -35,6 +35,7 @@ HEARTBEAT = 2.0
 SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 FLUSH_PATIENCE = 5.0
+HALT_POLL = 0.02
 
 
 class Exchange:
@@ -69,8 +70,6 @@ class Exchange:
                 run = await self.task(call.caller, call.agent, call.alias)
         elif task_id := call.request.message.task_id:
             run = await self.task(call.caller, call.agent, task_id)
-        if self._runs.halted:
-            raise errors.ShuttingDown("Sova is restarting; send the message again")
         return await self._runs.background.shielded(self._intake.take(call, agent, run))
 
     def agent(self, caller: Caller, name: str) -> Agent:
@@ -142,7 +141,13 @@ class Exchange:
         await self.pusher.start()
         self._chores.spawn(self.resume())
         self._chores.repeat(self._runs.heartbeat, every=HEARTBEAT)
+        self._chores.repeat(self._serve_queues, every=HEARTBEAT)
         self._chores.repeat(self.sweep, every=min(SWEEP_INTERVAL, self.depot.retention))
+
+    async def _serve_queues(self) -> None:
+        """A replica may have recovered, which frees seats with no task ending."""
+        for agent in self._directory:
+            agent.pool.serve_queue()
 
     def on_join(self, agent: Agent) -> None:
         self._chores.spawn(self.resume())
@@ -182,8 +187,12 @@ class Exchange:
         """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""
         self._runs.halted = True
         await self._runs.heartbeat()
-        while busy := [it for it in self._runs.live() if it.courier and it.record.delivery is Delivery.DISPATCHING]:
-            await busy[0].changed()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_PATIENCE):  # A commit under way may be the start of a send.
+                await asyncio.gather(*map(_await_commit, self._runs.live()))
+        # While the store cannot be written, no outcome can be recorded, so waiting would gain nothing.
+        while self._store.database.writable and any(map(_is_sending, self._runs.live())):  # noqa: ASYNC110
+            await asyncio.sleep(HALT_POLL)
 
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
@@ -193,6 +202,15 @@ class Exchange:
             async with asyncio.timeout(FLUSH_PATIENCE):
                 await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)
         await self._runs.background.close()
+
+
+def _is_sending(run: Run) -> bool:
+    return run.courier is not None and run.record.delivery is Delivery.DISPATCHING
+
+
+async def _await_commit(run: Run) -> None:
+    async with run.lock:
+        pass
 
 
 async def _put_down(run: Run) -> None:

@@ -12,13 +12,14 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
-from sova.exchange.courier import Depot, remote_key
+from sova.exchange.courier import Depot
 from sova.exchange.push import Pusher
+from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
 from sova.model.call import Call
-from sova.model.errors import InvalidParams, SovaError, TaskNotFound, Unavailable, Unsupported
+from sova.model.errors import InvalidParams, ShuttingDown, SovaError, TaskNotFound, Unavailable, Unsupported
 from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
 from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
@@ -70,7 +71,8 @@ class Intake:
         async with run.lock:
             try:
                 place = await self._depot.conversations.locate(run) if message.context_id else ("", "")
-                seat = None if place is None else agent.pool.admit(place[0], size)
+                self._require_running()
+                seat = agent.pool.admit(place[0] if place else None, size)
                 await run.commit(
                     [turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
@@ -90,9 +92,10 @@ class Intake:
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
         readers = [await self._pusher.checked_reader(run, call.webhook)] if call.webhook else []
         await run.until(lambda: run.record.delivery not in UNDELIVERED, timeout=TURN_PATIENCE)
-        async with run.lock:
+        async with run.lock_or_refuse():
             if ticket := self._repeat(run, agent, turn.fingerprint):
                 return ticket
+            self._require_running()
             _require_open(run, size)
             turn.before = run.task.status
             # A task at work has a seat already. Its new courier takes one in place of the old one's.
@@ -108,13 +111,18 @@ class Intake:
             run.acknowledged = False
             return self._hand_over(run, agent, turn, seat, notify=True)
 
-    def _placement(self, seat: Seat | None) -> dict[str, Any]:
-        """With a seat at hand, one commit does for both `queued` and `dispatching`."""
-        if seat is not None and seat.replica is not None:
-            return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
-        return {"delivery": Delivery.QUEUED, "replica": seat.pinned if seat else ""}
+    def _require_running(self) -> None:
+        """Under the task's lock, so that a node that is stopping waits for whatever gets past this."""
+        if self._runs.halted:
+            raise ShuttingDown("Sova is restarting; send the message again")
 
-    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
+    def _placement(self, seat: Seat) -> dict[str, Any]:
+        """With a seat at hand, one commit does for both `queued` and `dispatching`."""
+        if seat.replica is not None:
+            return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
+        return {"delivery": Delivery.QUEUED, "replica": seat.pinned or ""}
+
+    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat, *, notify: bool) -> Ticket:
         self._depot.send_out(run, agent, turn, seat)
         if notify:
             self._pusher.resume(run.record.id)

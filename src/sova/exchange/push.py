@@ -171,7 +171,9 @@ class Pusher:
                     break
                 await run.changed()
                 continue
-            delivered = await self._deliver(reader, webhook, run.task, entries)
+            # A caller that named its task was never shown Sova's id for it.
+            task = replace(run.task, id=run.record.alias) if run.record.alias else run.task
+            delivered = await self._deliver(reader, webhook, task, entries)
             if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
                 reader.open = False
             await self._outbox.advance(reader)
@@ -186,7 +188,7 @@ class Pusher:
             if problem:
                 reader.failing_since = reader.failing_since or time.time()
                 if time.time() - reader.failing_since > GIVE_UP_AFTER:
-                    log.warning("gave up on a webhook of task %s after a day: %s", task.id, problem)
+                    log.warning("gave up on a webhook of task %s after a day: %s", reader.log, problem)
                     reader.open = False
                 return False
             reader.position, reader.failing_since = notice.position, None

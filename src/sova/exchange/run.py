@@ -9,7 +9,8 @@ nothing more, so a slow one costs no memory.
 import asyncio
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -42,6 +43,7 @@ class Run:
         "__weakref__",
         "_flush",
         "_last_id",
+        "_stalled",
         "_waiters",
         "acknowledged",
         "courier",
@@ -68,10 +70,28 @@ class Run:
         self._last_id = max(log[-1].id if log else 0, record.epoch << _EPOCH_SHIFT)
         self._waiters: list[asyncio.Future[None]] = []
         self._flush: asyncio.Task[None] | None = None
+        self._stalled = False
 
     def turns(self) -> list[tuple[int, Turn]]:
         """Each of the caller's messages, with its position in the log."""
         return [(at, entry.event) for at, entry in enumerate(self.log) if type(entry.event) is Turn]
+
+    @asynccontextmanager
+    async def lock_or_refuse(self) -> AsyncIterator[None]:
+        """The lock, for a caller's request, which must not hang behind a commit that waits for the store."""
+        while True:
+            try:
+                async with asyncio.timeout(STORE_RETRY):
+                    await self.lock.acquire()
+                break
+            except TimeoutError:
+                if self._stalled:
+                    problem = "Sova's store is full or out of reach; try again later"
+                    raise StoreUnavailable(problem, task_id=self.record.id) from None
+        try:
+            yield
+        finally:
+            self.lock.release()
 
     async def commit(
         self,
@@ -100,8 +120,9 @@ class Run:
             except StoreUnavailable:
                 if not patient:
                     raise
+                self._stalled = True
                 await asyncio.sleep(STORE_RETRY)
-        self.record = record
+        self.record, self._stalled = record, False
         self.saved = len(self.log) + len(entries)
         self._show(entries)
 

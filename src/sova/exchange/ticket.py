@@ -47,6 +47,12 @@ class Feed:
         snapshot = Item(run.log[-1].id, fold(run.record, run.log), last=run.record.state in FINAL)
         return cls(run, len(run.log), until, snapshot)
 
+    def end_if_settled(self) -> None:
+        """For a reader that has caught up with a paused task, and does not mean to wait for its next turn."""
+        if self._position == len(self.run.log) and self.run.record.state in SETTLED:
+            self._opening = self._opening and self._opening._replace(last=True)
+            self._ended = self._opening is None
+
     @property
     def ended(self) -> bool:
         at_end = self._opening is None and self._position == len(self.run.log)
@@ -115,7 +121,9 @@ class Ticket:
         """The task as this turn found it, then its updates until it pauses or finishes."""
         run = self.run
         if after is not None:
-            return Feed.subscribe(run, until=SETTLED, after=after)
+            feed = Feed.subscribe(run, until=SETTLED, after=after)
+            feed.end_if_settled()
+            return feed
         if reply := await self._first_word(STREAM_PATIENCE if self._streams else BRIEF_PATIENCE):
             return Feed(run, len(run.log), SETTLED, Item(run.log[-1].id, reply, last=True))
         start = self._after_notes()

@@ -4,6 +4,7 @@ Updates pass through with Sova's ids in place of the agent's. A snapshot, which 
 streaming ever gives, is compared with the task so far and becomes the updates that lead to it.
 """
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -29,11 +30,14 @@ def ending(task: Task, state: State, text: str, *, now: datetime, cause: SovaErr
 class Transcript:
     """Follows one turn. Before a snapshot is passed in, all earlier events must have been applied to `task`."""
 
-    def __init__(self, task: Task, *, before: Status | None = None, opened: bool = False) -> None:
+    def __init__(
+        self, task: Task, our_ids: Mapping[str, str], *, before: Status | None = None, opened: bool = False
+    ) -> None:
+        """`our_ids` gives Sova's id for each of the agent's tasks that it may refer to."""
         self.state = task.status.state
         self.opened = opened
         """The agent has said something in this turn."""
-        self._task = task
+        self._task, self._our_ids = task, our_ids
         self._before = before
         """The status that this turn's message answered, until the agent has moved on from it."""
         self._last_word: Status | None = None
@@ -94,6 +98,8 @@ class Transcript:
     def _adopt(self, message: Message) -> None:
         message.id = message.id or derived_id(self._task.id, content=json.encode(message.parts))
         message.task_id, message.context_id = self._task.id, self._task.context_id
+        if message.reference_task_ids:
+            message.reference_task_ids = [self._our_ids.get(it, it) for it in message.reference_task_ids]
 
     def _snapshot(self, theirs: Task, now: datetime) -> list[Event]:
         ours, status = self._task, theirs.status

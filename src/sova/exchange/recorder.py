@@ -1,0 +1,154 @@
+"""Commits what becomes of one turn: what the agent reports, or why the turn went no further."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from sova.directory.agent import Agent
+from sova.directory.endpoint import Report
+from sova.exchange.conversations import own_context_id
+from sova.exchange.run import Run
+from sova.exchange.transcript import Transcript, ending
+from sova.model import errors
+from sova.model.content import Message
+from sova.model.errors import CallerFault, SovaError, Unavailable
+from sova.model.ids import digest
+from sova.model.lifecycle import PAUSED, SETTLED, Delivery, State, delivery_in
+from sova.model.task import (
+    MAX_TASK_BYTES,
+    MAX_TASK_EVENTS,
+    ArtifactUpdate,
+    Event,
+    Fault,
+    Note,
+    StatusUpdate,
+    Task,
+    Turn,
+)
+from sova.store.records import Claim, Claimed, TaskRecord
+from sova.telemetry.metrics import Metrics
+
+
+def remote_key(agent: Agent, replica: str, remote_id: str) -> bytes:
+    return digest("task", agent.id, replica, remote_id)
+
+
+def retold(error: SovaError, record: TaskRecord) -> SovaError:
+    """An error from the agent, with the ids that the caller knows in place of the agent's."""
+    text = str(error)
+    for theirs, ours in (record.remote_id, record.id), (record.remote_context_id, record.context_id):
+        if theirs:
+            text = ours.join(re.split(rf"(?<![\w-]){re.escape(theirs)}(?![\w-])", text))
+    return type(error)(text, task_id=record.id)
+
+
+class Recorder:
+    def __init__(self, run: Run, agent: Agent, turn: Turn, metrics: Metrics, retention: float) -> None:
+        self.accepted = run.record.delivery is Delivery.ACCEPTED
+        """There is no message left to deliver, only a task to follow."""
+        self._run, self._agent, self._turn = run, agent, turn
+        self._metrics, self._retention = metrics, retention
+        self._our_ids = {run.record.remote_id: run.record.id}
+        if turn.references:
+            self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
+        moved_on = self.accepted and run.task.status.message is not None
+        before = None if moved_on else turn.before
+        self._transcript = Transcript(run.task, self._our_ids, before=before, opened=self.accepted)
+
+    async def absorb(self, batch: list[Report]) -> None:
+        now, record = datetime.now(UTC), self._run.record
+        events: list[Event] = [] if self.accepted else [Note()]  # Tells the sender that the agent has the message.
+        fields: dict[str, Any] = {}
+        remote_id = record.remote_id
+        for report in batch:
+            task_id, context_id = _ids(report)
+            if task_id and task_id != remote_id:
+                if remote_id:
+                    raise errors.InvalidAgentResponse("the agent answered about a different task")
+                remote_id = fields["remote_id"] = task_id
+                self._our_ids[remote_id] = record.id
+            if context_id and not self.accepted:
+                fields["remote_context_id"] = context_id
+            if type(report) is Task and self._transcript.opened and events:
+                await self._record(events, **fields)
+                events, fields = [], {}
+            events += self._transcript.events(report, now=now)
+        if events or self._run.record.delivery is not delivery_in(self._transcript.state):
+            await self._record(events, **fields)
+
+    async def end_answer(self) -> None:
+        if events := self._transcript.end(now=datetime.now(UTC)):
+            await self._record(events)
+
+    async def _record(self, events: list[Event], **fields: Any) -> None:
+        run, state = self._run, self._transcript.state
+        if run.record.size > MAX_TASK_BYTES or len(run.log) > MAX_TASK_EVENTS:
+            raise errors.InvalidAgentResponse(
+                f"the agent sent more than {MAX_TASK_BYTES >> 20} MiB or {MAX_TASK_EVENTS:,} events for one task"
+            )
+        if self.accepted and events and all(map(_is_inner_chunk, events)):
+            async with run.lock:
+                run.show_early(events)
+            return
+        claim = None
+        if not self.accepted:
+            if not (run.record.remote_id or "remote_id" in fields or state in SETTLED):
+                raise errors.InvalidAgentResponse("the agent did not name its task")
+            if not (run.record.remote_context_id or "remote_context_id" in fields):
+                fields["remote_context_id"] = own_context_id(run.record)
+        if "remote_id" in fields:
+            key = remote_key(self._agent, run.record.replica, fields["remote_id"])
+            claim = Claim(key, run.record.owner, run.record.id, time.time() + self._retention)
+        try:
+            await self.commit(events, claim=claim, delivery=delivery_in(state), **fields)
+        except Claimed:
+            raise errors.InvalidAgentResponse("the agent answered with a task that is another caller's") from None
+        self.accepted = True
+
+    async def give_up(self, error: SovaError) -> None:
+        """Ends the turn. A follow-up that did not get through leaves its task as it was."""
+        run, before = self._run, self._turn.before
+        if run.record.state in PAUSED:
+            await self.commit(delivery=Delivery.IDLE)  # Only the watch is over; its caller may yet answer.
+            return
+        if isinstance(error, errors.TaskNotFound) and run.record.remote_id:
+            error = errors.AgentLost("the agent no longer knows the task; it may have restarted")
+        if agents_words := isinstance(error, CallerFault | errors.AgentError):
+            error = retold(error, run.record)
+        refused = agents_words and not self.accepted
+        unsent = isinstance(error, Unavailable) and not self.accepted
+        fault = Fault(error.reason, str(error)) if unsent or refused else None
+        if before is not None and fault is not None:
+            # A refusal may mean that the task has moved on at the agent, so Sova has a look.
+            delivery = Delivery.ACCEPTED if refused else delivery_in(before.state)
+            await self.commit([StatusUpdate(before, fault=fault)], delivery=delivery)
+            self.accepted, self._transcript = True, Transcript(run.task, self._our_ids, opened=True)
+            return
+        state = State.REJECTED if refused and isinstance(error, CallerFault) else State.FAILED
+        text = f"Task {run.record.id} {state}: {error}."
+        update = ending(run.task, state, text, now=datetime.now(UTC), cause=error)
+        update.fault = fault
+        forget = {"release": self._turn.fingerprint, "replica": ""} if unsent else {}
+        await self.commit([update], delivery=Delivery.DONE, **forget)
+
+    async def commit(self, events: list[Event] | None = None, **fields: Any) -> None:
+        run = self._run
+        async with run.lock:
+            earlier = run.record.state
+            await run.commit(events or (), patient=True, **fields)
+        if run.record.state in SETTLED and run.record.state is not earlier:
+            self._metrics.turns(self._agent.name, run.record.state).inc()
+
+
+def _is_inner_chunk(event: Event) -> bool:
+    return type(event) is ArtifactUpdate and event.append and not event.last_chunk
+
+
+def _ids(report: Report) -> tuple[str, str]:
+    """The agent's ids for the task and its context. A bare message makes no task, whatever id it bears."""
+    if isinstance(report, Task):
+        return report.id, report.context_id
+    if isinstance(report, Message):
+        return "", report.context_id
+    return ("", "") if isinstance(report, Note) else (report.task_id, report.context_id)
