@@ -123,7 +123,7 @@ async def test_an_agent_whose_subscriptions_fail_is_polled(sova, agent, alice, s
 
 
 async def chatter(turn, speak):
-    while not turn.closed.is_set():
+    while not turn.closed.is_set() and turn.job.state != "canceled":
         speak()
         await asyncio.sleep(0)
 

@@ -205,3 +205,33 @@ async def test_replicas_whose_cards_name_their_load_balancer_are_called_directly
     for replica in pair:
         await alice.working(replica)
     assert balancer.requests == []
+
+
+async def test_garbage_for_one_caller_does_not_close_a_lone_agent_to_others(served, agent, alice, bob):
+    agent.on["send"] = lambda turn: turn.http(200, b"<html>") if turn.text == "poison" else echo(turn)
+    for _ in range(2 * FAILURES_TO_OPEN):
+        assert failure(await alice.send("poison")) == "INVALID_AGENT_RESPONSE"
+    assert output(await bob.send()) == "hello"
+
+
+async def test_a_paused_task_follows_an_agent_that_has_moved(sova, pair, alice):
+    old, new = pair
+    await sova.serve(old)
+    task, _ = await alice.paused(old)
+    new.jobs = old.jobs
+    await sova.serve(new)
+    assert (await alice.completed(new, task=task))[0]["id"] == task["id"]
+
+
+async def test_a_serial_number_from_one_replica_is_never_shown_to_another(sova, pair, alice):
+    old, new = pair
+    await sova.serve(old)
+    status = {"state": "TASK_STATE_INPUT_REQUIRED"}
+    old.on["send"] = lambda turn: turn.say({"task": {"id": "1", "contextId": "1", "status": status}})
+    task = await alice.send()
+    await sova.serve(new)
+    for fields in ({"task": task}, {"contextId": task["contextId"]}):
+        with pytest.raises(Refused, match="is gone"):
+            await alice.send(**fields)
+    assert state(await alice.cancel(task)) == "canceled"
+    assert not new.requests

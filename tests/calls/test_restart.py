@@ -182,7 +182,6 @@ async def test_a_full_disk_refuses_new_work_loses_none_and_recovers(disk, agent,
     assert len(await alice.tasks()) == 3
 
 
-@pytest.mark.xfail(reason="The journal drops every SQLite connection, and none can be opened on a full disk.")
 async def test_stored_tasks_can_be_read_on_a_full_disk(disk, agent, session, seen):
     alice = Caller(disk.process, session, "alice", seen)
     finished, _ = await alice.completed(agent)

@@ -110,7 +110,7 @@ def test_sends(document):
 def test_updates(document):
     for update in readings(document, lambda dialect: dialect.read_update):
         task = Task(Status(State.SUBMITTED), "task", "talk")
-        for event in Transcript(task).events(update, now=NOW):
+        for event in Transcript(task, {}).events(update, now=NOW):
             assert_storable(Entry(1, event), Entry)
             task.apply(event)
             if type(event) in (StatusUpdate, ArtifactUpdate):

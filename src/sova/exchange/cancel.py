@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sova.directory.agent import Agent
+from sova.exchange.conversations import stranded
 from sova.exchange.recorder import retold
 from sova.exchange.run import Run
 from sova.exchange.transcript import Transcript, ending
@@ -26,7 +27,7 @@ async def cancel(run: Run, agent: Agent | None) -> None:
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        if agent is None or not record.remote_id:
+        if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
             unsent = record.delivery is Delivery.QUEUED and not record.remote_id
             why = "before it reached the agent" if unsent else "in Sova alone; the agent could not be told"
             await _finish(run, [_canceled(run, why)], replica="" if unsent else record.replica)

@@ -2,16 +2,29 @@
 
 import weakref
 
+from sova.directory.agent import Agent
 from sova.exchange.run import Run
 from sova.model.ids import derived_id
 from sova.model.lifecycle import Delivery
 from sova.store.records import TaskRecord
 from sova.store.tasks import Tasks
 
+MIN_UNIQUE_ID = 20
+"""Characters. A UUID has 32 or 36, a ULID 26 and a Nano ID 21."""
+
 
 def own_context_id(record: TaskRecord) -> str:
     """What the agent is told for a context that it did not name. Two owners never get the same."""
     return derived_id("context", record.owner, record.agent_id, record.context_id)
+
+
+def stranded(agent: Agent, replica: str, remote_id: str) -> bool:
+    """Whether an id from a replica that has left the config must not be shown to another.
+
+    An agent that has moved may have taken its tasks along. But a short id is a serial number, which at
+    another replica may be another owner's.
+    """
+    return bool(replica) and 0 < len(remote_id) < MIN_UNIQUE_ID and agent.pool.replica(replica).url != replica
 
 
 class Conversations:

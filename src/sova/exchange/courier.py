@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 MAX_RETRIES = 2
 """While the sender is still waiting to hear. For a task that it has been shown, `timeouts.reconnect` applies."""
 LINGER = 1.0
-"""Seconds to wait for a settled task's stream to end, which lets its connection be used again."""
+"""Seconds to wait for more from a task that has paused: some agents ask first, and send an artifact after."""
 MIN_PAUSE, MAX_PAUSE = 0.02, 2.0
 
 
@@ -71,7 +71,8 @@ class Courier:
             except SovaError as error:
                 await self._give_up(error)
             try:
-                await self._follow()
+                if self._run.record.delivery is Delivery.ACCEPTED:
+                    await self._follow()
             except SovaError as error:
                 await self._give_up(error)
         except Fenced:
@@ -152,12 +153,15 @@ class Courier:
             replica.on_answer()  # One that refuses a message is in good health.
             raise
         except (errors.Unreachable, OutcomeUnknown, errors.InvalidAgentResponse) as error:
-            if not recorder.accepted:
+            # Garbage may be this message's doing. It turns other calls away only if they have somewhere to go.
+            excused = isinstance(error, errors.InvalidAgentResponse) and len(self._agent.pool.replicas) == 1
+            if not (recorder.accepted or excused):
                 replica.breaker.on_failure(now=time.monotonic())
                 if isinstance(error, errors.Unreachable):
                     replica.on_unreachable(str(error))
             raise
-        await recorder.end_answer()
+        if self._run.record.delivery is Delivery.ACCEPTED:
+            await recorder.end_answer()
 
     def _request(self) -> Request:
         record, request = self._run.record, self._turn.request
@@ -247,6 +251,8 @@ class Courier:
                     await self._absorb([it for it in batch if type(it) not in (ArtifactUpdate, StatusUpdate)])
                     return
                 await self._absorb(batch)
+                if run.record.state in FINAL:
+                    return
                 patience = self._timeouts.idle if run.record.delivery is Delivery.ACCEPTED else LINGER
 
     async def _absorb(self, batch: list[Report]) -> None:

@@ -9,7 +9,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.directory import Directory
 from sova.exchange.cancel import cancel
-from sova.exchange.conversations import Conversations
+from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
@@ -58,8 +58,11 @@ class Exchange:
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
 
-    async def send(self, call: Call) -> Ticket:
-        """Returns once the message is durable. From then on the task goes on, whatever its caller does."""
+    async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
+        """Returns once the message is durable. From then on the task goes on, whatever its caller does.
+
+        Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
+        """
         agent = self.agent(call.caller, call.agent)
         _guard(call)
         if call.webhook is not None:
@@ -70,7 +73,8 @@ class Exchange:
                 run = await self.task(call.caller, call.agent, call.alias)
         elif task_id := call.request.message.task_id:
             run = await self.task(call.caller, call.agent, task_id)
-        return await self._runs.background.shielded(self._intake.take(call, agent, run))
+        taking = self._intake.take(call, agent, run)
+        return await (self._runs.background.shielded(taking) if cancellable else taking)
 
     def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
@@ -165,10 +169,12 @@ class Exchange:
 
     async def _take_up(self, run: Run) -> None:
         _, turn = run.turns()[-1]
-        if agent := self._directory.by_id(run.record.agent_id):
+        record = run.record
+        agent = self._directory.by_id(record.agent_id)
+        if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
             self.depot.send_out(run, agent, turn)
-        elif turn.deadline < time.time():  # Until then, its agent may be named again.
-            cause = errors.AgentLost("its agent is no longer served")
+        elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.
+            cause = errors.AgentLost("the agent that had it is no longer served")
             text = f"Task {run.record.id} failed: {cause}."
             failed = ending(run.task, State.FAILED, text, now=datetime.now(UTC), cause=cause)
             await run.commit([failed], delivery=Delivery.DONE)

@@ -12,6 +12,7 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
+from sova.exchange.conversations import stranded
 from sova.exchange.courier import Depot
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
@@ -72,6 +73,8 @@ class Intake:
             try:
                 place = await self._depot.conversations.locate(run) if message.context_id else ("", "")
                 self._require_running()
+                if place and stranded(agent, *place):
+                    raise InvalidParams("the replica that held this context is gone; start a new context")
                 seat = agent.pool.admit(place[0] if place else None, size)
                 await run.commit(
                     [turn],
@@ -96,7 +99,7 @@ class Intake:
             if ticket := self._repeat(run, agent, turn.fingerprint):
                 return ticket
             self._require_running()
-            _require_open(run, size)
+            _require_open(run, agent, size)
             turn.before = run.task.status
             # A task at work has a seat already. Its new courier takes one in place of the old one's.
             pool, replica = agent.pool, run.record.replica
@@ -184,12 +187,14 @@ def _never_left(run: Run, position: int) -> bool:
     return fault is not None and issubclass(SovaError.named(fault.reason), Unavailable)
 
 
-def _require_open(run: Run, size: int) -> None:
+def _require_open(run: Run, agent: Agent, size: int) -> None:
     record = run.record
     if record.state in FINAL:
         problem = f"the task is {record.state} and takes no more messages; start a new one in the same context"
     elif record.delivery in UNDELIVERED:
         problem = "the task's last message has not reached the agent yet; send this one when it has"
+    elif stranded(agent, record.replica, record.remote_id):
+        problem = "the replica that held the task is gone; cancel it and start a new one"
     elif record.size + size > MAX_TASK_BYTES:
         problem = f"a task holds at most {MAX_TASK_BYTES >> 20} MiB; start a new one in the same context"
     else:

@@ -171,8 +171,7 @@ class Pusher:
                     break
                 await run.changed()
                 continue
-            # A caller that named its task was never shown Sova's id for it.
-            task = replace(run.task, id=run.record.alias) if run.record.alias else run.task
+            task = replace(run.task, id=webhook.task_name) if webhook.task_name else run.task
             delivered = await self._deliver(reader, webhook, task, entries)
             if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
                 reader.open = False

@@ -43,6 +43,8 @@ class Webhook(Value):
     credentials: str = ""
     format: str = ""
     """The protocol and version in which it was asked for, and is to be told."""
+    task_name: str = ""
+    """The alias by which whoever set it knows the task, if not by Sova's id."""
 
 
 @dataclass(slots=True)

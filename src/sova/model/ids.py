@@ -7,6 +7,10 @@ import time
 MAX_ID_LENGTH = 512
 """For ids that peers choose. A UUID has 36 characters."""
 
+_random: list[str] = []
+"""Randomness for the next ids. It is fetched in bulk, because each fetch gives up the interpreter lock."""
+os.register_at_fork(after_in_child=_random.clear)
+
 
 def is_id(text: str) -> bool:
     return len(text) <= MAX_ID_LENGTH and text.isprintable()
@@ -16,7 +20,9 @@ def new_id() -> str:
     """A version 7 UUID. Later ids sort later, so the store's indexes grow at one end."""
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     stamp = f"{milliseconds:012x}"
-    random = os.urandom(8).hex()
+    if not _random:
+        _random.extend(os.urandom(2048).hex(" ", 8).split())
+    random = _random.pop()
     return f"{stamp[:8]}-{stamp[8:]}-7{nanoseconds >> 8:03x}-a{random[:3]}-{random[4:]}"
 
 

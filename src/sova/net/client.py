@@ -30,6 +30,7 @@ from sova.net.tls import ClientTls
 KEEP_ALIVE = 1.5
 """Seconds. A send that crosses the server's close has an unknown outcome, so Sova stops using an idle
 connection before common servers close it: gunicorn after 2 seconds, uvicorn and Node after 5."""
+LINGER = 0.5
 MAX_REDIRECTS = 5
 MAX_SERVERS = 1024
 """URLs whose connection details are kept at hand."""
@@ -60,10 +61,6 @@ class Response:
         self.status = head.code
         self.headers: Mapping[str, str] = head.headers
 
-    @property
-    def ended(self) -> bool:
-        return self._body.at_eof()
-
     async def chunk(self) -> bytes:
         """What has arrived, or nothing at the end."""
         try:
@@ -82,7 +79,16 @@ class Response:
     def __enter__(self) -> "Response":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """A reader that has what it came for may be just ahead of the body's end, which is worth a short wait."""
+        if self._body.is_eof() or failure not in (None, GeneratorExit):
+            self._release()
+        else:
+            timer = asyncio.get_running_loop().call_later(LINGER, self._release)
+            self._body.on_eof(timer.cancel)
+            self._body.on_eof(self._release)
+
+    def _release(self) -> None:
         transport = self._connection.transport
         if transport is not None and transport.get_write_buffer_size():
             transport.abort()  # The server answered before it had read the request.

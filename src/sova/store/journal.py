@@ -8,7 +8,6 @@ import asyncio
 import functools
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -122,8 +121,11 @@ class Journal:
 
     def _transact(self, changes: list[Change]) -> None:
         if self._connection is not None:
-            with suppress(*self._database.outages):  # The server may have closed it since the last batch.
+            try:
                 return self._transact_on(self._connection, changes)
+            except self._database.outages:
+                if self._connection is not None:  # Otherwise the server closed it, maybe long ago.
+                    raise
         return self._transact_on(self._database.engine.raw_connection(), changes)
 
     def _transact_on(self, pooled: PoolProxiedConnection, changes: list[Change]) -> None:
@@ -137,8 +139,9 @@ class Journal:
                 connection.rollback()
                 raise
         except self._database.outages:
-            self._connection = None
-            pooled.invalidate()
+            if self._database.engine.name != "sqlite":  # On a full disk, SQLite could not open another.
+                self._connection = None
+                pooled.invalidate()
             raise
 
     def _apply(self, cursor: Any, changes: list[Change]) -> None:

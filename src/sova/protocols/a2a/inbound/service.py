@@ -62,7 +62,13 @@ class Stream:
     async def __anext__(self) -> list[tuple[int, Object]]:
         write, task = self._dialect.write_update, self._task
         items = await self.feed.__anext__()
-        return [(it.id, written) for it in items for written in write(it.update, task, last=it.last)]
+        batch: list[tuple[int, Object]] = []
+        for item in items:
+            *leading, final = write(item.update, task, last=item.last)
+            # Where one event takes several frames, a reader that resumes from 0 is sent the whole task.
+            batch += [(0, written) for written in leading] if leading else ()
+            batch.append((item.id, final))
+        return batch
 
 
 class Service:
@@ -109,7 +115,10 @@ class Service:
             send.unknown,
             options.unknown,
         )
-        ticket = await self._exchange.send(Call(ask.caller, ask.agent, request, send.alias, options.webhook))
+        if options.webhook is not None:
+            options.webhook.task_name = send.alias
+        call = Call(ask.caller, ask.agent, request, send.alias, options.webhook)
+        ticket = await self._exchange.send(call, cancellable=ask.over_grpc)
         run = ticket.run
         ask.access.task = run.record.id
         result: Object | Stream
@@ -174,7 +183,9 @@ class Service:
 
     async def _set_webhook(self, ask: Ask) -> Object:
         task_id, webhook = ask.dialect.read_task_webhook(ask.params)
-        await self._exchange.pusher.add(await self._find(ask, task_id), webhook)
+        run = await self._find(ask, task_id)
+        webhook.task_name = task_id if task_id == run.record.alias else ""
+        await self._exchange.pusher.add(run, webhook)
         return ask.dialect.write_task_webhook(task_id, webhook)
 
     async def _get_webhook(self, ask: Ask) -> Object:

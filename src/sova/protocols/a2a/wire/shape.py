@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import astuple
 
 from sova.model.errors import InvalidParams
 from sova.model.ids import MAX_ID_LENGTH, is_id
@@ -68,15 +69,15 @@ class Shape(Generic[T]):
         self._keeps_unknown = "unknown" in defaults
         self._readers: dict[str, tuple[str, type | None, Callable[[Any], Any] | None] | None]
         self._readers = dict.fromkeys((*ignored, *map(snake_case, ignored), *self._marks))
-        self._writers: list[tuple[str, str, Callable[[Any], Any] | None, bool, Any]] = []
+        self._writers: list[tuple[str, int, Callable[[Any], Any] | None, bool, Any]] = []
         self._required: list[tuple[str, str]] = []
         for key, field in fields.items():
             snake_key = snake_case(key)
             name, codec = (snake_key, field) if isinstance(field, Codec) else field
             self._readers[key] = self._readers[snake_key] = (name, codec.kind, codec.read)
-            absent = defaults[name]
-            keep_empty = key in always or absent is None or absent is msgspec.UNSET
-            self._writers.append((key, name, codec.write, keep_empty, ... if key in always else absent))
+            absent = ... if key in always else defaults[name]
+            keep_empty = absent in (..., None, msgspec.UNSET)
+            self._writers.append((key, list(defaults).index(name), codec.write, keep_empty, absent))
             if key in required:
                 self._required.append((key, name))
         self.codec = Codec(dict, self.read, self.write)
@@ -104,10 +105,10 @@ class Shape(Generic[T]):
         return self._model(**values)
 
     def write(self, model: T) -> Object:
-        target = self._marks.copy()
-        for key, name, write, keep_empty, absent in self._writers:
-            value = getattr(model, name)
-            if value or (keep_empty and value is not absent):
+        target, values = self._marks.copy(), astuple(model)
+        for key, index, write, keep_empty, absent in self._writers:
+            value = values[index]
+            if (value is not absent) if keep_empty else value:
                 target[key] = write(value) if write else value
         if self._keeps_unknown and (unknown := model.unknown):  # type: ignore[attr-defined]
             self._add_unknown(target, unknown)
@@ -152,17 +153,18 @@ def field(source: Object, key: str, codec: Codec, *, required: bool = False) -> 
 
 
 def many(item: Codec) -> Codec:
+    kind, read_item, write = item
+
     def read(values: list[Any]) -> list[Any]:
         items: list[Any] = []
         try:
             for value in values:
-                items.append(item.checked(value))
+                items.append(read_item(value) if read_item and type(value) is kind else item.checked(value))
         except Malformed as error:
             raise error.within(f"[{len(items)}]") from None
         return items
 
-    write = item.write
-    return Codec(list, read, (lambda items: [write(it) for it in items]) if write else list)
+    return Codec(list, read, (lambda items: list(map(write, items))) if write else list)
 
 
 def choice(written: Mapping[Any, str], also_read: Mapping[Any, Any]) -> Codec:
