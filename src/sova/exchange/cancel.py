@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sova.directory.agent import Agent
+from sova.exchange.conversations import stranded
+from sova.exchange.recorder import retold
 from sova.exchange.run import Run
 from sova.exchange.transcript import Transcript, ending
 from sova.model.errors import InvalidAgentResponse, NotCancelable, OutcomeUnknown, SovaError, TaskNotFound
@@ -16,28 +18,31 @@ NAMING_PATIENCE = 2.0
 
 
 async def cancel(run: Run, agent: Agent | None) -> None:
-    """An agent may agree and stop later, so the task can still be at work when this returns."""
+    """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     await run.until(
         lambda: run.record.delivery is not Delivery.DISPATCHING or run.record.remote_id,
         timeout=NAMING_PATIENCE,
     )
-    async with run.lock:
+    async with run.lock_or_refuse():
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        if agent is None or not record.remote_id:
+        if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
             unsent = record.delivery is Delivery.QUEUED and not record.remote_id
             why = "before it reached the agent" if unsent else "in Sova alone; the agent could not be told"
             await _finish(run, [_canceled(run, why)], replica="" if unsent else record.replica)
             return
     theirs = await _ask(agent, run)
-    async with run.lock:
+    async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return
         if theirs is None:
             await _finish(run, [_canceled(run, "when the agent had already forgotten it")])
         elif theirs.status.state in FINAL:
-            await _finish(run, Transcript(run.task, opened=True).events(theirs, now=datetime.now(UTC)))
+            transcript = Transcript(run.task, {record.remote_id: record.id}, opened=True)
+            await _finish(run, transcript.events(theirs, now=datetime.now(UTC)))
+        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED):  # Nobody is listening for it to stop.
+            await _finish(run, [_canceled(run, "with its agent's consent")])
 
 
 async def _ask(agent: Agent, run: Run) -> Task | None:
@@ -50,7 +55,7 @@ async def _ask(agent: Agent, run: Run) -> Task | None:
     except TimeoutError:
         raise OutcomeUnknown("the agent did not answer the request to cancel", task_id=record.id) from None
     except SovaError as error:
-        raise type(error)(str(error).replace(record.remote_id, record.id), task_id=record.id) from None
+        raise retold(error, record) from None
     if theirs.id not in ("", record.remote_id):
         raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
     return theirs

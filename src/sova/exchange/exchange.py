@@ -9,7 +9,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.directory import Directory
 from sova.exchange.cancel import cancel
-from sova.exchange.conversations import Conversations
+from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
@@ -35,6 +35,7 @@ HEARTBEAT = 2.0
 SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 FLUSH_PATIENCE = 5.0
+HALT_POLL = 0.02
 
 
 class Exchange:
@@ -57,8 +58,11 @@ class Exchange:
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
 
-    async def send(self, call: Call) -> Ticket:
-        """Returns once the message is durable. From then on the task goes on, whatever its caller does."""
+    async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
+        """Returns once the message is durable. From then on the task goes on, whatever its caller does.
+
+        Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
+        """
         agent = self.agent(call.caller, call.agent)
         _guard(call)
         if call.webhook is not None:
@@ -69,9 +73,8 @@ class Exchange:
                 run = await self.task(call.caller, call.agent, call.alias)
         elif task_id := call.request.message.task_id:
             run = await self.task(call.caller, call.agent, task_id)
-        if self._runs.halted:
-            raise errors.ShuttingDown("Sova is restarting; send the message again")
-        return await self._runs.background.shielded(self._intake.take(call, agent, run))
+        taking = self._intake.take(call, agent, run)
+        return await (self._runs.background.shielded(taking) if cancellable else taking)
 
     def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
@@ -142,7 +145,13 @@ class Exchange:
         await self.pusher.start()
         self._chores.spawn(self.resume())
         self._chores.repeat(self._runs.heartbeat, every=HEARTBEAT)
+        self._chores.repeat(self._serve_queues, every=HEARTBEAT)
         self._chores.repeat(self.sweep, every=min(SWEEP_INTERVAL, self.depot.retention))
+
+    async def _serve_queues(self) -> None:
+        """A replica may have recovered, which frees seats with no task ending."""
+        for agent in self._directory:
+            agent.pool.serve_queue()
 
     def on_join(self, agent: Agent) -> None:
         self._chores.spawn(self.resume())
@@ -160,10 +169,12 @@ class Exchange:
 
     async def _take_up(self, run: Run) -> None:
         _, turn = run.turns()[-1]
-        if agent := self._directory.by_id(run.record.agent_id):
+        record = run.record
+        agent = self._directory.by_id(record.agent_id)
+        if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
             self.depot.send_out(run, agent, turn)
-        elif turn.deadline < time.time():  # Until then, its agent may be named again.
-            cause = errors.AgentLost("its agent is no longer served")
+        elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.
+            cause = errors.AgentLost("the agent that had it is no longer served")
             text = f"Task {run.record.id} failed: {cause}."
             failed = ending(run.task, State.FAILED, text, now=datetime.now(UTC), cause=cause)
             await run.commit([failed], delivery=Delivery.DONE)
@@ -182,8 +193,12 @@ class Exchange:
         """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""
         self._runs.halted = True
         await self._runs.heartbeat()
-        while busy := [it for it in self._runs.live() if it.courier and it.record.delivery is Delivery.DISPATCHING]:
-            await busy[0].changed()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_PATIENCE):  # A commit under way may be the start of a send.
+                await asyncio.gather(*map(_await_commit, self._runs.live()))
+        # While the store cannot be written, no outcome can be recorded, so waiting would gain nothing.
+        while self._store.database.writable and any(map(_is_sending, self._runs.live())):  # noqa: ASYNC110
+            await asyncio.sleep(HALT_POLL)
 
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
@@ -193,6 +208,15 @@ class Exchange:
             async with asyncio.timeout(FLUSH_PATIENCE):
                 await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)
         await self._runs.background.close()
+
+
+def _is_sending(run: Run) -> bool:
+    return run.courier is not None and run.record.delivery is Delivery.DISPATCHING
+
+
+async def _await_commit(run: Run) -> None:
+    async with run.lock:
+        pass
 
 
 async def _put_down(run: Run) -> None:

@@ -12,13 +12,15 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
-from sova.exchange.courier import Depot, remote_key
+from sova.exchange.conversations import stranded
+from sova.exchange.courier import Depot
 from sova.exchange.push import Pusher
+from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
 from sova.model.call import Call
-from sova.model.errors import InvalidParams, SovaError, TaskNotFound, Unavailable, Unsupported
+from sova.model.errors import InvalidParams, ShuttingDown, SovaError, TaskNotFound, Unavailable, Unsupported
 from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
 from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
@@ -70,7 +72,10 @@ class Intake:
         async with run.lock:
             try:
                 place = await self._depot.conversations.locate(run) if message.context_id else ("", "")
-                seat = None if place is None else agent.pool.admit(place[0], size)
+                self._require_running()
+                if place and stranded(agent, *place):
+                    raise InvalidParams("the replica that held this context is gone; start a new context")
+                seat = agent.pool.admit(place[0] if place else None, size)
                 await run.commit(
                     [turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
@@ -90,10 +95,11 @@ class Intake:
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
         readers = [await self._pusher.checked_reader(run, call.webhook)] if call.webhook else []
         await run.until(lambda: run.record.delivery not in UNDELIVERED, timeout=TURN_PATIENCE)
-        async with run.lock:
+        async with run.lock_or_refuse():
             if ticket := self._repeat(run, agent, turn.fingerprint):
                 return ticket
-            _require_open(run, size)
+            self._require_running()
+            _require_open(run, agent, size)
             turn.before = run.task.status
             # A task at work has a seat already. Its new courier takes one in place of the old one's.
             pool, replica = agent.pool, run.record.replica
@@ -108,13 +114,18 @@ class Intake:
             run.acknowledged = False
             return self._hand_over(run, agent, turn, seat, notify=True)
 
-    def _placement(self, seat: Seat | None) -> dict[str, Any]:
-        """With a seat at hand, one commit does for both `queued` and `dispatching`."""
-        if seat is not None and seat.replica is not None:
-            return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
-        return {"delivery": Delivery.QUEUED, "replica": seat.pinned if seat else ""}
+    def _require_running(self) -> None:
+        """Under the task's lock, so that a node that is stopping waits for whatever gets past this."""
+        if self._runs.halted:
+            raise ShuttingDown("Sova is restarting; send the message again")
 
-    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
+    def _placement(self, seat: Seat) -> dict[str, Any]:
+        """With a seat at hand, one commit does for both `queued` and `dispatching`."""
+        if seat.replica is not None:
+            return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
+        return {"delivery": Delivery.QUEUED, "replica": seat.pinned or ""}
+
+    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat, *, notify: bool) -> Ticket:
         self._depot.send_out(run, agent, turn, seat)
         if notify:
             self._pusher.resume(run.record.id)
@@ -176,12 +187,14 @@ def _never_left(run: Run, position: int) -> bool:
     return fault is not None and issubclass(SovaError.named(fault.reason), Unavailable)
 
 
-def _require_open(run: Run, size: int) -> None:
+def _require_open(run: Run, agent: Agent, size: int) -> None:
     record = run.record
     if record.state in FINAL:
         problem = f"the task is {record.state} and takes no more messages; start a new one in the same context"
     elif record.delivery in UNDELIVERED:
         problem = "the task's last message has not reached the agent yet; send this one when it has"
+    elif stranded(agent, record.replica, record.remote_id):
+        problem = "the replica that held the task is gone; cancel it and start a new one"
     elif record.size + size > MAX_TASK_BYTES:
         problem = f"a task holds at most {MAX_TASK_BYTES >> 20} MiB; start a new one in the same context"
     else:

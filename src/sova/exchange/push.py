@@ -171,7 +171,8 @@ class Pusher:
                     break
                 await run.changed()
                 continue
-            delivered = await self._deliver(reader, webhook, run.task, entries)
+            task = replace(run.task, id=webhook.task_name) if webhook.task_name else run.task
+            delivered = await self._deliver(reader, webhook, task, entries)
             if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
                 reader.open = False
             await self._outbox.advance(reader)
@@ -186,7 +187,7 @@ class Pusher:
             if problem:
                 reader.failing_since = reader.failing_since or time.time()
                 if time.time() - reader.failing_since > GIVE_UP_AFTER:
-                    log.warning("gave up on a webhook of task %s after a day: %s", task.id, problem)
+                    log.warning("gave up on a webhook of task %s after a day: %s", reader.log, problem)
                     reader.open = False
                 return False
             reader.position, reader.failing_since = notice.position, None
