@@ -22,13 +22,17 @@ def upstream(folder: Path) -> Server:
     return Server([sys.executable, "-m", "bench.upstream", port], port=port, log=folder / "upstream.log")
 
 
-def sova(folder: Path, agent: Server, **agent_settings: object) -> Server:
-    """Sova with its defaults: a key checked, durable writes, metrics and a log line for every call."""
+def sova(folder: Path, agent: Server, *, model: str = "none", **agent_settings: object) -> Server:
+    """Sova with its defaults: a key checked, durable writes, metrics and a log line for every call.
+
+    The search model is not loaded unless it is named.
+    """
     program = _program("sova", Path(sys.executable).parent, install="pip install -e .")
     port, config = free_port(), folder / "sova.yaml"
     settings = {
         "agents": {AGENT: {"url": _url(agent), **agent_settings}},
         "callers": {"bench": {"key": KEY}},
+        "search": {"model": model},
     }
     config.write_text(json.dumps(settings, indent=2))  # JSON is YAML.
     command = [program, "serve", "--config", config, "--listen", f"{HOST}:{port}", "--data", folder / "data"]

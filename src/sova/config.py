@@ -7,11 +7,13 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec import field
 from ruamel.yaml import YAML
 from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from sova.directory.settings import AgentSettings
+from sova import formats
+from sova.directory.settings import AgentSettings, SearchSettings
 from sova.model.errors import ConfigError
 from sova.model.settings import BadSetting, Duration, Key, Settings, check_name
 from sova.net.address import Address, HttpUrl
@@ -47,6 +49,7 @@ class Config(Settings, frozen=True, kw_only=True):
     anonymous: bool = False
     access_log: bool = True
     egress: EgressSettings = EgressSettings()
+    search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
 
@@ -67,6 +70,10 @@ class Config(Settings, frozen=True, kw_only=True):
         for name, agent in self.agents.items():
             if agent.protocol not in protocols:
                 raise BadSetting(("agents", name, "protocol"), f"choose from {', '.join(protocols)}")
+            if agent.ttl:
+                raise BadSetting(("agents", name, "ttl"), "an agent lasts as long as it is named here; remove `ttl`")
+            if agent.description is not None:
+                _check_description(agent.description, ("agents", name, "description"))
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if (holder := holders.setdefault(caller.key.strip(), name)) != name:
@@ -77,6 +84,15 @@ class Config(Settings, frozen=True, kw_only=True):
         if self.grpc is None:
             return Address(self.listen.host, self.listen.port and self.listen.port + 1)
         return self.grpc if self.grpc.host else None
+
+
+def _check_description(document: bytes, key: Key) -> None:
+    try:
+        count = len(formats.read(bytes(document)))
+    except formats.Unusable as error:
+        raise BadSetting(key, str(error)) from None
+    if count > 1:
+        raise BadSetting(key, f"this describes {count} agents; name one, or add them all with `sova add FILE`")
 
 
 def load(path: Path) -> Config:
@@ -113,7 +129,7 @@ def load(path: Path) -> Config:
 
 def _substituted(value: Any, key: Key) -> Any:
     """Replaces `${NAME}` in values from the environment, after parsing, so that a variable stays text."""
-    if len(key) > 8:
+    if len(key) > (32 if key[2:3] == ("description",) else 8):
         raise BadSetting(key[:2], "no setting is nested this deeply")
     if isinstance(value, dict):
         return {name: _substituted(item, (*key, name)) for name, item in value.items()}

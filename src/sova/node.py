@@ -3,17 +3,22 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, ExitStack
+from itertools import islice
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
 from msgspec.structs import replace
 
+from sova import formats
 from sova.api.front import Front
 from sova.background import Background
 from sova.config import Config
+from sova.directory.agent import Agent
+from sova.directory.definition import Definition
 from sova.directory.directory import Directory
+from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
 from sova.home import Home
 from sova.net.address import Address, HttpUrl, is_loopback
@@ -25,13 +30,16 @@ from sova.security.keys import Keyring
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
+from sova.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-_NEED_RESTART = ("listen", "grpc", "tls", "store")
+MAX_GAUGED = 1_000
+"""Agents that have gauges of their own. Calls wait while a scrape reads them."""
+_NEED_RESTART = ("listen", "grpc", "tls", "store", "search")
 
 
 class Node:
@@ -73,12 +81,13 @@ class Node:
         self._protocols = protocols = Protocols(client)
         stack.push_async_callback(protocols.close)
 
-        self.directory = directory = Directory(store.catalog, vault, protocols.connect)
-        stack.push_async_callback(directory.close)
         telemetry = Telemetry()
+        registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
+        self.directory = directory = Directory(registry, vault, protocols.connect, protocols.names, formats.read)
+        stack.push_async_callback(directory.close)
         self.exchange = exchange = Exchange(
             store,
-            directory,
+            directory.roster,
             client=client,
             vault=vault,
             metrics=telemetry.metrics,
@@ -91,12 +100,12 @@ class Node:
         self.site = site = Site(
             exchange, Gate(keyring, self._is_private), telemetry, listen, config.tls, config.grpc_address
         )
-        self._measure(telemetry)
+        self._measure(telemetry.metrics)
 
         await self._configure(config)
         await directory.start(config.agents, self._urls)
         await exchange.start()
-        directory.on_join = exchange.on_join
+        directory.roster.on_join = exchange.on_join
         chores = Background()
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
@@ -120,22 +129,22 @@ class Node:
         site = self.site
         listeners = filter(None, (site.listen, site.grpc))
         published = site.public_url or site.public_grpc
-        return all(is_loopback(it.host) for it in listeners) and not published and not self.directory.holds_credentials
+        holds_credentials = self.directory.roster.holds_credentials
+        return all(is_loopback(it.host) for it in listeners) and not published and not holds_credentials
 
-    def _measure(self, telemetry: Telemetry) -> None:
-        agents, gauge = self.directory, telemetry.metrics.per_agent
-        gauge(
-            "agent_up",
-            "Whether any replica answers.",
-            lambda: ((it.name, it.availability == "up") for it in agents),
-        )
-        gauge("seats_busy", "Tasks at work.", lambda: ((it.name, it.pool.busy) for it in agents))
-        gauge("queued", "Tasks that wait for a seat.", lambda: ((it.name, it.pool.queued) for it in agents))
-        gauge(
-            "breakers_open",
-            "Replicas whose calls are paused.",
-            lambda: ((it.name, it.pool.broken) for it in agents),
-        )
+    def _measure(self, metrics: Metrics) -> None:
+        roster, indexer = self.directory.roster, self.directory.registry.indexer
+
+        def gauge(name: str, meaning: str, read: Callable[[Agent], float], of: Iterable[Agent] = roster) -> None:
+            metrics.per_agent(name, meaning, lambda: ((it.name, read(it)) for it in islice(of, MAX_GAUGED)))
+
+        gauge("agent_up", "Whether any replica answers.", lambda it: it.availability == "up")
+        gauge("seats_busy", "Tasks at work.", lambda it: it.pool.busy)
+        gauge("queued", "Tasks that wait for a seat.", lambda it: it.pool.queued)
+        gauge("breakers_open", "Replicas whose calls are paused.", lambda it: it.pool.broken)
+        gauge("version_refused", "Calls are refused because of `major_version`.", lambda _: 1, roster.refused)
+        metrics.gauge("agents_down", "Entries that are hidden from search.", lambda: len(indexer.down))
+        metrics.gauge("search_loaded", "Whether the model and the index have loaded.", indexer.loaded.is_set)
 
     async def _configure(self, config: Config) -> None:
         site = self.site
@@ -149,17 +158,18 @@ class Node:
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
-        self.directory.check(config.agents)  # Raises before anything has changed.
+        self.directory.configured.check(config.agents)  # Raises before anything has changed.
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
         await self._configure(replace(config, **fixed))
-        await self.directory.configure(config.agents)
+        await self.directory.configured.configure(config.agents)
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
         self._front.draining = True
         self._serving.close()
+        self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
         closing = [asyncio.ensure_future(listener) for listener in listeners]
@@ -170,3 +180,16 @@ class Node:
         finally:
             for task in closing:
                 task.cancel()
+
+
+async def configured_agents(config: Config) -> dict[str, Agent]:
+    """The config's agents with no node: each has been asked for its description, unless the config gives it."""
+    async with AsyncExitStack() as stack:
+        client = Client(config.egress)
+        stack.push_async_callback(client.close)
+        protocols = Protocols(client)
+        stack.push_async_callback(protocols.close)
+        definitions = {name: Definition.configured(it, formats.read) for name, it in config.agents.items()}
+        agents = {name: Agent(it, protocols.connect, protocols.names) for name, it in definitions.items()}
+        await asyncio.gather(*(it.probe() for it in agents.values() if it.description is None))
+        return agents

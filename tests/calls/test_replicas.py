@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from sova.directory import breaker, directory
+from sova.directory import breaker, health
 from sova.directory.breaker import FAILURES_TO_OPEN
 from sova.exchange import exchange
 from tests.calls.harness import Refused, failure, output, state, until
@@ -91,7 +91,7 @@ async def test_a_task_at_work_keeps_a_replica_that_a_reload_drops(sova, pair, al
 
 async def test_the_queue_moves_when_a_replica_comes_back(sova, pair, alice, monkeypatch):
     monkeypatch.setattr(exchange, "HEARTBEAT", 0.02)
-    monkeypatch.setattr(directory, "TICK", 0.02)
+    monkeypatch.setattr(health, "TICK", 0.02)
     busy, returning = pair
     await returning.stop()
     await sova.serve(*pair, concurrency=1)
@@ -130,7 +130,7 @@ async def test_an_open_breaker_refuses_at_once_and_closes_when_the_agent_answers
 
 
 async def test_an_agent_that_is_down_at_start_is_picked_up(sova, agent, alice, monkeypatch):
-    monkeypatch.setattr(directory, "TICK", 0.02)
+    monkeypatch.setattr(health, "TICK", 0.02)
     await agent.stop()
     await sova.serve(agent)
     with pytest.raises(Refused, match="AGENT_UNREACHABLE"):

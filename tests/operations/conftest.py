@@ -25,7 +25,7 @@ from tests.peers.processes import PATIENCE, StockAgent
 def own_environment(tmp_path_factory):
     """No command may find the Sova of whoever runs the tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("SOVA_")]:
+        for name in [name for name in os.environ if name.startswith("SOVA_") and name != "SOVA_SEARCH_MODEL"]:
             patch.delenv(name)
         patch.setenv("SOVA_DATA", str(tmp_path_factory.mktemp("unused")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("share")))
@@ -69,8 +69,8 @@ def serve(tmp_path):
         node = Node(config, Home(tmp_path / data), list(map(HttpUrl, urls)), resolver=LoopbackResolver())
         async with node, httpx.AsyncClient(trust_env=False, timeout=PATIENCE, verify=verify) as http:
             directory = node.directory
-            await eventually(lambda: all(it.availability != "unknown" for it in directory))
-            await eventually(lambda: all(it.availability == "down" for it in directory.unnamed))
+            await eventually(lambda: all(it.availability != "unknown" for it in directory if it.settings.replicas))
+            await eventually(lambda: all(it.availability == "down" for it in directory.configured.unnamed))
             yield Door(node, http)
 
     return serve

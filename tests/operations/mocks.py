@@ -40,6 +40,7 @@ class MockAgent(ThreadingHTTPServer):
         self.seen = []
         self.redirects = {}  # From a method to a URL.
         self.down = False
+        self.validator = "X-Version", "X-If-Version", "1"  # A header, the condition that quotes it, and its value.
         self.answer = lambda message: task(parts=message["parts"])  # None hangs up.
         threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.01}).start()
 
@@ -63,8 +64,15 @@ class MockAgent(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self._admit():
-            self._reply(200 if self.path.partition("?")[0].endswith(CARD) else 404, self.server.card)
+        if not self._admit():
+            return
+        header, condition, version = self.server.validator
+        if self.headers[condition] == version:
+            self.send_response(304)
+            self.end_headers()
+        else:
+            status = 200 if self.path.partition("?")[0].endswith(CARD) else 404
+            self._reply(status, self.server.card, **{header: version})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))

@@ -50,6 +50,7 @@ def suggestion(err):
 
 
 def test_agents_are_added_listed_and_removed(cli, sova, mock):
+    mock.card |= {"capabilities": {}, "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"]}
     assert cli("add", mock.url) == (0, f"mock is served at {sova.url}/agents/mock\n", "")
     assert cli("add", mock.url, "--json").json["name"] == "mock"
     assert [line.split()[:3] for line in cli("agents").out.splitlines()] == [
@@ -142,7 +143,7 @@ def test_keys_are_issued_rotated_and_revoked(cli):
 
 def test_a_key_may_be_an_admins_or_a_peers(cli):
     assert cli("keys", "--key", cli("keys", "create", "ops", "--admin").out).code == 0
-    assert cli("agents", "--json", "--key", cli("keys", "create", "hotel", "--peer").out).json == {"agents": []}
+    assert cli("agents", "--json", "--key", cli("keys", "create", "hotel", "--peer").out).json["agents"] == []
 
 
 def test_options_beat_variables_before_a_subcommand_too(cli, sova, monkeypatch):

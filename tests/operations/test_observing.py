@@ -138,7 +138,7 @@ async def test_the_api_takes_json_as_curl_sends_it(serve, mock):
         ("PUT", "/api/agents/a", "[]", 400, "INVALID_PARAMS"),
         ("PUT", "/api/agents/a", "", 400, "INVALID_PARAMS"),
         ("PUT", "/api/agents/a", '{"url": {"a": 1}}', 400, "INVALID_SETTING"),
-        ("PUT", "/api/agents/a", '{"description": {}, "ttl": 60}', 400, "INVALID_SETTING"),
+        ("PUT", "/api/agents/a", '{"description": {}, "ttl": 60}', 400, "INVALID_PARAMS"),
         ("POST", "/api/keys", '{"caller": "b", "standing": "king"}', 400, "INVALID_PARAMS"),
         ("GET", "/api/tasks?cursor=x", "", 400, "INVALID_PARAMS"),
         ("GET", "/api/tasks?limit=0", "", 400, "INVALID_PARAMS"),

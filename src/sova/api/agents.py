@@ -1,17 +1,32 @@
-"""`/api/agents`: any caller lists those that it may call, and an admin adds and removes them."""
+"""`/api/agents`: any caller lists those that it may see, and an admin adds and removes them."""
 
+import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+import msgspec
+from fastapi import APIRouter, Body, Query, Response
+from msgspec.structs import replace
 from pydantic import BaseModel
 
-from sova.api.context import Admin, Anyone, Context, Name
-from sova.directory.agent import Agent, Availability, Source
+from sova import formats
+from sova.api.context import Context
+from sova.api.parameters import Admin, Anyone, Name
+from sova.directory.agent import Availability
+from sova.directory.listings import Listing
+from sova.model import json
 from sova.model.call import Standing
+from sova.model.description import Authentication, Facts, Interface
+from sova.model.errors import Unreachable
+from sova.model.json import Object
+from sova.security import policy
+from sova.store.records import Source
 
 router = APIRouter(tags=["agents"])
 
-Given = Annotated[dict[str, Any], Body(description="An agent's settings, as in sova.yaml.")]
+Given = Annotated[
+    dict[str, Any],
+    Body(description="An agent's settings, as in sova.yaml. A `description` is a document in any format, or its text."),
+]
 
 
 class Replica(BaseModel):
@@ -26,10 +41,19 @@ class AgentView(BaseModel):
     url: str
     availability: Availability
     problem: str
+    callable: bool
     title: str
     description: str
+    version: str
     skills: list[str]
+    protocols: list[str]
+    facts: dict[str, Any]
+    format: str
+    oddities: list[str]
     source: Source
+    visibility: str
+    ttl: float | None
+    expires_in: float | None
     replicas: list[Replica] | None
     """For admins only."""
 
@@ -38,48 +62,111 @@ class AgentList(BaseModel):
     agents: list[AgentView]
 
 
-def _view(agent: Agent, context: Context) -> AgentView:
-    about = agent.description
+class AgentPage(AgentList):
+    cursor: str
+    """For the next page. Empty on the last."""
+    changes_cursor: int
+    """Where to start following `/api/changes`, so as to miss nothing. Take the first page's."""
+
+
+def _view(listing: Listing, context: Context) -> AgentView:
+    record, about, agent = listing.record, listing.description, listing.agent
     replicas = [
         Replica(url=it.url, reachable=it.reachable, busy=it.busy, breaker_open=it.breaker.open)
-        for it in agent.pool.replicas.values()
+        for it in (agent.pool.replicas.values() if agent else ())
     ]
     return AgentView(
-        name=agent.name,
-        url=context.site.agent_url(agent.name, context.request.headers),
-        availability=agent.availability,
-        problem=agent.problem,
-        title=about.name if about else "",
-        description=about.description if about else "",
-        skills=[skill.name or skill.id for skill in about.skills] if about else [],
-        source=agent.source,
+        name=record.name,
+        **msgspec.to_builtins(context.summary(listing)),
+        problem=agent.problem if agent else "",
+        version=about.version,
+        format=about.format,
+        oddities=list(about.oddities),
+        source=record.source,
+        visibility=record.visibility,
+        ttl=record.ttl,
+        expires_in=listing.expires_in,
         replicas=replicas if context.caller.standing is Standing.ADMIN else None,
     )
 
 
+def _with_bytes(settings: Object, context: Context) -> Object:
+    """The description as it was sent. Text is the document itself here, and never the name of a file."""
+    if (document := settings.get("description")) is None:
+        return settings
+    if type(document) is str:
+        return settings | {"description": document.encode()}
+    fields = msgspec.json.decode(context.body.removeprefix(b"\xef\xbb\xbf"), type=dict[str, msgspec.Raw])
+    return settings | {"description": bytes(fields["description"])}
+
+
 @router.get("/agents")
-async def list_agents(context: Anyone) -> AgentList:
-    agents = sorted(context.site.exchange.agents(context.caller), key=lambda agent: agent.name)
-    return AgentList(agents=[_view(agent, context) for agent in agents])
+async def list_agents(
+    context: Anyone, limit: Annotated[int, Query(ge=1, le=1000)] = 200, cursor: Name | None = None
+) -> AgentPage:
+    """By name."""
+    directory = context.directory
+    latest = await directory.registry.feed.latest()
+    page = await directory.listings.page(cursor or "", limit + 1, policy.visible_to(context.caller))
+    agents = [_view(it, context) for it in page[:limit]]
+    return AgentPage(agents=agents, cursor=agents[-1].name if len(page) > limit else "", changes_cursor=latest)
 
 
 @router.get("/agents/{name}")
 async def get_agent(context: Anyone, name: Name) -> AgentView:
-    return _view(context.site.exchange.agent(context.caller, name), context)
+    return _view(await context.directory.listings.get(name, policy.visible_to(context.caller)), context)
+
+
+@router.get("/agents/{name}/description")
+async def get_description(context: Anyone, name: Name, format: str = "a2a") -> Response:
+    """In any format, with Sova's address in place of the agent's. An admin may also ask for the `original`."""
+    if original := format.lower() == "original":
+        policy.require_admin(context.caller)
+    listing = await context.directory.listings.get(name, policy.visible_to(context.caller), whole=original)
+    if listing.record.description is None:
+        raise Unreachable("the agent has not answered yet, so it has no description")
+    if original:
+        is_json = listing.record.original.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
+        return Response(listing.record.original, media_type="application/json" if is_json else "application/yaml")
+    target, about = formats.named(format), replace(listing.description, facts=listing.facts)
+    if about.facts == Facts():
+        about.facts = None
+    if listing.callable:
+        about.interfaces, about.streams = [Interface(context.agent_url(name), "a2a", "JSONRPC", "1.0")], True
+        about.authentication = [Authentication("bearer")] if context.site.gate.needs_key else ()
+    return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
 
 
 @router.post("/agents")
 async def add_agent(context: Admin, settings: Given) -> AgentView:
-    """Adds an agent under a name made from its card."""
-    return _view(await context.directory.add(None, settings), context)
+    """Adds an agent under a name made from its description."""
+    return await _put(context, None, settings)
 
 
 @router.put("/agents/{name}")
 async def put_agent(context: Admin, name: Name, settings: Given) -> AgentView:
-    """Adds or changes an agent. One that does not answer is picked up when it does."""
-    return _view(await context.directory.add(name, settings), context)
+    """Adds or replaces an entry, which is findable on return.
+
+    A `url` is fetched and probed, and picked up later if it does not answer. A `description` contacts nobody.
+    """
+    return await _put(context, name, settings)
+
+
+async def _put(context: Context, name: str | None, settings: Object) -> AgentView:
+    record = await context.directory.added.put(name, _with_bytes(settings, context))
+    return _view(context.directory.listings.of(record), context)
+
+
+@router.post("/imports")
+async def import_agents(context: Admin, settings: Given) -> AgentList:
+    """Adds every agent in a `description`, such as a catalogue. Those that were added before are replaced."""
+    views = []
+    for record in await context.directory.added.put_all(_with_bytes(settings, context)):
+        views.append(_view(context.directory.listings.of(record), context))
+        await asyncio.sleep(0)  # There may be thousands, and calls must not wait for them.
+    return AgentList(agents=views)
 
 
 @router.delete("/agents/{name}", status_code=204)
 async def remove_agent(context: Admin, name: Name) -> None:
-    await context.directory.remove(name)
+    await context.directory.added.remove(name)

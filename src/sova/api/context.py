@@ -1,41 +1,39 @@
-"""What a management route is given."""
+"""What a route of `/api` is given."""
 
 from dataclasses import dataclass
-from typing import Annotated
-
-from fastapi import Depends, Request
-from pydantic import AfterValidator
 
 from sova.directory.directory import Directory
+from sova.directory.listings import Listing
 from sova.model.call import Caller
-from sova.model.settings import check_name
+from sova.model.json import Object
 from sova.net.asgi import HttpRequest
 from sova.protocols import Site
-from sova.security import policy
 from sova.telemetry import Access
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Context:
     site: Site
     directory: Directory
     caller: Caller
     access: Access
     request: HttpRequest
+    body: bytes = b""
+    """Byte for byte, once it has been read."""
 
+    def agent_url(self, name: str) -> str:
+        return self.site.agent_url(name, self.request.headers)
 
-async def _anyone(request: Request) -> Context:
-    context: Context = request.scope["sova"]
-    return context
-
-
-async def _admin(request: Request) -> Context:
-    context = await _anyone(request)
-    policy.require_admin(context.caller)
-    return context
-
-
-Name = Annotated[str, AfterValidator(check_name)]
-Anyone = Annotated[Context, Depends(_anyone)]
-"""Any caller that the gate has let in."""
-Admin = Annotated[Context, Depends(_admin)]
+    def summary(self, listing: Listing) -> Object:
+        """What both a listing and a search tell of an entry."""
+        about = listing.description
+        return {
+            "url": self.agent_url(listing.record.name),
+            "title": about.name,
+            "description": about.description,
+            "skills": [skill.name or skill.id for skill in about.skills],
+            "protocols": sorted({it.protocol for it in about.interfaces} - {""}),
+            "availability": listing.availability,
+            "callable": listing.callable,
+            "facts": listing.facts,
+        }

@@ -2,9 +2,12 @@
 
 import asyncio
 import importlib
+from importlib.metadata import version
 from typing import Any
 from urllib.parse import unquote
 
+from sova.api import quick
+from sova.api.context import Context
 from sova.directory.directory import Directory
 from sova.model import json
 from sova.model.errors import NotFound, SovaError
@@ -26,6 +29,8 @@ class Front:
         self.draining = False
         self._site, self._directory, self._store, self._a2a = site, directory, store, a2a
         self._management: Any = None
+        self._version = [(b"sova-version", version("sova-gateway").encode())]
+        """Tells a client that it has reached Sova, and not something else on that port."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = HttpRequest(scope, receive, send)
@@ -65,11 +70,17 @@ class Front:
             access.operation = "metrics"
             policy.require_metrics(caller)
             await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
+            return
+        context = Context(self._site, self._directory, caller, access, request)
+        if matched := quick.match(request.method, path):
+            route, name = matched
+            access.operation = route.serve.__name__
+            await request.respond(200, json.encode(await route.serve(context, name)), headers=self._version)
         elif path.startswith("/api/"):
             if self._management is None:
                 # FastAPI takes a third of a second to load, which neither start-up nor calls should wait for.
                 module = await asyncio.to_thread(importlib.import_module, "sova.api.management")
-                self._management = self._management or module.Management(self._site, self._directory)
-            await self._management.serve(request, caller, access)
+                self._management = self._management or module.Management()
+            await self._management.serve(context, self._version)
         else:
             raise NotFound("there is nothing here; agents are at /agents/NAME, and `sova agents` lists them")

@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from sova.api.context import Admin, Name
+from sova.api.parameters import Admin, Name
 from sova.model.call import Standing
 from sova.store.records import KeyRecord
 

@@ -10,16 +10,13 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from sova.api import agents, keys, tasks
+from sova.api import agents, changes, keys, quick, tasks
 from sova.api.context import Context
 from sova.api.front import error_body
-from sova.directory.directory import Directory
 from sova.model import json
-from sova.model.call import Caller
 from sova.model.errors import InvalidParams, InvalidRequest, NotFound, SovaError
-from sova.net.asgi import HttpRequest, headers_of, status_of
-from sova.protocols import Site, explained
-from sova.telemetry import Access
+from sova.net.asgi import Headers, headers_of, status_of
+from sova.protocols import explained
 
 
 class Problem(BaseModel):
@@ -32,8 +29,7 @@ class Refusal(BaseModel):
 
 
 class Management:
-    def __init__(self, site: Site, directory: Directory) -> None:
-        self._site, self._directory = site, directory
+    def __init__(self) -> None:
         self._app = FastAPI(
             title="Sova",
             version=version("sova-gateway"),
@@ -44,14 +40,19 @@ class Management:
             dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only to describe it: the gate checks keys.
             responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
         )
-        for module in (agents, tasks, keys):
+        for module in (agents, changes, tasks, keys):
             self._app.include_router(module.router, prefix="/api")
+        for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.
+            about: dict[str, Any] = {"name": serve.__name__, "description": serve.__doc__, "tags": ["agents"]}
+            self._app.add_api_route(path, lambda: None, methods=[method], openapi_extra=openapi, **about)
         for failure in (SovaError, RequestValidationError, HTTPException):
             self._app.add_exception_handler(failure, _refuse)
 
-    async def serve(self, request: HttpRequest, caller: Caller, access: Access) -> None:
+    async def serve(self, context: Context, headers: Headers) -> None:
         """The body is read here, so that the same limits hold as for calls, and any content type will do."""
-        if body := await request.body():
+        request, access = context.request, context.access
+        context.body = body = await request.body()
+        if body:
             body = json.encode(json.decode(body))
             request.scope["headers"] = [(b"content-type", b"application/json"), *request.scope["headers"]]
         unread = [{"type": "http.request", "body": body}]
@@ -62,10 +63,10 @@ class Management:
         async def send(message: MutableMapping[str, Any]) -> None:
             if message["type"] == "http.response.start":
                 request.status = message["status"]
-                message["headers"] = [*message["headers"], (b"sova-version", self._app.version.encode())]
+                message["headers"] = [*message["headers"], *headers]
             await request.send(message)
 
-        request.scope["sova"] = Context(self._site, self._directory, caller, access, request)
+        request.scope["sova"] = context
         try:
             await self._app(request.scope, receive, send)
         finally:

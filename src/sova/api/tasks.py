@@ -1,13 +1,14 @@
 """`/api/tasks`: an admin sees every task, and other callers their own. Tasks are written as in A2A 1.0."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 
-from sova.api.context import Anyone, Context
+from sova.api.context import Context
 from sova.api.front import error_body
+from sova.api.parameters import Anyone
 from sova.exchange.listing import read_cursor
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
@@ -24,16 +25,19 @@ from sova.store.records import TaskQuery, TaskRecord
 router = APIRouter(tags=["tasks"])
 
 
-def _view(record: TaskRecord, task: Task, context: Context) -> Object:
-    agent = context.directory.by_id(record.agent_id)
-    return {
-        "id": record.id,
-        "agent": agent.name if agent else None,
-        "owner": record.owner,
-        "state": task.status.state,
-        "delivery": record.delivery,
-        "task": V10.task.write(task),
-    }
+async def _views(tasks: Sequence[tuple[TaskRecord, Task]], context: Context) -> list[Object]:
+    agents = await context.directory.registry.entries.names({record.agent_id for record, _ in tasks})
+    return [
+        {
+            "id": record.id,
+            "agent": agents.get(record.agent_id),
+            "owner": record.owner,
+            "state": task.status.state,
+            "delivery": record.delivery,
+            "task": V10.task.write(task),
+        }
+        for record, task in tasks
+    ]
 
 
 def _exact(body: Object) -> Response:
@@ -58,27 +62,27 @@ async def list_tasks(
     exchange, caller = context.site.exchange, context.caller
     query = TaskQuery(
         owner=policy.listed_owner(caller),
-        agent_id=exchange.agent(caller, agent).id if agent else None,
+        agent_id=(await exchange.agent(caller, agent)).id if agent else None,
         state=state,
         after=read_cursor(cursor),
         limit=limit,
     )
     page = await exchange.tasks(caller, query)
-    tasks = [_view(record, task.view(history_length=0, artifacts=False), context) for record, task in page.tasks]
+    tasks = await _views([(it, task.view(history_length=0, artifacts=False)) for it, task in page.tasks], context)
     return _exact({"tasks": tasks, "total": page.total, "cursor": page.cursor})
 
 
 @router.get("/tasks/{task_id}")
 async def get_task(context: Anyone, task_id: str) -> Response:
     run = await _find(context, task_id)
-    return _exact(_view(run.record, run.task, context))
+    return _exact(*await _views([(run.record, run.task)], context))
 
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(context: Anyone, task_id: str) -> Response:
     run = await _find(context, task_id)
     await context.site.exchange.cancel(run)
-    return _exact(_view(run.record, run.task, context))
+    return _exact(*await _views([(run.record, run.task)], context))
 
 
 @router.get("/tasks/{task_id}/events")

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sova.cli import agents, call, demo, describe, keys, serve, tasks
+from sova.cli import add, agents, call, demo, describe, directory, find, keys, serve, tasks
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -16,9 +16,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, demo.demo, agents.agents, agents.add, agents.remove, call.call, describe.describe):
+for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, find.find, call.call, describe.describe):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
 
 

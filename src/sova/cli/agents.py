@@ -1,6 +1,6 @@
-"""`sova agents`, `sova add` and `sova remove`."""
+"""`sova agents` and `sova remove`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -9,41 +9,27 @@ from sova.cli.output import say, shortened, show, show_json, show_table
 
 
 @with_session
-def agents(session: Session) -> None:
-    """List the agents that you may call."""
-    answer = session.api("GET", "agents")
+def agents(
+    session: Session,
+    limit: Annotated[int | None, typer.Option(help="Up to 1000. Default: 200.")] = None,
+    after: Annotated[str | None, typer.Option(help="Go on after this name.")] = None,
+) -> None:
+    """List the agents that you may see."""
+    answer = session.api("GET", "agents", limit=limit, cursor=after)
     if session.as_json:
         show_json(answer)
         return
     rows = (
-        (it["name"], it["availability"], it["url"], shortened(it["problem"] or it["description"]))
+        (it["name"], status(it), it["url"] if it["callable"] else "-", it["problem"] or shortened(it["description"]))
         for it in answer["agents"]
     )
     show_table(("NAME", "STATUS", "URL", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
+    if answer["cursor"]:
+        say(f"There are more. Go on with: {session.command('agents', '--after', answer['cursor'])}")
 
 
-@with_session
-def add(
-    session: Session,
-    urls: Annotated[list[str], typer.Argument(help="The agent's URL, or its card's. Several are replicas.")],
-    name: Annotated[str | None, typer.Option(help="Default: made from the name on its card.")] = None,
-    bearer: Annotated[
-        str | None, typer.Option(envvar="SOVA_AGENT_BEARER", help="A token that the agent requires.")
-    ] = None,
-    concurrency: Annotated[int | None, typer.Option(help="Seats on each replica.")] = None,
-    visibility: Annotated[str | None, typer.Option(help="private, federated or public.")] = None,
-) -> None:
-    """Put an agent behind a running Sova. It stays there across restarts."""
-    given: dict[str, Any] = {"urls": urls, "concurrency": concurrency, "visibility": visibility}
-    settings = {**given, "auth": {"bearer": bearer}}
-    request = ("PUT", "agents", name) if name else ("POST", "agents")
-    agent = session.api(*request, body=settings)
-    if session.as_json:
-        show_json(agent)
-        return
-    show(f"{agent['name']} is served at {agent['url']}")
-    if agent["problem"]:
-        say(f"It is down ({agent['problem']}), and will be picked up when it answers.")
+def status(agent: dict[str, str]) -> str:
+    return agent["availability"] if agent["callable"] else "listed"
 
 
 @with_session

@@ -12,6 +12,7 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
+from sova.cli.find import choose
 from sova.cli.output import say
 from sova.model.content import Message, Part
 from sova.model.errors import InvalidParams
@@ -30,7 +31,7 @@ MAX_ATTACHED = MAX_REQUEST_BYTES * 3 // 4
 @with_session
 def call(
     session: Session,
-    agent: str,
+    agent: Annotated[str, typer.Argument(help="Its name. With --need, leave it out.")] = "",
     text: Annotated[list[str] | None, typer.Argument(help="The message. `-` reads it from standard input.")] = None,
     files: Annotated[
         list[Path] | None,
@@ -39,15 +40,26 @@ def call(
     save: Annotated[Path, typer.Option("--save", "-o", help="The folder for files that the agent returns.")] = Path(),
     task: Annotated[str, typer.Option(help="Answer this waiting task.")] = "",
     context: Annotated[str, typer.Option(help="Go on with this conversation.")] = "",
+    need: Annotated[
+        str | None, typer.Option(help="Call the best agent for this. With no message or file, it is also the message.")
+    ] = None,
 ) -> None:
     """Send an agent a message and show its answer as it comes. If the agent asks, answer on standard input.
 
     Exits with 0 if the task completes, 1 if it does not, and 3 if it is left waiting for an answer.
     """
+    if need is not None:
+        if task or context:
+            raise typer.BadParameter("a task or a conversation stays with its agent; give its name, and no --need")
+        text = [agent, *(text or ())] if agent else [] if files else [need]
+    elif not agent:
+        raise typer.BadParameter("give an agent's name, or --need")
     said = sys.stdin.read() if text == ["-"] else " ".join(text or ())
     parts = ([_text(said)] if said else []) + _attachments(files or [])
     if not parts:
         raise typer.BadParameter("give a message, or a file with --file")
+    if need is not None:
+        agent = choose(session, need)
     display = Display(save, as_json=session.as_json)
     message: Message | None = Message(new_id(), parts=parts, task_id=task, context_id=context)
     try:

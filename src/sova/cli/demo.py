@@ -29,11 +29,10 @@ def demo() -> None:
 async def _demo(home: Home) -> None:
     from sova.config import Config
     from sova.demo import example_agents
-    from sova.net.address import Address
     from sova.node import Node
     from sova.sdk.client import Sova
 
-    config = Config(listen=Address("127.0.0.1", 0))
+    config = Config.read({"listen": "127.0.0.1:0", "search": {"model": "none"}})
     async with example_agents() as urls:
         async with Node(config, home, urls) as node, Sova(node.url) as sova:
             show("Two agents, built on the official A2A SDK, are now behind Sova:")

@@ -9,6 +9,7 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 WATCH_INTERVAL = 0.5
+MAX_GREETED = 20
 MAX_FILES = 1 << 20
 
 
@@ -127,17 +129,22 @@ def _greet(node: Node) -> None:
     base = (site.public_url or node.url).rstrip("/")
 
     def describe(agent: Agent) -> str:
-        down = "" if agent.availability == "up" else "  (not answering yet; it will be picked up)"
-        return f"  {agent.name}  {base}/agents/{agent.name}{down}"
+        silent = agent.settings.replicas and agent.availability != "up"
+        remark = agent.version_problem or ("not answering yet; it will be picked up" if silent else "")
+        where = f"{base}/agents/{agent.name}" if agent.pool.replicas else "(only listed)"
+        return f"  {agent.name}  {where}" + (f"  ({remark})" if remark else "")
 
     lines = [f"Sova is listening on {node.url}" + (f", and for gRPC on {site.grpc}" if site.grpc else "")]
-    lines += map(describe, directory)
+    agents = list(islice(directory, MAX_GREETED + 1))
+    lines += map(describe, agents[:MAX_GREETED])
+    if len(agents) > MAX_GREETED:
+        lines.append("  and more, which `sova agents` lists")
     lines += (
         f"  {without_query(it.settings.replicas[0])} is not answering yet; it will be picked up"
-        for it in directory.unnamed
+        for it in directory.configured.unnamed
     )
     command = Session(data=None if node.home.path == Home().path else node.home.path).command
-    first = min(directory, key=lambda agent: agent.availability != "up", default=None)
+    first = min((it for it in agents if it.pool.replicas), key=lambda agent: agent.availability != "up", default=None)
     lines.append(f"Try: {command('call', first.name, 'hello')}" if first else f"Add an agent: {command('add', 'URL')}")
     if site.tls and site.tls.client_ca:
         lines.append("Clients need a certificate. Give yours with --cert and --cert-key.")
@@ -149,11 +156,11 @@ def _greet(node: Node) -> None:
         lines.append(f"Clients need a key. Issue one with: {command('keys', 'create', 'NAME')}")
     show("\n".join(lines))
 
-    resume = directory.on_join
+    resume = directory.roster.on_join
 
     def announce(agent: Agent) -> None:
         resume(agent)
         with suppress(OSError):
             show(describe(agent))
 
-    directory.on_join = announce
+    directory.roster.on_join = announce

@@ -1,60 +1,124 @@
-"""One entry of the directory."""
+"""An entry that is ready to be called: its replicas, its health, and how its calls have gone."""
 
 import asyncio
 import logging
+import re
+import time
+from collections.abc import Collection
 from typing import Literal, TypeAlias
 
+from msgspec.structs import replace
+
 from sova.directory.breaker import RetryBudget
+from sova.directory.definition import Definition
 from sova.directory.endpoint import Connect
 from sova.directory.pool import Pool, Replica
+from sova.directory.search import Observed
 from sova.directory.settings import AgentSettings
 from sova.model.description import Description
-from sova.model.errors import SovaError
+from sova.model.errors import SovaError, Unreachable, Unsupported
+from sova.model.lifecycle import State
 from sova.net.address import without_query
 
 log = logging.getLogger(__name__)
 
 Availability: TypeAlias = Literal["up", "down", "unknown"]
-Source: TypeAlias = Literal["config", "command line", "api"]
 
-PROBE_TIMEOUT = 10.0
+PROBE_TIMEOUT = 7.0
+"""Seconds. With the time between probes, an agent that hangs is known to be down within 15."""
+
+_MAJOR = re.compile(r"\s*v?([0-9]{1,9})(?![0-9])", re.IGNORECASE)
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings, source: Source, connect: Connect) -> None:
+    def __init__(self, definition: Definition, connect: Connect, spoken: Collection[str]) -> None:
         self.id = ""
         """Never reused: tasks refer to it, so an agent that takes over a name does not inherit them."""
         self.name = ""
-        self.source = source
         self.description: Description | None = None
+        """As callers see it."""
+        self.whole: Description | None = None
+        """As it was last fetched or given, with the agent's addresses."""
+        self.recorded: Description | None = None
+        """The `whole` that the store has."""
+        self.version_problem = ""
         self.pool = Pool()
         self.retries = RetryBudget()
-        self._connect = connect
-        self._apply(settings)
+        self.observed = Observed()
+        self.called = False
+        self.used_at = time.monotonic()
+        self._connect, self._spoken = connect, spoken
+        self.settings: AgentSettings
+        self._apply(definition)
 
-    def configure(self, settings: AgentSettings) -> None:
+    def define(self, definition: Definition) -> None:
         """Calls in progress go on as they began."""
-        if settings != self.settings:
-            self._apply(settings)
+        if definition.settings != self.settings:
+            self._apply(definition)
+        self.definition = definition
 
-    def _apply(self, settings: AgentSettings) -> None:
-        endpoints = {str(url): self._connect(url, settings) for url in settings.replicas}
+    def _apply(self, definition: Definition) -> None:
+        settings, described = definition.settings, definition.described
+        protocol, urls = definition.places(self._spoken)
+        endpoints = {str(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
         self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue)
-        self.settings = settings
+        self.definition, self.settings = definition, settings
+        if described:
+            self.whole = self.recorded = described
+        self.describe(definition.shown(described) if described else self.description)
+
+    def describe(self, shown: Description | None) -> None:
+        self.description = shown
+        self._check_versions([shown] if shown else [])
+
+    def _check_versions(self, descriptions: Collection[Description]) -> None:
+        pinned = self.settings.major_version
+        majors = {int(match[1]) for it in descriptions if (match := _MAJOR.match(it.version))} - {pinned}
+        self.version_problem = ""
+        if pinned is not None and majors:
+            self.version_problem = f"it is at major version {max(majors)}, and `major_version` pins it to {pinned}"
 
     @property
     def availability(self) -> Availability:
         states = {replica.reachable for replica in self.pool.replicas.values()}
-        return "up" if True in states else "unknown" if None in states else "down"
+        return "down" if self.version_problem or states == {False} else "up" if True in states else "unknown"
 
     @property
     def problem(self) -> str:
-        return self.pool.replica().problem if self.availability == "down" else ""
+        return self.version_problem or (self.pool.replica().problem if self.availability == "down" else "")
+
+    @property
+    def load(self) -> float:
+        """The share of its seats that are taken."""
+        return min(1.0, self.pool.busy / (self.settings.concurrency * len(self.pool.replicas) or 1))
+
+    def on_call(self) -> None:
+        """Raises if the agent must not be called, or cannot be."""
+        if self.version_problem:
+            raise Unreachable(f"calls to the agent are refused: {self.version_problem}")
+        if not self.pool.replicas:
+            named = {it.protocol for it in self.description.interfaces} if self.description else set()
+            others = " and ".join(sorted(named.difference(self._spoken, [""])))
+            why = f"it speaks {others}" if others else "its description names no endpoint that Sova can use"
+            raise Unsupported(f"{self.name!r} is only listed here: {why}, and Sova calls {' and '.join(self._spoken)}")
+        self.called = True
+
+    def on_turn(self, state: State, *, began: float) -> None:
+        """A task has paused or finished. A refusal or a cancellation says nothing of the agent's quality."""
+        now = self.used_at = time.monotonic()
+        if state is State.FAILED:
+            self.observed.on_failure(now=now)
+        elif state is not State.REJECTED and state is not State.CANCELED:
+            self.observed.on_success(now - began, now=now)
 
     async def probe(self) -> None:
         """Asks every replica for its description, and keeps that of the first which has one."""
-        found = await asyncio.gather(*map(self._probe, list(self.pool.replicas.values())))
-        self.description = next(filter(None, found), self.description)
+        definition = self.definition
+        found = list(filter(None, await asyncio.gather(*map(self._probe, list(self.pool.replicas.values())))))
+        if found and definition.settings == self.settings:
+            if found[0] is not self.whole:
+                self.whole, self.description = found[0], definition.shown(found[0])
+            self._check_versions(found)
 
     async def _probe(self, replica: Replica) -> Description | None:
         try:

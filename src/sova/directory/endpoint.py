@@ -21,9 +21,10 @@ class Endpoint(Protocol):
     """
 
     async def describe(self) -> Description:
-        """Fetches the description anew, which also serves as a probe."""
+        """A probe. It returns the whole description, addresses too, and the same object until that changes."""
 
-    async def describe_extended(self) -> Description: ...
+    async def describe_extended(self) -> Description:
+        """As callers may see it."""
 
     def send(self, request: Request) -> Reports:
         """Names the agent's task as early as it can. It may end before the task has settled."""
@@ -34,5 +35,8 @@ class Endpoint(Protocol):
     async def cancel(self, task_id: str) -> Task: ...
 
 
-Connect: TypeAlias = Callable[[str, AgentSettings], Endpoint]
-"""Makes the endpoint for one of an agent's URLs, with no I/O."""
+Connect: TypeAlias = Callable[[str, AgentSettings, Description | None], Endpoint]
+"""Makes the endpoint for one of an agent's URLs, with no I/O. Given a description, the endpoint fetches none.
+
+Only a URL that is in the settings is trusted. One that came from the description passes the egress policy.
+"""

@@ -4,10 +4,12 @@ import asyncio
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 from sova.background import Background
 from sova.directory.agent import Agent
-from sova.directory.directory import Directory
+from sova.directory.listings import absent
+from sova.directory.roster import Roster
 from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot
@@ -42,7 +44,7 @@ class Exchange:
     def __init__(
         self,
         store: Store,
-        directory: Directory,
+        roster: Roster,
         *,
         client: Client,
         vault: Vault,
@@ -51,7 +53,7 @@ class Exchange:
         retention: float,
     ) -> None:
         self._node = new_id()
-        self._store, self._directory = store, directory
+        self._store, self._roster = store, roster
         self._runs = Runs(store.tasks)
         self._chores = Background()
         self.depot = Depot(Conversations(store.tasks), metrics, retention)
@@ -63,7 +65,8 @@ class Exchange:
 
         Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
         """
-        agent = self.agent(call.caller, call.agent)
+        agent = await self.agent(call.caller, call.agent)
+        agent.on_call()
         _guard(call)
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
@@ -76,30 +79,34 @@ class Exchange:
         taking = self._intake.take(call, agent, run)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
-    def agent(self, caller: Caller, name: str) -> Agent:
+    async def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
-        agent = self._directory.get(name)
-        if agent is None or not policy.may_call(caller, agent.settings.visibility):
-            raise errors.NotFound(f"there is no agent {name[:100]!r}; `sova agents` lists them")
+        if (agent := await self._roster.agent(name, policy.visible_to(caller))) is None:
+            raise absent(name)
         return agent
 
-    def agents(self, caller: Caller) -> list[Agent]:
-        return [agent for agent in self._directory if policy.may_call(caller, agent.settings.visibility)]
+    def only_agent(self, caller: Caller) -> Agent | None:
+        """Of those that were configured or added by URL, if the caller may call just one."""
+        visible = policy.visible_to(caller)
+        found = list(
+            islice((it for it in self._roster if it.definition.resident and it.settings.visibility in visible), 2)
+        )
+        return found[0] if len(found) == 1 else None
 
-    def public_agent(self, name: str) -> Agent | None:
-        agent = self._directory.get(name)
-        return agent if agent is not None and agent.settings.visibility == "public" else None
+    async def public_agent(self, name: str) -> Agent | None:
+        return await self._roster.agent(name, ("public",))
 
     async def describe(self, agent: Agent, *, extended: bool = False) -> Description:
         """The last description that the agent gave. The extended one is fetched each time."""
         if agent.description is None:
-            await self._directory.refresh(agent)
+            await self._roster.refresh(agent)
         if agent.description is None:
             raise errors.Unreachable(f"the agent has not answered yet: {agent.problem}")
         if not extended:
             return agent.description
         if not agent.description.has_extended:
             raise errors.Unsupported("the agent has no extended description")
+        agent.on_call()
         try:
             async with asyncio.timeout(agent.settings.timeouts.reconnect):
                 return await agent.pool.replica().endpoint.describe_extended()
@@ -108,7 +115,7 @@ class Exchange:
 
     async def task(self, caller: Caller, agent_name: str, task_id: str) -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""
-        agent = self.agent(caller, agent_name)
+        agent = await self.agent(caller, agent_name)
         if is_id(task_id):
             run = await self._runs.get(task_id)
             if run is None or (run.record.owner, run.record.agent_id) != (caller.owner, agent.id):
@@ -133,7 +140,7 @@ class Exchange:
 
     async def cancel(self, run: Run) -> Task:
         async def work() -> None:
-            await cancel(run, self._directory.by_id(run.record.agent_id))
+            await cancel(run, await self._roster.by_id(run.record.agent_id))
             self.pusher.resume(run.record.id)
 
         await self._runs.background.shielded(work())
@@ -150,7 +157,7 @@ class Exchange:
 
     async def _serve_queues(self) -> None:
         """A replica may have recovered, which frees seats with no task ending."""
-        for agent in self._directory:
+        for agent in self._roster:
             agent.pool.serve_queue()
 
     def on_join(self, agent: Agent) -> None:
@@ -170,7 +177,7 @@ class Exchange:
     async def _take_up(self, run: Run) -> None:
         _, turn = run.turns()[-1]
         record = run.record
-        agent = self._directory.by_id(record.agent_id)
+        agent = await self._roster.by_id(record.agent_id)
         if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
             self.depot.send_out(run, agent, turn)
         elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.

@@ -49,6 +49,7 @@ class Recorder:
         """There is no message left to deliver, only a task to follow."""
         self._run, self._agent, self._turn = run, agent, turn
         self._metrics, self._retention = metrics, retention
+        self._began = time.monotonic()
         self._our_ids = {run.record.remote_id: run.record.id}
         if turn.references:
             self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
@@ -139,6 +140,7 @@ class Recorder:
             await run.commit(events or (), patient=True, **fields)
         if run.record.state in SETTLED and run.record.state is not earlier:
             self._metrics.turns(self._agent.name, run.record.state).inc()
+            self._agent.on_turn(run.record.state, began=self._began)
 
 
 def _is_inner_chunk(event: Event) -> bool:

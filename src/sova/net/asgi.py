@@ -31,6 +31,7 @@ _STATUS: dict[type[SovaError], int] = {
     errors.NotFound: 404,
     errors.TaskNotFound: 404,
     errors.UnknownMethod: 404,
+    errors.CursorExpired: 410,
     errors.TooLarge: 413,
     errors.CallerFault: 400,
     errors.ConfigError: 400,

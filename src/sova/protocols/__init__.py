@@ -12,6 +12,7 @@ from sova.directory.settings import AgentSettings
 from sova.exchange.exchange import Exchange
 from sova.exchange.push import Notice
 from sova.model.call import Caller, Webhook
+from sova.model.description import Description
 from sova.model.errors import ConfigError, SovaError
 from sova.model.task import Entry, Task
 from sova.net.address import Address
@@ -68,7 +69,7 @@ class Site:
 class Plugin(Protocol):
     def __init__(self, client: Client) -> None: ...
 
-    def connect(self, url: str, settings: AgentSettings) -> Endpoint: ...
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint: ...
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
         """The notices for a webhook whose format starts with this protocol's name and a slash."""
@@ -91,6 +92,7 @@ class Protocols:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._installed = {entry.name: entry for entry in entry_points(group="sova.protocols")}
+        self.names = tuple(self._installed)
         self.loaded: dict[str, Plugin] = {}
 
     def __getitem__(self, name: str) -> Plugin:
@@ -100,8 +102,8 @@ class Protocols:
             self.loaded[name] = self._installed[name].load()(self._client)
         return self.loaded[name]
 
-    def connect(self, url: str, settings: AgentSettings) -> Endpoint:
-        return self[settings.protocol].connect(url, settings)
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
+        return self[settings.protocol].connect(url, settings, described)
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
         return self[webhook.format.partition("/")[0]].render(webhook, task, entries)

@@ -40,7 +40,9 @@ class Sova:
     async def __aexit__(self, *_: object) -> None:
         await self._client.close()
 
-    async def api(self, method: str, *path: str, body: Object | None = None, **query: str | int | None) -> Any:
+    async def api(
+        self, method: str, *path: str, body: Object | None = None, **query: str | int | list[str] | None
+    ) -> Any:
         """One request to `/api`. Raises the error that Sova reported."""
         url = self._url("api", *path).with_query({name: it for name, it in query.items() if it is not None})
         with self._reaching(), await self._request(method, url, body, {}) as response:

@@ -41,6 +41,10 @@ class Gate:
     def first_try(self) -> bool:
         return not self.keyring.ever_used and self._private()
 
+    @property
+    def needs_key(self) -> bool:
+        return not (self.anonymous or self.first_try)
+
     def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
         """`headers` has lower-case names; `client` is the peer's address and `port` the one it reached."""
         if credential := headers.get("authorization"):

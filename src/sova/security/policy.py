@@ -1,17 +1,29 @@
 """What a caller may do. Proving an identity grants nothing by itself."""
 
+from collections.abc import Collection
 from typing import Literal, TypeAlias
 
 from sova.model.call import Caller, Standing
 from sova.model.errors import Forbidden, Unauthenticated
 
 Visibility: TypeAlias = Literal["private", "federated", "public"]
+VISIBILITIES: tuple[Visibility, ...] = ("private", "federated", "public")
 
 _KEYLESS = (Standing.ANONYMOUS, Standing.LOCAL)
 
 
-def may_call(caller: Caller, visibility: Visibility) -> bool:
-    return caller.standing is not Standing.PEER or visibility != "private"
+def visible_to(caller: Caller) -> Collection[Visibility]:
+    """The agents that this caller may see and call."""
+    return ("federated", "public") if caller.standing is Standing.PEER else VISIBILITIES
+
+
+def require_own_entry(caller: Caller, name: str) -> None:
+    """An agent keeps its own entry up to date with a key that was issued in its name."""
+    _require(
+        caller,
+        caller.standing is Standing.ADMIN or (caller.standing is Standing.MEMBER and caller.subject == name),
+        "this needs an admin key, or a key in the agent's own name; see `sova keys create`",
+    )
 
 
 def require_admin(caller: Caller) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sova.model.ids import new_id
 from sova.store.catalog import Catalog
 from sova.store.database import Database
+from sova.store.entries import Entries
 from sova.store.outbox import Outbox
 from sova.store.tasks import Tasks
 
@@ -15,6 +16,7 @@ class Store:
         self.database = Database(location)
         self.tasks = Tasks(self.database)
         self.outbox = Outbox(self.database)
+        self.entries = Entries(self.database)
         self.catalog = Catalog(self.database)
 
     async def check(self) -> None:

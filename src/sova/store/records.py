@@ -1,10 +1,14 @@
 """What goes into the store and comes out of it. A record's fields are its table's columns, in order."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from sova.model.lifecycle import Delivery, State
+
+Source: TypeAlias = Literal["config", "command line", "api"]
+Kind: TypeAlias = Literal["added", "updated", "facts", "up", "down", "expired", "removed"]
 
 
 class TaskRecord(Struct, gc=False):
@@ -74,13 +78,45 @@ class TaskQuery(Struct, frozen=True, kw_only=True):
     limit: int = 50
 
 
-class AgentRecord(Struct):
+class AgentRecord(Struct, gc=False):
+    """A row of `agents`, then its row of `descriptions`."""
+
     id: str
     name: str
-    url: str
+    identity: str
+    """What tells that an agent which is added again is the same one: its URL, or a digest of its description."""
+    source: Source = "api"
+    resident: bool = False
+    """A node holds it in memory for as long as it is served."""
+    visibility: str = "private"
+    ttl: float | None = None
+    left_at: float | None = None
+    """When its lease lapsed, or it was no longer named. None while it is served."""
     settings: bytes | None = None
     """Sealed. Set only for an agent that was added through the API."""
+    declared_facts: bytes = b"{}"
+    """From its settings or its description."""
+    facts: bytes = b"{}"
+    """Those, as patched since."""
     description: bytes | None = None
+    """As callers see it."""
+    vectors: bytes = b""
+    interfaces: bytes | None = None
+    """With their addresses. Set only if the description was given, and not fetched."""
+    original: bytes = b""
+
+    def is_seen(self, visible: Collection[str]) -> bool:
+        return self.left_at is None and self.visibility in visible
+
+
+class ChangeRecord(Struct, gc=False):
+    number: int
+    """The store gives it."""
+    at: float
+    name: str
+    kind: Kind
+    visibility: str
+    earlier_visibility: str
 
 
 class KeyRecord(Struct):

@@ -20,6 +20,7 @@ metadata = MetaData()
 
 # Ids must sort by their bytes, whatever the database's locale.
 Id = Text().with_variant(Text(collation="C"), "postgresql")
+_LEFT = "left_at IS NOT NULL"
 
 # One row a task: what is needed to find it and to carry on with it. Its content is in `pages`.
 tasks = Table(
@@ -82,14 +83,46 @@ outbox = Table(
     Index("outbox_by_open", "open"),
 )
 
+# One row an entry of the directory. What is large is in `descriptions`, so that a change of facts rewrites little.
 agents = Table(
     "agents",
     metadata,
     Column("id", Id, primary_key=True),
     Column("name", Id, nullable=False, unique=True),
-    Column("url", Text, nullable=False),
+    Column("identity", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("resident", Boolean, nullable=False),
+    Column("visibility", Text, nullable=False),
+    Column("ttl", Double),
+    Column("left_at", Double),
     Column("settings", LargeBinary),
+    Column("declared_facts", LargeBinary, nullable=False),
+    Column("facts", LargeBinary, nullable=False),
+    Index("agents_by_residence", "resident"),
+    Index("agents_by_leaving", "left_at", sqlite_where=text(_LEFT), postgresql_where=text(_LEFT)),
+)
+
+descriptions = Table(
+    "descriptions",
+    metadata,
+    Column("id", Id, primary_key=True),
     Column("description", LargeBinary),
+    Column("vectors", LargeBinary, nullable=False),
+    Column("interfaces", LargeBinary),
+    Column("original", LargeBinary, nullable=False),
+)
+
+# The directory's change feed. Numbers have no gaps, and the oldest rows are dropped.
+changes = Table(
+    "changes",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("visibility", Text, nullable=False),
+    Column("earlier_visibility", Text, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 keys = Table(

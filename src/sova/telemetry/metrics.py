@@ -42,6 +42,7 @@ class Metrics:
         self.retries = self._counter("retries", "Sends that were tried again.", "agent")
         self.duplicates = self._counter("duplicates", "Repeated messages that were not run again.", "agent")
         self.pushes = self._counter("pushes", "Attempts to notify a webhook.", "outcome")
+        self.embedded = prometheus.Counter("sova_embedded", "Descriptions embedded.", registry=self._registry)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., prometheus.Counter]:
         return functools.cache(prometheus.Counter(f"sova_{name}", meaning, labels, registry=self._registry).labels)
@@ -53,6 +54,9 @@ class Metrics:
     def per_agent(self, name: str, meaning: str, read: Readings) -> None:
         """Adds a gauge that is read at each scrape."""
         self._registry.register(_PerAgent(f"sova_{name}", meaning, read))
+
+    def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        prometheus.Gauge(f"sova_{name}", meaning, registry=self._registry).set_function(read)
 
     def render(self) -> bytes:
         return prometheus.generate_latest(self._registry)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from sova.directory.settings import AgentSettings
 from sova.exchange.push import Notice
 from sova.model.call import Webhook
+from sova.model.description import Description
 from sova.model.task import Entry, Task
 from sova.net.asgi import HttpRequest
 from sova.net.client import Client
@@ -12,6 +13,7 @@ from sova.protocols import Site
 from sova.protocols.a2a.inbound.grpc import GrpcServer
 from sova.protocols.a2a.inbound.http import HttpServer
 from sova.protocols.a2a.inbound.push import notices
+from sova.protocols.a2a.outbound.described import DescribedEndpoint
 from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
 from sova.telemetry import Access
@@ -23,7 +25,9 @@ class A2A:
         self._channels = Channels(client)
         self._grpc: GrpcServer | None = None
 
-    def connect(self, url: str, settings: AgentSettings) -> A2AEndpoint:
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> A2AEndpoint:
+        if described is not None:
+            return DescribedEndpoint(url, settings, described, self._client, self._channels)
         return A2AEndpoint(url, settings, self._client, self._channels)
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:

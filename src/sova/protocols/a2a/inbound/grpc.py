@@ -102,10 +102,9 @@ class GrpcServer(grpc.GenericRpcHandler):
         return Ask(method.operation, method.dialect, params, caller, agent, headers, access, over_grpc=True)
 
     def _only_agent(self, caller: Caller) -> str:
-        agents = self._site.exchange.agents(caller)
-        if len(agents) != 1:
+        if (agent := self._site.exchange.only_agent(caller)) is None:
             raise InvalidParams("name the agent in `tenant` or, in A2A 0.3, in the metadata `sova-agent`")
-        return agents[0].name
+        return agent.name
 
 
 async def _abort(context: Context, error: SovaError) -> NoReturn:

@@ -118,7 +118,7 @@ class HttpServer:
         """One that both generations of SDK can read, unless the caller says that it speaks 1.0."""
         access.operation = "card"
         exchange = self._site.exchange
-        agent = exchange.public_agent(name) or exchange.agent(self._site.identify(request, access), name)
+        agent = await exchange.public_agent(name) or await exchange.agent(self._site.identify(request, access), name)
         card = await self._service.card(agent, request.headers)
         body = json.encode(card if _version(request) is V10 else with_old_fields(card))
         tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()

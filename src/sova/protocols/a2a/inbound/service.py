@@ -165,7 +165,7 @@ class Service:
         since = listing.status_timestamp_after
         query = TaskQuery(
             owner=ask.caller.owner,
-            agent_id=self._exchange.agent(ask.caller, ask.agent).id,
+            agent_id=(await self._exchange.agent(ask.caller, ask.agent)).id,
             context_id=listing.context_id or None,
             state=listing.status,
             since=since.timestamp() if since else None,
@@ -211,7 +211,7 @@ class Service:
         return ask.dialect.write_nothing()
 
     async def _extended_card(self, ask: Ask) -> Object:
-        card = await self.card(self._exchange.agent(ask.caller, ask.agent), ask.headers, extended=True)
+        card = await self.card(await self._exchange.agent(ask.caller, ask.agent), ask.headers, extended=True)
         return card if ask.dialect is V10 else with_old_fields(card, proto=ask.over_grpc)
 
     async def card(self, agent: Agent, headers: Mapping[str, str], *, extended: bool = False) -> Object:
@@ -222,7 +222,7 @@ class Service:
         if site.grpc is not None and (site.public_grpc or not site.public_url):
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
             interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
-        return write_card(description, interfaces, keyed=not (site.gate.anonymous or site.gate.first_try))
+        return write_card(description, interfaces, keyed=site.gate.needs_key)
 
 
 def _trace(headers: Mapping[str, str]) -> dict[str, str]:

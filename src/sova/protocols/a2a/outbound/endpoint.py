@@ -23,13 +23,14 @@ from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_u
 from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
 from sova.protocols.a2a.outbound.http import Binding, JsonRpcBinding, RestBinding, Results
 from sova.protocols.a2a.wire import V01, Dialect
-from sova.protocols.a2a.wire.card import WELL_KNOWN, read_card
+from sova.protocols.a2a.wire.card import WELL_KNOWN, read_card, spoken_interfaces
 from sova.protocols.a2a.wire.errors import NothingThere, read_http_status
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
 from sova.protocols.a2a.wire.shape import Malformed
 
 MAX_CARD_BYTES = 1024 * 1024
 """Fifty times the largest real card seen."""
+_VALIDATORS = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
 _NOT_SPOKEN = (errors.UnknownMethod, errors.VersionNotSupported, errors.InvalidRequest)
 """Refusals that come before an agent acts, and may only mean that its card misled."""
 
@@ -49,21 +50,28 @@ class A2AEndpoint:
     def __init__(self, url: str, settings: AgentSettings, client: Client, channels: Channels) -> None:
         self._given, self._client, self._channels = URL(url), client, channels
         self._replicated = len(settings.replicas) > 1
+        self._vouched_for = bool(settings.replicas)
+        """An operator named the URL. Otherwise only a description did."""
         self._trusted = {_origin(self._given)}
         self._route = Route(self._trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
         self._timeouts = settings.timeouts
         self._card_urls = card_urls(self._given)
         self._card: tuple[bytes, Description] | None = None
+        self._conditions: dict[URL, dict[str, str]] = {}
+        """The headers that spare the agent sending that card again, by where it came from."""
         self._ways: list[_Way] = []
         self._addresses = [str(self._given)]
 
     def _trusts(self, url: URL) -> bool:
-        return _origin(url) in self._trusted
+        return self._vouched_for and _origin(url) in self._trusted
 
     async def describe(self) -> Description:
         problem = ""
         for url in self._card_urls:
-            with await self._client.request("GET", url, self._route, {"Accept": "application/json"}) as response:
+            headers = {"Accept": "application/json", **self._conditions.get(url, {})}
+            with await self._client.request("GET", url, self._route, headers) as response:
+                if response.status == 304 and self._card is not None:
+                    return self._card[1]
                 if response.status in (401, 403) or response.status >= 500:
                     problem = problem or f"its card cannot be fetched: {read_http_status(response.status)}"
                 if response.status != 200:
@@ -76,6 +84,8 @@ class A2AEndpoint:
                 problem = problem or f"its card cannot be used: {error}"
                 continue
             self._card_urls.sort(key=lambda it: it != url)
+            validators = ((name, response.headers.get(it, "")) for name, it in _VALIDATORS.items())
+            self._conditions = {url: {name: it for name, it in validators if it and it.isascii() and it.isprintable()}}
             return self._card[1]
         raise Unreachable(problem or f"it has no card at {WELL_KNOWN[0]}")
 
@@ -88,8 +98,12 @@ class A2AEndpoint:
             raise Unreachable(f"its card cannot be fetched: {str(error) or 'it does not answer'}") from None
 
     def _learn(self, body: bytes, card_url: URL) -> Description:
-        description, interfaces = read_card(json.decode(body))
-        given = self._given
+        description, _ = read_card(json.decode(body))
+        self._adopt(description, card_url)
+        return replace(description, original=body)
+
+    def _adopt(self, description: Description, card_url: URL) -> None:
+        given, interfaces = self._given, spoken_interfaces(description)
         named = [url for interface in interfaces if (url := parse_url(interface, given))]
         if not card_url.path.startswith(given.path.rstrip("/")) and not _names(named, given):
             raise Malformed("the one at the root of its host describes another agent")
@@ -101,7 +115,6 @@ class A2AEndpoint:
         self._trusted = set(map(_origin, [given, *nearby]))
         self._ways = [_Way(it, self._bind(it), description.streams) for it in found]
         self._addresses = [str(it) for it in (given, *named)]
-        return description.shown(self._addresses)
 
     def _bind(self, candidate: Candidate) -> Binding:
         if candidate.binding == GRPC:

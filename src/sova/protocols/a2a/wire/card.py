@@ -23,8 +23,11 @@ def read_card(card: Any) -> tuple[Description, list[Interface]]:
     node = Node(card)
     description = finished(a2a.read_card(node), node)
     description.format = "a2a"
-    spoken = [it for it in description.interfaces if it.protocol == "a2a" and it.binding in (JSONRPC, REST, GRPC)]
-    return description, spoken
+    return description, spoken_interfaces(description)
+
+
+def spoken_interfaces(description: Description) -> list[Interface]:
+    return [it for it in description.interfaces if it.protocol == "a2a" and it.binding in (JSONRPC, REST, GRPC)]
 
 
 def write_card(description: Description, interfaces: Sequence[Interface], *, keyed: bool) -> Object:

@@ -14,11 +14,36 @@ def upgrade() -> None:
         "agents",
         sa.Column("id", ID, nullable=False),
         sa.Column("name", ID, nullable=False),
-        sa.Column("url", sa.Text(), nullable=False),
+        sa.Column("identity", sa.Text(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("resident", sa.Boolean(), nullable=False),
+        sa.Column("visibility", sa.Text(), nullable=False),
+        sa.Column("ttl", sa.Double(), nullable=True),
+        sa.Column("left_at", sa.Double(), nullable=True),
         sa.Column("settings", sa.LargeBinary(), nullable=True),
-        sa.Column("description", sa.LargeBinary(), nullable=True),
+        sa.Column("declared_facts", sa.LargeBinary(), nullable=False),
+        sa.Column("facts", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("name"),
+    )
+    op.create_index(
+        "agents_by_leaving",
+        "agents",
+        ["left_at"],
+        sqlite_where=sa.text("left_at IS NOT NULL"),
+        postgresql_where=sa.text("left_at IS NOT NULL"),
+    )
+    op.create_index("agents_by_residence", "agents", ["resident"])
+    op.create_table(
+        "changes",
+        sa.Column("number", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("at", sa.Double(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("visibility", sa.Text(), nullable=False),
+        sa.Column("earlier_visibility", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sqlite_with_rowid=False,
     )
     op.create_table(
         "claims",
@@ -29,6 +54,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("claims_by_expiry", "claims", ["expires_at"])
+    op.create_table(
+        "descriptions",
+        sa.Column("id", ID, nullable=False),
+        sa.Column("description", sa.LargeBinary(), nullable=True),
+        sa.Column("vectors", sa.LargeBinary(), nullable=False),
+        sa.Column("interfaces", sa.LargeBinary(), nullable=True),
+        sa.Column("original", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
     op.create_table(
         "facts",
         sa.Column("name", ID, nullable=False),

@@ -1,0 +1,139 @@
+"""`sova add`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sova.cli.connect import Session, with_session
+from sova.cli.output import say, show, show_json
+from sova.model.errors import InvalidParams, InvalidRequest, TooLarge
+from sova.model.json import MAX_REQUEST_BYTES, Object
+
+if TYPE_CHECKING:
+    from sova.sdk.client import Sova
+
+SUFFIXES = (".json", ".jsonld", ".yaml", ".yml")
+
+
+@with_session
+def add(
+    session: Session,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            help="The agent's URL or its card's (several are replicas), or files and folders that describe agents."
+        ),
+    ],
+    name: Annotated[str | None, typer.Option(help="Default: made from the name in its description.")] = None,
+    bearer: Annotated[
+        str | None, typer.Option(envvar="SOVA_AGENT_BEARER", help="A token that the agent at a URL requires.")
+    ] = None,
+    concurrency: Annotated[int | None, typer.Option(help="Seats on each replica.")] = None,
+    visibility: Annotated[str | None, typer.Option(help="private, federated or public.")] = None,
+    ttl: Annotated[str | None, typer.Option(help="Let it lapse unless it is renewed this often, such as 60s.")] = None,
+) -> None:
+    """Put agents in a running Sova's directory. They stay there across restarts, and adding one again updates it.
+
+    Exits with 1 if any file was refused. The others are added all the same.
+    """
+    settings = {"concurrency": concurrency, "visibility": visibility, "ttl": ttl}
+    urls = [it for it in sources if re.search(r"://|:\d+(/|$)", it) and not os.path.lexists(it)]
+    if urls == sources:
+        _add_url(session, name, {**settings, "urls": urls, "auth": {"bearer": bearer}})
+        return
+    if urls:
+        raise typer.BadParameter("give either URLs, or files and folders")
+    files = [file for source in sources for file in _files(Path(source))]
+    if name and len(files) > 1:
+        raise typer.BadParameter("--name is for one agent, and these are several files")
+    if not session.run(lambda sova: _add_files(sova, files, name, settings, as_json=session.as_json)):
+        raise typer.Exit(1)
+
+
+def _add_url(session: Session, name: str | None, settings: Object) -> None:
+    agent = session.api(*(("PUT", "agents", name) if name else ("POST", "agents")), body=settings)
+    if session.as_json:
+        show_json(agent)
+        return
+    _show(agent)
+    if agent["problem"]:
+        say(f"It is down ({agent['problem']}), and will be picked up when it answers.")
+
+
+def _show(agent: Object) -> None:
+    where = f"is served at {agent['url']}" if agent["callable"] else "is listed, though Sova cannot call it"
+    show(f"{agent['name']} {where}")
+    for oddity in agent["oddities"]:
+        say(f"  odd: {oddity}")
+
+
+def _files(source: Path) -> list[Path]:
+    if not source.is_dir():
+        return [source]
+    if not (files := list(_walk(source))):
+        raise InvalidParams(f"{source} holds no file that ends in {', '.join(SUFFIXES)}")
+    return files
+
+
+def _walk(top: Path) -> Iterator[Path]:
+    """Hidden files and folders are passed over, but for `.well-known`."""
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(it for it in folders if not it.startswith(".") or it == ".well-known")
+        paths = (Path(folder, it) for it in sorted(names) if it.lower().endswith(SUFFIXES) and not it.startswith("."))
+        yield from (it for it in paths if not it.is_fifo())
+
+
+async def _add_files(sova: Sova, files: list[Path], name: str | None, settings: Object, *, as_json: bool) -> bool:
+    """Whether all were added."""
+    added: dict[str, Object] = {}
+    refused: list[Object] = []
+    for number, file in enumerate(files, 1):
+        if len(files) > 1 and (not as_json or sys.stderr.isatty()):
+            say(f"[{number}/{len(files)}] {file}")
+        try:
+            agents = await _add_file(sova, file, name, settings)
+        except (InvalidParams, InvalidRequest, TooLarge) as error:  # Any other error would strike every file.
+            refused.append({"file": _printable(file), "problem": str(error)})
+            say(f"sova: {file}: {error}")
+            continue
+        for agent in agents:
+            added[agent["name"]] = agent | {"file": _printable(file)}
+            if not as_json:
+                _show(agent)
+    if as_json:
+        show_json({"agents": list(added.values()), "refused": refused})
+    elif len(files) > 1:
+        say(f"Agents added or updated: {len(added):,}. Files refused: {len(refused):,} of {len(files):,}.")
+    return not refused
+
+
+async def _add_file(sova: Sova, file: Path, name: str | None, settings: Object) -> list[Object]:
+    body = {**settings, "description": _text(file)}
+    if name:
+        return [await sova.api("PUT", "agents", name, body=body)]
+    agents: list[Object] = (await sova.api("POST", "imports", body=body))["agents"]
+    return agents
+
+
+def _text(file: Path) -> str:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MAX_REQUEST_BYTES // 2 + 1)
+        if len(data) > MAX_REQUEST_BYTES // 2:
+            raise TooLarge(f"it is longer than {MAX_REQUEST_BYTES >> 21} MiB")
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
+    except OSError as error:
+        raise InvalidParams(f"cannot read it: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidParams("it is not UTF-8 text") from None
+
+
+def _printable(file: Path) -> str:
+    return os.fsencode(file).decode(errors="replace")

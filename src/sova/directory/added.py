@@ -1,0 +1,144 @@
+"""Entries that come through the API. Each lasts until it is removed or, if it has a `ttl`, until it is not renewed."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sova.directory import naming
+from sova.directory.agent import Agent
+from sova.directory.definition import Definition, Read
+from sova.directory.leases import Lease
+from sova.directory.listings import absent
+from sova.directory.registry import Registry
+from sova.directory.roster import Roster
+from sova.directory.settings import AgentSettings, Document
+from sova.model import json
+from sova.model.errors import InvalidParams, StoreUnavailable, Unreachable
+from sova.model.json import Object
+from sova.security.vault import Vault
+from sova.store.records import AgentRecord
+
+BATCH = 100
+"""Entries that are added, or lapse, in one transaction."""
+
+
+class _Arrival(NamedTuple):
+    names: list[str]
+    """The one that was asked for, or those to choose from."""
+    definition: Definition
+    probed: Agent | None = None
+
+
+class Added:
+    def __init__(self, registry: Registry, roster: Roster, vault: Vault, read: Read) -> None:
+        self._registry, self._roster, self._vault, self._read = registry, roster, vault, read
+
+    async def put(self, name: str | None, given: Object) -> AgentRecord:
+        """Adds or replaces an entry. With no name it is named after its description, so it must have one."""
+        definition, *others = await self._define(given)
+        if others:
+            raise InvalidParams(f"this describes {1 + len(others)} agents, not one; POST it to /api/imports")
+        about, probed = definition.described, None
+        if definition.resident:
+            probed = self._roster.recruit(definition)
+            await probed.probe()
+            about = probed.description
+            if not (name or about):
+                raise Unreachable(
+                    f"cannot read the agent's description: {probed.problem}; give a name to add it anyway"
+                )
+        names = [name] if name else naming.names_for(about.name if about else "", definition)
+        [record] = await self._admit([_Arrival(names, definition, probed)])
+        if probed and (agent := self._roster.get(record.name)) and agent is not probed:
+            await self._roster.refresh(agent)
+        return record
+
+    async def put_all(self, given: Object) -> list[AgentRecord]:
+        """Adds every agent that a description tells of, with the same settings."""
+        if "description" not in given or given.keys() & {"url", "urls"}:
+            raise InvalidParams("give a `description`, and no `url`")
+        definitions = await self._define(given)
+        records: list[AgentRecord] = []
+        for start in range(0, len(definitions), BATCH):
+            batch = definitions[start : start + BATCH]
+            records += await self._admit(
+                [_Arrival(naming.names_for(it.described.name, it), it) for it in batch if it.described]
+            )
+        return list({it.name: it for it in records}.values())  # A catalogue may list one agent twice.
+
+    async def _define(self, given: Object) -> list[Definition]:
+        settings = AgentSettings.read(given)
+        sealed = self._vault.seal(json.encode({key: it for key, it in given.items() if key != "description"}))
+        if settings.description is None:
+            return [Definition("api", settings, None, sealed)]
+        found = await asyncio.to_thread(self._read, bytes(settings.description))
+        return [Definition("api", replace(settings, description=Document(it.original)), it, sealed) for it in found]
+
+    async def _admit(self, arrivals: Sequence[_Arrival]) -> list[AgentRecord]:
+        registry, roster = self._registry, self._roster
+        async with registry.lock:
+            stored = await registry.records({name for it in arrivals for name in it.names}, whole=True)
+            known = dict(stored)
+            admitted: dict[str, _Arrival] = {}
+            for arrival in arrivals:
+                names, definition, probed = arrival
+                name = naming.choose(names, definition, known, served=roster)
+                self._require_added(name)
+                known[name] = record = definition.record(name, probed.whole if probed else None, known.get(name))
+                record.facts, admitted[name] = record.declared_facts, arrival
+            indexed = await registry.save([(stored.get(name), known[name]) for name in admitted])
+            for name, (_, definition, probed) in admitted.items():
+                if lease := registry.leases.get(name):
+                    lease.renew(now=time.monotonic())
+                if definition.resident or name in roster:
+                    roster.serve(known[name], definition, probed)
+        await indexed
+        return [known[name] for name in admitted]
+
+    async def remove(self, name: str) -> None:
+        async with self._registry.lock:
+            self._require_added(name)
+            record = await self._registry.record(name)
+            if record is None or record.source != "api":
+                raise absent(name)
+            await self._registry.remove(record)
+            self._roster.drop(name)
+
+    def _require_added(self, name: str) -> None:
+        if (agent := self._roster.get(name)) and agent.definition.source != "api":
+            raise InvalidParams(f"{name!r} comes from the {agent.definition.source}; change it there")
+
+    async def renew(self, name: str) -> Lease:
+        """An entry that lapsed not long ago comes back. Any entry may be renewed, whatever its source."""
+        lease = self._registry.leases.get(name) or await self._take_up(name)
+        lease.renew(now=time.monotonic())
+        return lease
+
+    async def _take_up(self, name: str) -> Lease:
+        registry = self._registry
+        async with registry.lock:
+            record = await registry.record(name, whole=True)
+            if record is None or (record.left_at and record.source != "api"):
+                raise absent(name)
+            if record.left_at is None:
+                return registry.leases.hold(record, now=time.monotonic())
+            revived = replace(record, left_at=None)
+            indexed = await registry.save([(record, revived)])
+            if revived.resident:
+                self._roster.wake(revived)
+        await indexed
+        return await self.renew(name)
+
+    async def lapse(self, *, now: float) -> None:
+        registry = self._registry
+        while registry.leases.any_due(now=now):
+            async with registry.lock:
+                lapsed = registry.leases.lapse(now=now, limit=BATCH)
+                try:
+                    await self._roster.withdraw(list((await registry.records(lapsed)).values()), "expired")
+                except StoreUnavailable:
+                    registry.leases.restore(lapsed)
+                    raise

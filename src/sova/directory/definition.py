@@ -1,0 +1,104 @@
+"""What an operator has said of an agent, and the record that follows from it. No I/O."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+from msgspec.structs import replace
+
+from sova.directory.settings import AgentSettings
+from sova.model import json
+from sova.model.description import Description, Facts, Interface
+from sova.model.ids import derived_id, new_id
+from sova.net.address import HttpUrl
+from sova.security.vault import Vault
+from sova.store.records import AgentRecord, Source
+
+Read: TypeAlias = Callable[[bytes], list[Description]]
+"""Reads a description in any format, which may tell of several agents. Raises InvalidParams."""
+
+decode_facts = json.decoder(Facts).decode
+_decode_description = json.decoder(Description).decode
+_decode_interfaces = json.decoder(list[Interface]).decode
+
+
+def description_of(record: AgentRecord) -> Description | None:
+    return _decode_description(record.description) if record.description else None
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    source: Source
+    settings: AgentSettings
+    described: Description | None = None
+    """What `settings.description` says."""
+    sealed: bytes | None = None
+    """The settings but for the description, as they came through the API."""
+
+    @classmethod
+    def configured(cls, settings: AgentSettings, read: Read) -> Self:
+        return cls("config", settings, read(bytes(settings.description))[0] if settings.description else None)
+
+    @classmethod
+    def stored(cls, record: AgentRecord, vault: Vault) -> Self:
+        """Of an agent that was added through the API. Raises ConfigError if a file that it names has gone."""
+        assert record.settings is not None
+        given, described = json.decode(vault.open(record.settings)), None
+        if record.interfaces is not None and (shown := description_of(record)):
+            given["description"] = record.original
+            described = replace(shown, interfaces=_decode_interfaces(record.interfaces), original=record.original)
+        return cls("api", AgentSettings.read(given), described, record.settings)
+
+    @property
+    def resident(self) -> bool:
+        return self.source != "api" or bool(self.settings.replicas)
+
+    @property
+    def identity(self) -> str:
+        """A description may change its words and its version, and still be of the same agent."""
+        if self.settings.replicas or (it := self.described) is None:
+            return str(self.settings.replicas[0])
+        places = [*(way.url for way in it.interfaces), *(link.url for link in it.links), *(p.name for p in it.packages)]
+        return derived_id(content=json.encode([it.format, it.name, it.identifier, it.provider, places[:1]]))
+
+    def places(self, spoken: Collection[str]) -> tuple[str, Collection[str]]:
+        """The protocol in which to call the agent, and its replicas' URLs. There are none if Sova cannot call it."""
+        if self.settings.replicas or self.described is None:
+            return self.settings.protocol, self.settings.replicas
+        for it in self.described.interfaces:
+            if it.protocol in spoken:
+                with suppress(ValueError):  # A gRPC address has no scheme.
+                    return it.protocol, [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
+        return "", ()
+
+    def shown(self, whole: Description) -> Description:
+        shown, protocol = whole.shown(self.settings.replicas), self.settings.protocol
+        if self.settings.replicas and all(it.protocol != protocol for it in shown.interfaces):
+            shown.interfaces = [*shown.interfaces, Interface(protocol=protocol)]
+        return shown
+
+    def facts(self, about: Description | None) -> Facts:
+        return self.settings.facts or (about and about.facts) or Facts()
+
+    def record(self, name: str, fetched: Description | None, earlier: AgentRecord | None) -> AgentRecord:
+        """With no description yet, the earlier one stands in. Patched facts last until the declared ones change."""
+        if earlier is None or (self.source == "api" and earlier.source != "api"):
+            earlier = AgentRecord(new_id(), name, "")
+        record = replace(
+            earlier,
+            identity=self.identity,
+            source=self.source,
+            resident=self.resident,
+            visibility=self.settings.visibility,
+            ttl=self.settings.ttl and float(self.settings.ttl),
+            left_at=None,
+            settings=self.sealed,
+            interfaces=json.encode(self.described.interfaces) if self.described else None,
+        )
+        if whole := self.described or fetched:
+            record.description, record.original = json.encode(self.shown(whole)), bytes(whole.original)
+        declared = json.encode(self.facts(whole or description_of(earlier)))
+        if declared != earlier.declared_facts:
+            record.declared_facts = record.facts = declared
+        return record

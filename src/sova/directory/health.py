@@ -1,0 +1,45 @@
+"""When to probe an agent, and when to let go of it. No I/O; time is passed in."""
+
+import random
+from dataclasses import dataclass
+
+from sova.directory.agent import Agent
+
+TICK = 1.0
+PROBE_INTERVAL = 5.0
+EAGER_PROBES = 60
+"""A replica that is down is tried this many times at every TICK, so that one which restarts is picked up at once."""
+IDLE_AFTER_CALL = 900.0
+"""Seconds. By then, what was observed of its calls has mostly faded."""
+IDLE_AFTER_LOOK = 10.0
+
+
+def tick() -> float:
+    """Jittered, so that agents which were added together are not probed together."""
+    return TICK * random.uniform(0.8, 1.2)
+
+
+def is_probed(agent: Agent) -> bool:
+    """Nobody is contacted on the word of a description alone."""
+    return bool(agent.settings.replicas) or agent.called
+
+
+def is_idle(agent: Agent, *, now: float) -> bool:
+    """One that is down stays, or it would be found again before it is back."""
+    if agent.definition.resident or agent.pool.busy or agent.pool.queued or agent.availability == "down":
+        return False
+    return now - agent.used_at > (IDLE_AFTER_CALL if agent.called else IDLE_AFTER_LOOK)
+
+
+@dataclass(slots=True)
+class Schedule:
+    due_at: float = 0.0
+    misses: int = 0
+
+    def on_tick(self, *, all_reachable: bool, now: float) -> bool:
+        """Whether to probe now."""
+        self.misses = 0 if all_reachable else self.misses + 1
+        if now < self.due_at and not 0 < self.misses <= EAGER_PROBES:
+            return False
+        self.due_at = now + PROBE_INTERVAL
+        return True

@@ -1,0 +1,139 @@
+"""Keeps the search index in step with the store, and fills it in the background when a node starts."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from sova.background import Background
+from sova.directory.definition import decode_facts, description_of
+from sova.directory.leases import Leases
+from sova.directory.search import Entry, Filter, Results, Search
+from sova.model.description import Description
+from sova.model.errors import ConfigError, StoreUnavailable
+from sova.store.entries import Entries
+from sova.store.records import AgentRecord
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+PAGE = 256
+"""Records. Decoding them holds up calls for a millisecond or two."""
+LOAD_PATIENCE = 5.0
+"""Seconds after the start for which a search would rather wait than be answered from a part, or with no model."""
+STORE_RETRY = 1.0
+
+
+class Indexer:
+    def __init__(self, entries: Entries, leases: Leases, model: str, on_embedded: Callable[[int], object]) -> None:
+        self.search = Search()
+        self.down: set[str] = set()
+        self.loaded = asyncio.Event()
+        self._entries, self._leases, self._model, self._on_embedded = entries, leases, model, on_embedded
+        self._changed: set[str] = set()
+        """Since loading began. A page that was read before the change must not undo it."""
+        self._putting: set[asyncio.Task[None]] = set()
+        self._background = Background()
+        self._patient_until = time.monotonic() + LOAD_PATIENCE
+
+    @property
+    def note(self) -> str:
+        """Why a search may find less than it could."""
+        if not self.loaded.is_set():
+            return "Sova is still loading its search model or its index, so results may be missing."
+        if self.search.mode == "hybrid":
+            return ""
+        why = "its model could not be loaded; Sova's log has the cause" if self._model else "`search.model` is none"
+        return f"Search is by keyword only, because {why}."
+
+    async def find(self, need: str, only: Filter, limit: int) -> Results:
+        if not self.loaded.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.loaded.wait(), self._patient_until - time.monotonic())
+        return await self.search.find(need, only, limit)
+
+    def put(self, records: Sequence[AgentRecord]) -> Awaitable[None]:
+        """Goes on whether or not it is awaited. They are findable when it ends."""
+        self._mark([it.name for it in records])
+        putting = self._background.spawn(self._put(records))
+        self._putting.add(putting)
+        putting.add_done_callback(self._putting.discard)
+        return asyncio.shield(putting)
+
+    async def _put(self, records: Sequence[AgentRecord]) -> None:
+        """Only text that has changed is embedded."""
+        vectors = await self.search.put_many(list(map(self._entry, records)))
+        if fresh := {it.id: new for it, new in zip(records, vectors, strict=True) if new and new != it.vectors}:
+            self._on_embedded(len(fresh))
+            with suppress(StoreUnavailable):  # The next start makes them again.
+                await self._entries.set_vectors(fresh)
+
+    async def remove(self, names: Sequence[str]) -> None:
+        self._mark(names)
+        self.down.difference_update(names)
+        await asyncio.gather(*map(self.search.remove, names))
+
+    def set_down(self, name: str, down: bool) -> None:
+        (self.down.add if down else self.down.discard)(name)
+        self.search.set_hidden(name, down)
+
+    def start(self) -> None:
+        self._background.spawn(self._load())
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self.search.close()
+
+    async def _load(self) -> None:
+        await asyncio.gather(self._load_model(), self._load_entries())
+        if self._putting:  # They may have begun with no model.
+            await asyncio.wait(self._putting)
+        self._changed.clear()
+        names = await self.search.unembedded()
+        for start in range(0, len(names), PAGE):
+            page = await _patiently(partial(self._entries.named, names[start : start + PAGE]))
+            await self.put([it for it in page if it.left_at is None and it.name not in self._changed])
+        self.loaded.set()
+        self._changed.clear()
+
+    async def _load_model(self) -> None:
+        try:
+            if self._model:
+                await self.search.load_model(self._model)
+        except ConfigError as error:
+            log.warning("search is by keyword only: %s; `search.model` may name a folder, or be none", error)
+
+    async def _load_entries(self) -> None:
+        """Also starts the stored leases, which would otherwise take a second pass over the store."""
+        after = ""
+        while page := await _patiently(partial(self._entries.page, after, PAGE)):
+            after, now = page[-1].name, time.monotonic()
+            page = [it for it in page if it.name not in self._changed]
+            for record in page:
+                if record.ttl and not self._leases.get(record.name):
+                    self._leases.hold(record, now=now)
+            await self.search.load(list(map(self._entry, page)))
+
+    def _mark(self, names: Sequence[str]) -> None:
+        if not self.loaded.is_set():
+            self._changed.update(names)
+
+    def _entry(self, record: AgentRecord) -> Entry:
+        return Entry(
+            record.name,
+            description_of(record) or Description(record.name),
+            record.visibility,
+            facts=decode_facts(self._leases.facts(record)),
+            hidden=record.name in self.down,
+            vectors=record.vectors,
+        )
+
+
+async def _patiently(read: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(StoreUnavailable):
+            return await read()
+        await asyncio.sleep(STORE_RETRY)

@@ -1,0 +1,165 @@
+"""The agents that are held in memory. Each has a task that probes it, and lets go of it when it is idle."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+
+from sova.background import Background
+from sova.directory import health
+from sova.directory.agent import Agent
+from sova.directory.definition import Definition, description_of
+from sova.directory.endpoint import Connect
+from sova.directory.registry import Registry
+from sova.model.errors import ConfigError, StoreUnavailable
+from sova.security.policy import VISIBILITIES
+from sova.security.vault import Vault
+from sova.store.records import AgentRecord, Kind
+
+log = logging.getLogger(__name__)
+
+START_PATIENCE = 0.5
+"""How long start-up and a reload wait for an agent's first description before going on without it."""
+
+
+class Roster:
+    def __init__(self, registry: Registry, vault: Vault, connect: Connect, spoken: Collection[str]) -> None:
+        """`spoken` are the protocols that `connect` knows."""
+        self.on_join: Callable[[Agent], object] = lambda _: None
+        """Told of each resident agent."""
+        self.spoken = spoken
+        self.refused: set[Agent] = set()
+        """For their version."""
+        self._registry, self._vault, self._connect = registry, vault, connect
+        self._agents: dict[str, Agent] = {}
+        self._by_id: dict[str, Agent] = {}
+        self._tenders: dict[Agent, asyncio.Task[None]] = {}
+        self._with_credentials: set[Agent] = set()
+        self._background = Background()
+        self.get = self._agents.get
+
+    def __iter__(self) -> Iterator[Agent]:
+        return iter(self._agents.values())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._agents
+
+    @property
+    def holds_credentials(self) -> bool:
+        return bool(self._with_credentials)
+
+    async def agent(self, name: str, visible: Collection[str]) -> Agent | None:
+        """Wakes it if need be."""
+        registry = self._registry
+        if name not in self._agents and (record := await registry.record(name)) and record.is_seen(visible):
+            async with registry.lock:  # Only now, so that asking for what is not there holds up nobody.
+                record = await registry.record(name, whole=True)
+                if record and record.is_seen(visible) and not record.resident and name not in self._agents:
+                    self.wake(record)
+        if (agent := self.get(name)) is None or agent.settings.visibility not in visible:
+            return None
+        agent.used_at = time.monotonic()
+        return agent
+
+    async def by_id(self, agent_id: str) -> Agent | None:
+        """If it is served, and can be called."""
+        agent = self._by_id.get(agent_id)
+        if agent is None and (name := (await self._registry.entries.names([agent_id])).get(agent_id)):
+            agent = await self.agent(name, VISIBILITIES)
+        return agent if agent and agent.id == agent_id and agent.pool.replicas else None
+
+    def recruit(self, definition: Definition) -> Agent:
+        """An agent that can be probed, but is not yet served."""
+        return Agent(definition, self._connect, self.spoken)
+
+    def wake(self, record: AgentRecord) -> Agent | None:
+        """An added agent whose certificate has gone must not stop Sova, which has to run for it to be mended."""
+        try:
+            return self.serve(record, Definition.stored(record, self._vault))
+        except ConfigError as error:
+            log.error("the added agent %r is not served until this is mended: %s", record.name, error)
+            self._registry.set_down(record.name, record.visibility, True)
+            return None
+
+    def serve(self, record: AgentRecord, definition: Definition, recruit: Agent | None = None) -> Agent:
+        """For a record that has been saved. An agent that has its name already keeps its seats and its health."""
+        if agent := self.get(record.name):
+            agent.define(definition)
+        else:
+            agent = recruit or self.recruit(definition)
+            agent.id, agent.name = record.id, record.name
+            if agent.description is None:
+                agent.describe(description_of(record))
+            self._agents[agent.name] = self._by_id[agent.id] = agent
+            self.watch(agent)
+            if definition.resident:
+                self.on_join(agent)
+        (self._with_credentials.add if agent.settings.has_credential else self._with_credentials.discard)(agent)
+        self._report(agent)
+        return agent
+
+    async def withdraw(self, records: Sequence[AgentRecord], kind: Kind) -> None:
+        """Needs the registry's lock."""
+        await self._registry.withdraw(records, kind)
+        for record in records:
+            self.drop(record.name)
+
+    def drop(self, name: str) -> None:
+        """Its calls in progress go on."""
+        if agent := self._agents.pop(name, None):
+            del self._by_id[agent.id]
+            self._with_credentials.discard(agent)
+            self.refused.discard(agent)
+            self._tenders.pop(agent).cancel()
+
+    async def refresh(self, agent: Agent) -> None:
+        """Probes it. A description that has changed is stored and indexed."""
+        await agent.probe()
+        self._report(agent)
+        if agent.whole is not agent.recorded:
+            with suppress(StoreUnavailable):  # The next probe tries again.
+                await self._record(agent)
+
+    async def _record(self, agent: Agent) -> None:
+        registry = self._registry
+        async with registry.lock:
+            if self.get(agent.name) is agent and (earlier := await registry.record(agent.name, whole=True)):
+                whole = agent.whole
+                await registry.save([(earlier, agent.definition.record(agent.name, whole, earlier))])
+                agent.recorded = whole
+
+    async def meet(self, agents: Iterable[Agent]) -> None:
+        strangers = (it for it in agents if health.is_probed(it) and it.availability != "up")
+        if probes := [self._background.spawn(self.refresh(it)) for it in strangers]:
+            await asyncio.wait(probes, timeout=START_PATIENCE)
+
+    def watch(self, agent: Agent) -> None:
+        if agent not in self._tenders:
+            self._tenders[agent] = self._background.spawn(self._tend(agent))
+
+    async def _tend(self, agent: Agent) -> None:
+        schedule = health.Schedule()
+        while True:
+            await asyncio.sleep(health.tick())
+            self._report(agent)
+            if health.is_idle(agent, now=(now := time.monotonic())):
+                self.drop(agent.name)
+                return
+            all_reachable = all(it.reachable for it in agent.pool.replicas.values())
+            if health.is_probed(agent) and schedule.on_tick(all_reachable=all_reachable, now=now):
+                await self.refresh(agent)
+
+    def _report(self, agent: Agent) -> None:
+        """Passes on what probes and calls have revealed."""
+        if self.get(agent.name) is not agent:
+            return
+        self._registry.set_down(agent.name, agent.settings.visibility, agent.availability == "down")
+        if not agent.version_problem:
+            self.refused.discard(agent)
+        elif agent not in self.refused:
+            self.refused.add(agent)
+            log.error("calls to %r are refused: %s; change that setting to go on", agent.name, agent.version_problem)
+
+    async def close(self) -> None:
+        await self._background.close()

@@ -1,0 +1,36 @@
+"""An A2A agent whose description was given to Sova, and which need not serve a card."""
+
+from contextlib import suppress
+
+from sova.directory.settings import AgentSettings
+from sova.model.description import Description
+from sova.model.errors import AgentFault, Unreachable
+from sova.net.client import Client
+from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
+from sova.protocols.a2a.outbound.grpc import Channels
+from sova.protocols.a2a.wire.errors import read_http_status
+from sova.protocols.a2a.wire.shape import Malformed
+
+_NOBODY_BEHIND = (502, 503, 504)
+
+
+class DescribedEndpoint(A2AEndpoint):
+    def __init__(
+        self, url: str, settings: AgentSettings, about: Description, client: Client, channels: Channels
+    ) -> None:
+        super().__init__(url, settings, client, channels)
+        self._about_it = about
+        with suppress(Malformed):  # It is said when the agent is called.
+            self._adopt(about, self._given)
+
+    async def describe(self) -> Description:
+        """Any answer from where it is called shows that it is there, even a refusal, or one that is not HTTP/1."""
+        if not self._ways:
+            raise Unreachable("its description names no JSON-RPC, HTTP+JSON or gRPC interface")
+        with (
+            suppress(AgentFault),
+            await self._client.request("GET", self._ways[0].candidate.url, self._route, {}) as it,
+        ):
+            if it.status in _NOBODY_BEHIND:
+                raise Unreachable(str(read_http_status(it.status)))
+        return self._about_it

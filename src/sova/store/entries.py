@@ -1,0 +1,114 @@
+"""The directory's entries, and the feed of changes to them. A change is written with what it tells of."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sql
+from msgspec.structs import asdict
+
+from sova.store.database import Database
+from sova.store.records import AgentRecord, ChangeRecord
+from sova.store.schema import agents, changes, descriptions
+
+_BRIEF = sql.select(agents, descriptions.c.description, descriptions.c.vectors).join_from(
+    agents, descriptions, agents.c.id == descriptions.c.id
+)
+_WHOLE = _BRIEF.add_columns(descriptions.c.interfaces, descriptions.c.original)
+_NAMED = agents.c.name.in_(sql.bindparam("names", expanding=True))
+_BRIEF_NAMED, _WHOLE_NAMED = _BRIEF.where(_NAMED), _WHOLE.where(_NAMED)
+_SERVED = agents.c.left_at.is_(None)
+_LAST_CHANGE = sql.select(sql.func.coalesce(sql.func.max(changes.c.number), 0))
+PURGE_BATCH = 1_000
+"""Entries. Calls wait for the writer meanwhile."""
+
+Step = tuple[sql.Executable, Sequence[Mapping[str, Any]]]
+
+
+class Entries:
+    """Only `whole` records have their interfaces and original, so only those may be saved again."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._upserts = [(table, database.upsert(table)) for table in (agents, descriptions)]
+
+    async def named(self, names: Collection[str], *, whole: bool = False) -> list[AgentRecord]:
+        return await self._read(_WHOLE_NAMED if whole else _BRIEF_NAMED, names=list(names)) if names else []
+
+    async def names(self, ids: Collection[str]) -> dict[str, str]:
+        """Of those that are served, by id."""
+        query = sql.select(agents.c.id, agents.c.name).where(agents.c.id.in_(ids), _SERVED)
+        return await self._database.read(lambda connection: {row.id: row.name for row in connection.execute(query)})
+
+    async def residents(self) -> list[AgentRecord]:
+        """Whole, oldest first, and whether served or not."""
+        return sorted(await self._read(_WHOLE.where(agents.c.resident == sql.true())), key=lambda it: it.id)
+
+    async def page(self, after: str, limit: int, visibility: Collection[str] | None = None) -> list[AgentRecord]:
+        """Of those that are served, by name."""
+        query = _BRIEF.where(agents.c.name > after, _SERVED).order_by(agents.c.name).limit(limit)
+        return await self._read(query if visibility is None else query.where(agents.c.visibility.in_(visibility)))
+
+    async def save(self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = ()) -> None:
+        """Another entry that had one of their names is forgotten."""
+        rows = list(map(asdict, records))
+        displaced = (agents.c.name == sql.bindparam("taken")) & (agents.c.id != sql.bindparam("taker"))
+        saving = [
+            (upsert, [{name: row[name] for name in table.c.keys()} for row in rows])  # noqa: SIM118
+            for table, upsert in self._upserts
+        ]
+        await self._write(told, *_deletion(displaced, [{"taken": it.name, "taker": it.id} for it in records]), *saving)
+
+    async def withdraw(self, names: Collection[str], told: Sequence[ChangeRecord], *, now: float) -> None:
+        await self._write(told, _update(agents.c.left_at, agents.c.name, dict.fromkeys(names, now)))
+
+    async def remove(self, name: str, told: Sequence[ChangeRecord]) -> None:
+        await self._write(told, *_deletion(agents.c.name == name, [{}]))
+
+    async def set_facts(self, by_name: Mapping[str, bytes], told: Sequence[ChangeRecord]) -> None:
+        await self._write(told, _update(agents.c.facts, agents.c.name, by_name))
+
+    async def set_vectors(self, by_id: Mapping[str, bytes]) -> None:
+        await self._write((), _update(descriptions.c.vectors, descriptions.c.id, by_id))
+
+    async def purge(self, *, lapsed_before: float, changes_kept: int) -> None:
+        """Forgets old changes, and some of the added entries that lapsed long ago."""
+        lapsed = sql.select(agents.c.id).where(agents.c.left_at < lapsed_before, agents.c.source == "api")
+        some = lapsed.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
+        old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)
+        await self._write((), *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
+
+    async def span(self) -> tuple[int, int]:
+        """The number before that of the oldest change kept, and that of the latest."""
+        first = sql.select(sql.func.coalesce(sql.func.min(changes.c.number), 1) - 1)
+        query = sql.select(first.scalar_subquery(), _LAST_CHANGE.scalar_subquery())
+        before, last = await self._database.read(lambda connection: connection.execute(query).one())
+        return before, last
+
+    async def changes(self, after: int, limit: int) -> list[ChangeRecord]:
+        query = changes.select().where(changes.c.number > after).order_by(changes.c.number).limit(limit)
+        return await self._database.records(ChangeRecord, query)
+
+    async def _read(self, query: sql.Select[Any], **values: Any) -> list[AgentRecord]:
+        rows: Sequence[Any] = await self._database.read(lambda connection: connection.execute(query, values).all())
+        return [AgentRecord(*row) for row in rows]
+
+    async def _write(self, told: Sequence[ChangeRecord], *steps: Step) -> None:
+        def write(connection: sql.Connection) -> None:
+            for statement, rows in steps:
+                if rows:
+                    connection.execute(statement, rows)
+            if told:
+                numbered = enumerate(told, connection.execute(_LAST_CHANGE).scalar_one() + 1)
+                connection.execute(changes.insert(), [asdict(it) | {"number": number} for number, it in numbered])
+
+        await self._database.write(write)
+
+
+def _update(column: sql.ColumnElement[Any], key: sql.ColumnElement[Any], values: Mapping[str, Any]) -> Step:
+    update = column.table.update().where(key == sql.bindparam("key")).values({column: sql.bindparam("value")})
+    return update, [{"key": it, "value": value} for it, value in values.items()]
+
+
+def _deletion(which: sql.ColumnElement[bool], rows: Sequence[Mapping[str, Any]]) -> list[Step]:
+    described = descriptions.delete().where(descriptions.c.id.in_(sql.select(agents.c.id).where(which)))
+    return [(described, rows), (agents.delete().where(which), rows)]

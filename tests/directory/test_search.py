@@ -1,0 +1,89 @@
+"""`/api/search`."""
+
+import pytest
+
+from sova.directory.search import DEFAULT_MODEL
+from tests.directory.desk import MCP_SERVER, PEER, TRANSLATOR, WEATHER
+from tests.operations.calls import KEY
+from tests.operations.mocks import task
+
+HYBRID = {"search": {"model": DEFAULT_MODEL}}
+
+
+async def test_entries_are_embedded_once_whenever_the_model_comes(node, model, mock):
+    async with node() as desk:
+        await desk.put("weather", WEATHER)
+    async with node(**HYBRID, agents={"echo": mock.url}) as desk:
+        await desk.put("translator", TRANSLATOR)
+        assert await desk.find("say this in French", limit=1) == ["translator"]
+    async with node(**HYBRID, agents={"echo": mock.url}) as desk:
+        await desk.put("translator", TRANSLATOR, ttl=600)
+        await desk.patch("weather", load=0.1)
+        answer = await desk.read("search", q="will it rain tomorrow?")
+        assert (answer["mode"], answer["results"][0]["name"], "note" in answer) == ("hybrid", "weather", False)
+        assert await desk.find("xqzzt vrrkl") == []
+        assert await desk.metric("sova_embedded_total") == 0
+
+
+async def test_without_its_model_search_is_by_keyword_and_says_so(start, tmp_path, caplog):
+    async with start(search={"model": str(tmp_path)}) as desk:
+        await desk.put("weather", WEATHER)
+        answer = await desk.read("search", q="forecasts")
+    assert (answer["mode"], len(answer["results"])) == ("keyword", 1)
+    assert "could not be loaded" in answer["note"]
+    assert "keyword only" in caplog.text
+
+
+@pytest.mark.parametrize("settings", [{}, {"anonymous": True}], ids=["first try", "anonymous"])
+async def test_no_key_is_needed_where_none_is_needed_to_call(start, settings):
+    async with start(callers={}, **settings) as desk:
+        await desk.put("weather", WEATHER)
+        assert await desk.find("forecasts", None) == ["weather"]
+
+
+async def test_filters_apply_before_the_cut(desk):
+    for number in range(15):
+        await desk.put(f"decoy-{number}", MCP_SERVER | {"description": "Forecasts."})
+    skill = {"id": "s", "name": "s", "tags": ["maps"], "inputModes": ["image/png"], "outputModes": ["text/csv"]}
+    place = {"region": "north", "country": "NO", "latitude": 60, "longitude": 11}
+    about = WEATHER | {"skills": [skill], "provider": {"organization": "Met"}}
+    await desk.put("wanted", about, visibility="federated", facts={"resources": {"gpu": 2}, "location": place})
+    assert await desk.find("forecasts", limit=1) != ["wanted"]
+    filters = {"protocol": "a2a", "tag": "maps", "input": "image/png", "output": "text/*", "provider": "met"}
+    filters |= {"resource": "gpu>=2", "region": "north", "country": "no", "near": "60.1,11,50", "key": PEER}
+    for name, value in filters.items():
+        assert await desk.find("forecasts", limit=1, **{name: value}) == ["wanted"], name
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "limit=0",
+        "limit=x",
+        "limit=1001",
+        "tags=a",
+        "resource=gpu:nan",
+        "near=1,2",
+        "region=a&region=b",
+        "q=" + "a" * 2001,
+    ],
+    ids=lambda it: it[:20],
+)
+async def test_a_bad_search_is_refused(desk, query):
+    answer = await desk.get(f"/api/search?{query}", KEY)
+    assert (answer.status_code, answer.json()["error"]["reason"]) == (400, "INVALID_PARAMS")
+
+
+async def test_of_equals_the_one_that_fails_or_is_busy_comes_last_and_the_score_says_why(start, mocks):
+    failing, busy, good = mocks(), mocks(), mocks()
+    failing.answer = lambda _: task("FAILED")
+    async with start(agents={"x": failing.url, "y": busy.url, "z": good.url}) as desk:
+        for name in "xxxxyz":
+            await desk.send(name, KEY)
+        await desk.patch("y", load=1)
+        results = {it["name"]: it for it in (await desk.read("search", q="echo"))["results"]}
+    assert list(results)[-1] == "x"
+    assert "fails about" in results["x"]["explanation"]
+    assert "100% busy" in results["y"]["explanation"]
+    assert "answers in" in results["z"]["explanation"]
+    assert all(it["score"] == pytest.approx(sum(f["effect"] for f in it["factors"])) for it in results.values())
