@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from types import NoneType
 from typing import Any, TypeVar
 
 import msgspec
@@ -13,6 +15,7 @@ import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
 from sova.model.errors import ConfigError, StoreUnavailable
+from sova.model.lifecycle import Delivery, State
 from sova.store.migrations import migrate
 
 T = TypeVar("T")
@@ -133,6 +136,9 @@ def as_records(kind: type[T], rows: Sequence[Any]) -> list[T]:
 
 def _sqlite(path: Path) -> sql.Engine:
     path.touch(mode=0o600)
+    # The driver binds these types as they are, but only after a costly search for an adapter.
+    for kind in (bytes, NoneType, State, Delivery):
+        sqlite3.register_adapter(kind, lambda value: value)
     engine = sql.create_engine(
         sql.URL.create("sqlite", database=str(path)),
         # The journal has a statement for each table and batch size.

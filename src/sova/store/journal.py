@@ -72,11 +72,10 @@ class Journal:
 
     def write(self, change: Change) -> asyncio.Future[None]:
         """Resolves once the change is durable, or fails with Claimed, Fenced or StoreUnavailable."""
-        loop = asyncio.get_running_loop()
-        written = loop.create_future()
-        self._waiting.append((change, written))
         if self._flusher is None:
-            self._flusher = loop.create_task(self._flush())
+            self._flusher = asyncio.create_task(self._flush())
+        written = self._flusher.get_loop().create_future()
+        self._waiting.append((change, written))
         return written
 
     async def idle(self) -> None:
