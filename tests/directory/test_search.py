@@ -1,11 +1,14 @@
 """`/api/search`."""
 
+import socket
+
 import pytest
 
 from sova.directory.search import DEFAULT_MODEL
 from tests.directory.desk import MCP_SERVER, PEER, TRANSLATOR, WEATHER
 from tests.operations.calls import KEY
 from tests.operations.mocks import task
+from tests.peers.processes import PATIENCE, Sova
 
 HYBRID = {"search": {"model": DEFAULT_MODEL}}
 
@@ -32,6 +35,14 @@ async def test_without_its_model_search_is_by_keyword_and_says_so(start, tmp_pat
     assert (answer["mode"], len(answer["results"])) == ("keyword", 1)
     assert "could not be loaded" in answer["note"]
     assert "keyword only" in caplog.text
+
+
+def test_a_hub_that_never_answers_holds_up_neither_the_start_nor_the_stop(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        hub.settimeout(PATIENCE)
+        with Sova(tmp_path, HYBRID, env=env | {"HF_HUB_OFFLINE": "0", "no_proxy": "*"}) as sova, hub.accept()[0]:
+            assert sova.stop() == 0
 
 
 @pytest.mark.parametrize("settings", [{}, {"anonymous": True}], ids=["first try", "anonymous"])

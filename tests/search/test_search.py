@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from sova.directory.search import DEFAULT_MODEL, Filter, Search
 from sova.directory.search import search as search_module
+from sova.directory.search.files import FILES
 from sova.directory.search.index import Index
-from sova.directory.search.model import FILES, Model
+from sova.directory.search.model import Model
 from sova.model.description import Facts
 from sova.model.errors import ConfigError, Overloaded
 from tests.search.agents import TRAVEL, WEATHER, entry, names

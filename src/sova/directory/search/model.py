@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sova.directory.search.entry import DEFAULT_MODEL
-from sova.model.errors import ConfigError
+from sova.directory.search.files import locate, unloadable
 
-FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 DIMENSIONS = 384
 MAX_TOKENS = 256
 """What the model was made to read."""
@@ -28,8 +27,8 @@ class Model:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         onnxruntime.disable_telemetry_events()
+        weights, vocabulary = locate(source)
         try:
-            weights, vocabulary = (_locate(source, file) for file in FILES)
             self._session = onnxruntime.InferenceSession(weights, options, providers=["CPUExecutionProvider"])
             tokenizer = Tokenizer.from_file(str(vocabulary))
             tokenizer.padding = tokenizer.truncation = None
@@ -37,7 +36,7 @@ class Model:
             if len(self.embed("hello")) != DIMENSIONS:
                 raise ValueError(f"its vectors do not have {DIMENSIONS} dimensions")
         except Exception as error:  # These libraries' errors share no narrower base.
-            raise ConfigError(f"cannot load the search model {str(source)!r}: {error}") from error
+            raise unloadable(source, error) from error
         with weights.open("rb") as file:
             self.id = int.from_bytes(file_digest(file, "sha256").digest()[:8])
             """The same for the same weights, wherever they came from."""
@@ -53,15 +52,3 @@ class Model:
     def knows(self, word: str) -> bool:
         """As a whole word, and not only as fragments."""
         return len(self._tokenizer.encode(word, add_special_tokens=False)) == 1
-
-
-def _locate(source: str | Path, file: str) -> Path:
-    if isinstance(source, Path) or Path(source).is_dir():
-        for path in (Path(source, file), Path(source, Path(file).name)):
-            if path.is_file():
-                return path
-        raise FileNotFoundError(f"the folder has no {file}")
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    cached = try_to_load_from_cache(source, file)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(source, file))

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from sova.directory.search.entry import DEFAULT_MODEL, Entry, Filter, Mode, Results, check_search
+from sova.directory.search.files import fetch
 from sova.model.description import Facts
 from sova.model.errors import Overloaded
 
@@ -55,6 +56,7 @@ class Search:
 
         Raises ConfigError, and search goes on as it was.
         """
+        await fetch(source)
         model = self._model = await asyncio.to_thread(_load_model, source)
         # Entries being analysed without the model must reach the index before anyone asks what is unembedded.
         await asyncio.wrap_future(self._analysis_thread.submit(lambda: None))
