@@ -37,17 +37,19 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
     write("cards/catalogue.JSON", {"agents": [WEATHER, TRANSLATOR]})
     write("cards/ledger.json", MCP_SERVER)
     write("cards/odd.json", card("Odd", "Untidy.", skills="none"))
+    write("cards/a/weather.json", WEATHER | {"version": "2"})
     write("cards/.git/hidden.json", card("Hidden", "Never added."))
     code, out, err = run("add", "cards")
     assert code == 1
     assert [line.split()[0] for line in out.splitlines()][:2] == ["weather", "translator"]
     assert "is listed, though" in out
     for told in (
-        "[3/5] cards/odd.json",
+        "[3/6] cards/odd.json",
         "  odd: skills",
         "broken.json: ",
         "not UTF-8",
-        "updated: 4. Files refused: 2 of 5",
+        "weather replaces the entry from",
+        "updated: 4. Files refused: 2 of 6",
     ):
         assert told in err
     again = json.loads(run("add", "cards", "--json").out)

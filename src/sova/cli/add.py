@@ -104,9 +104,11 @@ async def _add_files(sova: Sova, files: list[Path], name: str | None, settings: 
             say(f"sova: {file}: {error}")
             continue
         for agent in agents:
-            added[agent["name"]] = agent | {"file": _printable(file)}
             if not as_json:
                 _show(agent)
+            if earlier := added.get(agent["name"]):
+                say(f"  {agent['name']} replaces the entry from {earlier['file']}, which describes the same agent")
+            added[agent["name"]] = agent | {"file": _printable(file)}
     if as_json:
         show_json({"agents": list(added.values()), "refused": refused})
     elif len(files) > 1:
