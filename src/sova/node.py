@@ -117,6 +117,7 @@ class Node:
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
         await self._server.start(listener)
         stack.callback(self._server.abort)
+        directory.run()
 
     @property
     def url(self) -> str:

@@ -35,11 +35,14 @@ class Directory:
         return iter(self.roster)
 
     async def start(self, agents: Mapping[str, AgentSettings], urls: Sequence[HttpUrl]) -> None:
-        """Returns once resident agents can be called. The index fills in the background."""
+        """Returns once resident agents can be called."""
         residents = await self.registry.entries.residents()
         starting = self.configured.start(agents, urls, [it for it in residents if it.source != "api"])
         added = (it for it in residents if it.source == "api" and it.left_at is None and it.name not in agents)
         await asyncio.gather(self.roster.meet(list(filter(None, map(self.roster.wake, added)))), starting)
+
+    def run(self) -> None:
+        """Loads the model and the index, and keeps leases. It comes last, or start-up would share the GIL with it."""
         self.registry.start()
         self._chores.repeat(self.configured.name_agents, every=CHORE_INTERVAL)
         self._chores.repeat(lambda: self.added.lapse(now=time.monotonic()), every=CHORE_INTERVAL)

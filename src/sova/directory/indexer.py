@@ -35,9 +35,8 @@ class Indexer:
         self._entries, self._leases, self._model, self._on_embedded = entries, leases, model, on_embedded
         self._changed: set[str] = set()
         """Since loading began. A page that was read before the change must not undo it."""
-        self._putting: set[asyncio.Task[None]] = set()
         self._background = Background()
-        self._patient_until = time.monotonic() + LOAD_PATIENCE
+        self._patient_until = 0.0
 
     @property
     def note(self) -> str:
@@ -58,10 +57,7 @@ class Indexer:
     def put(self, records: Sequence[AgentRecord]) -> Awaitable[None]:
         """Goes on whether or not it is awaited. They are findable when it ends."""
         self._mark([it.name for it in records])
-        putting = self._background.spawn(self._put(records))
-        self._putting.add(putting)
-        putting.add_done_callback(self._putting.discard)
-        return asyncio.shield(putting)
+        return self._background.shielded(self._put(records))
 
     async def _put(self, records: Sequence[AgentRecord]) -> None:
         """Only text that has changed is embedded."""
@@ -81,6 +77,7 @@ class Indexer:
         self.search.set_hidden(name, down)
 
     def start(self) -> None:
+        self._patient_until = time.monotonic() + LOAD_PATIENCE
         self._background.spawn(self._load())
 
     async def close(self) -> None:
@@ -89,8 +86,6 @@ class Indexer:
 
     async def _load(self) -> None:
         await asyncio.gather(self._load_model(), self._load_entries())
-        if self._putting:  # They may have begun with no model.
-            await asyncio.wait(self._putting)
         self._changed.clear()
         names = await self.search.unembedded()
         for start in range(0, len(names), PAGE):

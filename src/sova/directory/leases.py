@@ -36,9 +36,6 @@ class Leases:
         self._checks: list[tuple[float, str]] = []
         self.get = self._leases.get
 
-    def __len__(self) -> int:
-        return len(self._leases)
-
     def facts(self, record: AgentRecord) -> bytes:
         lease = self.get(record.name)
         return lease.facts if lease else record.facts

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from sova.store.database import Database
 from sova.store.records import AgentRecord, ChangeRecord
-from sova.store.schema import agents, changes, descriptions
+from sova.store.schema import SHARED, agents, changes, descriptions
 
 _BRIEF = sql.select(agents, descriptions.c.description, descriptions.c.vectors).join_from(
     agents, descriptions, agents.c.id == descriptions.c.id
@@ -46,7 +46,10 @@ class Entries:
     async def page(self, after: str, limit: int, visibility: Collection[str] | None = None) -> list[AgentRecord]:
         """Of those that are served, by name."""
         query = _BRIEF.where(agents.c.name > after, _SERVED).order_by(agents.c.name).limit(limit)
-        return await self._read(query if visibility is None else query.where(agents.c.visibility.in_(visibility)))
+        if visibility is not None:
+            # Spelt as its index is, so that a few shared entries are found without passing a million private ones.
+            query = query.where(agents.c.visibility.in_(visibility), sql.true() if "private" in visibility else SHARED)
+        return await self._read(query)
 
     async def save(self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = ()) -> None:
         """Another entry that had one of their names is forgotten."""
@@ -72,6 +75,8 @@ class Entries:
 
     async def purge(self, *, lapsed_before: float, changes_kept: int) -> None:
         """Forgets old changes, and some of the added entries that lapsed long ago."""
+        if not self._database.writable:
+            return  # With nothing to forget it would succeed, and a full store would seem to have room again.
         lapsed = sql.select(agents.c.id).where(agents.c.left_at < lapsed_before, agents.c.source == "api")
         some = lapsed.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
         old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)

@@ -20,7 +20,8 @@ metadata = MetaData()
 
 # Ids must sort by their bytes, whatever the database's locale.
 Id = Text().with_variant(Text(collation="C"), "postgresql")
-_LEFT = "left_at IS NOT NULL"
+_LEFT = text("left_at IS NOT NULL")
+SHARED = text("visibility != 'private'")
 
 # One row a task: what is needed to find it and to carry on with it. Its content is in `pages`.
 tasks = Table(
@@ -99,7 +100,8 @@ agents = Table(
     Column("declared_facts", LargeBinary, nullable=False),
     Column("facts", LargeBinary, nullable=False),
     Index("agents_by_residence", "resident"),
-    Index("agents_by_leaving", "left_at", sqlite_where=text(_LEFT), postgresql_where=text(_LEFT)),
+    Index("agents_by_leaving", "left_at", sqlite_where=_LEFT, postgresql_where=_LEFT),
+    Index("agents_shared", "name", sqlite_where=SHARED, postgresql_where=SHARED),
 )
 
 descriptions = Table(

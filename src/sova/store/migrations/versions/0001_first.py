@@ -34,6 +34,13 @@ def upgrade() -> None:
         postgresql_where=sa.text("left_at IS NOT NULL"),
     )
     op.create_index("agents_by_residence", "agents", ["resident"])
+    op.create_index(
+        "agents_shared",
+        "agents",
+        ["name"],
+        sqlite_where=sa.text("visibility != 'private'"),
+        postgresql_where=sa.text("visibility != 'private'"),
+    )
     op.create_table(
         "changes",
         sa.Column("number", sa.BigInteger(), autoincrement=False, nullable=False),
