@@ -16,7 +16,7 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, latency, sizes, start, streams
+from bench.sections import bindings, cpu, crash, directory, latency, sizes, start, streams
 
 SECTIONS = {
     "cpu": cpu.run,
@@ -26,6 +26,7 @@ SECTIONS = {
     "sizes": sizes.run,
     "bindings": bindings.run,
     "crash": crash.run,
+    "directory": directory.run,
 }
 
 
@@ -43,6 +44,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--streams", type=int, default=5000, help="streams to hold open (default: %(default)s)")
     add("--task-seconds", type=float, default=30, help="length of crash's slow tasks (default: %(default)s)")
+    add(
+        "--entries",
+        type=lambda sizes: sorted(set(map(int, sizes.split(",")))),
+        default="10000,100000,1000000",
+        help="the sizes of directory to search (default: %(default)s)",
+    )
+    add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
     add("--keep", action="store_true", help="keep data and logs even if the run succeeds")
@@ -50,7 +58,17 @@ def parse_arguments() -> argparse.Namespace:
     for given, known in (arguments.sections, SECTIONS), (arguments.targets, servers.TARGETS):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"unknown: {', '.join(unknown)}; choose from {', '.join(known)}")
-    if min(arguments.seconds, arguments.rounds, arguments.streams, arguments.task_seconds) <= 0:
+    if (
+        min(
+            arguments.seconds,
+            arguments.rounds,
+            arguments.streams,
+            arguments.task_seconds,
+            arguments.leases,
+            *arguments.entries,
+        )
+        <= 0
+    ):
         parser.error("times and counts must be above zero")
     if not arguments.folder.is_dir():
         parser.error(f"{arguments.folder} is not a folder; name one with --folder")
@@ -66,6 +84,8 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         targets=arguments.targets,
         streams=arguments.streams,
         task_seconds=arguments.task_seconds,
+        entries=arguments.entries,
+        leases=arguments.leases,
     )
     try:
         await SECTIONS[name](options)

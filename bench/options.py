@@ -12,6 +12,8 @@ class Options:
     targets: list[str]
     streams: int
     task_seconds: float
+    entries: list[int]
+    leases: int
 
     def among(self, *targets: str) -> list[str]:
         """Those of a section's targets that were asked for."""
