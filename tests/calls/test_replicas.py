@@ -235,3 +235,29 @@ async def test_a_serial_number_from_one_replica_is_never_shown_to_another(sova, 
             await alice.send(**fields)
     assert state(await alice.cancel(task)) == "canceled"
     assert not new.requests
+
+
+async def test_a_conversation_goes_on_when_the_task_that_opened_it_is_canceled(sova, agent, alice):
+    await sova.serve(agent, concurrency=1)
+    _, blocker = await alice.working(agent)
+    opener, *_ = [await alice.send(text, contextId="chat", wait=False) for text in "abcdef"]
+    await alice.cancel(opener)
+    await asyncio.sleep(0.3)
+    agent.on["send"] = echo
+    blocker.complete()
+    await until(lambda: len(agent.turns) == 6)
+    assert [turn.text for turn in agent.turns[1:]] == list("bcdef")
+
+
+async def test_a_burst_in_a_new_conversation_is_delivered_in_order_without_delay(sova, agent, alice):
+    await sova.serve(agent, concurrency=1)
+    _, blocker = await alice.working(agent)
+    texts = [str(number) for number in range(100)]
+    for text in texts:
+        await alice.send(text, contextId="chat", wait=False)
+    await asyncio.sleep(1)
+    agent.on["send"] = echo
+    blocker.complete()
+    async with asyncio.timeout(5):
+        await until(lambda: len(agent.turns) == 101)
+    assert [turn.text for turn in agent.turns[1:]] == texts

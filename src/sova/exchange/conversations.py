@@ -5,7 +5,7 @@ import weakref
 from sova.directory.agent import Agent
 from sova.exchange.run import Run
 from sova.model.ids import derived_id
-from sova.model.lifecycle import Delivery
+from sova.model.lifecycle import UNDELIVERED
 from sova.store.records import TaskRecord
 from sova.store.tasks import Tasks
 
@@ -38,18 +38,30 @@ class Conversations:
 
         None while that depends on an earlier task that has not reached the agent yet.
         """
+        earlier = await self._earlier(run)
+        return _place(earlier) if earlier else ("", own_context_id(run.record))
+
+    async def await_place(self, run: Run) -> tuple[str, str]:
+        """As `locate`, but waits. Each task waits for the one before it, so they leave in order."""
+        while earlier := await self._earlier(run):
+            if ahead := await run.runs.get(earlier.id):
+                while _on_its_way(ahead.record):
+                    await ahead.changed()
+            if place := _place(ahead.record if ahead else earlier):
+                return place
+        return "", own_context_id(run.record)
+
+    async def _earlier(self, run: Run) -> TaskRecord | None:
+        """The task whose place this one takes too. None if it opens the conversation."""
         own = own_context_id(run.record)
         # Before the read, so that the opener is the oldest task, which the store will show to all the others.
         self._openers.setdefault(own, run)
-        earlier = await self._store.predecessor(run.record)
-        if earlier is None:
-            opener = self._openers.setdefault(own, run)
-            if opener is run or _gave_up(opener):
-                self._openers[own] = run
-                return "", own
-            earlier = opener.record
-        if earlier.replica and earlier.remote_context_id:
-            return earlier.replica, earlier.remote_context_id
+        if earlier := await self._store.predecessor(run.record):
+            return earlier
+        opener = self._openers.setdefault(own, run)
+        if _leads(opener, run):
+            return opener.record
+        self._openers[own] = run
         return None
 
     def forget(self, run: Run) -> None:
@@ -59,5 +71,16 @@ class Conversations:
             del self._openers[own]
 
 
-def _gave_up(run: Run) -> bool:
-    return run.record.delivery is Delivery.DONE and not run.record.replica
+def _place(record: TaskRecord) -> tuple[str, str] | None:
+    return (record.replica, record.remote_context_id) if record.replica and record.remote_context_id else None
+
+
+def _on_its_way(record: TaskRecord) -> bool:
+    return record.delivery in UNDELIVERED and not _place(record)
+
+
+def _leads(opener: Run, run: Run) -> bool:
+    """A later task that was recorded with no context of the agent's waits for this one, so it cannot lead."""
+    record = opener.record
+    follows = record.id > run.record.id and opener.log and not record.remote_context_id
+    return opener is not run and not follows and bool(_place(record) or _on_its_way(record))

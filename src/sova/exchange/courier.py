@@ -137,10 +137,7 @@ class Courier:
         record = self._run.record
         if record.remote_context_id or not self._turn.request.message.context_id:
             return record.remote_context_id
-        pause = MIN_PAUSE
-        while (place := await self._depot.conversations.locate(self._run)) is None:  # noqa: ASYNC110
-            await asyncio.sleep(pause := min(1.5 * pause, MAX_PAUSE))
-        self._pinned, context_id = place
+        self._pinned, context_id = await self._depot.conversations.await_place(self._run)
         return context_id
 
     async def _send(self) -> None:
