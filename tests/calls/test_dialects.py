@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import pytest
 
+from sova.exchange import intake
 from tests.calls.harness import message, output, said, state, words
 
 EVERY_BYTE = base64.b64encode(bytes(range(256))).decode()
@@ -116,6 +117,15 @@ async def test_a_0_1_retry_runs_once_and_a_finished_tasks_id_may_be_used_again(s
     assert list(map(output, tasks)) == texts
     assert [turn.text for turn in agent.turns] == ["one", "two", "one"]
     assert len({task["sessionId"] for task in tasks}) == 1
+
+
+async def test_a_0_1_message_is_no_retry_long_after_its_task_has_finished(served, sova, agent, alice, monkeypatch):
+    monkeypatch.setattr(intake, "RETRY_WINDOW", 0)
+    agent.on["send"] = lambda turn: turn.complete(turn.text)
+    for _ in range(2):
+        await alice.call("tasks/send", id="daily", message=old_message("Any news?"))
+        await sova.node.exchange.sweep()
+    assert len(agent.turns) == 2
 
 
 async def test_a_0_1_caller_cancels_by_its_own_id(served, agent, alice):

@@ -1,5 +1,6 @@
 """Webhooks hear of their tasks from Sova, in order and at least once."""
 
+import asyncio
 import json
 
 import pytest
@@ -123,3 +124,28 @@ async def test_a_webhook_that_could_never_be_called_is_refused_before_the_agent_
         with pytest.raises(Refused, match="INVALID_PARAMS"):
             await alice.send(webhook={"url": url})
     assert (agent.requests, webhook.attempts) == ([], 0)
+
+
+@pytest.mark.parametrize("again", ["with the answer", "by itself"])
+async def test_a_webhook_that_is_named_again_keeps_its_backlog(served, agent, alice, webhook, heard, again):
+    webhook.status = 503
+    sending = alice.send(webhook={"url": webhook.url})
+    turn = await agent.receive()
+    turn.chunk("draft")
+    turn.ask("Like this?")
+    task = await sending
+    if again == "by itself":
+        await alice.call("CreateTaskPushNotificationConfig", taskId=task["id"], url=webhook.url)
+    await alice.completed(agent, task=task, webhook={"url": webhook.url})
+    webhook.status = 204
+    assert await heard("completed") == ["+draft", "input-required", "working", "+done", "completed"]
+
+
+async def test_a_webhook_hears_what_an_agent_says_right_after_its_question(served, agent, alice, webhook, heard):
+    task, turn = await alice.working(agent, webhook={"url": webhook.url})
+    turn.job.tell("statusUpdate", {"status": {"state": "TASK_STATE_INPUT_REQUIRED"}})
+    await heard("input-required")
+    await asyncio.sleep(0.1)
+    turn.complete("never mind")
+    await alice.sees(task, "completed")
+    assert await heard("completed") == ["working", "input-required", "+never mind", "completed"]

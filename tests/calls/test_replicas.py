@@ -261,3 +261,48 @@ async def test_a_burst_in_a_new_conversation_is_delivered_in_order_without_delay
     async with asyncio.timeout(5):
         await until(lambda: len(agent.turns) == 101)
     assert [turn.text for turn in agent.turns[1:]] == texts
+
+
+async def test_a_queued_answer_takes_no_serial_number_to_another_replica(sova, new_agent, alice, bob):
+    one, other = await new_agent(), await new_agent()
+    settings = {"concurrency": 1, "timeouts": {"reconnect": 0.2}}
+    await sova.serve(one, **settings)
+    sending = alice.send()
+    (await one.receive()).accept("1").ask("Which one?")
+    task = await sending
+    _, blocker = await alice.working(one)
+    answering = alice.send("This one", task=task)
+    await sova.holds(seats=1, queued=1)
+
+    await sova.serve(other, **settings)
+    sending = bob.send()
+    (await other.receive()).accept("1").ask("Bob's secret?")
+    await sending
+    other.on["send"] = echo
+    blocker.complete()
+    with pytest.raises(Refused, match="AGENT_UNREACHABLE"):
+        await answering
+    assert len(other.turns) == 1
+
+
+async def test_a_message_that_may_have_arrived_is_not_repeated_at_a_new_replica(sova, new_agent, alice):
+    one, other = await new_agent(), await new_agent()
+    other.on["send"] = echo
+    await sova.serve(one, deduplicates=True)
+    sending = alice.send()
+    turn = await one.receive()
+    await sova.serve(other, deduplicates=True)
+    turn.hang_up()
+    assert failure(await sending) == "OUTCOME_UNKNOWN"
+    assert not other.turns
+
+
+async def test_a_reference_is_a_serial_number_only_at_the_replica_that_gave_it(sova, new_agent, alice):
+    one, other = await new_agent(), await new_agent()
+    one.on["send"] = other.on["send"] = lambda turn: turn.accept(str(len(turn.agent.turns))).complete()
+    await sova.serve(one, other)
+    task = await alice.send()
+    await alice.send(referenceTaskIds=[task["id"]])
+    await alice.send(referenceTaskIds=[task["id"]], contextId=task["contextId"])
+    assert other.turns[0].message["referenceTaskIds"] == [task["id"]]
+    assert one.turns[1].message["referenceTaskIds"] == ["1"]

@@ -190,3 +190,15 @@ async def test_stored_tasks_can_be_read_on_a_full_disk(disk, agent, session, see
         with pytest.raises(Refused, match="STORE_UNAVAILABLE"):
             await alice.send()
     assert await alice.tasks(includeArtifacts=True) == [finished]
+
+
+async def test_a_result_is_fetched_even_if_the_deadline_passed_while_sova_was_down(sova, agent, alice):
+    await sova.serve(agent, timeouts={"task": 0.5, "reconnect": 0.5})
+    done, turn = await alice.working(agent)
+    late, _ = await alice.working(agent)
+    await sova.crash()
+    turn.complete("in time")
+    await asyncio.sleep(0.5)
+    await sova.start()
+    assert output(await alice.sees(done, "completed")) == "in time"
+    assert failure(await alice.sees(late, "failed")) == "DEADLINE_EXCEEDED"

@@ -27,6 +27,13 @@ def stranded(agent: Agent, replica: str, remote_id: str) -> bool:
     return bool(replica) and 0 < len(remote_id) < MIN_UNIQUE_ID and agent.pool.replica(replica).url != replica
 
 
+def unmistakable(agent: Agent, referenced: TaskRecord, context_id: str) -> bool:
+    """Whether the agent's id for a task means that task wherever a message in this context may go."""
+    replicas = agent.pool.replicas
+    stays = referenced.replica in replicas and (len(replicas) == 1 or referenced.context_id == context_id)
+    return stays or len(referenced.remote_id) >= MIN_UNIQUE_ID
+
+
 class Conversations:
     def __init__(self, store: Tasks) -> None:
         self._store = store

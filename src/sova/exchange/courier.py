@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Report, Reports
 from sova.directory.pool import Seat
-from sova.exchange.conversations import Conversations
+from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.model import errors
@@ -62,6 +62,9 @@ class Courier:
         self._may_have_arrived = record.delivery is not Delivery.QUEUED and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
         self._heard_at = time.monotonic()
+        self._deadline = turn.deadline
+        if seat is None and turn.deadline < time.time():  # The agent may have finished in time while Sova was away.
+            self._deadline = time.time() + self._timeouts.reconnect
 
     async def carry(self) -> None:
         try:
@@ -125,13 +128,17 @@ class Courier:
                     self._leave_seat()
                     avoid = self._replica if retry else None
                     self._seat = self._agent.pool.request(self._pinned, run.record.size, avoid=avoid)
-                self._replica = await self._seat.taken()
+                replica = await self._seat.taken()
         except TimeoutError:
             raise _QueueTimeout("no seat at the agent came free in time") from None
         if run.runs.halted:
             raise asyncio.CancelledError  # The task stays as it is, for the next start.
-        replica = self._replica.url
-        await self._recorder.commit(delivery=Delivery.DISPATCHING, replica=replica, remote_context_id=context_id)
+        # A reload may have dropped its replica meanwhile. No other can tell a repeat, or knows its serial numbers.
+        moved, remote_id = self._pinned not in ("", replica.url), run.record.remote_id or context_id
+        if moved and (self._may_have_arrived or stranded(self._agent, self._pinned, remote_id)):
+            raise errors.Unreachable("the replica that the message was for is gone")
+        self._replica = replica
+        await self._recorder.commit(delivery=Delivery.DISPATCHING, replica=replica.url, remote_context_id=context_id)
 
     async def _locate(self) -> str:
         record = self._run.record
@@ -224,7 +231,7 @@ class Courier:
         gap = not self._recorder.accepted and before is not None and before.state not in PAUSED
         async with aclosing(reports):
             while True:
-                remaining = self._turn.deadline - time.time()
+                remaining = self._deadline - time.time()
                 try:
                     if remaining <= 0:
                         raise TimeoutError  # A timeout alone would never strike an agent that always has more.

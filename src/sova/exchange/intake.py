@@ -12,7 +12,7 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
-from sova.exchange.conversations import stranded
+from sova.exchange.conversations import stranded, unmistakable
 from sova.exchange.courier import Depot
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
@@ -42,10 +42,10 @@ class Intake:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
         fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
-        references = await self._references(call, agent) if message.reference_task_ids else ()
+        references = await self._references(call, agent, run) if message.reference_task_ids else ()
         turn = Turn(call.request, time.time() + agent.settings.timeouts.task, fingerprint, references)
         if run is not None:
-            if ticket := self._repeat(run, agent, fingerprint):
+            if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
             if not (call.alias and run.record.state in FINAL):  # An alias may be used again for a new task.
                 return await self._continue(call, agent, run, turn, len(content))
@@ -93,7 +93,8 @@ class Intake:
     async def _continue(self, call: Call, agent: Agent, run: Run, turn: Turn, size: int) -> Ticket:
         if call.request.message.context_id not in ("", run.record.context_id):
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
-        readers = [await self._pusher.checked_reader(run, call.webhook)] if call.webhook else []
+        reader = await self._pusher.checked_reader(run, call.webhook) if call.webhook else None
+        readers = [reader] if reader else []
         await run.until(lambda: run.record.delivery not in UNDELIVERED, timeout=TURN_PATIENCE)
         async with run.lock_or_refuse():
             if ticket := self._repeat(run, agent, turn.fingerprint):
@@ -148,13 +149,14 @@ class Intake:
                 return Ticket(run, position)
         return None
 
-    async def _references(self, call: Call, agent: Agent) -> Sequence[str]:
+    async def _references(self, call: Call, agent: Agent, run: Run | None) -> Sequence[str]:
         """The ids by which the agent knows the tasks that a message refers to. Others' ids pass unchanged."""
         store, owner, known = self._runs.store, call.caller.owner, []
+        context_id = call.request.message.context_id or (run.record.context_id if run else "")
         for task_id in call.request.message.reference_task_ids:
             record = await store.record(task_id)
             if record and (record.owner, record.agent_id) == (owner, agent.id) and record.remote_id:
-                known.append(record.remote_id)
+                known.append(record.remote_id if unmistakable(agent, record, context_id) else task_id)
                 continue
             for replica in list(agent.pool.replicas):
                 claim = await store.claim(remote_key(agent, replica, task_id))
@@ -179,6 +181,10 @@ def _implied_id(call: Call, run: Run | None) -> str:
             return last.id
     place = f"{run.record.id}/{len(turns)}" if run else ""
     return derived_id(call.caller.owner, call.alias, place, content=json.encode_sorted(message))
+
+
+def _long_finished(run: Run) -> bool:
+    return run.record.finished_at is not None and run.record.finished_at + RETRY_WINDOW < time.time()
 
 
 def _never_left(run: Run, position: int) -> bool:

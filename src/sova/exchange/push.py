@@ -96,10 +96,16 @@ class Pusher:
     def reader(self, run: Run, webhook: Webhook, position: int = 0) -> OutboxRecord:
         return OutboxRecord(run.record.id, webhook.id, KIND, self._vault.seal(json.encode(webhook)), position)
 
-    async def checked_reader(self, run: Run, webhook: Webhook) -> OutboxRecord:
-        """A reader from now on, in place of one with the same id or the very same target."""
-        others = await self.webhooks(run)
-        webhook.id = next((it.id for it in others if replace(it, id=webhook.id) == webhook), webhook.id)
+    async def checked_reader(self, run: Run, webhook: Webhook) -> OutboxRecord | None:
+        """A reader from now on, in place of one with the same id.
+
+        None if the very same target is being served: it may be behind, and must keep its position.
+        """
+        others = await self._outbox.readers(run.record.id)
+        if same := next((it for it in others if replace(self._open(it), id=webhook.id) == webhook), None):
+            webhook.id = same.id
+            if same.open:
+                return None
         if sum(it.id != webhook.id for it in others) >= MAX_WEBHOOKS:
             raise InvalidParams(f"a task may have {MAX_WEBHOOKS} webhooks; delete one first")
         return self.reader(run, webhook, run.log[run.saved - 1].id)
@@ -107,6 +113,8 @@ class Pusher:
     async def add(self, run: Run, webhook: Webhook) -> None:
         await self.check(webhook)
         reader = await self.checked_reader(run, webhook)
+        if reader is None:
+            return
         if run.record.state in SETTLED:
             # The task may have settled while its caller was asking, so the webhook hears of that.
             reader.position = next(it.id for it in reversed(run.log) if type(it.event) is StatusUpdate) - 1
@@ -167,7 +175,7 @@ class Pusher:
             start = bisect.bisect_right(run.log, reader.position, key=lambda entry: entry.id)
             entries = run.log[start : min(run.saved, start + MAX_BATCH)]
             if not entries and run.record.state not in FINAL:
-                if run.record.delivery not in ACTIVE:
+                if run.record.delivery not in ACTIVE and run.courier is None:  # A courier lingers after a pause.
                     break
                 await run.changed()
                 continue
