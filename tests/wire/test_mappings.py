@@ -198,3 +198,9 @@ def test_a_card_keeps_no_address_or_security_of_the_agent():
 def test_one_bad_skill_costs_a_card_no_other():
     description, _ = read_card({"name": "Echo", "skills": [None, {"id": "kept"}, "text"]})
     assert [skill.id for skill in description.skills] == ["kept"]
+
+
+def test_0_1_numbers_the_artifacts_of_a_whole_task_without_searching_for_each():
+    task = Task(Status(State.WORKING), "t", "c", {name: Artifact(name) for name in "abc"})
+    *chunks, _ = V01.write_update(task, Task(task.status, "t", "c"), last=False)
+    assert [chunk["artifact"]["index"] for chunk in chunks] == [0, 1, 2]

@@ -4,6 +4,7 @@ It has no message ids, no bare messages, and neither `rejected` nor `auth-requir
 """
 
 from collections.abc import Mapping, Sequence
+from operator import indexOf
 
 from msgspec.structs import replace
 
@@ -113,22 +114,21 @@ class Dialect01(Dialect03):
         """A stream holds only updates, so a whole task becomes its artifacts and then its status."""
         items = []
         if isinstance(update, Task):
-            items = [self._write_chunk(ArtifactUpdate(artifact), task) for artifact in update.artifacts.values()]
+            items = [self._write_chunk(ArtifactUpdate(it), index) for index, it in enumerate(update.artifacts.values())]
             update = StatusUpdate(update.status, metadata=update.metadata, unknown=update.unknown)
         elif isinstance(update, Message):
             update = StatusUpdate(replace(task.status, message=update))
         if isinstance(update, ArtifactUpdate):
-            items.append(self._write_chunk(update, task))
+            items.append(self._write_chunk(update, indexOf(task.artifacts, update.artifact.id)))
         else:
             written = self.status_update.write(replace(update, task_id="", context_id=""))
             items.append(_with_true_state(written, update.status.state) | {"final": last})
         return [item | self.write_task_id(task.id) for item in items]
 
-    def _write_chunk(self, update: ArtifactUpdate, task: Task) -> Object:
+    def _write_chunk(self, update: ArtifactUpdate, index: int) -> Object:
         written = self.artifact_update.write(
             ArtifactUpdate(update.artifact, metadata=update.metadata, unknown=update.unknown)
         )
-        index = list(task.artifacts).index(update.artifact.id)
         written["artifact"] |= {"index": index, "append": update.append, "lastChunk": update.last_chunk}
         return written
 
