@@ -202,3 +202,16 @@ async def test_a_result_is_fetched_even_if_the_deadline_passed_while_sova_was_do
     await sova.start()
     assert output(await alice.sees(done, "completed")) == "in time"
     assert failure(await alice.sees(late, "failed")) == "DEADLINE_EXCEEDED"
+
+
+async def test_after_a_crash_a_second_question_like_the_first_still_pauses_the_task(served, sova, agent, alice):
+    sending = alice.send()
+    (await agent.receive()).status("input-required")
+    task = await sending
+    answering = alice.stream(task=task)
+    turn = (await agent.receive()).accept()
+    assert await (await answering).take(2) == ["task working", "working"]
+    await sova.crash()
+    turn.status("input-required")
+    await sova.start()
+    await alice.sees(task, "input-required")

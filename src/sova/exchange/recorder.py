@@ -52,8 +52,7 @@ class Recorder:
         self._our_ids = {run.record.remote_id: run.record.id}
         if turn.references:
             self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
-        moved_on = self.accepted and run.task.status.message is not None
-        before = None if moved_on else turn.before
+        before = None if self.accepted and _moved_on(run) else turn.before
         self._transcript = Transcript(run.task, self._our_ids, before=before, opened=self.accepted)
 
     async def absorb(self, batch: list[Report]) -> None:
@@ -139,6 +138,12 @@ class Recorder:
             await run.commit(events or (), patient=True, **fields)
         if run.record.state in SETTLED and run.record.state is not earlier:
             self._metrics.turns(self._agent.name, run.record.state).inc()
+
+
+def _moved_on(run: Run) -> bool:
+    """Whether the agent has given a status since the last message."""
+    kinds = (type(entry.event) for entry in reversed(run.log))
+    return next(kind for kind in kinds if kind in (Turn, StatusUpdate)) is StatusUpdate
 
 
 def _is_inner_chunk(event: Event) -> bool:
