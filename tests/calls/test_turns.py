@@ -283,3 +283,11 @@ async def test_no_more_tasks_are_at_work_than_there_are_seats(sova, agent, alice
         (await agent.receive()).complete()
     assert set(map(state, await asyncio.gather(*sends))) == {"completed"}
     await sova.holds(seats=0)
+
+
+async def test_a_sender_that_did_not_wait_can_see_that_its_answer_was_refused(served, agent, alice):
+    task, _ = await alice.paused(agent)
+    assert state(await alice.send("maybe", wait=False, task=task, messageId="answer")) == "working"
+    (await agent.receive()).refuse(-32602, "yes or no, please")
+    note = (await alice.sees(task, "input-required"))["metadata"]["sova.undelivered"]
+    assert note == {"messageId": "answer", "reason": "INVALID_PARAMS", "message": "yes or no, please"}

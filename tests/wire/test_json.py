@@ -65,3 +65,12 @@ def test_ids_are_uuids_and_new_ones_sort_by_age():
 
 def test_a_digest_tells_where_each_name_ends():
     assert len({digest("ab"), digest("a", "b"), digest("a", content=b"b"), digest("ab", "")}) == 4
+
+
+@pytest.mark.parametrize("text", ["", "[{" * 20, '"[' * 20, "\\", '\\"[[[[[[[[[[[[\\\\'])
+def test_brackets_count_toward_the_limit_only_outside_strings(monkeypatch, text):
+    monkeypatch.setattr(json, "MAX_CONTAINERS", 200)
+    document = [{text: text} for _ in range(199)]
+    assert json.decode(json.encode(document)) == document
+    with pytest.raises(InvalidRequest, match="objects and arrays"):
+        json.decode(json.encode([*document, []]))

@@ -121,7 +121,10 @@ class Recorder:
         if before is not None and fault is not None:
             # A refusal may mean that the task has moved on at the agent, so Sova has a look.
             delivery = Delivery.ACCEPTED if refused else delivery_in(before.state)
-            await self.commit([StatusUpdate(before, fault=fault)], delivery=delivery)
+            # A sender that did not wait gets no error, so the task says it too.
+            note = {"messageId": self._turn.request.message.id, "reason": fault.reason, "message": fault.text}
+            update = StatusUpdate(before, metadata={"sova.undelivered": note}, fault=fault)
+            await self.commit([update], delivery=delivery)
             self.accepted, self._transcript = True, Transcript(run.task, self._our_ids, opened=True)
             return
         state = State.REJECTED if refused and isinstance(error, CallerFault) else State.FAILED

@@ -13,6 +13,9 @@ Object: TypeAlias = dict[str, Any]
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 128
 """Far above real documents, and far below what would exhaust the stack of any recursive reader."""
+MAX_CONTAINERS = 1_000_000
+"""More than 16 MiB of map coordinates has. Empty ones would take forty times their size in memory."""
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{['))
 
 
 def _number(text: str) -> float | Decimal:
@@ -39,16 +42,26 @@ decode_trusted = msgspec.json.Decoder(float_hook=_number).decode
 
 
 def decode(data: bytes) -> Any:
-    """Reads a document from outside. Raises MalformedJson, or InvalidRequest if it nests too deeply."""
+    """Reads a document from outside. Raises MalformedJson, or InvalidRequest if it is past a limit."""
+    brackets = data.count(b"{") + data.count(b"[") if len(data) > 2 * MAX_DEPTH else 0
+    if brackets > MAX_CONTAINERS:
+        _check_breadth(data)
     try:
         value = decode_trusted(data.removeprefix(b"\xef\xbb\xbf"))
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise MalformedJson(f"the body is not valid JSON: {error}") from None
     except RecursionError:
         raise _too_deep() from None
-    if len(data) > 2 * MAX_DEPTH and (len(data) > 4096 or data.count(b"{") + data.count(b"[") > MAX_DEPTH):
+    if brackets > MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def _check_breadth(data: bytes) -> None:
+    """Counts the brackets outside strings, before any of them has become an object."""
+    pieces = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE).replace(b'""', b"")
+    if sum(map(len, pieces.split(b'"')[::2])) > MAX_CONTAINERS:
+        raise InvalidRequest(f"the JSON holds more than {MAX_CONTAINERS:,} objects and arrays; send it as a file")
 
 
 def _check_depth(value: Any) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import uvicorn
 
@@ -47,7 +48,19 @@ class HttpServer:
 
     async def start(self, listener: socket.socket) -> None:
         await self._server.startup([listener])
-        self._clock = asyncio.create_task(self._server.main_loop())
+        self._chores = [asyncio.create_task(self._server.main_loop()), asyncio.create_task(self._drop_stalled())]
+
+    async def _drop_stalled(self) -> None:
+        """uvicorn waits for ever for the rest of a request's head, and for a finished answer to be read."""
+        seen: dict[Any, object] = {}
+        while True:
+            await asyncio.sleep(KEEP_ALIVE)
+            connections: set[Any] = self._server.server_state.connections
+            between_requests = (it for it in connections if it.cycle is None or it.cycle.response_complete)
+            before, seen = seen, {it: (it.cycle, it.transport.get_write_buffer_size()) for it in between_requests}
+            for connection, progress in seen.items():
+                if before.get(connection) == progress:
+                    connection.transport.abort()
 
     async def drain(self) -> None:
         """Stops listening at once, and returns when the requests in progress have ended."""
@@ -58,5 +71,5 @@ class HttpServer:
             server.close()
         for connection in list(self._server.server_state.connections):
             connection.transport.abort()
-        for task in (self._clock, *self._server.server_state.tasks):
+        for task in (*self._chores, *self._server.server_state.tasks):
             task.cancel()

@@ -12,11 +12,15 @@ from msgspec.structs import astuple
 from sova.model.errors import InvalidParams
 from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
+from sova.model.task import MAX_TASK_EVENTS
 
 T = TypeVar("T", bound=msgspec.Struct)
 
 UNKNOWN = "sova.unknown"
 """The metadata key for fields that cannot be passed on under their own names."""
+
+MAX_ITEMS = MAX_TASK_EVENTS
+"""An artifact may have a part for each event of its task."""
 
 _KINDS = {str: "a string", bool: "true or false", dict: "an object", list: "an array"}
 
@@ -156,6 +160,8 @@ def many(item: Codec) -> Codec:
     kind, read_item, write = item
 
     def read(values: list[Any]) -> list[Any]:
+        if len(values) > MAX_ITEMS:
+            raise Malformed(f"holds more than {MAX_ITEMS:,} items")
         items: list[Any] = []
         try:
             for value in values:
