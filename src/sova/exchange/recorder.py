@@ -53,8 +53,7 @@ class Recorder:
         self._our_ids = {run.record.remote_id: run.record.id}
         if turn.references:
             self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
-        moved_on = self.accepted and run.task.status.message is not None
-        before = None if moved_on else turn.before
+        before = None if self.accepted and _moved_on(run) else turn.before
         self._transcript = Transcript(run.task, self._our_ids, before=before, opened=self.accepted)
 
     async def absorb(self, batch: list[Report]) -> None:
@@ -123,7 +122,10 @@ class Recorder:
         if before is not None and fault is not None:
             # A refusal may mean that the task has moved on at the agent, so Sova has a look.
             delivery = Delivery.ACCEPTED if refused else delivery_in(before.state)
-            await self.commit([StatusUpdate(before, fault=fault)], delivery=delivery)
+            # A sender that did not wait gets no error, so the task says it too.
+            note = {"messageId": self._turn.request.message.id, "reason": fault.reason, "message": fault.text}
+            update = StatusUpdate(before, metadata={"sova.undelivered": note}, fault=fault)
+            await self.commit([update], delivery=delivery)
             self.accepted, self._transcript = True, Transcript(run.task, self._our_ids, opened=True)
             return
         state = State.REJECTED if refused and isinstance(error, CallerFault) else State.FAILED
@@ -141,6 +143,12 @@ class Recorder:
         if run.record.state in SETTLED and run.record.state is not earlier:
             self._metrics.turns(self._agent.name, run.record.state).inc()
             self._agent.on_turn(run.record.state, began=self._began)
+
+
+def _moved_on(run: Run) -> bool:
+    """Whether the agent has given a status since the last message."""
+    kinds = (type(entry.event) for entry in reversed(run.log))
+    return next(kind for kind in kinds if kind in (Turn, StatusUpdate)) is StatusUpdate
 
 
 def _is_inner_chunk(event: Event) -> bool:
