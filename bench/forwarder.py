@@ -1,17 +1,21 @@
-"""Two gateways written on the official a2a-sdk, to compare Sova with.
+"""Gateways written on the official a2a-sdk, to compare Sova with.
 
 `forwarder` is the SDK as its documentation teaches it: the default request handler, which mints task ids and
 keeps tasks (in memory), and an executor that calls the upstream with the SDK's client. `passthrough` is the
 least that the SDK can do: it keeps nothing and hands on the upstream's own tasks.
 
 Both get every advantage: uvloop, httptools, pooled connections, a plain upstream call for a blocking caller,
-and no authentication, log, tracing or disk.
+and no authentication, log, tracing or disk. `stock` is `forwarder` with two of the SDK's defaults left as they
+are: its tracing hooks are on, and its client streams whenever the agent can.
 """
 
+# ruff: noqa: E402
 import argparse
 import os
+import sys
 
-os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"  # The SDK reads this on import.
+STOCK = "stock" in sys.argv
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = str(STOCK).lower()  # The SDK reads this on import.
 
 from collections.abc import AsyncIterator
 
@@ -40,7 +44,7 @@ class Forward(AgentExecutor):
         limits = httpx.Limits(max_keepalive_connections=64)  # Above the load's connections, as for nginx.
         http = httpx.AsyncClient(limits=limits, timeout=60, trust_env=False)
         self._clients = {
-            stream: ClientFactory(ClientConfig(streaming=stream, httpx_client=http)).create(agent)
+            stream: ClientFactory(ClientConfig(streaming=stream or STOCK, httpx_client=http)).create(agent)
             for stream in (False, True)
         }
 
@@ -74,7 +78,7 @@ class Passthrough(DefaultRequestHandler):
         return self.agent_executor.events(params, stream=True)
 
 
-HANDLERS = {"forwarder": DefaultRequestHandler, "passthrough": Passthrough}
+HANDLERS = {"stock": DefaultRequestHandler, "forwarder": DefaultRequestHandler, "passthrough": Passthrough}
 
 
 def main() -> None:

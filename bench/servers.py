@@ -57,6 +57,7 @@ def forwarder(folder: Path, agent: Server, kind: str = "forwarder") -> Server:
 GATEWAYS: dict[str, Callable[[Path, Server], Server]] = {
     "sova": sova,
     "nginx": nginx,
+    "stock": lambda folder, agent: forwarder(folder, agent, "stock"),
     "forwarder": forwarder,
     "passthrough": lambda folder, agent: forwarder(folder, agent, "passthrough"),
 }

@@ -18,7 +18,8 @@ async def run(options: Options) -> None:
         "CPU a call",
         f"User and system time of each gateway's process tree. {CONNECTIONS} connections, requests of about "
         f"400 bytes, a new `messageId` each; {options.rounds} x {options.seconds:g} s, taken in turns. "
-        "`forwarder` is a2a-sdk's default handler with its client; `passthrough` keeps no tasks.",
+        "`stock` is a2a-sdk's default handler with its client, `forwarder` is the same tuned, and `passthrough` "
+        "keeps no tasks.",
     )
     async with servers.running(options.folder, options.among(*servers.GATEWAYS)) as running:
         loads = {
@@ -36,7 +37,7 @@ async def run(options: Options) -> None:
 
 def _ratio_rows(samples: dict[tuple[str, str], list[Sample]]) -> Iterator[list[str]]:
     for mode in MODES:
-        for costlier, cheaper in ("sova", "nginx"), ("forwarder", "sova"), ("passthrough", "sova"):
+        for costlier, cheaper in ("sova", "nginx"), ("stock", "sova"), ("forwarder", "sova"), ("passthrough", "sova"):
             if (mode, costlier) in samples and (mode, cheaper) in samples:
                 # Round by round, which cancels the machine's drift.
                 pairs = zip(samples[mode, costlier], samples[mode, cheaper], strict=True)

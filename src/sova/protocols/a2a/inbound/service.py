@@ -130,7 +130,7 @@ class Service:
             answer = await ticket.answer(wait=not options.return_immediately)
             task = _as_named(ask, run, run.task.view(history_length=options.history_length))
             result = ask.dialect.write_answer(task if type(answer) is Task else answer, task)
-        ask.activated = ticket.extensions
+        ask.activated = ticket.extensions if extensions else ()
         return result
 
     async def _find(self, ask: Ask, task_id: str) -> Run:
