@@ -1,14 +1,16 @@
 """`/api/search`."""
 
+import json
 import socket
+from pathlib import Path
 
 import pytest
 
 from sova.directory.search import DEFAULT_MODEL
 from tests.directory.desk import MCP_SERVER, PEER, TRANSLATOR, WEATHER
-from tests.operations.calls import KEY
+from tests.operations.calls import KEY, http
 from tests.operations.mocks import task
-from tests.peers.processes import PATIENCE, Sova
+from tests.peers.processes import PATIENCE, Sova, wait_until
 
 HYBRID = {"search": {"model": DEFAULT_MODEL}}
 
@@ -43,6 +45,27 @@ def test_a_hub_that_never_answers_holds_up_neither_the_start_nor_the_stop(tmp_pa
         hub.settimeout(PATIENCE)
         with Sova(tmp_path, HYBRID, env=env | {"HF_HUB_OFFLINE": "0", "no_proxy": "*"}) as sova, hub.accept()[0]:
             assert sova.stop() == 0
+
+
+def test_the_log_stays_json_while_the_hub_is_tried(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        env = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": str(tmp_path)}
+        with Sova(tmp_path, HYBRID, env=env | {"HF_HUB_OFFLINE": "0", "no_proxy": "*"}) as sova:
+            wait_until(lambda: '"Retrying' in sova.log.read_text(), "a second try")
+    told = [json.loads(it) for it in sova.log.read_text().splitlines() if "Retrying" in it or "fetching" in it]
+    assert DEFAULT_MODEL in told[0]["message"]
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs /proc")
+def test_with_no_model_numpy_is_loaded_at_the_first_search(tmp_path, mock):
+    with Sova(tmp_path, {"agents": {"echo": mock.url}}) as sova:
+        maps, metrics = Path(f"/proc/{sova.process.pid}/maps"), f"{sova.url}/metrics"
+        admin = {"authorization": f"Bearer {sova.admin_key}"}
+        wait_until(lambda: "sova_search_loaded 1" in http.get(metrics, headers=admin).text, "the index")
+        assert "/numpy/" not in maps.read_text()
+        assert [it["name"] for it in http.get(f"{sova.url}/api/search?q=echo").json()["results"]] == ["echo"]
+        assert "/numpy/" in maps.read_text()
 
 
 @pytest.mark.parametrize("settings", [{}, {"anonymous": True}], ids=["first try", "anonymous"])

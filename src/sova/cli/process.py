@@ -49,6 +49,7 @@ def run(path: Path | None, listen: str | None, home: Home, urls: list[str]) -> N
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its library writes lines that are not JSON.
     writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
     logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s")
+    logging.captureWarnings(True)
     logging.getLogger("sova").setLevel(logging.INFO)
     try:
         uvloop.run(_serve(Node(config, home, agents, log_writer=writer), _Reloader(path, version, read_config)))

@@ -1,11 +1,14 @@
 """Where a model's files are: in a folder, or in the hub's cache."""
 
 import asyncio
+import logging
 import threading
 from concurrent.futures import Future
 from pathlib import Path
 
 from sova.model.errors import ConfigError
+
+log = logging.getLogger(__name__)
 
 FILES = ("onnx/model_quantized.onnx", "tokenizer.json")
 
@@ -45,5 +48,8 @@ def _locate(source: str | Path, file: str) -> Path:
         raise FileNotFoundError(f"the folder has no {file}")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(source, file)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(source, file))
+    if isinstance(cached := try_to_load_from_cache(source, file), str):
+        return Path(cached)
+    log.info("fetching %s of the search model %s, once", file, source)
+    logging.getLogger("huggingface_hub").handlers.clear()  # It would write each line a second time, as plain text.
+    return Path(hf_hub_download(source, file))

@@ -2,6 +2,8 @@
 
 One thread owns the index and does short jobs in order: searches, and adding entries that are ready. Another does the
 slow work of getting entries ready, a little at a time, so a bulk load holds up neither searches nor other puts.
+
+The index and its libraries take 20 MB. So a few entries are only set aside, until a search or a model needs them.
 """
 
 import asyncio
@@ -46,6 +48,9 @@ class Search:
         self._facts: dict[str, Facts] = {}
         self._hidden: dict[str, bool] = {}
         self._waiting = 0
+        self._set_aside: list[Entry] = []
+        """They count as arriving until the index is opened."""
+        self._opening: asyncio.Task[list[bytes]] | None = None
 
     @property
     def mode(self) -> Mode:
@@ -56,6 +61,7 @@ class Search:
 
         Raises ConfigError, and search goes on as it was.
         """
+        await self._open()
         await fetch(source)
         model = self._model = await asyncio.to_thread(_load_model, source)
         # Entries being analysed without the model must reach the index before anyone asks what is unembedded.
@@ -64,7 +70,7 @@ class Search:
 
     async def unembedded(self) -> list[str]:
         """Entries that the model could embed, and which are found only by keyword until they are put again."""
-        return await self._on_index(lambda index: index.unembedded())
+        return await self._on_index(lambda index: index.unembedded()) if self._model else []
 
     async def put(self, entry: Entry) -> bytes:
         """Adds or replaces an entry, which is findable on return.
@@ -83,7 +89,8 @@ class Search:
 
     async def remove(self, name: str) -> None:
         self._arriving.pop(name, None)
-        await self._on_index(lambda index: index.remove(name))
+        if self._opening:
+            await self._on_index(lambda index: index.remove(name))
 
     def set_facts(self, name: str, facts: Facts) -> None:
         """Returns at once, and the next search sees it."""
@@ -109,11 +116,14 @@ class Search:
             raise Overloaded("too many searches are waiting; try again later")
         self._waiting += 1
         try:
+            await self._open()
             return await self._on_index(lambda index: index.find(need, only, limit))
         finally:
             self._waiting -= 1
 
     async def close(self) -> None:
+        if self._opening:
+            self._opening.cancel()
         for thread in (self._analysis_thread, self._index_thread):
             await asyncio.to_thread(thread.shutdown, cancel_futures=True)
 
@@ -121,6 +131,22 @@ class Search:
         entries = [copy(entry) for entry in entries]
         for entry in entries:
             self._arriving[entry.name].append(entry)
+        if not self._opening and len(self._set_aside) + len(entries) <= MAX_BATCH:
+            self._set_aside += entries
+            return [b""] * len(entries)
+        self._begin_opening()
+        return await self._take_in(entries, embed=embed)
+
+    def _begin_opening(self) -> asyncio.Task[list[bytes]]:
+        if not self._opening:
+            self._opening = asyncio.create_task(self._take_in(self._set_aside, embed=False))
+            self._set_aside = []
+        return self._opening
+
+    async def _open(self) -> None:
+        await asyncio.shield(self._begin_opening())
+
+    async def _take_in(self, entries: Sequence[Entry], *, embed: bool) -> list[bytes]:
         vectors: list[bytes] = []
         try:
             while batch := entries[len(vectors) : len(vectors) + MAX_BATCH]:
