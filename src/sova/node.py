@@ -130,8 +130,7 @@ class Node:
         site = self.site
         listeners = filter(None, (site.listen, site.grpc))
         published = site.public_url or site.public_grpc
-        holds_credentials = self.directory.roster.holds_credentials
-        return all(is_loopback(it.host) for it in listeners) and not published and not holds_credentials
+        return all(is_loopback(it.host) for it in listeners) and not published and not self.directory.holds_credentials
 
     def _measure(self, metrics: Metrics) -> None:
         roster, indexer = self.directory.roster, self.directory.registry.indexer

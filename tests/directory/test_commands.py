@@ -37,7 +37,7 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
     write("cards/catalogue.JSON", {"agents": [WEATHER, TRANSLATOR]})
     write("cards/ledger.json", MCP_SERVER)
     write("cards/odd.json", card("Odd", "Untidy.", skills="none"))
-    write("cards/a/weather.json", WEATHER | {"version": "2"})
+    write("cards/a/ledger.json", MCP_SERVER)
     write("cards/.git/hidden.json", card("Hidden", "Never added."))
     code, out, err = run("add", "cards")
     assert code == 1
@@ -48,7 +48,7 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
         "  odd: skills",
         "broken.json: ",
         "not UTF-8",
-        "weather replaces the entry from",
+        "the same description as in cards/ledger.json",
         "updated: 4. Files refused: 2 of 6",
     ):
         assert told in err
@@ -56,6 +56,25 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
     assert (len(again["agents"]), len(again["refused"])) == (4, 2)
     assert len(run("agents", "--json").json["agents"]) == 5
     assert "--after" in run("agents", "--limit", "2").err
+
+
+def test_different_files_stay_apart_and_an_edited_or_moved_file_keeps_its_entry(run):
+    def add(path):
+        return {Path(it["file"]).stem: it["name"] for it in run("add", path, "--json").json["agents"]}
+
+    for number in range(12):
+        write(f"lamps/{number}.json", card("Lamp", f"Lamp number {number}."))
+    names = add("lamps")
+    assert len(set(names.values())) == 12
+    Path("lamps").rename("moved")
+    assert add("moved") == names
+    write("moved/9.json", card("Lamp", "Now dimmable.", "http://backend.invalid/moved"))
+    write("moved/1.json", card("Lantern", "Renamed."))
+    assert add("moved") == names
+    write("moved/1.json", card("Kettle", "The file is reused.", "http://backend.invalid/kettle"))
+    assert add("moved/1.json") == {"1": "kettle"}
+    for name in (*names.values(), "kettle"):
+        assert run("remove", name).code == 0
 
 
 def test_find(run):

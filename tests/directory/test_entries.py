@@ -8,8 +8,9 @@ import pytest
 from sova import formats
 from sova.directory.indexer import PAGE
 from tests.directory.desk import LOOPBACK, MCP_SERVER, PEER, TRANSLATOR, WEATHER, card
-from tests.operations.calls import KEY, state
+from tests.operations.calls import KEY, bearer, http, send, state
 from tests.operations.mocks import CARD
+from tests.peers.processes import Sova, StockAgent, wait_until
 
 
 async def test_an_entry_is_findable_at_once_and_after_a_restart_until_it_is_removed(node):
@@ -80,6 +81,7 @@ async def test_only_an_admin_gets_the_original_and_gets_it_byte_for_byte(node, m
         ({"description": WEATHER, "facts": 2}, "facts must be an object"),
         ({"description": WEATHER, "auth": {"bearer": "token"}}, "give `url` as well"),
         ({"url": "http://127.0.0.1:1", "protocol": "smtp"}, "choose from a2a"),
+        ({"description": WEATHER, "origin": 1}, "origin: expected"),
         ({}, "or a `description`"),
     ],
 )
@@ -132,6 +134,52 @@ async def test_a_catalogue_gives_many_entries_and_the_same_ones_when_added_again
         assert [kind for kind, _ in await desk.changes()].count("added") == len(twins)
     async with node() as desk:
         assert len(await desk.find("twin", limit=1000)) == len(twins)
+
+
+async def test_descriptions_that_share_only_a_title_do_not_replace_each_other(desk):
+    one, other, third = ({**MCP_SERVER, "remotes": [], "description": it} for it in ("One.", "Another.", "A third."))
+    for given in ({"description": one}, {"description": other}, {"description": [other, third, one], "origin": "a"}):
+        (await desk.request("POST", "/api/imports", desk.admin, json=given)).raise_for_status()
+    assert sorted(it["description"] for it in (await desk.read("agents"))["agents"]) == ["A third.", "Another.", "One."]
+
+
+async def test_a_token_in_a_urls_query_is_a_credential(start, mock):
+    url = f"{mock.url}/?code=hush-hush"
+    async with start(url, callers={}) as desk:
+        assert (await desk.send("mock")).status_code == 401
+        await desk.put("added", url=url)
+        for name in ("mock", "added"):
+            assert state(await desk.send(name, desk.admin)) == "COMPLETED"
+        assert "hush" not in (await desk.get("/api/agents", desk.admin)).text
+        assert b"hush" not in desk.stored()
+    assert mock.seen[0].path.endswith("?code=hush-hush")
+
+
+async def test_an_unchanged_entry_is_findable_once_it_is_put_though_the_index_has_not_reached_it(desk):
+    await desk.put("weather", WEATHER)
+    await desk.directory.registry.indexer.search.remove("weather")
+    await desk.put("weather", WEATHER)
+    assert await desk.find("forecast") == ["weather"]
+
+
+@pytest.mark.parametrize("way", ["url", "description"])
+def test_an_added_agents_unfinished_task_is_taken_up_after_a_crash(tmp_path, way):
+    with StockAgent(tmp_path) as agent, Sova(tmp_path, {"egress": LOOPBACK}) as sova:
+        admin = bearer(sova.admin_key)
+        given = f"{agent.url}/?code=1" if way == "url" else http.get(agent.url + CARD).json()
+        http.put(f"{sova.url}/api/agents/a", json={way: given, "ttl": 60}, headers=admin).raise_for_status()
+        task = send(sova, "a", "work 60", key=sova.admin_key, wait=False, messageId="m")
+
+        def reaches(state):
+            url = f"{sova.url}/api/tasks/{task['id']}"  # A call to the agent's own routes would wake it.
+            wait_until(lambda: state in http.get(url, headers=admin).text.upper(), state)
+
+        reaches("WORKING")
+        sova.kill()
+        sova.start()
+        agent.release("m")
+        reaches("COMPLETED")
+        assert agent.runs() == {"m": 1}
 
 
 async def test_changes_at_once_leave_the_index_as_the_store(desk):

@@ -107,7 +107,7 @@ async def _add_files(sova: Sova, files: list[Path], name: str | None, settings: 
             if not as_json:
                 _show(agent)
             if earlier := added.get(agent["name"]):
-                say(f"  {agent['name']} replaces the entry from {earlier['file']}, which describes the same agent")
+                say(f"  the same description as in {earlier['file']}, so they share one entry")
             added[agent["name"]] = agent | {"file": _printable(file)}
     if as_json:
         show_json({"agents": list(added.values()), "refused": refused})
@@ -117,11 +117,15 @@ async def _add_files(sova: Sova, files: list[Path], name: str | None, settings: 
 
 
 async def _add_file(sova: Sova, file: Path, name: str | None, settings: Object) -> list[Object]:
-    body = {**settings, "description": _text(file)}
+    body = settings | _described_by(file)
     if name:
         return [await sova.api("PUT", "agents", name, body=body)]
     agents: list[Object] = (await sova.api("POST", "imports", body=body))["agents"]
     return agents
+
+
+def _described_by(file: Path) -> Object:
+    return {"description": _text(file), "origin": _printable(file.resolve())}
 
 
 def _text(file: Path) -> str:

@@ -51,7 +51,7 @@ class Added:
                     f"cannot read the agent's description: {probed.problem}; give a name to add it anyway"
                 )
         names = [name] if name else naming.names_for(about.name if about else "", definition)
-        [record] = await self._admit([_Arrival(names, definition, probed)])
+        [record] = await self._admit([_Arrival(names, definition, probed)], recall=not name and "origin" in given)
         if probed and (agent := self._roster.get(record.name)) and agent is not probed:
             await self._roster.refresh(agent)
         return record
@@ -64,22 +64,32 @@ class Added:
         records: list[AgentRecord] = []
         for start in range(0, len(definitions), BATCH):
             batch = definitions[start : start + BATCH]
-            records += await self._admit(
-                [_Arrival(naming.names_for(it.described.name, it), it) for it in batch if it.described]
-            )
+            arrivals = [_Arrival(naming.names_for(it.described.name, it), it) for it in batch if it.described]
+            records += await self._admit(arrivals, recall="origin" in given)
         return list({it.name: it for it in records}.values())  # A catalogue may list one agent twice.
 
     async def _define(self, given: Object) -> list[Definition]:
+        given = dict(given)
+        if type(origin := given.pop("origin", "")) is not str:
+            raise InvalidParams("origin: expected text, such as the path of the description's file")
         settings = AgentSettings.read(given)
         sealed = self._vault.seal(json.encode({key: it for key, it in given.items() if key != "description"}))
         if settings.description is None:
             return [Definition("api", settings, None, sealed)]
         found = await asyncio.to_thread(self._read, bytes(settings.description))
-        return [Definition("api", replace(settings, description=Document(it.original)), it, sealed) for it in found]
+        identities = await asyncio.to_thread(list, naming.identities(found, origin))
+        return [
+            Definition("api", replace(settings, description=Document(it.original)), it, sealed, identity)
+            for it, identity in zip(found, identities, strict=True)
+        ]
 
-    async def _admit(self, arrivals: Sequence[_Arrival]) -> list[AgentRecord]:
+    async def _admit(self, arrivals: Sequence[_Arrival], *, recall: bool) -> list[AgentRecord]:
+        """With `recall`, an agent also finds its earlier entry under a name that its title does not suggest."""
         registry, roster = self._registry, self._roster
         async with registry.lock:
+            if recall:
+                earlier = await registry.entries.names_by_identity([it.definition.identity for it in arrivals])
+                arrivals = [it._replace(names=[*earlier[it.definition.identity], *it.names]) for it in arrivals]
             stored = await registry.records({name for it in arrivals for name in it.names}, whole=True)
             known = dict(stored)
             admitted: dict[str, _Arrival] = {}

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from sova.directory.breaker import RetryBudget
-from sova.directory.definition import Definition
+from sova.directory.definition import Definition, masked
 from sova.directory.endpoint import Connect
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
@@ -60,7 +60,7 @@ class Agent:
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
         protocol, urls = definition.places(self._spoken)
-        endpoints = {str(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
+        endpoints = {masked(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
         self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue)
         self.definition, self.settings = definition, settings
         if described:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from sova.directory.settings import AgentSettings
 from sova.model import json
 from sova.model.description import Description, Facts, Interface
-from sova.model.ids import derived_id, new_id
+from sova.model.ids import derived_id, digest, new_id
 from sova.net.address import HttpUrl
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord, Source
@@ -27,6 +27,12 @@ def description_of(record: AgentRecord) -> Description | None:
     return _decode_description(record.description) if record.description else None
 
 
+def masked(url: str) -> str:
+    """As it is stored and shown. A query may hold a token or tell two agents apart, so a digest stands in for it."""
+    base, _, query = url.partition("?")
+    return f"{base}?{digest(url).hex()[:12]}" if query else base
+
+
 @dataclass(frozen=True, slots=True)
 class Definition:
     source: Source
@@ -35,6 +41,8 @@ class Definition:
     """What `settings.description` says."""
     sealed: bytes | None = None
     """The settings but for the description, as they came through the API."""
+    described_identity: str = ""
+    """For an added agent that has no URL. See `naming.identities`."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -48,7 +56,7 @@ class Definition:
         if record.interfaces is not None and (shown := description_of(record)):
             given["description"] = record.original
             described = replace(shown, interfaces=_decode_interfaces(record.interfaces), original=record.original)
-        return cls("api", AgentSettings.read(given), described, record.settings)
+        return cls("api", AgentSettings.read(given), described, record.settings, record.identity)
 
     @property
     def resident(self) -> bool:
@@ -56,11 +64,7 @@ class Definition:
 
     @property
     def identity(self) -> str:
-        """A description may change its words and its version, and still be of the same agent."""
-        if self.settings.replicas or (it := self.described) is None:
-            return str(self.settings.replicas[0])
-        places = [*(way.url for way in it.interfaces), *(link.url for link in it.links), *(p.name for p in it.packages)]
-        return derived_id(content=json.encode([it.format, it.name, it.identifier, it.provider, places[:1]]))
+        return derived_id(self.settings.replicas[0]) if self.settings.replicas else self.described_identity
 
     def places(self, spoken: Collection[str]) -> tuple[str, Collection[str]]:
         """The protocol in which to call the agent, and its replicas' URLs. There are none if Sova cannot call it."""

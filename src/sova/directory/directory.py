@@ -34,6 +34,10 @@ class Directory:
         """The agents that are in memory, which may be few of the entries."""
         return iter(self.roster)
 
+    @property
+    def holds_credentials(self) -> bool:
+        return self.roster.holds_credentials or any(it.settings.has_credential for it in self.configured.unnamed)
+
     async def start(self, agents: Mapping[str, AgentSettings], urls: Sequence[HttpUrl]) -> None:
         """Returns once resident agents can be called."""
         residents = await self.registry.entries.residents()

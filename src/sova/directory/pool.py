@@ -22,6 +22,7 @@ MAX_QUEUED_BYTES = 256 * 1024 * 1024
 @dataclass(slots=True, eq=False)
 class Replica:
     url: str
+    """With its query masked, because tasks store it."""
     endpoint: Endpoint
     busy: int = 0
     last_used: int = 0

@@ -67,16 +67,16 @@ class Registry:
 
     async def save(self, revisions: Sequence[tuple[AgentRecord | None, AgentRecord]]) -> Awaitable[None]:
         """Takes each record with the one that it replaces. What it returns, to await unlocked, is their indexing."""
-        revisions = [(earlier, record) for earlier, record in revisions if earlier != record]
-        records = [record for _, record in revisions]
-        if records:
-            await self._write(self.entries.save, records, told=[it for pair in revisions if (it := _told(*pair))])
+        changed = [(earlier, record) for earlier, record in revisions if earlier != record]
+        if records := [record for _, record in changed]:
+            await self._write(self.entries.save, records, told=[it for pair in changed if (it := _told(*pair))])
         for earlier, record in revisions:
             if earlier and earlier.facts == record.facts:
                 self._current(record)  # It may have been patched meanwhile.
             if record.ttl or self.leases.get(record.name):
                 self.leases.hold(record, now=time.monotonic())
-        return self.indexer.put(records)
+        # Unchanged ones too: the index may still be loading, and not have reached them.
+        return self.indexer.put([record for _, record in revisions])
 
     async def withdraw(self, records: Sequence[AgentRecord], kind: Kind) -> None:
         """They look absent until they are saved again."""

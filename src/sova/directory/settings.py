@@ -125,7 +125,9 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
     @property
     def has_credential(self) -> bool:
-        return bool(self.auth.as_headers() or (self.tls and self.tls.cert))
+        """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
+        has_query = any(url.partition("?")[2] for url in self.replicas)
+        return bool(has_query or self.auth.as_headers() or (self.tls and self.tls.cert))
 
 
 class ModelSource(str):

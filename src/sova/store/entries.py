@@ -1,5 +1,6 @@
 """The directory's entries, and the feed of changes to them. A change is written with what it tells of."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -38,6 +39,15 @@ class Entries:
         """Of those that are served, by id."""
         query = sql.select(agents.c.id, agents.c.name).where(agents.c.id.in_(ids), _SERVED)
         return await self._database.read(lambda connection: {row.id: row.name for row in connection.execute(query)})
+
+    async def names_by_identity(self, identities: Collection[str]) -> defaultdict[str, list[str]]:
+        """Of those that were added through the API."""
+        query = sql.select(agents.c.identity, agents.c.name).order_by(agents.c.name)
+        query = query.where(agents.c.identity.in_(identities), agents.c.source == "api")
+        names = defaultdict(list)
+        for identity, name in await self._database.read(lambda connection: connection.execute(query).all()):
+            names[identity].append(name)
+        return names
 
     async def residents(self) -> list[AgentRecord]:
         """Whole, oldest first, and whether served or not."""

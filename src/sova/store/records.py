@@ -84,7 +84,7 @@ class AgentRecord(Struct, gc=False):
     id: str
     name: str
     identity: str
-    """What tells that an agent which is added again is the same one: its URL, or a digest of its description."""
+    """What tells that an agent which is added again is the same one: a digest of its URL, file or description."""
     source: Source = "api"
     resident: bool = False
     """A node holds it in memory for as long as it is served."""

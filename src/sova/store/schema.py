@@ -99,6 +99,7 @@ agents = Table(
     Column("settings", LargeBinary),
     Column("declared_facts", LargeBinary, nullable=False),
     Column("facts", LargeBinary, nullable=False),
+    Index("agents_by_identity", "identity"),
     Index("agents_by_residence", "resident"),
     Index("agents_by_leaving", "left_at", sqlite_where=_LEFT, postgresql_where=_LEFT),
     Index("agents_shared", "name", sqlite_where=SHARED, postgresql_where=SHARED),

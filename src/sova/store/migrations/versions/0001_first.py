@@ -33,6 +33,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("left_at IS NOT NULL"),
         postgresql_where=sa.text("left_at IS NOT NULL"),
     )
+    op.create_index("agents_by_identity", "agents", ["identity"])
     op.create_index("agents_by_residence", "agents", ["resident"])
     op.create_index(
         "agents_shared",
