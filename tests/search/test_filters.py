@@ -13,7 +13,12 @@ BERLIN = {
     "skills": [Skill(tags=["ct"], output_modes=["application/json; charset=utf-8"])],
     "facts": Facts({"gpu": 2, "memory": 0.1}, Location("eu-west", "DE", 52.52, 13.40)),
 }
-FIJI = {"tags": ["health"], "input_modes": ["image/*", "text"], "output_modes": ["*/*"]}
+FIJI = {
+    "interfaces": [Interface(protocol="a2a")],
+    "tags": ["health"],
+    "input_modes": ["image/*", "text"],
+    "output_modes": ["*/*"],
+}
 FIJI_FACTS = Facts({"gpu": 0, "beds": 4}, Location(latitude=-16.8, longitude=179.9))
 
 
@@ -23,8 +28,6 @@ FIJI_FACTS = Facts({"gpu": 0, "beds": 4}, Location(latitude=-16.8, longitude=179
         (Filter(), "bare berlin fiji"),
         (Filter(visibility=["public", "federated"]), "fiji"),
         (Filter(visibility=[]), ""),
-        (Filter(names=["bare", "hidden", "absent"]), "bare"),
-        (Filter(names=[]), ""),
         (Filter(protocols=["MCP"]), "berlin"),
         (Filter(protocols=["mcp", "a2a"]), "berlin fiji"),
         (Filter(tags=["health"]), "berlin fiji"),
@@ -53,5 +56,5 @@ def test_a_filter_keeps_those_that_meet_it(need, only, expected):
     index.put(entry("bare", "Reads scans."))
     index.put(entry("hidden", "Reads scans.", described=BERLIN, hidden=True))
     index.put(entry("berlin", "Reads scans.", described=BERLIN))
-    index.put(entry("fiji", "Reads scans.", described=FIJI, facts=FIJI_FACTS, protocols=["a2a"], visibility="public"))
+    index.put(entry("fiji", "Reads scans.", described=FIJI, facts=FIJI_FACTS, visibility="public"))
     assert sorted(names(index.find(need, only))) == expected.split()

@@ -22,12 +22,10 @@ class Entry(Value):
     description: Description
     visibility: str = "private"
     """Any word. A search names those that its caller may see."""
-    protocols: Sequence[str] = ()
-    """Besides those of the description's interfaces."""
     facts: Facts | None = None
     """In place of the description's."""
     hidden: bool = False
-    """Kept, but never found: the agent is down, or its lease has lapsed."""
+    """Kept, but never found: the agent is down."""
     vectors: bytes = b""
     """What an earlier put returned. They name their model and text, and are ignored if either has changed."""
 
@@ -39,11 +37,9 @@ class Near(Value):
 
 
 class Filter(Value):
-    """An entry must meet every condition given. Letter case matters only in `visibility` and `names`."""
+    """An entry must meet every condition given. Letter case matters only in `visibility`."""
 
     visibility: Collection[str] | None = None
-    """Any of these."""
-    names: Collection[str] | None = None
     """Any of these."""
     protocols: Sequence[str] = ()
     """Any of these."""

@@ -131,8 +131,6 @@ class Index:
         if only.visibility is not None:
             seen = np.array([it in only.visibility for it in self._visibility_codes], np.bool_)
             allowed &= seen.take(np.asarray(self._visibility))
-        if only.names is not None:
-            allowed &= mask_of([[self._rows[it] for it in only.names if it in self._rows]], len(allowed))
         for labels in labels_wanted(only):
             allowed &= mask_of([rows for rows, _ in self._labels.find(labels)], len(allowed))
         for mask in self._facts.masks(only):

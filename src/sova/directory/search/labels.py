@@ -15,7 +15,7 @@ def _label(kind: str, value: str) -> int:
 def labels_of(entry: Entry) -> dict[int, int]:
     description = entry.description
     parts = parts_of(description)
-    pairs = {("protocol", it) for it in (*entry.protocols, *(it.protocol for it in description.interfaces))}
+    pairs = {("protocol", it.protocol) for it in description.interfaces}
     pairs.update(("tag", tag) for part in parts for tag in part.tags)
     if description.provider:
         pairs.add(("provider", description.provider.organization))
