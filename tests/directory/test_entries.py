@@ -143,6 +143,11 @@ async def test_descriptions_that_share_only_a_title_do_not_replace_each_other(de
     assert sorted(it["description"] for it in (await desk.read("agents"))["agents"]) == ["A third.", "Another.", "One."]
 
 
+async def test_a_title_that_is_the_agents_address_does_not_become_its_name(desk):
+    await desk.request("POST", "/api/imports", desk.admin, json={"description": card("backend.invalid", "Works.")})
+    assert await desk.names() == ["the-agent"]
+
+
 async def test_a_token_in_a_urls_query_is_a_credential(start, mock):
     url = f"{mock.url}/?code=hush-hush"
     async with start(url, callers={}) as desk:

@@ -41,16 +41,15 @@ class Added:
         definition, *others = await self._define(given)
         if others:
             raise InvalidParams(f"this describes {1 + len(others)} agents, not one; POST it to /api/imports")
-        about, probed = definition.described, None
+        probed = None
         if definition.resident:
             probed = self._roster.recruit(definition)
             await probed.probe()
-            about = probed.description
-            if not (name or about):
+            if not (name or probed.description):
                 raise Unreachable(
                     f"cannot read the agent's description: {probed.problem}; give a name to add it anyway"
                 )
-        names = [name] if name else naming.names_for(about.name if about else "", definition)
+        names = [name] if name else naming.names_for(definition, probed.description if probed else None)
         [record] = await self._admit([_Arrival(names, definition, probed)], recall=not name and "origin" in given)
         if probed and (agent := self._roster.get(record.name)) and agent is not probed:
             await self._roster.refresh(agent)
@@ -64,7 +63,7 @@ class Added:
         records: list[AgentRecord] = []
         for start in range(0, len(definitions), BATCH):
             batch = definitions[start : start + BATCH]
-            arrivals = [_Arrival(naming.names_for(it.described.name, it), it) for it in batch if it.described]
+            arrivals = [_Arrival(naming.names_for(it), it) for it in batch]
             records += await self._admit(arrivals, recall="origin" in given)
         return list({it.name: it for it in records}.values())  # A catalogue may list one agent twice.
 

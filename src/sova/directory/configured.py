@@ -69,8 +69,7 @@ class Configured:
     async def name_agents(self) -> None:
         """Serves those from the command line that have answered, each named after its description."""
         for agent in [it for it in self.unnamed if it.description]:
-            assert agent.description is not None
-            names = naming.names_for(agent.description.name, agent.definition)
+            names = naming.names_for(agent.definition, agent.description)
             awaited = [it.definition.identity for it in self.unnamed if it is not agent]
             async with self._registry.lock:
                 records = await self._registry.records(names, whole=True)

@@ -28,8 +28,10 @@ def identities(found: Sequence[Description], origin: str) -> Iterator[str]:
         yield derived_id(str(seen[marks]), content=marks if origin or it.identifier or place else bytes(it.original))
 
 
-def names_for(title: str, definition: Definition) -> list[str]:
-    base = slug(title)
+def names_for(definition: Definition, shown: Description | None = None) -> list[str]:
+    """From the title that callers see, because the agent's own may be its address."""
+    shown = shown or (definition.described and definition.shown(definition.described))
+    base = slug(shown.name if shown else "")
     numbered = (f"{base}-{number}" for number in range(2, MAX_NUMBER + 1))
     digests = [digest(content=definition.described.original)] if definition.described else []
     return [base, *numbered, *(f"{base}-{it.hex()[:12]}" for it in [*digests, digest(definition.identity)])]

@@ -124,10 +124,12 @@ class Roster:
     async def _record(self, agent: Agent) -> None:
         registry = self._registry
         async with registry.lock:
-            if self.get(agent.name) is agent and (earlier := await registry.record(agent.name, whole=True)):
-                whole = agent.whole
-                await registry.save([(earlier, agent.definition.record(agent.name, whole, earlier))])
-                agent.recorded = whole
+            if self.get(agent.name) is not agent or not (earlier := await registry.record(agent.name, whole=True)):
+                return
+            whole = agent.whole
+            indexed = await registry.save([(earlier, agent.definition.record(agent.name, whole, earlier))])
+            agent.recorded = whole
+        await indexed
 
     async def meet(self, agents: Iterable[Agent]) -> None:
         strangers = (it for it in agents if health.is_probed(it) and it.availability != "up")
