@@ -111,7 +111,7 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         await protocols["a2a"].start(site)
-        self._front = Front(site, directory, store, protocols["a2a"])
+        self._front = Front(site, directory, store, protocols["a2a"], client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))

@@ -7,6 +7,7 @@ import pytest
 from sova.directory import breaker, health
 from sova.directory.breaker import FAILURES_TO_OPEN
 from sova.exchange import exchange
+from sova.store.records import TaskQuery
 from tests.calls.harness import Refused, failure, output, state, until
 from tests.peers.scripted import echo, hold
 
@@ -306,3 +307,15 @@ async def test_a_reference_is_a_serial_number_only_at_the_replica_that_gave_it(s
     await alice.send(referenceTaskIds=[task["id"]], contextId=task["contextId"])
     assert other.turns[0].message["referenceTaskIds"] == [task["id"]]
     assert one.turns[1].message["referenceTaskIds"] == ["1"]
+
+
+@pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
+async def test_a_card_that_advertises_its_address_at_sova_makes_no_loop(sova, agent, alice, binding):
+    await sova.serve(agent, config={"anonymous": True})
+    at_sova = f"http://sova.test:{sova.node.site.listen.port}/agents/agent"
+    sova.resolver.names["sova.test"] = "127.0.0.1"
+    agent.card["supportedInterfaces"] = [agent.interface(at_sova, binding), agent.interface(at_sova)]
+    await sova.pool.replica().endpoint.describe()
+    agent.on["send"] = echo
+    assert output(await alice.send()) == "hello"
+    assert (await sova.node.store.tasks.search(TaskQuery()))[1] == 1

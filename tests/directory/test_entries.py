@@ -157,7 +157,7 @@ async def test_a_token_in_a_urls_query_is_a_credential(start, mock):
             assert state(await desk.send(name, desk.admin)) == "COMPLETED"
         assert "hush" not in (await desk.get("/api/agents", desk.admin)).text
         assert b"hush" not in desk.stored()
-    assert mock.seen[0].path.endswith("?code=hush-hush")
+    assert all(request.path.endswith("?code=hush-hush") for request in mock.seen)
 
 
 async def test_an_unchanged_entry_is_findable_once_it_is_put_though_the_index_has_not_reached_it(desk):

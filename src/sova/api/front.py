@@ -10,7 +10,7 @@ from sova.api import quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
 from sova.model import json
-from sova.model.errors import NotFound, SovaError
+from sova.model.errors import Misdirected, NotFound, SovaError
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
 from sova.protocols import Plugin, Site, explained
 from sova.security import policy
@@ -25,7 +25,8 @@ def error_body(error: SovaError) -> bytes:
 
 
 class Front:
-    def __init__(self, site: Site, directory: Directory, store: Store, a2a: Plugin) -> None:
+    def __init__(self, site: Site, directory: Directory, store: Store, a2a: Plugin, own_user_agent: str) -> None:
+        self._own_user_agent = own_user_agent
         self.draining = False
         self._site, self._directory, self._store, self._a2a = site, directory, store, a2a
         self._management: Any = None
@@ -42,6 +43,9 @@ class Front:
             "a2a" if path.startswith(_AGENTS) else "api", scope["client"][0] if scope["client"] else ""
         )
         try:
+            if request.headers.get("user-agent") == self._own_user_agent:
+                # As when an agent's card advertises its address at Sova. The call then falls back to the agent.
+                raise Misdirected("this request came from this very node")
             if access.protocol == "a2a":
                 name, slash, rest = path[len(_AGENTS) :].rstrip("/").partition("/")
                 access.agent = name = unquote(name)[:200]

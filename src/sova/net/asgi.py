@@ -33,6 +33,7 @@ _STATUS: dict[type[SovaError], int] = {
     errors.UnknownMethod: 404,
     errors.CursorExpired: 410,
     errors.TooLarge: 413,
+    errors.Misdirected: 421,
     errors.CallerFault: 400,
     errors.ConfigError: 400,
     errors.Overloaded: 429,

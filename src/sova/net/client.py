@@ -9,6 +9,7 @@ that adds (cookies, redirects, silent retries), and it makes a request cost more
 import asyncio
 import functools
 import os
+import secrets
 import socket
 import ssl
 from collections.abc import Callable, Mapping
@@ -35,7 +36,6 @@ MAX_REDIRECTS = 5
 MAX_SERVERS = 1024
 """URLs whose connection details are kept at hand."""
 RESOLVE_TIMEOUT = 5.0
-_COMMON_HEADERS = CIMultiDict({"User-Agent": "sova", "Accept-Encoding": "identity"})
 _NOT_PUBLIC = "its address is not public; to permit it, add it to `egress.allow`"
 
 
@@ -98,6 +98,9 @@ class Response:
 class Client:
     def __init__(self, egress: EgressSettings | None = None, resolver: AbstractResolver | None = None) -> None:
         self.egress = egress or EgressSettings()
+        self.user_agent = f"sova ({secrets.token_hex(6)})"
+        """Its own, so that a node can tell a request that has come back to it."""
+        self._common_headers = CIMultiDict({"User-Agent": self.user_agent, "Accept-Encoding": "identity"})
         self._loop = asyncio.get_running_loop()
         self._resolver = resolver or aiohttp.ThreadedResolver()
         self._connectors: dict[tuple[bool, ClientTls | None], aiohttp.TCPConnector] = {}
@@ -116,7 +119,7 @@ class Client:
         """Each redirect is judged anew: an untrusted URL passes the egress policy and gets no credentials."""
         trusted = route.trusts(url)
         sent = CIMultiDict(Host=url.host_port_subcomponent or "")
-        sent.extend(_COMMON_HEADERS)
+        sent.extend(self._common_headers)
         sent.extend(headers)
         if trusted and route.credentials:
             sent.update(route.credentials)

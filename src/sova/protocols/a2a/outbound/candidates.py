@@ -56,6 +56,8 @@ def candidates(interfaces: Sequence[Interface], given: URL, card_url: URL, *, re
     found = []
     for interface, named_url in named:
         for rank, url in _places(named_url, interface.binding, base, knows_its_port, replicated):
+            if given.query and url.origin() == given.origin():
+                url = url.update_query(given.query)  # It may be a token, so it goes to no other origin.
             for guess, dialect in enumerate(_dialects(interface, card_url)):
                 order = rank, guess, dialect is not V10, _BINDINGS.index(interface.binding)
                 candidate = Candidate(url, interface.binding, dialect, interface.tenant, rank == _LAST_RESORT)
