@@ -18,12 +18,12 @@ from sova.exchange.listing import Page, read_page
 from sova.exchange.push import Pusher, Render
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
-from sova.exchange.transcript import ending
+from sova.exchange.transcript import failure
 from sova.model import errors
 from sova.model.call import Call, Caller
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
-from sova.model.lifecycle import ACTIVE, Delivery, State
+from sova.model.lifecycle import ACTIVE, Delivery
 from sova.model.task import Task
 from sova.net.client import Client
 from sova.security import policy
@@ -182,9 +182,7 @@ class Exchange:
             self.depot.send_out(run, agent, turn)
         elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.
             cause = errors.AgentLost("the agent that had it is no longer served")
-            text = f"Task {run.record.id} failed: {cause}."
-            failed = ending(run.task, State.FAILED, text, now=datetime.now(UTC), cause=cause)
-            await run.commit([failed], delivery=Delivery.DONE)
+            await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
 
     async def sweep(self) -> None:
         now = time.time()
@@ -202,7 +200,7 @@ class Exchange:
         await self._runs.heartbeat()
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_PATIENCE):  # A commit under way may be the start of a send.
-                await asyncio.gather(*map(_await_commit, self._runs.live()))
+                await asyncio.gather(*map(Run.await_commit, self._runs.live()))
         # While the store cannot be written, no outcome can be recorded, so waiting would gain nothing.
         while self._store.database.writable and any(map(_is_sending, self._runs.live())):  # noqa: ASYNC110
             await asyncio.sleep(HALT_POLL)
@@ -219,11 +217,6 @@ class Exchange:
 
 def _is_sending(run: Run) -> bool:
     return run.courier is not None and run.record.delivery is Delivery.DISPATCHING
-
-
-async def _await_commit(run: Run) -> None:
-    async with run.lock:
-        pass
 
 
 async def _put_down(run: Run) -> None:

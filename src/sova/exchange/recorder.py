@@ -9,7 +9,7 @@ from sova.directory.agent import Agent
 from sova.directory.endpoint import Report
 from sova.exchange.conversations import own_context_id
 from sova.exchange.run import Run
-from sova.exchange.transcript import Transcript, ending
+from sova.exchange.transcript import Transcript, failure
 from sova.model import errors
 from sova.model.content import Message
 from sova.model.errors import CallerFault, SovaError, Unavailable
@@ -129,8 +129,7 @@ class Recorder:
             self.accepted, self._transcript = True, Transcript(run.task, self._our_ids, opened=True)
             return
         state = State.REJECTED if refused and isinstance(error, CallerFault) else State.FAILED
-        text = f"Task {run.record.id} {state}: {error}."
-        update = ending(run.task, state, text, now=datetime.now(UTC), cause=error)
+        update = failure(run.task, error, now=datetime.now(UTC), state=state)
         update.fault = fault
         forget = {"release": self._turn.fingerprint, "replica": ""} if unsent else {}
         await self.commit([update], delivery=Delivery.DONE, **forget)

@@ -21,7 +21,7 @@ from sova.model import json
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
-from sova.store.records import Change, Claim, OutboxRecord, TaskRecord
+from sova.store.records import OUTAGE, Change, Claim, OutboxRecord, TaskRecord
 from sova.store.tasks import Tasks
 
 CHUNK_LAG = 0.04
@@ -86,8 +86,7 @@ class Run:
                 break
             except TimeoutError:
                 if self._stalled:
-                    problem = "Sova's store is full or out of reach; try again later"
-                    raise StoreUnavailable(problem, task_id=self.record.id) from None
+                    raise StoreUnavailable(OUTAGE, task_id=self.record.id) from None
         try:
             yield
         finally:
@@ -166,6 +165,11 @@ class Run:
         self.log += entries
         self.wake()
 
+    async def await_commit(self) -> None:
+        """Returns once any commit that is under way has ended."""
+        async with self.lock:
+            pass
+
     def dismiss_courier(self) -> None:
         """The caller holds the lock, so the courier is not in the middle of a commit."""
         if self.courier is not None:
@@ -223,8 +227,7 @@ class Runs:
     async def get(self, task_id: str) -> Run | None:
         if run := self._live.get(task_id):
             if not run.log:
-                async with run.lock:  # Its first commit is under way.
-                    pass
+                await run.await_commit()  # Its first is under way.
             return run if run.log else None
         if task_id not in self._loading:
             self._loading[task_id] = self.background.spawn(self._load(task_id))

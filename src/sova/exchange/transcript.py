@@ -27,6 +27,10 @@ def ending(task: Task, state: State, text: str, *, now: datetime, cause: SovaErr
     return StatusUpdate(Status(state, message, now), metadata=metadata)
 
 
+def failure(task: Task, cause: SovaError, *, now: datetime, state: State = State.FAILED) -> StatusUpdate:
+    return ending(task, state, f"Task {task.id} {state}: {cause}.", now=now, cause=cause)
+
+
 class Transcript:
     """Follows one turn. Before a snapshot is passed in, all earlier events must have been applied to `task`."""
 

@@ -17,6 +17,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.model.lifecycle import Delivery, State
 from sova.store.migrations import migrate
+from sova.store.records import OUTAGE
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -117,7 +118,7 @@ class Database:
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, work)
         except self.outages as error:
-            raise StoreUnavailable("Sova's store is full or out of reach; try again later") from error
+            raise StoreUnavailable(OUTAGE) from error
 
     async def close(self) -> None:
         await asyncio.to_thread(self._readers.shutdown)
