@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NODE_PEERS := tests/peers/node
 
 .PHONY: demo test lint bench pins
 
 demo: .venv/ready
 	$(BIN)/sova demo
 
-test: .venv/ready .venv-a2a-0.3/ready
+test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready $(NODE_PEERS)/node_modules/ready
 	$(BIN)/pytest
 
 lint: .venv/ready
@@ -23,13 +24,18 @@ PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no
 pins:
 	$(PIN) --extra postgresql pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(PIN) requirements/a2a-0.3.in -o requirements/a2a-0.3.txt
+	$(PIN) requirements/mcp-1.in -o requirements/mcp-1.txt
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements/dev.txt -e .
 	touch $@
 
-.venv-a2a-0.3/ready: requirements/a2a-0.3.txt
-	$(PYTHON) -m venv .venv-a2a-0.3
-	.venv-a2a-0.3/bin/pip install --quiet -r $<
+.venv-%/ready: requirements/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
+
+$(NODE_PEERS)/node_modules/ready: $(NODE_PEERS)/package-lock.json
+	cd $(NODE_PEERS) && npm ci --silent --ignore-scripts --no-audit --no-fund
 	touch $@

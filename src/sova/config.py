@@ -3,7 +3,6 @@
 import os
 import re
 from contextlib import chdir
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,6 +18,7 @@ from sova.model.settings import BadSetting, Duration, Key, Settings, check_name
 from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ServerTls
+from sova.protocols.registry import check_options
 from sova.security.keys import CallerSettings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
@@ -66,10 +66,11 @@ class Config(Settings, frozen=True, kw_only=True):
                     check_name(name)
                 except ValueError as error:
                     raise BadSetting((group, name), str(error)) from None
-        protocols = sorted(entry_points(group="sova.protocols").names) if self.agents else []
         for name, agent in self.agents.items():
-            if agent.protocol not in protocols:
-                raise BadSetting(("agents", name, "protocol"), f"choose from {', '.join(protocols)}")
+            try:
+                check_options(agent)
+            except BadSetting as error:
+                raise BadSetting(("agents", name, *error.key), error.problem) from None
             if agent.ttl:
                 raise BadSetting(("agents", name, "ttl"), "an agent lasts as long as it is named here; remove `ttl`")
             if agent.description is not None:

@@ -24,7 +24,9 @@ from sova.home import Home
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.server import HttpServer, bind
-from sova.protocols import Protocols, Site
+from sova.protocols.registry import Protocols
+from sova.protocols.site import Site
+from sova.protocols.upstream import Reach
 from sova.security.gate import Gate
 from sova.security.keys import Keyring
 from sova.security.vault import Vault, kept_secret
@@ -78,12 +80,12 @@ class Node:
         await vault.check(store.catalog)
         self._client = client = Client(config.egress, self._resolver)
         stack.push_async_callback(client.close)
-        self._protocols = protocols = Protocols(client)
+        self._protocols = protocols = Protocols(Reach(client))
         stack.push_async_callback(protocols.close)
 
         telemetry = Telemetry()
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
-        self.directory = directory = Directory(registry, vault, protocols.connect, protocols.names, formats.read)
+        self.directory = directory = Directory(registry, vault, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
         self.exchange = exchange = Exchange(
             store,
@@ -98,7 +100,14 @@ class Node:
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
         await keyring.load()
         self.site = site = Site(
-            exchange, Gate(keyring, self._is_private), telemetry, listen, config.tls, config.grpc_address
+            exchange,
+            directory.listings,
+            Gate(keyring, self._is_private),
+            vault,
+            telemetry,
+            listen,
+            config.tls,
+            config.grpc_address,
         )
         self._measure(telemetry.metrics)
 
@@ -110,8 +119,8 @@ class Node:
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
 
-        await protocols["a2a"].start(site)
-        self._front = Front(site, directory, store, protocols["a2a"], client.user_agent)
+        await protocols.start(site)
+        self._front = Front(site, directory, store, protocols, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
@@ -172,11 +181,11 @@ class Node:
         self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
-        closing = [asyncio.ensure_future(listener) for listener in listeners]
+        closing = [asyncio.ensure_future(listener) for listener in (*listeners, self.exchange.tethered_ended())]
         try:
             await asyncio.wait(closing, timeout=self.config.drain)
             await self.exchange.halt()
-            await asyncio.wait(closing, timeout=FAREWELL)
+            await asyncio.wait(closing[:-1], timeout=FAREWELL)
         finally:
             for task in closing:
                 task.cancel()
@@ -187,9 +196,9 @@ async def configured_agents(config: Config) -> dict[str, Agent]:
     async with AsyncExitStack() as stack:
         client = Client(config.egress)
         stack.push_async_callback(client.close)
-        protocols = Protocols(client)
+        protocols = Protocols(Reach(client))
         stack.push_async_callback(protocols.close)
         definitions = {name: Definition.configured(it, formats.read) for name, it in config.agents.items()}
-        agents = {name: Agent(it, protocols.connect, protocols.names) for name, it in definitions.items()}
+        agents = {name: Agent(it, protocols.connect) for name, it in definitions.items()}
         await asyncio.gather(*(it.probe() for it in agents.values() if it.description is None))
         return agents

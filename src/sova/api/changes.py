@@ -64,7 +64,7 @@ async def _frames(context: Context, batch: Batch) -> AsyncIterator[bytes]:
     feed = context.directory.registry.feed
     try:
         while not feed.closed:
-            caller = context.site.identify(context.request, context.access)  # Its key may have been revoked.
+            caller = await context.site.identify(context.request, context.access)  # Its key may have been revoked.
             frames = (sse.frame(_view(it).model_dump_json().encode(), it.number) for it in batch.changes)
             yield b"".join(frames) or sse.KEEP_ALIVE
             batch = await feed.read(batch.cursor, policy.visible_to(caller), MAX_LIMIT, wait=HEARTBEAT)

@@ -7,7 +7,7 @@ from sova.directory.listings import Listing
 from sova.model.call import Caller
 from sova.model.json import Object
 from sova.net.asgi import HttpRequest
-from sova.protocols import Site
+from sova.protocols.site import Site
 from sova.telemetry import Access
 
 

@@ -4,7 +4,6 @@ import asyncio
 import importlib
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import unquote
 
 from sova.api import quick
 from sova.api.context import Context
@@ -12,12 +11,11 @@ from sova.directory.directory import Directory
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
-from sova.protocols import Plugin, Site, explained
+from sova.protocols.registry import Protocols
+from sova.protocols.site import Site, explained
 from sova.security import policy
 from sova.store import Store
 from sova.telemetry import Access, metrics
-
-_AGENTS = "/agents/"
 
 
 def error_body(error: SovaError) -> bytes:
@@ -25,10 +23,12 @@ def error_body(error: SovaError) -> bytes:
 
 
 class Front:
-    def __init__(self, site: Site, directory: Directory, store: Store, a2a: Plugin, own_user_agent: str) -> None:
+    def __init__(
+        self, site: Site, directory: Directory, store: Store, protocols: Protocols, own_user_agent: str
+    ) -> None:
         self._own_user_agent = own_user_agent
         self.draining = False
-        self._site, self._directory, self._store, self._a2a = site, directory, store, a2a
+        self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
         self._version = [(b"sova-version", version("sova-gateway").encode())]
         """Tells a client that it has reached Sova, and not something else on that port."""
@@ -39,17 +39,15 @@ class Front:
         if path in ("/healthz", "/readyz"):
             await self._health(request, path)
             return
-        access = Access.start(
-            "a2a" if path.startswith(_AGENTS) else "api", scope["client"][0] if scope["client"] else ""
-        )
+        target = self._protocols.target(path)
+        access = Access.start(target.protocol if target else "api", scope["client"][0] if scope["client"] else "")
         try:
             if request.headers.get("user-agent") == self._own_user_agent:
                 # As when an agent's card advertises its address at Sova. The call then falls back to the agent.
                 raise Misdirected("this request came from this very node")
-            if access.protocol == "a2a":
-                name, slash, rest = path[len(_AGENTS) :].rstrip("/").partition("/")
-                access.agent = name = unquote(name)[:200]
-                await self._a2a.serve(request, name, slash + rest, access)
+            if target is not None:
+                access.agent = target.agent
+                await self._protocols[target.protocol].serve(request, target.agent, target.path, access)
             else:
                 await self._operations(request, path, access)
         except Exception as failure:  # noqa: BLE001 - the request ends here
@@ -69,7 +67,7 @@ class Front:
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
-        caller = self._site.identify(request, access)
+        caller = await self._site.identify(request, access)
         if path == "/metrics":
             access.operation = "metrics"
             policy.require_metrics(caller)

@@ -16,7 +16,7 @@ from sova.api.front import error_body
 from sova.model import json
 from sova.model.errors import InvalidParams, InvalidRequest, NotFound, SovaError
 from sova.net.asgi import Headers, headers_of, status_of
-from sova.protocols import explained
+from sova.protocols.site import explained
 
 
 class Problem(BaseModel):

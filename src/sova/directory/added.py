@@ -14,7 +14,7 @@ from sova.directory.leases import Lease
 from sova.directory.listings import absent
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
-from sova.directory.settings import AgentSettings, Document
+from sova.directory.settings import RUNS_CODE, AgentSettings, Document
 from sova.model import json
 from sova.model.errors import InvalidParams, StoreUnavailable, Unreachable
 from sova.model.json import Object
@@ -71,6 +71,8 @@ class Added:
         given = dict(given)
         if type(origin := given.pop("origin", "")) is not str:
             raise InvalidParams("origin: expected text, such as the path of the description's file")
+        if runs_code := next((key for key in RUNS_CODE if key in given), None):
+            raise InvalidParams(f"{runs_code}: what Sova runs is named only in its config file")
         settings = AgentSettings.read(given)
         sealed = self._vault.seal(json.encode({key: it for key, it in given.items() if key != "description"}))
         if settings.description is None:

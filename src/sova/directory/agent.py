@@ -14,7 +14,7 @@ from sova.directory.definition import Definition, masked
 from sova.directory.endpoint import Connect
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
-from sova.directory.settings import AgentSettings
+from sova.directory.settings import AgentSettings, installed_protocols
 from sova.model.description import Description
 from sova.model.errors import SovaError, Unreachable, Unsupported
 from sova.model.lifecycle import State
@@ -31,7 +31,7 @@ _MAJOR = re.compile(r"\s*v?([0-9]{1,9})(?![0-9])", re.IGNORECASE)
 
 
 class Agent:
-    def __init__(self, definition: Definition, connect: Connect, spoken: Collection[str]) -> None:
+    def __init__(self, definition: Definition, connect: Connect) -> None:
         self.id = ""
         """Never reused: tasks refer to it, so an agent that takes over a name does not inherit them."""
         self.name = ""
@@ -47,7 +47,7 @@ class Agent:
         self.observed = Observed()
         self.called = False
         self.used_at = time.monotonic()
-        self._connect, self._spoken = connect, spoken
+        self._connect = connect
         self.settings: AgentSettings
         self._apply(definition)
 
@@ -59,7 +59,7 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
-        protocol, urls = definition.places(self._spoken)
+        protocol, urls = definition.protocol, definition.urls
         endpoints = {masked(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
         self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue)
         self.definition, self.settings = definition, settings
@@ -98,9 +98,13 @@ class Agent:
             raise Unreachable(f"calls to the agent are refused: {self.version_problem}")
         if not self.pool.replicas:
             named = {it.protocol for it in self.description.interfaces} if self.description else set()
-            others = " and ".join(sorted(named.difference(self._spoken, [""])))
-            why = f"it speaks {others}" if others else "its description names no endpoint that Sova can use"
-            raise Unsupported(f"{self.name!r} is only listed here: {why}, and Sova calls {' and '.join(self._spoken)}")
+            others = " and ".join(sorted(named.difference(installed_protocols(), [""])))
+            why = (
+                f"it speaks {others}, which Sova does not"
+                if others
+                else "its description names no endpoint that Sova can use"
+            )
+            raise Unsupported(f"{self.name!r} is only listed here: {why}")
         self.called = True
 
     def on_turn(self, state: State, *, began: float) -> None:

@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 from msgspec.structs import replace
 
-from sova.directory.settings import AgentSettings
+from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols
 from sova.model import json
 from sova.model.description import Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
@@ -25,6 +25,12 @@ _decode_interfaces = json.decoder(list[Interface]).decode
 
 def description_of(record: AgentRecord) -> Description | None:
     return _decode_description(record.description) if record.description else None
+
+
+def callable_interfaces(description: Description) -> list[Interface]:
+    """The default protocol's come first, because it carries the most."""
+    spoken = (it for it in description.interfaces if it.protocol in installed_protocols())
+    return sorted(spoken, key=lambda it: it.protocol != DEFAULT_PROTOCOL)
 
 
 def masked(url: str) -> str:
@@ -66,18 +72,29 @@ class Definition:
     def identity(self) -> str:
         return derived_id(self.settings.replicas[0]) if self.settings.replicas else self.described_identity
 
-    def places(self, spoken: Collection[str]) -> tuple[str, Collection[str]]:
-        """The protocol in which to call the agent, and its replicas' URLs. There are none if Sova cannot call it."""
+    @property
+    def protocol(self) -> str:
+        """The one in which to call the agent. Empty if that is to be found out, or if there is none."""
+        if self.settings.protocol or self.described is None:
+            return self.settings.protocol
+        ways = callable_interfaces(self.described)
+        return ways[0].protocol if ways else DEFAULT_PROTOCOL if self.settings.replicas else ""
+
+    @property
+    def urls(self) -> Collection[str]:
+        """Its replicas. There are none if Sova cannot call it."""
         if self.settings.replicas or self.described is None:
-            return self.settings.protocol, self.settings.replicas
-        for it in self.described.interfaces:
-            if it.protocol in spoken:
+            return self.settings.replicas
+        protocol = self.protocol
+        for it in callable_interfaces(self.described):
+            if it.protocol == protocol:
                 with suppress(ValueError):  # A gRPC address has no scheme.
-                    return it.protocol, [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
-        return "", ()
+                    return [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
+        return ()
 
     def shown(self, whole: Description) -> Description:
-        shown, protocol = whole.shown(self.settings.replicas), self.settings.protocol
+        shown = whole.shown(self.settings.replicas)
+        protocol = self.protocol or next((it.protocol for it in callable_interfaces(whole)), DEFAULT_PROTOCOL)
         if self.settings.replicas and all(it.protocol != protocol for it in shown.interfaces):
             shown.interfaces = [*shown.interfaces, Interface(protocol=protocol)]
         return shown

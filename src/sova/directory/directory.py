@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from sova.background import Background
 from sova.directory.added import Added
@@ -21,9 +21,9 @@ CHORE_INTERVAL = 0.25
 
 
 class Directory:
-    def __init__(self, registry: Registry, vault: Vault, connect: Connect, spoken: Collection[str], read: Read) -> None:
+    def __init__(self, registry: Registry, vault: Vault, connect: Connect, read: Read) -> None:
         self.registry = registry
-        self.roster = roster = Roster(registry, vault, connect, spoken)
+        self.roster = roster = Roster(registry, vault, connect)
         self.listings = Listings(registry, roster)
         self.configured = Configured(registry, roster, read)
         self.added = Added(registry, roster, vault, read)

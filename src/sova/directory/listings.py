@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sova.directory.agent import Agent, Availability
-from sova.directory.definition import decode_facts, description_of
+from sova.directory.definition import callable_interfaces, decode_facts, description_of
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.search import Candidate, Choice, Filter, Mode, select
@@ -75,7 +75,7 @@ class Listings:
         return Found(results.mode, indexer.note, [(live[it.name], it) for it in chosen])
 
     def of(self, record: AgentRecord) -> Listing:
-        name, spoken = record.name, self._roster.spoken
+        name = record.name
         agent, lease = self._roster.get(name), self._registry.leases.get(name)
         description = (agent and agent.description) or description_of(record) or Description("")
         return Listing(
@@ -84,6 +84,6 @@ class Listings:
             decode_facts(record.facts),
             agent,
             agent.availability if agent else "down" if name in self._registry.indexer.down else "unknown",
-            bool(agent.pool.replicas) if agent else any(it.protocol in spoken for it in description.interfaces),
+            bool(agent.pool.replicas) if agent else bool(callable_interfaces(description)),
             lease.remaining(now=time.monotonic()) if lease else record.ttl,
         )

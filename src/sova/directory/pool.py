@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from sova.directory.breaker import Breaker
 from sova.directory.endpoint import Endpoint
 from sova.model.errors import Overloaded, Unreachable
+from sova.model.ids import digest
 
 MAX_QUEUED_BYTES = 256 * 1024 * 1024
 """Queued messages are held in memory as well as in the store."""
@@ -99,6 +100,10 @@ class Pool:
     def replica(self, url: str = "") -> Replica:
         """The one at this URL. If there is none, as when the agent has moved, the likeliest to answer."""
         return self._find(url) or min(self.replicas.values(), key=lambda it: not it.reachable)
+
+    def home_of(self, owner: str) -> Replica:
+        """The same for an owner for as long as it answers, whichever other replicas come and go."""
+        return max(self.replicas.values(), key=lambda it: (it.reachable is not False, digest(owner, it.url)))
 
     def _find(self, url: str) -> Replica | None:
         dropped = self._dropped.get(url)

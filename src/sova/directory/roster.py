@@ -24,11 +24,9 @@ START_PATIENCE = 0.5
 
 
 class Roster:
-    def __init__(self, registry: Registry, vault: Vault, connect: Connect, spoken: Collection[str]) -> None:
-        """`spoken` are the protocols that `connect` knows."""
+    def __init__(self, registry: Registry, vault: Vault, connect: Connect) -> None:
         self.on_join: Callable[[Agent], object] = lambda _: None
         """Told of each resident agent."""
-        self.spoken = spoken
         self.refused: set[Agent] = set()
         """For their version."""
         self._registry, self._vault, self._connect = registry, vault, connect
@@ -71,7 +69,7 @@ class Roster:
 
     def recruit(self, definition: Definition) -> Agent:
         """An agent that can be probed, but is not yet served."""
-        return Agent(definition, self._connect, self.spoken)
+        return Agent(definition, self._connect)
 
     def wake(self, record: AgentRecord) -> Agent | None:
         """An added agent whose certificate has gone must not stop Sova, which has to run for it to be mended."""

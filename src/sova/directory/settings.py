@@ -1,11 +1,15 @@
 """The settings of an agent, from the config file or the API, and those of search."""
 
+import functools
 import json
 import os
 import re
+import shlex
+from collections.abc import Mapping
 from decimal import Decimal
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from msgspec import field
 
@@ -17,7 +21,17 @@ from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
 from sova.security.policy import Visibility
 
+DEFAULT_PROTOCOL = "a2a"
+RUNS_CODE = ("command", "env", "cwd", "python")
+"""The settings that come only from the config file or the command line, never through the API."""
+
+_LOCAL = {"command": "mcp", "python": "python"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
+
+
+@functools.cache
+def installed_protocols() -> Mapping[str, EntryPoint]:
+    return {entry.name: entry for entry in sorted(entry_points(group="sova.protocols"), key=lambda it: it.name)}
 
 
 class Timeouts(Settings, frozen=True, kw_only=True):
@@ -63,6 +77,39 @@ class Document(bytes):
             raise ValueError("cannot read that file; name one that describes the agent, such as its card") from None
 
 
+class Command(tuple[str, ...]):
+    """A program and its arguments, as a list or as one line. No shell is involved."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        words = shlex.split(value) if isinstance(value, str) else value
+        usable = isinstance(words, list) and words and all(isinstance(it, str | int) for it in words)
+        if not usable or any(isinstance(it, bool) or "\0" in str(it) for it in words):
+            raise ValueError("expected a program and its arguments, like [npx, -y, some-server]; quote any number")
+        return cls(map(str, words))
+
+
+class Folder(str):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if not isinstance(value, str) or not (path := Path(value).expanduser()).is_dir():
+            raise ValueError("there is no such folder")
+        return cls(path.absolute())
+
+
+class Source(NamedTuple):
+    file: Path
+    function: str
+    """Empty for the only agent in the file."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(value))
+        if not match or not Path(match[1]).is_file():
+            raise ValueError("there is no such file; expected FILE.py, or FILE.py:FUNCTION")
+        return cls(Path(match[1]).absolute(), match[2] or "")
+
+
 class DeclaredFacts(Facts):
     @classmethod
     def parse(cls, value: Any) -> Self:
@@ -91,7 +138,17 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """The entry lapses unless it is renewed this often."""
     major_version: int | None = None
     """Calls are refused while the agent's description gives another."""
-    protocol: str = "a2a"
+    protocol: str = ""
+    """By default, the one that its description names or that it answers in."""
+    options: dict[str, Any] = {}
+    """The protocol's own settings."""
+    command: Command | None = None
+    """Starts a server that is spoken to on its standard input and output."""
+    env: dict[str, str] = {}
+    cwd: Folder | None = None
+    """For a command. By default, the config file's folder."""
+    python: Source | None = None
+    """A function that Sova hosts."""
     visibility: Visibility = "private"
     concurrency: int = 1024
     """Seats on each replica. A working task holds one."""
@@ -105,11 +162,26 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            implied = next((protocol for key, protocol in _LOCAL.items() if value.get(key)), None)
+            if implied is None:
+                return value
+            folder = {"cwd": value.get("cwd") or "."} if value.get("command") else {}
+            return {**value, "protocol": value.get("protocol") or implied, **folder}
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 
     def __post_init__(self) -> None:
-        if (self.url and self.urls) or not (self.replicas or self.description is not None):
-            raise ValueError("give either `url`, or `urls` for several replicas, or a `description`")
+        places = sum(map(bool, (self.url, self.urls, self.command, self.python)))
+        if places > 1 or not (places or self.description is not None):
+            raise ValueError(
+                "give either `url`, or `urls` for several replicas, or a `description`, or a `command`, or `python`"
+            )
+        if self.protocol and self.protocol not in installed_protocols():
+            raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
+        if self.options and not self.protocol:
+            raise BadSetting(("options",), "each protocol has its own, so name the `protocol` too")
+        if self.env and not self.command:
+            raise BadSetting(("env",), "this is for a `command`")
         if not self.replicas and (self.has_credential or self.tls):
             raise ValueError("`auth` and `tls` are only for an address that you name; give `url` as well")
         if self.major_version is not None and self.major_version < 0:
@@ -121,13 +193,16 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
     @property
     def replicas(self) -> tuple[HttpUrl, ...]:
+        """The places that an operator named. A program or a function has a name in place of a URL."""
+        if self.command or self.python:
+            return (HttpUrl("stdio:" if self.command else "python:"),)
         return (self.url,) if self.url else tuple(dict.fromkeys(self.urls))
 
     @property
     def has_credential(self) -> bool:
         """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
         has_query = any(url.partition("?")[2] for url in self.replicas)
-        return bool(has_query or self.auth.as_headers() or (self.tls and self.tls.cert))
+        return bool(has_query or self.env or self.auth.as_headers() or (self.tls and self.tls.cert))
 
 
 class ModelSource(str):

@@ -3,6 +3,7 @@
 exchange.py    resolve, authorize, guard; and get, list, subscribe and cancel
 intake.py      deduplicate, admit, pick a replica, record
 courier.py     deliver and follow
+errand.py      what an endpoint may know of its task
 recorder.py    commit what the agent reports, or why a turn went no further
 transcript.py  turn what the agent says into the task's events
 run.py         one task in memory: commit, then show

@@ -6,6 +6,7 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.exchange.conversations import stranded
+from sova.exchange.errand import RunErrand
 from sova.exchange.recorder import retold
 from sova.exchange.run import Run
 from sova.exchange.transcript import Transcript, ending
@@ -19,8 +20,10 @@ NAMING_PATIENCE = 2.0
 
 async def cancel(run: Run, agent: Agent | None) -> None:
     """An agent at work may agree and stop later, so the task can still be at work when this returns."""
+    endpoint = agent.pool.replica(run.record.replica).endpoint if agent else None
+    tethered = endpoint is not None and not endpoint.names_tasks
     await run.until(
-        lambda: run.record.delivery is not Delivery.DISPATCHING or run.record.remote_id,
+        lambda: tethered or run.record.delivery is not Delivery.DISPATCHING or run.record.remote_id,
         timeout=NAMING_PATIENCE,
     )
     async with run.lock_or_refuse():
@@ -29,8 +32,11 @@ async def cancel(run: Run, agent: Agent | None) -> None:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
         if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
             unsent = record.delivery is Delivery.QUEUED and not record.remote_id
-            why = "before it reached the agent" if unsent else "in Sova alone; the agent could not be told"
-            await _finish(run, [_canceled(run, why)], replica="" if unsent else record.replica)
+            why = "at its caller's request" if tethered else "in Sova alone; the agent could not be told"
+            event = _canceled(run, "before it reached the agent" if unsent else why)
+            await _finish(run, [event], replica="" if unsent else record.replica)
+            if endpoint is not None:
+                endpoint.abandon(RunErrand(run))
             return
     theirs = await _ask(agent, run)
     async with run.lock_or_refuse():

@@ -2,14 +2,15 @@
 
 `dispatching` is committed before a send. A send that certainly never arrived is tried again. One that may
 have arrived is not, unless the agent deduplicates. Once the agent has named its task, a broken connection
-or a restart of Sova only means asking after the task.
+or a restart of Sova only means asking after the task. A task that it never names is tethered, and fails instead.
 """
 
 import asyncio
 import logging
 import random
 import time
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from sova.directory.agent import Agent
 from sova.directory.endpoint import Report, Reports
 from sova.directory.pool import Seat
 from sova.exchange.conversations import Conversations, stranded
+from sova.exchange.errand import RunErrand
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.model import errors
@@ -102,6 +104,8 @@ class Courier:
                 return
             except (Unavailable, OutcomeUnknown) as error:
                 if self._recorder.accepted:
+                    if self._run.tethered:
+                        raise
                     return
                 if isinstance(error, OutcomeUnknown):
                     self._may_have_arrived, self._pinned = True, self._replica.url
@@ -121,16 +125,13 @@ class Courier:
         patience = min(self._timeouts.queue, self._turn.deadline - time.time())
         if patience <= 0:
             raise _QueueTimeout("the task's time ran out before the agent could take it")
-        try:
-            async with asyncio.timeout(patience):
-                context_id = await self._locate()
-                if self._seat is None or self._seat.pinned is None:
-                    self._leave_seat()
-                    avoid = self._replica if retry else None
-                    self._seat = self._agent.pool.request(self._pinned, run.record.size, avoid=avoid)
-                replica = await self._seat.taken()
-        except TimeoutError:
-            raise _QueueTimeout("no seat at the agent came free in time") from None
+        async with seat_within(patience):
+            context_id = await self._locate()
+            if self._seat is None or self._seat.pinned is None:
+                self._leave_seat()
+                avoid = self._replica if retry else None
+                self._seat = self._agent.pool.request(self._pinned, run.record.size, avoid=avoid)
+            replica = await self._seat.taken()
         if run.runs.halted:
             raise asyncio.CancelledError  # The task stays as it is, for the next start.
         # A reload may have dropped its replica meanwhile. No other can tell a repeat, or knows its serial numbers.
@@ -150,7 +151,9 @@ class Courier:
     async def _send(self) -> None:
         replica, recorder = self._replica, self._recorder
         try:
-            await self._listen(replica.endpoint.send(self._request()), patience=self._timeouts.answer)
+            await self._listen(
+                replica.endpoint.send(self._request(), RunErrand(self._run)), patience=self._timeouts.answer
+            )
             if not recorder.accepted:
                 raise errors.InvalidAgentResponse("the agent ended its answer without a task or a message")
         except CallerFault:
@@ -166,6 +169,8 @@ class Courier:
             raise
         if self._run.record.delivery is Delivery.ACCEPTED:
             await recorder.end_answer()
+            if self._run.tethered:
+                raise OutcomeUnknown("the agent's answer ended before the task did")
 
     def _request(self) -> Request:
         record, request = self._run.record, self._turn.request
@@ -209,6 +214,8 @@ class Courier:
 
     async def _follow(self) -> None:
         run = self._run
+        if run.tethered:
+            raise OutcomeUnknown("Sova restarted while the agent was at work, and its protocol cannot reattach")
         started = self._heard_at = time.monotonic()
         while run.record.delivery is Delivery.ACCEPTED:
             self._keep_seat()
@@ -257,7 +264,10 @@ class Courier:
                 await self._absorb(batch)
                 if run.record.state in FINAL:
                     return
-                patience = self._timeouts.idle if run.record.delivery is Delivery.ACCEPTED else LINGER
+                if run.record.delivery is not Delivery.ACCEPTED:
+                    patience = LINGER
+                elif not run.tethered:  # Silence would end a tethered task, so it is given as long as at first.
+                    patience = self._timeouts.idle
 
     async def _absorb(self, batch: list[Report]) -> None:
         first = not self._recorder.accepted
@@ -293,3 +303,12 @@ class Courier:
 
 
 class _QueueTimeout(errors.Overloaded): ...
+
+
+@asynccontextmanager
+async def seat_within(patience: float) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(patience):
+            yield
+    except TimeoutError:
+        raise _QueueTimeout("no seat at the agent came free in time") from None

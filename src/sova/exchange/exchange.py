@@ -2,17 +2,19 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 
 from sova.background import Background
 from sova.directory.agent import Agent
+from sova.directory.endpoint import Endpoint
 from sova.directory.listings import absent
 from sova.directory.roster import Roster
 from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
-from sova.exchange.courier import Depot
+from sova.exchange.courier import Depot, seat_within
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
 from sova.exchange.push import Pusher, Render
@@ -79,6 +81,27 @@ class Exchange:
         taking = self._intake.take(call, agent, run)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
+    @asynccontextmanager
+    async def relay(self, caller: Caller, name: str, *, seated: bool = True) -> AsyncIterator[Endpoint]:
+        """An endpoint, for an operation of its protocol that is not a task and is not recorded.
+
+        It is admitted as a message is, and holds a seat unless it only listens. An owner always gets the same replica.
+        """
+        agent = await self.agent(caller, name)
+        agent.on_call()
+        replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
+        with ExitStack() as stack:
+            if seated:
+                seat = agent.pool.admit(replica.url, 0)
+                stack.callback(seat.release)
+                async with seat_within(timeouts.queue):
+                    replica = await seat.taken()
+            try:
+                async with asyncio.timeout(timeouts.answer if seated else None):
+                    yield await replica.endpoint.resolved()
+            except TimeoutError:
+                raise errors.OutcomeUnknown(f"the agent said nothing for {timeouts.answer:g} seconds") from None
+
     async def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
         if (agent := await self._roster.agent(name, policy.visible_to(caller))) is None:
@@ -124,6 +147,14 @@ class Exchange:
             if run is not None:
                 return run
         raise _no_task(task_id)
+
+    async def own_task(self, caller: Caller, task_id: str) -> tuple[Run, Agent]:
+        """A task of this caller's, by Sova's id alone, and its agent."""
+        run = await self._runs.get(task_id) if is_id(task_id) else None
+        agent = await self._roster.by_id(run.record.agent_id) if run and run.record.owner == caller.owner else None
+        if run is None or agent is None or agent.settings.visibility not in policy.visible_to(caller):
+            raise _no_task(task_id)
+        return run, agent
 
     async def any_task(self, caller: Caller, task_id: str) -> Run:
         """For management: an admin reaches every task, and others their own."""
@@ -193,6 +224,11 @@ class Exchange:
         """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
         self._runs.draining = True
         await self._runs.heartbeat()
+
+    async def tethered_ended(self) -> None:
+        """Returns once no task is at work that would end with this node, whether or not its caller is waiting."""
+        while any(run.tethered and run.courier for run in self._runs.live()):  # noqa: ASYNC110
+            await asyncio.sleep(HALT_POLL)
 
     async def halt(self) -> None:
         """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""

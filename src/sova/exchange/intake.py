@@ -199,6 +199,8 @@ def _require_open(run: Run, agent: Agent, size: int) -> None:
         problem = f"the task is {record.state} and takes no more messages; start a new one in the same context"
     elif record.delivery in UNDELIVERED:
         problem = "the task's last message has not reached the agent yet; send this one when it has"
+    elif run.tethered and record.state not in PAUSED:
+        problem = "the agent takes no message while it works; wait for it, or cancel the task"
     elif stranded(agent, record.replica, record.remote_id):
         problem = "the replica that held the task is gone; cancel it and start a new one"
     elif record.size + size > MAX_TASK_BYTES:

@@ -93,7 +93,8 @@ class Recorder:
             return
         claim = None
         if not self.accepted:
-            if not (run.record.remote_id or "remote_id" in fields or state in SETTLED):
+            named = run.record.remote_id or "remote_id" in fields
+            if not (named or state in SETTLED) and self._agent.pool.replica(run.record.replica).endpoint.names_tasks:
                 raise errors.InvalidAgentResponse("the agent did not name its task")
             if not (run.record.remote_context_id or "remote_context_id" in fields):
                 fields["remote_context_id"] = own_context_id(run.record)

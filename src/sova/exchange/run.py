@@ -72,6 +72,11 @@ class Run:
         self._flush: asyncio.Task[None] | None = None
         self._stalled = False
 
+    @property
+    def tethered(self) -> bool:
+        """The agent is at work with no id for the task, which therefore lasts only as long as its connection."""
+        return self.record.delivery is Delivery.ACCEPTED and not self.record.remote_id
+
     def turns(self) -> list[tuple[int, Turn]]:
         """Each of the caller's messages, with its position in the log."""
         return [(at, entry.event) for at, entry in enumerate(self.log) if type(entry.event) is Turn]

@@ -8,6 +8,7 @@ from sova.exchange.run import Run, fold
 from sova.model.content import Message
 from sova.model.errors import ShuttingDown, SovaError, Unsupported
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
+from sova.model.round import Round, read_round
 from sova.model.task import ArtifactUpdate, Note, StatusUpdate, Task, Update
 
 BRIEF_PATIENCE = 0.5
@@ -116,6 +117,10 @@ class Ticket:
                 raise _come_back(run)
             await run.changed()
         return self._reply() or run.task
+
+    def round(self) -> Round:
+        """This turn, as far as it has got."""
+        return read_round(self.run.log[self._position - 1 :])
 
     async def feed(self, *, after: int | None = None, history_length: int | None = None) -> Feed:
         """The task as this turn found it, then its updates until it pauses or finishes."""

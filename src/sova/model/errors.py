@@ -98,6 +98,10 @@ class Unavailable(SovaError): ...
 class Unreachable(Unavailable, reason="AGENT_UNREACHABLE"): ...
 
 
+class NothingThere(Unreachable):
+    """The server is up, and serves no such agent at that path."""
+
+
 class Overloaded(Unavailable, reason="OVERLOADED"): ...
 
 

@@ -85,6 +85,8 @@ def _read_group(group: type[S], value: Any, key: Key) -> S:
 
 def _read(kind: Any, value: Any, key: Key) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
+    if kind is Any:
+        return value
     if origin in (Union, types.UnionType):  # Only `X | None` is used, and None never gets here.
         return _read(arguments[0], value, key)
     if origin is dict:

@@ -49,6 +49,8 @@ class Note(Value, tag="note"):
     """Those that the agent activated."""
     metadata: Object | None = None
     unknown: Object | None = None
+    memo: Object | None = None
+    """What the endpoint needs in a later turn. No caller sees it."""
 
 
 class StatusUpdate(Value, tag="status"):

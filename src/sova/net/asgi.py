@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, 
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
-from sova.model import errors
+from sova.model import errors, json
 from sova.model.errors import InvalidRequest, SovaError, TooLarge
-from sova.model.json import MAX_REQUEST_BYTES
+from sova.model.json import MAX_REQUEST_BYTES, Object
 from sova.net.sse import KEEP_ALIVE
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -89,6 +89,17 @@ class HttpRequest:
             if not message["more_body"]:
                 return b"".join(chunks)
 
+    async def json(self, empty: Object | None = None) -> Any:
+        """JSON is taken under any content type, because `curl -d` and many scripts send the wrong one."""
+        body = await self.body()
+        try:
+            return json.decode(body) if body or empty is None else empty
+        except errors.MalformedJson:
+            content_type = self.headers.get("content-type", "json")
+            if "json" in content_type or body.lstrip()[:1] in b"{[":
+                raise
+            raise errors.ContentTypeNotSupported(f"the body must be JSON, not {content_type[:100]}") from None
+
     async def respond(
         self, status: int, body: bytes, content_type: bytes = b"application/json", headers: Headers = ()
     ) -> None:
@@ -106,7 +117,7 @@ class HttpRequest:
         try:
             async for data in frames:
                 if gone is None and not data:
-                    gone = asyncio.ensure_future(self._disconnect())
+                    gone = asyncio.ensure_future(self.disconnected())
                 elif gone is not None and gone.done():
                     return
                 await self._write(data or KEEP_ALIVE, more=True)
@@ -130,7 +141,8 @@ class HttpRequest:
         self.status = status
         return self.send({"type": "http.response.start", "status": status, "headers": headers})
 
-    async def _disconnect(self) -> None:
+    async def disconnected(self) -> None:
+        """Returns when the client has left, or the answer has ended. Call it once the body has been read."""
         while (await self.receive())["type"] != "http.disconnect":
             pass
 

@@ -24,6 +24,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.net import sse
 from sova.net.address import HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ClientTls
@@ -67,6 +68,13 @@ class Response:
             return await self._body.readany()
         except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
             raise OutcomeUnknown("the connection broke during the answer") from error
+
+    async def events(self, parser: sse.Parser) -> list[bytes] | None:
+        """The data of the server-sent events that arrive next, or None at the end."""
+        while chunk := await self.chunk():
+            if arrived := parser.feed(chunk):
+                return arrived
+        return parser.finish() or None
 
     async def read(self, limit: int) -> bytes:
         chunks, size = [], 0

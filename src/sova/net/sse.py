@@ -9,6 +9,10 @@ from sova.model.errors import InvalidAgentResponse
 KEEP_ALIVE = b": keep-alive\n"
 
 
+def data_frame(data: bytes) -> bytes:
+    return b"data: %b\n\n" % data
+
+
 def frame(data: bytes, event_id: int) -> bytes:
     """`data` must be one line, as compact JSON is."""
     return b"id: %d\ndata: %b\n\n" % (event_id, data)

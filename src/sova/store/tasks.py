@@ -1,6 +1,7 @@
 """Reading tasks back, taking them over, and purging them. They are written through the journal."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import sqlalchemy as sql
@@ -32,10 +33,13 @@ _BY_ALIAS = (
     .limit(1)
 )
 _PLACED = (tasks.c.replica != "") & (tasks.c.remote_context_id != "")
+_EARLIER = (tasks.c.context_id == sql.bindparam("context_id")) & (tasks.c.id < sql.bindparam("id")) & _OWNED
+_CONVERSATION = (
+    sql.select(tasks.c.id, tasks.c.size).where(_EARLIER).order_by(tasks.c.id.desc()).limit(sql.bindparam("limit"))
+)
 _PREDECESSOR = (
     tasks.select()
-    .where(tasks.c.context_id == sql.bindparam("context_id"), tasks.c.id < sql.bindparam("id"), _OWNED)
-    .where(_PLACED | tasks.c.delivery.in_(sorted(UNDELIVERED)))
+    .where(_EARLIER, _PLACED | tasks.c.delivery.in_(sorted(UNDELIVERED)))
     .order_by(tasks.c.id.desc())
     .limit(1)
 )
@@ -70,6 +74,18 @@ class Tasks:
 
     async def logs(self, task_ids: Sequence[str]) -> list[list[Entry]]:
         return await self._database.read(lambda connection: [_log(connection, it) for it in task_ids])
+
+    async def conversation(self, of: TaskRecord, *, tasks_at_most: int, bytes_at_most: int) -> list[list[Entry]]:
+        """The logs of the latest earlier tasks of the same conversation, oldest first."""
+        values = {"owner": of.owner, "agent_id": of.agent_id, "context_id": of.context_id, "id": of.id}
+
+        def read(connection: sql.Connection) -> list[list[Entry]]:
+            found = connection.execute(_CONVERSATION, values | {"limit": tasks_at_most}).all()
+            sizes = accumulate(size for _, size in found)
+            ids = [task_id for (task_id, _), size in zip(found, sizes, strict=True) if size <= bytes_at_most]
+            return [_log(connection, it) for it in reversed(ids)]
+
+        return await self._database.read(read)
 
     async def claim(self, key: bytes) -> Claim | None:
         found = await self._database.records(Claim, claims.select().where(claims.c.key == key))

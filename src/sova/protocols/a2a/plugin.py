@@ -8,33 +8,37 @@ from sova.model.call import Webhook
 from sova.model.description import Description
 from sova.model.task import Entry, Task
 from sova.net.asgi import HttpRequest
-from sova.net.client import Client
-from sova.protocols import Site
 from sova.protocols.a2a.inbound.grpc import GrpcServer
 from sova.protocols.a2a.inbound.http import HttpServer
 from sova.protocols.a2a.inbound.push import notices
 from sova.protocols.a2a.outbound.described import DescribedEndpoint
 from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
+from sova.protocols.plugin import Plugin
+from sova.protocols.site import Site
+from sova.protocols.upstream import Reach
 from sova.telemetry import Access
 
 
-class A2A:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._channels = Channels(client)
+class A2A(Plugin):
+    def __init__(self, reach: Reach) -> None:
+        super().__init__(reach)
+        self._channels = Channels(reach.client)
         self._grpc: GrpcServer | None = None
 
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> A2AEndpoint:
         if described is not None:
-            return DescribedEndpoint(url, settings, described, self._client, self._channels)
-        return A2AEndpoint(url, settings, self._client, self._channels)
+            return DescribedEndpoint(url, settings, described, self.reach, self._channels)
+        return A2AEndpoint(url, settings, self.reach, self._channels)
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
         return notices(webhook, task, entries)
 
-    async def start(self, site: Site) -> None:
-        self._http = HttpServer(site)
+    def attach(self, site: Site) -> None:
+        self._site, self._http = site, HttpServer(site)
+
+    async def listen(self) -> None:
+        site = self._site
         if site.grpc is not None:
             server = GrpcServer(site)
             site.grpc = await server.start(site.grpc)

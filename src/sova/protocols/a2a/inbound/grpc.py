@@ -11,12 +11,12 @@ from sova.model.call import Caller
 from sova.model.errors import ConfigError, InvalidParams, SovaError
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.net.address import Address
-from sova.protocols import Site, explained
 from sova.protocols.a2a.inbound.service import Ask, Service
 from sova.protocols.a2a.wire import dialect_of, protobuf
 from sova.protocols.a2a.wire.errors import codes_of, error_info
 from sova.protocols.a2a.wire.operation import STREAMING
 from sova.protocols.a2a.wire.protobuf import Method
+from sova.protocols.site import Site, explained
 from sova.telemetry import Access
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"

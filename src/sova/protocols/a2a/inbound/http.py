@@ -12,12 +12,12 @@ from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.net import sse
 from sova.net.asgi import Headers, HttpRequest, headers_of
-from sova.protocols import Site, explained
 from sova.protocols.a2a.inbound.service import Ask, Service, Stream
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of, protobuf
 from sova.protocols.a2a.wire.card import WELL_KNOWN
 from sova.protocols.a2a.wire.errors import write_jsonrpc, write_rest
 from sova.protocols.a2a.wire.operation import ROUTES, Operation
+from sova.protocols.site import Site, explained
 from sova.telemetry import Access
 
 MAX_WRITE = 64 * 1024
@@ -39,7 +39,7 @@ class _JsonRpc:
     async def read(self, request: HttpRequest, path: str) -> tuple[Operation, Object]:
         if request.method != "POST":
             raise errors.NotFound(f"POST JSON-RPC here, or GET the card at {WELL_KNOWN[0]} beneath")
-        body = await _read_json(request)
+        body = await request.json()
         if type(body) is not dict:
             raise errors.InvalidRequest("expected one JSON-RPC request; batches are not supported")
         if type(body.get("id")) in (dict, list, bool):
@@ -71,7 +71,7 @@ class _Rest:
         path = path.replace("%3A", ":").replace("%3a", ":")
         for method, pattern, operation in _ROUTES:
             if method == request.method and (match := pattern.fullmatch(path)):
-                params = await _read_json(request, empty={}) if method == "POST" else request.query()
+                params = await request.json(empty={}) if method == "POST" else request.query()
                 if type(params) is not dict:
                     raise errors.InvalidRequest("the body must be a JSON object")
                 return operation, params | {name: unquote(value) for name, value in match.groupdict().items()}
@@ -98,7 +98,7 @@ class HttpServer:
             if path in WELL_KNOWN and request.method in ("GET", "HEAD"):
                 await self._card(request, agent, access)
                 return
-            caller = self._site.identify(request, access)  # First, so that a stranger's body is not read.
+            caller = await self._site.identify(request, access)
             operation, params = await binding.read(request, path)
             _version(request)
             ask = Ask(operation, binding.dialect, params, caller, agent, request.headers, access)
@@ -118,25 +118,15 @@ class HttpServer:
         """One that both generations of SDK can read, unless the caller says that it speaks 1.0."""
         access.operation = "card"
         exchange = self._site.exchange
-        agent = await exchange.public_agent(name) or await exchange.agent(self._site.identify(request, access), name)
+        agent = await exchange.public_agent(name) or await exchange.agent(
+            await self._site.identify(request, access), name
+        )
         card = await self._service.card(agent, request.headers)
         body = json.encode(card if _version(request) is V10 else with_old_fields(card))
         tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
         headers = [(b"etag", tag), (b"cache-control", b"private, max-age=60"), (b"vary", b"A2A-Version")]
         unchanged = tag.decode() in request.headers.get("if-none-match", "")
         await request.respond(304 if unchanged else 200, b"" if unchanged else body, headers=headers)
-
-
-async def _read_json(request: HttpRequest, empty: Object | None = None) -> Any:
-    """JSON is taken under any content type, because `curl -d` and many scripts send the wrong one."""
-    body = await request.body()
-    try:
-        return json.decode(body) if body or empty is None else empty
-    except errors.MalformedJson:
-        content_type = request.headers.get("content-type", "json")
-        if "json" in content_type or body.lstrip()[:1] in b"{[":
-            raise
-        raise errors.ContentTypeNotSupported(f"the body must be JSON, not {content_type[:100]}") from None
 
 
 def _version(request: HttpRequest) -> Dialect | None:

@@ -17,17 +17,16 @@ from sova.model.call import Call, Caller
 from sova.model.content import Request
 from sova.model.description import Interface
 from sova.model.errors import InvalidParams, TaskNotFound
-from sova.model.ids import derived_id
 from sova.model.json import Object
 from sova.model.lifecycle import FINAL, SETTLED
 from sova.model.task import Task
 from sova.net.address import Address
-from sova.protocols import Site
 from sova.protocols.a2a.wire import V01, V03, V10, Dialect
 from sova.protocols.a2a.wire.card import write_card
 from sova.protocols.a2a.wire.operation import Operation, Options, split_extensions
 from sova.protocols.a2a.wire.shape import COUNT, Malformed, field
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
+from sova.protocols.site import Site, keyed_message_id, trace_of
 from sova.store.records import TaskQuery
 from sova.telemetry import Access
 
@@ -102,17 +101,16 @@ class Service:
         send = ask.dialect.read_send(ask.params)
         ask.params = {}  # A stream may stay open for hours.
         options = send.options or _NO_OPTIONS
-        if not send.message.id:
-            if key := headers.get("idempotency-key"):
-                send.message.id = derived_id(ask.caller.owner, key)
-            elif not send.alias:
-                raise Malformed("is required", "message.messageId")
+        send.message.id = send.message.id or keyed_message_id(ask.caller, headers)
+        if not (send.message.id or send.alias):
+            raise Malformed("is required", "message.messageId")
+        after = _last_event(ask) if ask.operation is Operation.STREAM else None
         extensions = headers.get("a2a-extensions") or headers.get("x-a2a-extensions")
         request = Request(
             send.message,
             options.accepted_output_modes,
             split_extensions(extensions) if extensions else (),
-            _trace(headers) if "traceparent" in headers else None,
+            trace_of(headers),
             send.metadata,
             send.unknown,
             options.unknown,
@@ -125,7 +123,7 @@ class Service:
         ask.access.task = run.record.id
         result: Object | Stream
         if ask.operation is Operation.STREAM:
-            result = Stream(ask, await ticket.feed(after=_last_event(ask), history_length=options.history_length))
+            result = Stream(ask, await ticket.feed(after=after, history_length=options.history_length))
         else:
             answer = await ticket.answer(wait=not options.return_immediately)
             task = _as_named(ask, run, run.task.view(history_length=options.history_length))
@@ -223,15 +221,6 @@ class Service:
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
             interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
         return write_card(description, interfaces, keyed=site.gate.needs_key)
-
-
-def _trace(headers: Mapping[str, str]) -> dict[str, str]:
-    given = {name: headers.get(name, "") for name in ("traceparent", "tracestate")}
-    return {
-        name: value
-        for name, value in given.items()
-        if 0 < len(value) <= 512 and value.isascii() and value.isprintable()
-    }
 
 
 def _last_event(ask: Ask) -> int | None:

@@ -5,20 +5,17 @@ from contextlib import suppress
 from sova.directory.settings import AgentSettings
 from sova.model.description import Description
 from sova.model.errors import AgentFault, Unreachable
-from sova.net.client import Client
 from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
-from sova.protocols.a2a.wire.errors import read_http_status
 from sova.protocols.a2a.wire.shape import Malformed
+from sova.protocols.upstream import Reach, read_http_status
 
 _NOBODY_BEHIND = (502, 503, 504)
 
 
 class DescribedEndpoint(A2AEndpoint):
-    def __init__(
-        self, url: str, settings: AgentSettings, about: Description, client: Client, channels: Channels
-    ) -> None:
-        super().__init__(url, settings, client, channels)
+    def __init__(self, url: str, settings: AgentSettings, about: Description, reach: Reach, channels: Channels) -> None:
+        super().__init__(url, settings, reach, channels)
         self._about_it = about
         with suppress(Malformed):  # It is said when the agent is called.
             self._adopt(about, self._given)

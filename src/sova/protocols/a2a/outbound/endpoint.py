@@ -9,24 +9,23 @@ from typing import Any
 from msgspec.structs import replace
 from yarl import URL
 
-from sova.directory.endpoint import Reports
+from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings
 from sova.formats.a2a import GRPC, JSONRPC
 from sova.model import errors, json
 from sova.model.content import Request
-from sova.model.description import Description, without_addresses
-from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError, Unreachable
+from sova.model.description import Description
+from sova.model.errors import InvalidAgentResponse, NothingThere, OutcomeUnknown, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import Note, Task
-from sova.net.client import Client, Route
 from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_urls, parse_url
 from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
 from sova.protocols.a2a.outbound.http import Binding, JsonRpcBinding, RestBinding, Results
 from sova.protocols.a2a.wire import V01, Dialect
 from sova.protocols.a2a.wire.card import WELL_KNOWN, read_card, spoken_interfaces
-from sova.protocols.a2a.wire.errors import NothingThere, read_http_status
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
 from sova.protocols.a2a.wire.shape import Malformed
+from sova.protocols.upstream import Reach, discreet, meet, origin_of, read_http_status
 
 MAX_CARD_BYTES = 1024 * 1024
 """Fifty times the largest real card seen."""
@@ -46,14 +45,14 @@ class _Way:
         return self.candidate.dialect
 
 
-class A2AEndpoint:
-    def __init__(self, url: str, settings: AgentSettings, client: Client, channels: Channels) -> None:
-        self._given, self._client, self._channels = URL(url), client, channels
+class A2AEndpoint(Endpoint):
+    names_tasks = True
+
+    def __init__(self, url: str, settings: AgentSettings, reach: Reach, channels: Channels) -> None:
+        self._given, self._client, self._channels = URL(url), reach.client, channels
         self._replicated = len(settings.replicas) > 1
-        self._vouched_for = bool(settings.replicas)
-        """An operator named the URL. Otherwise only a description did."""
-        self._trusted = {_origin(self._given)}
-        self._route = Route(self._trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+        self._trusted = {origin_of(self._given)}
+        self._route = reach.route(self._given, settings, lambda url: origin_of(url) in self._trusted)
         self._timeouts = settings.timeouts
         self._card_urls = card_urls(self._given)
         self._card: tuple[bytes, Description] | None = None
@@ -62,11 +61,8 @@ class A2AEndpoint:
         self._ways: list[_Way] = []
         self._addresses = [str(self._given)]
 
-    def _trusts(self, url: URL) -> bool:
-        return self._vouched_for and _origin(url) in self._trusted
-
     async def describe(self) -> Description:
-        problem = ""
+        problem, ailing = "", False
         for url in self._card_urls:
             headers = {"Accept": "application/json", **self._conditions.get(url, {})}
             with await self._client.request("GET", url, self._route, headers) as response:
@@ -74,6 +70,7 @@ class A2AEndpoint:
                     return self._card[1]
                 if response.status in (401, 403) or response.status >= 500:
                     problem = problem or f"its card cannot be fetched: {read_http_status(response.status)}"
+                ailing = ailing or response.status in (429, 502, 503, 504)
                 if response.status != 200:
                     continue
                 body = await response.read(MAX_CARD_BYTES)
@@ -87,15 +84,7 @@ class A2AEndpoint:
             validators = ((name, response.headers.get(it, "")) for name, it in _VALIDATORS.items())
             self._conditions = {url: {name: it for name, it in validators if it and it.isascii() and it.isprintable()}}
             return self._card[1]
-        raise Unreachable(problem or f"it has no card at {WELL_KNOWN[0]}")
-
-    async def _meet(self) -> None:
-        """Fetches the card that a call needs. However that fails, the call itself has not been sent."""
-        try:
-            async with asyncio.timeout(min(self._timeouts.connect, self._timeouts.answer / 2)):
-                await self.describe()
-        except (errors.AgentFault, TimeoutError) as error:
-            raise Unreachable(f"its card cannot be fetched: {str(error) or 'it does not answer'}") from None
+        raise (Unreachable if ailing else NothingThere)(problem or f"it has no card at {WELL_KNOWN[0]}")
 
     def _learn(self, body: bytes, card_url: URL) -> Description:
         description, _ = read_card(json.decode(body))
@@ -112,7 +101,7 @@ class A2AEndpoint:
             raise Malformed("it names no JSON-RPC, HTTP+JSON or gRPC interface")
         # Other ports on the same host are trusted, but credentials never move from TLS to plain text.
         nearby = [it.url for it in found if it.url.host == given.host and it.url.scheme in (given.scheme, "https")]
-        self._trusted = set(map(_origin, [given, *nearby]))
+        self._trusted = set(map(origin_of, [given, *nearby]))
         self._ways = [_Way(it, self._bind(it), description.streams) for it in found]
         self._addresses = [str(it) for it in (given, *named)]
 
@@ -130,7 +119,7 @@ class A2AEndpoint:
         description: Description = await _only(self._call(ask, lambda _, card: read_card(card)[0]))
         return replace(description.shown(self._addresses), has_extended=True)
 
-    def send(self, request: Request) -> Reports:
+    def send(self, request: Request, errand: Errand) -> Reports:
         def ask(way: _Way) -> Results:
             # With the task's id known already, waiting is safe, and tells a new question from the old one.
             at_once = not way.streams and not request.message.task_id
@@ -146,7 +135,7 @@ class A2AEndpoint:
     async def watch(self, task_id: str) -> Reports:
         """Before 1.0 a subscription starts with no snapshot, and would leave a gap. So such agents are polled."""
         if not self._ways:
-            await self._meet()
+            await meet(self, self._timeouts)
         if self._ways[0].streams and self._ways[0].dialect.snapshots_on_subscribe:
             # The task has finished, or the agent cannot keep up a stream of it. Asking may work all the same.
             with suppress(errors.CallerFault, errors.Unavailable, errors.AgentError, OutcomeUnknown, TimeoutError):
@@ -173,7 +162,7 @@ class A2AEndpoint:
     async def _call(self, ask: Callable[[_Way], Results], read: Callable[[Dialect, Object], Any]) -> Results:
         """Goes on to the next way only while the request has certainly not been acted on."""
         if not self._ways:
-            await self._meet()
+            await meet(self, self._timeouts)
         ways = list(self._ways)
         refusals: list[SovaError] = []
         while ways:
@@ -211,10 +200,7 @@ class A2AEndpoint:
         raise type(first)(self._discreet(first))
 
     def _discreet(self, error: SovaError) -> str:
-        text = without_addresses(str(error), self._addresses)
-        for secret in self._route.credentials.values():
-            text = text.replace(secret.rpartition(" ")[2] or secret, "***")
-        return text
+        return discreet(str(error), self._addresses, self._route)
 
 
 def _read_update(dialect: Dialect, result: Object) -> Any:
@@ -241,10 +227,6 @@ def _headers(request: Request, dialect: Dialect) -> Mapping[str, str]:
     if request.extensions:
         headers[dialect.extensions_header] = ",".join(request.extensions)
     return headers
-
-
-def _origin(url: URL) -> tuple[str, str | None, int | None]:
-    return url.scheme, url.raw_host, url.port
 
 
 def _names(named: list[URL], given: URL) -> bool:

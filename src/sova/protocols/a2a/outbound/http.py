@@ -8,19 +8,18 @@ from urllib.parse import quote
 from yarl import URL
 
 from sova.model import json
-from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
+from sova.model.errors import InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Note
 from sova.net import sse
-from sova.net.client import Client, Response, Route
+from sova.net.client import Client, Route
 from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.wire import V10, errors, protobuf
 from sova.protocols.a2a.wire.operation import ROUTES, STREAMING, Operation, split_extensions
+from sova.protocols.upstream import is_stream, read_object, refusal
 
 Results: TypeAlias = AsyncGenerator[list[Any], None]
 """An operation's results in batches. The first may start with a Note of the extensions in use."""
-
-MAX_ERROR_BYTES = 1024 * 1024
 
 
 class Binding(Protocol):
@@ -45,18 +44,17 @@ class _Http:
         sent = {**self._headers[operation], **headers} if headers else self._headers[operation]
         with await self._client.request(method, url, self._route, sent, body) as response:
             if response.status >= 300:
-                raise await self._refusal(response)
+                raise await refusal(response, self._error)
             activated = response.headers.get(self._dialect.extensions_header) if headers else None
             first: list[Any] = [Note(extensions=split_extensions(activated))] if activated else []
-            if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
+            if not is_stream(response):
                 yield [*first, self._result(await response.read(MAX_TASK_BYTES))]
                 return
-            parser, chunk = sse.Parser(MAX_TASK_BYTES), b"-"
-            while chunk:
-                chunk = await response.chunk()
+            parser = sse.Parser(MAX_TASK_BYTES)
+            while (arrived := await response.events(parser)) is not None:
                 batch, first = first, []
                 try:
-                    for data in parser.feed(chunk) if chunk else parser.finish():
+                    for data in arrived:
                         if data != b"[DONE]":
                             batch.append(self._result(data))
                 except SovaError:
@@ -77,15 +75,6 @@ class _Http:
     def _error(self, body: Object, status: int) -> SovaError | None:
         raise NotImplementedError
 
-    async def _refusal(self, response: Response) -> SovaError:
-        error = None
-        if response.status not in (401, 403, 429):
-            try:
-                error = self._error(_object(await response.read(MAX_ERROR_BYTES)), response.status)
-            except SovaError:
-                error = None
-        return error or errors.read_http_status(response.status)
-
 
 class JsonRpcBinding(_Http):
     _ids = itertools.count(1)
@@ -101,7 +90,7 @@ class JsonRpcBinding(_Http):
         )
 
     def _result(self, data: bytes) -> Object:
-        body = _object(data)
+        body = read_object(data)
         result = body.get("result")
         if type(result) is dict:
             return result
@@ -126,20 +115,10 @@ class RestBinding(_Http):
         return method, url, json.encode(params) if method == "POST" else None
 
     def _result(self, data: bytes) -> Object:
-        body = _object(data)
+        body = read_object(data)
         if "error" in body and len(body) == 1:
             raise self._error(body, 500) or InvalidAgentResponse("the agent's stream ended with an error")
         return body
 
     def _error(self, body: Object, status: int) -> SovaError | None:
         return errors.read_rest(body, status)
-
-
-def _object(data: bytes) -> Object:
-    try:
-        body = json.decode(data)
-    except CallerFault as error:
-        raise InvalidAgentResponse(f"the agent's answer cannot be read: {error}") from None
-    if type(body) is not dict:
-        raise InvalidAgentResponse("the agent's answer is not a JSON object")
-    return body

@@ -11,10 +11,6 @@ from sova.protocols.a2a.wire.v10 import V10, Dialect
 ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 
 
-class NothingThere(errors.Unreachable):
-    """The server is up, and serves no agent at that path."""
-
-
 class Codes(NamedTuple):
     jsonrpc: int
     grpc: str
@@ -119,22 +115,6 @@ def read_old_grpc(details: str) -> SovaError | None:
     name, _, message = details.partition(": ")
     kind = _BY_OLD_NAME.get(name.upper())
     return kind(_text(message)) if kind else None
-
-
-def read_http_status(status: int) -> SovaError:
-    """For an answer with no A2A error in it. A 5xx may come from a proxy after the agent has acted."""
-    problem = f"it answered with HTTP status {status}"
-    if status in (401, 403, 407):
-        return errors.Unreachable(f"{problem}; check its `auth` setting")
-    if status == 429:
-        return errors.Overloaded("the agent is overloaded; try again later")
-    if status == 413:
-        return errors.TooLarge("the message is too large for the agent")
-    if status in (400, 415, 422):
-        return errors.InvalidRequest(f"the agent refused the request with HTTP status {status}")
-    if status in (404, 405, 410, 421, 426, 501):
-        return NothingThere(problem)
-    return errors.OutcomeUnknown(f"the agent answered with HTTP status {status}")
 
 
 def _text(message: Any) -> str:

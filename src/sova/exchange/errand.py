@@ -1,0 +1,28 @@
+"""What an endpoint may know of the task that it is sent."""
+
+from sova.exchange.run import Run
+from sova.model.json import MAX_REQUEST_BYTES
+from sova.model.round import Round, rounds
+
+MAX_RECALLED, MAX_RECALLED_BYTES = 1_000, 2 * MAX_REQUEST_BYTES
+"""Of a conversation's latest tasks. It is more than any model's window holds."""
+
+
+class RunErrand:
+    __slots__ = ("_run", "owner", "task_id")
+
+    def __init__(self, run: Run) -> None:
+        self._run, self.owner, self.task_id = run, run.record.owner, run.record.id
+
+    def rounds(self) -> list[Round]:
+        log = self._run.log
+        return rounds(log[: self._run.turns()[-1][0]]) if len(log) > 1 else []
+
+    async def conversation(self) -> list[Round]:
+        run = self._run
+        if not run.turns()[0][1].request.message.context_id:
+            return self.rounds()
+        logs = await run.runs.store.conversation(
+            run.record, tasks_at_most=MAX_RECALLED, bytes_at_most=MAX_RECALLED_BYTES
+        )
+        return [*(it for log in logs for it in rounds(log)), *self.rounds()]

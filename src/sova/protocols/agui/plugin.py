@@ -1,0 +1,4 @@
+from sova.protocols.plugin import Plugin
+
+
+class AgUi(Plugin): ...

@@ -1,0 +1,89 @@
+"""The installed protocols, each loaded on first use, and which of them a request is for."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.metadata import entry_points
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from sova.directory.endpoint import Endpoint
+from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols
+from sova.exchange.push import Notice
+from sova.model.call import Webhook
+from sova.model.description import Description
+from sova.model.settings import BadSetting
+from sova.model.task import Entry, Task
+from sova.protocols.detection import Detecting
+from sova.protocols.plugin import Plugin
+from sova.protocols.site import Site
+from sova.protocols.upstream import Reach
+
+_AGENTS = "/agents/"
+
+
+class Target(NamedTuple):
+    protocol: str
+    agent: str
+    path: str
+
+
+def check_options(settings: AgentSettings) -> None:
+    """Raises BadSetting."""
+    if settings.options:
+        try:
+            installed_protocols()[settings.protocol].load().Options.read(settings.options)
+        except BadSetting as error:
+            raise BadSetting(("options", *error.key), error.problem) from None
+
+
+class Protocols:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._site: Site | None = None
+        self._installed = installed_protocols()
+        names = {entry.value: name for name, entry in self._installed.items()}
+        self._paths = {f"{entry.name}/": names[entry.value] for entry in entry_points(group="sova.paths")}
+        self.loaded: dict[str, Plugin] = {}
+
+    def __getitem__(self, name: str) -> Plugin:
+        if name not in self.loaded:
+            self.loaded[name] = plugin = self._installed[name].load()(self._reach)
+            if self._site is not None:
+                plugin.attach(self._site)
+        return self.loaded[name]
+
+    async def start(self, site: Site) -> None:
+        self[DEFAULT_PROTOCOL]
+        self._site = site
+        for plugin in list(self.loaded.values()):
+            plugin.attach(site)
+            await plugin.listen()
+
+    def target(self, path: str) -> Target | None:
+        """Beneath an agent's address, A2A has whatever no other protocol has."""
+        if path.startswith(_AGENTS):
+            name, slash, rest = path[len(_AGENTS) :].rstrip("/").partition("/")
+            first, agent = rest.partition("/")[0], unquote(name)[:200]
+            if first in self._installed and first != DEFAULT_PROTOCOL:
+                return Target(first, agent, rest[len(first) :])
+            return Target(DEFAULT_PROTOCOL, agent, slash + rest)
+        path = path.rstrip("/")
+        return next((Target(name, "", path) for it, name in self._paths.items() if f"{path}/".startswith(it)), None)
+
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
+        if not settings.protocol:
+            return Detecting(lambda: (it.connect(url, settings, None) for it in self._detectable()), settings.timeouts)
+        check_options(settings)
+        return self[settings.protocol].connect(url, settings, described)
+
+    def _detectable(self) -> Iterator[Plugin]:
+        """The others are not even loaded for an agent that speaks the default."""
+        yield self[DEFAULT_PROTOCOL]
+        others = (self[name] for name in self._installed if name != DEFAULT_PROTOCOL)
+        yield from sorted((it for it in others if it.detection is not None), key=lambda it: it.detection or 0)
+
+    def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
+        return self[webhook.format.partition("/")[0]].render(webhook, task, entries)
+
+    async def close(self) -> None:
+        for plugin in self.loaded.values():
+            await plugin.close()

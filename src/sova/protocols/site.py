@@ -1,0 +1,82 @@
+"""What a node offers to the protocols that serve its callers."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sova.directory.listings import Listings
+from sova.exchange.exchange import Exchange
+from sova.model.call import Caller
+from sova.model.errors import SovaError
+from sova.model.ids import derived_id
+from sova.net.address import Address
+from sova.net.asgi import HttpRequest
+from sova.net.tls import ServerTls
+from sova.security.gate import Gate
+from sova.security.vault import Vault
+from sova.telemetry import Access, Telemetry
+
+log = logging.getLogger(__name__)
+
+_HOST = re.compile(r"[A-Za-z0-9._-]+(:[0-9]{1,5})?|\[::1\](:[0-9]{1,5})?")
+
+
+@dataclass(slots=True)
+class Site:
+    exchange: Exchange
+    listings: Listings
+    gate: Gate
+    vault: Vault
+    telemetry: Telemetry
+    listen: Address
+    tls: ServerTls | None = None
+    grpc: Address | None = None
+    public_url: str | None = None
+    public_grpc: Address | None = None
+
+    @property
+    def scheme(self) -> str:
+        return "https" if self.tls else "http"
+
+    def base_url(self, headers: Mapping[str, str]) -> str:
+        """From `public_url`, or else from the name by which the caller reached Sova."""
+        host = headers.get("host", "")
+        return (self.public_url or f"{self.scheme}://{host if _HOST.fullmatch(host) else self.listen}").rstrip("/")
+
+    def agent_url(self, name: str, headers: Mapping[str, str]) -> str:
+        return f"{self.base_url(headers)}/agents/{name}"
+
+    async def identify(self, request: HttpRequest, access: Access) -> Caller:
+        """Comes first, so that a stranger's body is not read."""
+        old_http = request.scope["http_version"] == "1.0"
+        caller = self.gate.identify(request.headers, client=access.client, port=self.listen.port, old_http=old_http)
+        access.caller = caller.owner
+        return caller
+
+
+def explained(failure: Exception, access: Access) -> SovaError:
+    """What to tell the caller of a request that failed. Only the log sees the cause of a fault in Sova."""
+    if not isinstance(failure, SovaError):
+        log.error("a request failed inside Sova", exc_info=failure)
+        failure = SovaError("Sova failed to serve the request; its log has the cause", task_id=access.task)
+    access.error = failure.reason
+    return failure
+
+
+def keyed_message_id(caller: Caller, headers: Mapping[str, str]) -> str:
+    """The message id that an `Idempotency-Key` stands for. Empty without one, and Sova then makes a new id."""
+    key = headers.get("idempotency-key")
+    return derived_id(caller.owner, key) if key else ""
+
+
+def trace_of(fields: Mapping[str, object]) -> dict[str, str] | None:
+    """The W3C trace context in a request's headers or metadata."""
+    if "traceparent" not in fields:
+        return None
+    given = {name: fields.get(name) for name in ("traceparent", "tracestate")}
+    return {
+        name: value
+        for name, value in given.items()
+        if type(value) is str and 0 < len(value) <= 512 and value.isascii() and value.isprintable()
+    }

@@ -1,0 +1,106 @@
+"""What a node offers to the protocols that call its agents, and what they all do alike over HTTP."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from yarl import URL
+
+from sova.directory.endpoint import Endpoint
+from sova.directory.settings import AgentSettings, Timeouts
+from sova.model import errors, json
+from sova.model.description import without_addresses
+from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
+from sova.model.json import Object
+from sova.net.client import Client, Response, Route
+
+MAX_ERROR_BYTES = 1024 * 1024
+
+
+@dataclass(slots=True)
+class Reach:
+    client: Client
+
+    def route(self, url: URL, settings: AgentSettings, trusts: Callable[[URL], bool]) -> Route:
+        """To the replica at `url`. Nothing is trusted unless an operator named that URL, and not just a description."""
+        trusts = trusts if settings.replicas else lambda _: False
+        return Route(trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+
+
+class Upstream:
+    """One replica over HTTP. Only its own origin is shown its credentials."""
+
+    def __init__(self, url: str, settings: AgentSettings, reach: Reach) -> None:
+        self.url = URL(url)
+        own = origin_of(self.url)
+        self.route = reach.route(self.url, settings, lambda it: origin_of(it) == own)
+        self._client = reach.client
+
+    async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None = None) -> Response:
+        return await self._client.request(method, url, self.route, headers, body)
+
+    def discreet(self, text: str) -> str:
+        return discreet(text, [str(self.url)], self.route)
+
+
+async def meet(endpoint: Endpoint, timeouts: Timeouts) -> None:
+    """Fetches the description that a call needs. However that fails, the call itself has not been sent."""
+    try:
+        async with asyncio.timeout(min(timeouts.connect, timeouts.answer / 2)):
+            await endpoint.describe()
+    except (errors.AgentFault, TimeoutError) as error:
+        raise errors.Unreachable(f"its description cannot be fetched: {str(error) or 'it does not answer'}") from None
+
+
+def origin_of(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.raw_host, url.port
+
+
+def discreet(text: str, addresses: Iterable[str], route: Route) -> str:
+    """An agent's own words about a failure, without its address or the credentials that it was shown."""
+    text = without_addresses(text, addresses)
+    for secret in route.credentials.values():
+        text = text.replace(secret.rpartition(" ")[2] or secret, "***")
+    return text
+
+
+def is_stream(response: Response) -> bool:
+    return response.headers.get("Content-Type", "").startswith("text/event-stream")
+
+
+def read_object(data: bytes) -> Object:
+    try:
+        body = json.decode(data)
+    except CallerFault as error:
+        raise InvalidAgentResponse(f"the agent's answer cannot be read: {error}") from None
+    if type(body) is not dict:
+        raise InvalidAgentResponse("the agent's answer is not a JSON object")
+    return body
+
+
+async def refusal(response: Response, read: Callable[[Object, int], SovaError | None]) -> SovaError:
+    """For an answer with an error status. `read` finds the protocol's own error in the body, if there is one."""
+    if response.status not in (401, 403, 429):
+        try:
+            body = read_object(await response.read(MAX_ERROR_BYTES))
+        except SovaError:
+            return read_http_status(response.status)
+        if error := read(body, response.status):
+            return error
+    return read_http_status(response.status)
+
+
+def read_http_status(status: int) -> SovaError:
+    """For an answer with no error of the protocol's in it. A 5xx may come from a proxy after the agent has acted."""
+    problem = f"it answered with HTTP status {status}"
+    if status in (401, 403, 407):
+        return errors.Unreachable(f"{problem}; check its `auth` setting")
+    if status == 429:
+        return errors.Overloaded("the agent is overloaded; try again later")
+    if status == 413:
+        return errors.TooLarge("the message is too large for the agent")
+    if status in (400, 415, 422):
+        return errors.InvalidRequest(f"the agent refused the request with HTTP status {status}")
+    if status in (404, 405, 410, 421, 426, 501):
+        return errors.NothingThere(problem)
+    return errors.OutcomeUnknown(f"the agent answered with HTTP status {status}")
