@@ -13,8 +13,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
 from sova.directory.settings import AgentSettings, SearchSettings
+from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
-from sova.model.settings import BadSetting, Duration, Key, Settings, check_name
+from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ServerTls
@@ -34,7 +35,7 @@ class GrpcListen(Address):
 
 
 class Config(Settings, frozen=True, kw_only=True):
-    planned = ("slices", "peers", "systems")
+    planned = ("peers", "systems")
 
     listen: Address = Address("127.0.0.1", 8700)
     grpc: GrpcListen | None = None
@@ -52,6 +53,9 @@ class Config(Settings, frozen=True, kw_only=True):
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
+    slices: dict[str, SliceSettings] = {}
+    memory: Size | None = None
+    """For tasks at work and in queues. By default, half of what the machine or the container has."""
 
     def __post_init__(self) -> None:
         if self.store and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
@@ -60,24 +64,25 @@ class Config(Settings, frozen=True, kw_only=True):
             raise BadSetting(("listen",), "gRPC needs the next port; choose a lower one, or set `grpc`")
         if self.public_url and re.search("[?#]", self.public_url):
             raise BadSetting(("public_url",), "paths are added to it, so remove the part from ? or #")
-        for group, names in (("agents", self.agents), ("callers", self.callers)):
+        for group, names in (("agents", self.agents), ("callers", self.callers), ("slices", self.slices)):
             for name in names:
-                try:
+                with within(group, name):
                     check_name(name)
-                except ValueError as error:
-                    raise BadSetting((group, name), str(error)) from None
         for name, agent in self.agents.items():
-            try:
+            with within("agents", name):
                 check_options(agent)
-            except BadSetting as error:
-                raise BadSetting(("agents", name, *error.key), error.problem) from None
             if agent.ttl:
                 raise BadSetting(("agents", name, "ttl"), "an agent lasts as long as it is named here; remove `ttl`")
             if agent.description is not None:
                 _check_description(agent.description, ("agents", name, "description"))
+        with within("slices"):
+            check_reservations(self.slices)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
-            if (holder := holders.setdefault(caller.key.strip(), name)) != name:
+            if caller.slice not in ("", DEFAULT_SLICE, *self.slices):
+                advice = suggest(caller.slice, [*self.slices, DEFAULT_SLICE])
+                raise BadSetting(("callers", name, "slice"), f"`slices` has no such slice; {advice}")
+            if caller.key and (holder := holders.setdefault(caller.key.strip(), name)) != name:
                 raise BadSetting(("callers", name, "key"), f"{holder!r} has the same key; give each its own")
 
     @property

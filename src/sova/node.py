@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
-from itertools import islice
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 
 from sova import formats
 from sova.api.front import Front
+from sova.api.gauges import measure
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
@@ -21,6 +21,9 @@ from sova.directory.directory import Directory
 from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
 from sova.home import Home
+from sova.infrastructure.machine import memory_size
+from sova.infrastructure.slices import Slices
+from sova.infrastructure.turnstile import Turnstile
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.server import HttpServer, bind
@@ -32,15 +35,12 @@ from sova.security.keys import Keyring
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
-from sova.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-MAX_GAUGED = 1_000
-"""Agents that have gauges of their own. Calls wait while a scrape reads them."""
 _NEED_RESTART = ("listen", "grpc", "tls", "store", "search")
 
 
@@ -87,9 +87,11 @@ class Node:
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
+        slices = Slices()
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
+            slices,
             client=client,
             vault=vault,
             metrics=telemetry.metrics,
@@ -103,13 +105,15 @@ class Node:
             exchange,
             directory.listings,
             Gate(keyring, self._is_private),
+            slices,
+            Turnstile(store.tasks.journal.backlog),
             vault,
             telemetry,
             listen,
             config.tls,
             config.grpc_address,
         )
-        self._measure(telemetry.metrics)
+        measure(telemetry.metrics, directory, slices, site.turnstile)
 
         await self._configure(config)
         await directory.start(config.agents, self._urls)
@@ -141,23 +145,11 @@ class Node:
         published = site.public_url or site.public_grpc
         return all(is_loopback(it.host) for it in listeners) and not published and not self.directory.holds_credentials
 
-    def _measure(self, metrics: Metrics) -> None:
-        roster, indexer = self.directory.roster, self.directory.registry.indexer
-
-        def gauge(name: str, meaning: str, read: Callable[[Agent], float], of: Iterable[Agent] = roster) -> None:
-            metrics.per_agent(name, meaning, lambda: ((it.name, read(it)) for it in islice(of, MAX_GAUGED)))
-
-        gauge("agent_up", "Whether any replica answers.", lambda it: it.availability == "up")
-        gauge("seats_busy", "Tasks at work.", lambda it: it.pool.busy)
-        gauge("queued", "Tasks that wait for a seat.", lambda it: it.pool.queued)
-        gauge("breakers_open", "Replicas whose calls are paused.", lambda it: it.pool.broken)
-        gauge("version_refused", "Calls are refused because of `major_version`.", lambda _: 1, roster.refused)
-        metrics.gauge("agents_down", "Entries that are hidden from search.", lambda: len(indexer.down))
-        metrics.gauge("search_loaded", "Whether the model and the index have loaded.", indexer.loaded.is_set)
-
     async def _configure(self, config: Config) -> None:
         site = self.site
         await site.gate.keyring.configure(config.callers)
+        site.slices.configure(config.slices)
+        site.slices.memory = config.memory or memory_size() / 2
         site.gate.anonymous = config.anonymous
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None

@@ -1,18 +1,12 @@
 """The parts of the call path that decide without I/O, with time passed in."""
 
 import itertools
-import random
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-
-import pytest
 
 from sova.directory import breaker as limits
 from sova.directory.breaker import Breaker, RetryBudget
-from sova.directory.pool import MAX_QUEUED_BYTES, Pool
 from sova.exchange.transcript import Transcript
 from sova.model.content import Artifact, Message, Part, Role
-from sova.model.errors import Overloaded, Unreachable
 from sova.model.lifecycle import ACTIVE, FINAL, NEXT, Delivery, State, delivery_in
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Task
 
@@ -62,62 +56,6 @@ def test_retries_are_earned_by_calls_and_by_time_up_to_a_limit():
     assert spend(0) == 10
     assert spend(2) == 2 * limits.RETRIES_PER_SECOND
     assert spend(3600) == limits.MAX_SAVED_RETRIES
-
-
-@pytest.mark.parametrize("seed", range(20))
-async def test_a_pool_never_overfills_a_replica_nor_leaves_a_seat_idle_nor_loses_one(seed):
-    chance, now, seats, queue = random.Random(seed), 0.0, 2, 5
-    pool, held = Pool(lambda: now), []
-    pool.configure(dict.fromkeys("abc"), seats=seats, queue=queue)
-    for _ in range(500):
-        replica = chance.choice(list(pool.replicas.values()))
-        match chance.choice(["admit"] * 5 + ["release"] * 4 + ["fail", "recover", "wait"]):
-            case "admit":
-                with suppress(Overloaded, Unreachable):
-                    held.append(pool.admit(chance.choice(["", "", "a", "b", None]), 1))
-            case "release" if held:
-                seat = held.pop(chance.randrange(len(held)))
-                seat.release()
-                seat.release()
-            case "fail":
-                replica.breaker = opened_breaker()
-                replica.breaker.retry_at += now
-            case "recover":
-                replica.on_answer()
-            case "wait":
-                now += 1
-        pool.serve_queue()
-
-        waiting = [seat for seat in held if seat.replica is None and not seat.granted.done()]
-        assert pool.queued == len(waiting) <= queue
-        assert all(seat.pinned in ("", seat.replica.url) for seat in held if seat.replica)
-        for url, replica in pool.replicas.items():
-            assert replica.busy == sum(seat.replica is replica for seat in held) <= seats
-            if replica.busy < seats and not replica.breaker.open:
-                assert not [seat for seat in waiting if seat.pinned in ("", url)]
-    for seat in held:
-        seat.release()
-    assert (pool.busy, pool.queued) == (0, 0)
-
-
-async def test_a_newcomer_does_not_pass_the_queue_when_a_replica_recovers():
-    pool = Pool(lambda: 0)
-    pool.configure(dict.fromkeys("ab"), seats=1, queue=5)
-    pool.replicas["b"].breaker = opened_breaker()
-    _, waiting = pool.admit("", 0), pool.admit("", 0)
-    pool.replicas["b"].on_answer()
-    assert pool.admit("", 0).replica is None
-    assert (await waiting.taken()).url == "b"
-
-
-async def test_a_queue_is_limited_in_bytes_too():
-    pool = Pool()
-    pool.configure({"a": None}, seats=1, queue=100)
-    _, large = pool.admit("", 0), pool.admit("", MAX_QUEUED_BYTES)
-    with pytest.raises(Overloaded):
-        pool.admit("", 1)
-    large.release()
-    assert pool.admit("", 1).replica is None
 
 
 def test_every_delivery_can_end_and_none_goes_on_after_that():

@@ -149,11 +149,15 @@ MISTAKES = [
     ("\nlisten:\u00a08700\nanonymous: true", "2:", "no-break space"),
     ("agents: &loop {a: *loop}", "1: agents.a:", ""),
     (b"# caf\xe9\nlisten: 80", "", "UTF-8"),
-    ("slices:\n  emergency: {profile: urllc}", "1: slices:", LATER),
+    ("slices:\n  a: {reserve: 60%}\n  b: {reserve: 50%}", "3: slices.b.reserve:", "reserve 110% of the seats"),
+    ("slices:\n  a: {reserve: 0.25}", "2: slices.a.reserve:", "like 25%"),
+    ("slices:\n  a: {profile: urlc}", "2: slices.a.profile:", "did you mean `urllc`"),
+    ("slices:\n  a: {rate: 100}", "2: slices.a.rate:", "like 50/s"),
+    ("memory: 2", "1: memory:", "like 512MiB"),
     ('peers:\n  hotel: {url: https://h.test, key: "${SECRET}"}', "1: peers:", LATER),
     ("systems:\n  sth: {roles: {}}", "1: systems:", LATER),
     (agent("offline: queue"), "4: agents.a.offline:", LATER),
-    (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", LATER),
+    (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", "no such slice"),
 ]
 
 

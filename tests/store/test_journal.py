@@ -70,7 +70,7 @@ async def test_overlapping_pages_repeat_no_entry(store):
 
 async def test_a_change_stored_again_does_no_harm(store):
     claim = Claim(ALL_BYTES, "t", "t", 5.0)
-    change = Change(task("t"), page(notes(1, 2)), claim, readers=[reader("t")])
+    change = Change(task("t"), page(notes(1, 2)), [claim], readers=[reader("t")])
     assert await write_together(store, [change, change]) == [None, None]
     await store.tasks.journal.write(change)
     assert await store.tasks.load("t") == (task("t"), notes(1, 2))
@@ -110,11 +110,11 @@ async def test_closing_stores_what_was_offered(location):
 
 
 async def test_a_refused_change_leaves_nothing_behind(store):
-    await write(store, task("first"), claim=Claim(b"taken", "first", "first", 5.0))
-    await write(store, task("t"), notes(1), claim=Claim(b"mine", "t", "t", 5.0))
+    await write(store, task("first"), claims=[Claim(b"taken", "first", "first", 5.0)])
+    await write(store, task("t"), notes(1), claims=[Claim(b"mine", "t", "t", 5.0)])
     with pytest.raises(Claimed):
         claim = Claim(b"taken", "t", "t", 9.0)
-        await write(store, finished("t", 1.0), notes(2), claim=claim, release=b"mine", readers=[reader("t")])
+        await write(store, finished("t", 1.0), notes(2), claims=[claim], release=b"mine", readers=[reader("t")])
     assert await store.tasks.load("t") == (task("t"), notes(1))
     assert await store.tasks.claim(b"taken") == Claim(b"taken", "first", "first", 5.0)
     assert await store.tasks.claim(b"mine") is not None
@@ -122,9 +122,9 @@ async def test_a_refused_change_leaves_nothing_behind(store):
 
 
 async def test_refused_changes_fail_alone(store):
-    await write(store, task("3", epoch=1), claim=Claim(b"taken", "3", "3", 5.0))
+    await write(store, task("3", epoch=1), claims=[Claim(b"taken", "3", "3", 5.0)])
     changes = [Change(task(str(number)), page(notes(1))) for number in range(9)]
-    changes[7].claim = Claim(b"taken", "7", "7", 5.0)
+    changes[7].claims = [Claim(b"taken", "7", "7", 5.0)]
     assert await write_together(store, changes) == [None, None, None, Fenced, None, None, None, Claimed, None]
     assert [len(log) for log in await store.tasks.logs(list("012345678"))] == [1, 1, 1, 0, 1, 1, 1, 0, 1]
     assert await store.tasks.record("7") is None
@@ -137,29 +137,29 @@ async def test_a_change_that_the_database_cannot_hold_fails_alone(store, flaw):
 
 
 async def test_of_rivals_in_one_commit_the_first_gets_the_claim(store):
-    rivals = [Change(task(name), claim=Claim(b"key", name, name, 5.0)) for name in "abcde"]
+    rivals = [Change(task(name), claims=[Claim(b"key", name, name, 5.0)]) for name in "abcde"]
     assert await write_together(store, rivals) == [None, *[Claimed] * 4]
     assert ids(await store.tasks.active()) == ["a"]
 
 
 async def test_a_holder_may_claim_again_for_another_task(store):
     claims = [Claim(b"key", "ann", name, at) for name, at in (("a", 1.0), ("b", 2.0), ("c", 3.0))]
-    await write(store, task("a"), claim=claims[0])
-    assert not any(await write_together(store, [Change(task(it.task_id), claim=it) for it in claims[1:]]))
+    await write(store, task("a"), claims=[claims[0]])
+    assert not any(await write_together(store, [Change(task(it.task_id), claims=[it]) for it in claims[1:]]))
     assert await store.tasks.claim(b"key") == claims[2]
 
 
 async def test_a_released_claim_is_free_even_within_the_commit(store):
-    await write(store, task("a"), claim=Claim(b"key", "a", "a", 5.0))
+    await write(store, task("a"), claims=[Claim(b"key", "a", "a", 5.0)])
     second = Claim(b"key", "b", "b", 5.0)
-    assert not any(await write_together(store, [Change(task("a"), release=b"key"), Change(task("b"), claim=second)]))
+    assert not any(await write_together(store, [Change(task("a"), release=b"key"), Change(task("b"), claims=[second])]))
     assert await store.tasks.claim(b"key") == second
 
 
 async def test_a_release_stored_again_spares_the_next_holder(store):
-    await write(store, task("a"), claim=Claim(b"key", "a", "a", 5.0))
+    await write(store, task("a"), claims=[Claim(b"key", "a", "a", 5.0)])
     await write(store, task("a"), release=b"key")
-    await write(store, task("b"), claim=Claim(b"key", "b", "b", 5.0))
+    await write(store, task("b"), claims=[Claim(b"key", "b", "b", 5.0)])
     await write(store, task("a"), release=b"key")
     assert await store.tasks.claim(b"key") == Claim(b"key", "b", "b", 5.0)
 
@@ -168,7 +168,7 @@ async def test_taking_over_fences_the_former_node(store):
     await write(store, task("t"), notes(1))
     await store.tasks.take_over("second-node")
     with pytest.raises(Fenced):
-        await write(store, finished("t", 1.0), notes(2), claim=Claim(b"key", "t", "t", 5.0))
+        await write(store, finished("t", 1.0), notes(2), claims=[Claim(b"key", "t", "t", 5.0)])
     taken = task("t", node="second-node", epoch=1)
     assert await store.tasks.load("t") == (taken, notes(1))
     assert await store.tasks.claim(b"key") is None

@@ -108,7 +108,7 @@ async def test_a_claim_holds_until_it_has_expired_and_its_task_has_finished(stor
 
 async def test_purging_goes_on_past_one_batch(store):
     names = [str(number) for number in range(PURGE_BATCH + 1)]
-    await write_together(store, [Change(finished(it, 1.0), claim=Claim(it.encode(), it, it, 1.0)) for it in names])
+    await write_together(store, [Change(finished(it, 1.0), claims=[Claim(it.encode(), it, it, 1.0)]) for it in names])
     assert (await store.tasks.search(TaskQuery()))[1] == len(names)
     await store.tasks.purge(finished_before=50.0, now=100.0)
     assert await store.tasks.search(TaskQuery()) == ([], 0)

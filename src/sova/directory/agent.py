@@ -61,7 +61,7 @@ class Agent:
         settings, described = definition.settings, definition.described
         protocol, urls = definition.protocol, definition.urls
         endpoints = {masked(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
-        self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue)
+        self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue, wait=settings.timeouts.queue)
         self.definition, self.settings = definition, settings
         if described:
             self.whole = self.recorded = described

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from sova.infrastructure.bucket import Bucket
+
 FAILURES_TO_OPEN = 5
 FIRST_COOLDOWN = 1.0
 MAX_COOLDOWN = 15.0
@@ -43,20 +45,17 @@ RETRIES_PER_SECOND = 10.0
 MAX_SAVED_RETRIES = 200.0
 
 
-@dataclass(slots=True)
-class RetryBudget:
+class RetryBudget(Bucket):
     """Calls earn retries, and so does time, so that a quiet agent has some too."""
 
-    balance: float = MAX_SAVED_RETRIES
-    counted_at: float = 0.0
+    def __init__(self) -> None:
+        super().__init__(RETRIES_PER_SECOND, MAX_SAVED_RETRIES)
 
     def on_call(self) -> None:
-        self.balance += RETRIES_PER_CALL
+        self.spent -= RETRIES_PER_CALL
 
     def withdraw(self, *, now: float) -> bool:
-        earned = max(0.0, now - self.counted_at) * RETRIES_PER_SECOND
-        self.balance, self.counted_at = min(self.balance + earned, MAX_SAVED_RETRIES), now
-        if self.balance < 1:
+        if self.wait(now=now):
             return False
-        self.balance -= 1
+        self.spent += 1
         return True

@@ -1,4 +1,4 @@
-"""An agent's replicas, the seats on them, and the queue for a seat.
+"""An agent's replicas and the seats on them. `Admission` decides who is next; this decides where.
 
 A task gets the replica with the fewest tasks at work. Latency is not weighed, because an agent's depends
 on the job and not on the replica.
@@ -7,17 +7,15 @@ on the job and not on the replica.
 import asyncio
 import itertools
 import time
-from collections import OrderedDict, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from sova.directory.breaker import Breaker
 from sova.directory.endpoint import Endpoint
+from sova.infrastructure.admission import Admission, Place, Tally
+from sova.infrastructure.slices import Slice
 from sova.model.errors import Overloaded, Unreachable
 from sova.model.ids import digest
-
-MAX_QUEUED_BYTES = 256 * 1024 * 1024
-"""Queued messages are held in memory as well as in the store."""
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +24,7 @@ class Replica:
     """With its query masked, because tasks store it."""
     endpoint: Endpoint
     busy: int = 0
+    by_slice: Tally = field(default_factory=Tally)
     last_used: int = 0
     reachable: bool | None = None
     probe_failed: bool = False
@@ -42,14 +41,10 @@ class Replica:
 
 
 @dataclass(slots=True, eq=False)
-class Seat:
+class Seat(Place):
     """A seat on a replica, or a place in the queue for one."""
 
     pool: "Pool"
-    pinned: str | None
-    """The replica's URL, or "" for any. None only holds a place in the queue, and is never served."""
-    size: int
-    number: int
     replica: Replica | None = None
     granted: asyncio.Future[None] | None = None
     held: bool = True
@@ -71,27 +66,30 @@ class Seat:
 class Pool:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.replicas: dict[str, Replica] = {}
-        self.queued = 0
+        self.admission: Admission[Seat] = Admission()
         self._dropped: dict[str, Replica] = {}
         self._clock = clock
-        self._seats = self._queue_limit = self._queued_bytes = 0
-        self._numbers = itertools.count(1)
-        # One line for each pinned replica, and "" for any, so that a full replica holds up only its own.
-        self._lines: defaultdict[str | None, OrderedDict[Seat, None]] = defaultdict(OrderedDict)
+        self._uses = itertools.count(1)
 
-    def configure(self, endpoints: dict[str, Endpoint], *, seats: int, queue: int) -> None:
+    def configure(self, endpoints: dict[str, Endpoint], *, seats: int, queue: int, wait: float) -> None:
         """Tasks on a replica that is dropped keep it until they end."""
         known = self._dropped | self.replicas
         self.replicas = {url: known.get(url) or Replica(url, it) for url, it in endpoints.items()}
         self._dropped = {url: it for url, it in known.items() if it.busy and url not in endpoints}
         for url, replica in self.replicas.items():
             replica.endpoint = endpoints[url]
-        self._seats, self._queue_limit = seats, queue
+        admission = self.admission
+        admission.seats, admission.replicas = seats, len(endpoints)
+        admission.queue_limit, admission.wait_limit = queue, wait
         self.serve_queue()
 
     @property
     def busy(self) -> int:
         return sum(replica.busy for replica in self.replicas.values())
+
+    @property
+    def queued(self) -> int:
+        return self.admission.queued
 
     @property
     def broken(self) -> int:
@@ -109,82 +107,91 @@ class Pool:
         dropped = self._dropped.get(url)
         return dropped if dropped and dropped.busy else self.replicas.get(url)
 
-    def admit(self, pinned: str | None, size: int) -> Seat:
-        """A seat for new work. Raises Overloaded if the queue is full, or Unreachable."""
-        seat = self.request(pinned, size)
-        if seat.replica is None and (self.queued > self._queue_limit or self._queued_bytes > MAX_QUEUED_BYTES):
-            seat.release()
-            raise Overloaded("the agent is busy and its queue is full; try again later")
+    def admit(self, its: Slice, caller: str, pinned: str | None, size: int) -> Seat:
+        """A seat for new work. Raises Overloaded if it is past a limit or cannot start in time, or Unreachable."""
+        its.check_memory(size)
+        seat = self.request(its, caller, pinned, size)
+        try:
+            if seat.waiting:
+                self.admission.check(seat)
+            if its.settings.rate or its.settings.caller_rate:  # Last, so that a call refused otherwise costs nothing.
+                its.spend(caller, now=self._clock())
+        except Overloaded:
+            self.give_back(seat, used=False)
+            raise
         return seat
 
-    def request(self, pinned: str | None = "", size: int = 0, *, avoid: Replica | None = None) -> Seat:
+    def request(self, its: Slice, caller: str, pinned: str | None, size: int, *, avoid: Replica | None = None) -> Seat:
         """A seat for work that was admitted before. Raises Unreachable if all breakers are open."""
-        if self.queued:
-            self.serve_queue()  # If a replica has recovered, those who were waiting go first.
-        seat = Seat(self, pinned, size, next(self._numbers))
-        if not self._seat(seat, avoid):
+        self.serve_queue()  # If a replica has recovered, those who were waiting go first.
+        seat, now = Seat(its, caller, pinned, size, self), self._clock()
+        if pinned is not None and (replica := self._choose(seat, now, avoid)):
+            self._sit(seat, replica, now)
+        else:
             seat.granted = asyncio.get_running_loop().create_future()
-            self._lines[pinned][seat] = None
-            self.queued += 1
-            self._queued_bytes += size
+            self.admission.join(seat, now=now)
         return seat
 
-    def occupy(self, replica: Replica) -> Seat:
+    def occupy(self, its: Slice, caller: str, replica: Replica) -> Seat:
         """A seat for a task that is already at work there, whether or not one is free."""
-        replica.busy += 1
-        return Seat(self, replica.url, 0, 0, replica)
+        seat = Seat(its, caller, replica.url, 0, self)
+        self._sit(seat, replica, self._clock())
+        return seat
 
-    def give_back(self, seat: Seat) -> None:
-        if seat.replica is None:
-            self._leave_queue(seat)
-            return
-        seat.replica.busy -= 1
-        if self.queued:
+    def give_back(self, seat: Seat, *, used: bool = True) -> None:
+        if seat.waiting:
+            self.admission.leave(seat, served=False)
+        elif seat.replica is not None:
+            seat.replica.busy -= 1
+            seat.replica.by_slice.add(seat.slice.name, -1)
+            self.admission.rise(seat, now=self._clock(), used=used)
             self.serve_queue()
 
     def unreachable(self) -> Unreachable:
         problem = next((it.problem for it in self.replicas.values() if it.reachable is False), "")
         return Unreachable(f"the agent keeps failing, so calls to it are paused for a moment: {problem}".rstrip(": "))
 
-    def _seat(self, seat: Seat, avoid: Replica | None = None) -> bool:
-        if seat.pinned is None:
-            return False
-        now = self._clock()
+    def _choose(self, seat: Seat, now: float, avoid: Replica | None = None) -> Replica | None:
+        """A replica with a seat for it, which the caller must take."""
         pinned = self._find(seat.pinned) if seat.pinned else None
         choices = [it for it in ((pinned,) if pinned else self.replicas.values()) if it.breaker.allows(now=now)]
         if not choices:
             raise self.unreachable()
-        replica = choices[0]
         if len(choices) > 1:
             choices = [it for it in choices if it.reachable is not False and it is not avoid] or choices
-            replica = min(choices, key=lambda it: (it.busy, it.last_used))
-        if replica.busy >= self._seats:
-            return False
-        replica.busy += 1
-        replica.last_used = seat.number
-        replica.breaker.on_call(now=now)
+            choices.sort(key=lambda it: (it.busy, it.last_used))
+        seats = self.admission.seats
+        seating = seat.slice.all.seating(seats)
+        for replica in choices:
+            if replica.busy < seating.shared or (
+                replica.busy < seats and seating.has_seat(seat.slice.name, replica.by_slice)
+            ):
+                replica.last_used = next(self._uses)
+                replica.breaker.on_call(now=now)
+                return replica
+        return None
+
+    def _sit(self, seat: Seat, replica: Replica, now: float) -> None:
         seat.replica = replica
-        return True
+        replica.busy += 1
+        replica.by_slice.add(seat.slice.name, 1)
+        self.admission.sit(seat, now=now)
 
     def serve_queue(self) -> None:
-        while self.queued:
-            heads = sorted((next(iter(line)) for line in self._lines.values() if line), key=lambda it: it.number)
-            if not any(self._serve(seat) for seat in heads):
+        while self.admission.queued:
+            now = self._clock()
+            if not any(self._serve(seat, now) for seat in self.admission.candidates(now=now)):
                 return
 
-    def _serve(self, seat: Seat) -> bool:
+    def _serve(self, seat: Seat, now: float) -> bool:
         try:
-            if not self._seat(seat):
+            if (replica := self._choose(seat, now)) is None:
                 return False
         except Unreachable:
-            pass  # It is woken with no replica.
-        self._leave_queue(seat)
+            replica = None  # It is woken with none.
+        self.admission.leave(seat, served=True)
+        if replica is not None:
+            self._sit(seat, replica, now)
         if seat.granted is not None and not seat.granted.done():
             seat.granted.set_result(None)
         return True
-
-    def _leave_queue(self, seat: Seat) -> None:
-        if seat in self._lines[seat.pinned]:
-            del self._lines[seat.pinned][seat]
-            self.queued -= 1
-            self._queued_bytes -= seat.size

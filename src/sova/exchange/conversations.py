@@ -63,6 +63,9 @@ class Conversations:
         own = own_context_id(run.record)
         # Before the read, so that the opener is the oldest task, which the store will show to all the others.
         self._openers.setdefault(own, run)
+        unsaved = [it.record for it in run.runs.unsaved_before(run.record)]
+        if earlier := max(filter(_has_or_seeks_place, unsaved), key=lambda it: it.id, default=None):
+            return earlier
         if earlier := await self._store.predecessor(run.record):
             return earlier
         opener = self._openers.setdefault(own, run)
@@ -86,8 +89,12 @@ def _on_its_way(record: TaskRecord) -> bool:
     return record.delivery in UNDELIVERED and not _place(record)
 
 
+def _has_or_seeks_place(record: TaskRecord) -> bool:
+    return bool(_place(record)) or record.delivery in UNDELIVERED
+
+
 def _leads(opener: Run, run: Run) -> bool:
     """A later task that was recorded with no context of the agent's waits for this one, so it cannot lead."""
     record = opener.record
     follows = record.id > run.record.id and opener.log and not record.remote_context_id
-    return opener is not run and not follows and bool(_place(record) or _on_its_way(record))
+    return opener is not run and not follows and _has_or_seeks_place(record)

@@ -22,11 +22,14 @@ from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
+from sova.infrastructure.slices import Slice
 from sova.model import errors
+from sova.model.call import principal_of
 from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
+from sova.net import lane
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 
@@ -69,6 +72,7 @@ class Courier:
             self._deadline = time.time() + self._timeouts.reconnect
 
     async def carry(self) -> None:
+        lane.current.set(self._run.slice.lane)
         try:
             try:
                 if not self._recorder.accepted:
@@ -122,15 +126,17 @@ class Courier:
         run = self._run
         if run.record.delivery is Delivery.DISPATCHING and self._seat is not None:
             return
-        patience = min(self._timeouts.queue, self._turn.deadline - time.time())
+        patience = min(run.slice.patience(self._timeouts.queue), self._turn.deadline - time.time())
         if patience <= 0:
             raise _QueueTimeout("the task's time ran out before the agent could take it")
-        async with seat_within(patience):
+        async with seat_within(patience, run.slice, self._depot.metrics):
             context_id = await self._locate()
             if self._seat is None or self._seat.pinned is None:
                 self._leave_seat()
                 avoid = self._replica if retry else None
-                self._seat = self._agent.pool.request(self._pinned, run.record.size, avoid=avoid)
+                self._seat = self._agent.pool.request(
+                    run.slice, principal_of(run.record.owner), self._pinned, run.record.size, avoid=avoid
+                )
             replica = await self._seat.taken()
         if run.runs.halted:
             raise asyncio.CancelledError  # The task stays as it is, for the next start.
@@ -291,10 +297,14 @@ class Courier:
 
     def _keep_seat(self) -> None:
         """A working task holds a seat, and a paused one does not."""
-        if self._run.record.state in SETTLED:
+        run, pool = self._run, self._agent.pool
+        if run.record.state in SETTLED:
             self._leave_seat()
-        elif self._seat is None:
-            self._seat = self._agent.pool.occupy(self._replica)
+            return
+        if self._seat is None:
+            self._seat = pool.occupy(run.slice, principal_of(run.record.owner), self._replica)
+        if self._seat.replica is not None:
+            pool.admission.resize(self._seat, run.record.size)
 
     def _leave_seat(self) -> None:
         if self._seat is not None:
@@ -306,9 +316,13 @@ class _QueueTimeout(errors.Overloaded): ...
 
 
 @asynccontextmanager
-async def seat_within(patience: float) -> AsyncIterator[None]:
+async def seat_within(patience: float, its: Slice, metrics: Metrics) -> AsyncIterator[None]:
+    began = time.monotonic()
     try:
         async with asyncio.timeout(patience):
             yield
     except TimeoutError:
+        its.refused["wait"] += 1
         raise _QueueTimeout("no seat at the agent came free in time") from None
+    finally:
+        metrics.waited(its.name).observe(time.monotonic() - began)

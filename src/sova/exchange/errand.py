@@ -22,6 +22,9 @@ class RunErrand:
         run = self._run
         if not run.turns()[0][1].request.message.context_id:
             return self.rounds()
+        for earlier in run.runs.unsaved_before(run.record):
+            async with earlier.lock:
+                await earlier.flush()
         logs = await run.runs.store.conversation(
             run.record, tasks_at_most=MAX_RECALLED, bytes_at_most=MAX_RECALLED_BYTES
         )

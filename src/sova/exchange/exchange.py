@@ -21,8 +21,9 @@ from sova.exchange.push import Pusher, Render
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.transcript import failure
+from sova.infrastructure.slices import Slices
 from sova.model import errors
-from sova.model.call import Call, Caller
+from sova.model.call import Call, Caller, principal_of
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
 from sova.model.lifecycle import ACTIVE, Delivery
@@ -47,6 +48,7 @@ class Exchange:
         self,
         store: Store,
         roster: Roster,
+        slices: Slices,
         *,
         client: Client,
         vault: Vault,
@@ -56,7 +58,7 @@ class Exchange:
     ) -> None:
         self._node = new_id()
         self._store, self._roster = store, roster
-        self._runs = Runs(store.tasks)
+        self._runs = Runs(store.tasks, slices)
         self._chores = Background()
         self.depot = Depot(Conversations(store.tasks), metrics, retention)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
@@ -92,10 +94,12 @@ class Exchange:
         replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
         with ExitStack() as stack:
             if seated:
-                seat = agent.pool.admit(replica.url, 0)
+                its = self._runs.slices[caller.slice]
+                seat = agent.pool.admit(its, principal_of(caller.owner), replica.url, 0)
                 stack.callback(seat.release)
-                async with seat_within(timeouts.queue):
-                    replica = await seat.taken()
+                if seat.waiting:
+                    async with seat_within(its.patience(timeouts.queue), its, self.depot.metrics):
+                        replica = await seat.taken()
             try:
                 async with asyncio.timeout(timeouts.answer if seated else None):
                     yield await replica.endpoint.resolved()

@@ -19,7 +19,7 @@ from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
-from sova.model.call import Call
+from sova.model.call import Call, principal_of
 from sova.model.errors import InvalidParams, ShuttingDown, SovaError, TaskNotFound, Unavailable, Unsupported
 from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
@@ -43,7 +43,9 @@ class Intake:
         content = json.encode_sorted(message)
         fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
-        turn = Turn(call.request, time.time() + agent.settings.timeouts.task, fingerprint, references)
+        turn = Turn(
+            call.request, time.time() + agent.settings.timeouts.task, fingerprint, references, slice=call.caller.slice
+        )
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
@@ -68,6 +70,7 @@ class Intake:
             task_id, call.caller.owner, agent.id, context_id, call.alias, now, self._node, status_at=now
         )
         run = self._runs.create(record, [])
+        run.slice = self._runs.slices[turn.slice]
         seat = None
         async with run.lock:
             try:
@@ -75,7 +78,7 @@ class Intake:
                 self._require_running()
                 if place and stranded(agent, *place):
                     raise InvalidParams("the replica that held this context is gone; start a new context")
-                seat = agent.pool.admit(place[0] if place else None, size)
+                seat = agent.pool.admit(run.slice, principal_of(record.owner), place[0] if place else None, size)
                 await run.commit(
                     [turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
@@ -104,7 +107,12 @@ class Intake:
             turn.before = run.task.status
             # A task at work has a seat already. Its new courier takes one in place of the old one's.
             pool, replica = agent.pool, run.record.replica
-            seat = pool.admit(replica, size) if turn.before.state in PAUSED else pool.occupy(pool.replica(replica))
+            run.slice, caller = self._runs.slices[turn.slice], principal_of(run.record.owner)
+            if turn.before.state in PAUSED:
+                seat = pool.admit(run.slice, caller, replica, size)
+            else:
+                run.slice.spend(caller, now=time.monotonic())
+                seat = pool.occupy(run.slice, caller, pool.replica(replica))
             events: list[Event] = [StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]
             try:
                 await run.commit(events, readers=readers, node=self._node, **self._placement(seat))
@@ -134,7 +142,7 @@ class Intake:
         return Ticket(run, len(run.log) - 1, queued=run.record.delivery is Delivery.QUEUED, streams=streams)
 
     async def _earlier_try(self, agent: Agent, fingerprint: bytes) -> Ticket | None:
-        claim = await self._runs.store.claim(fingerprint)
+        claim = await self._runs.claim(fingerprint)
         if claim is None:
             return None
         run = await self._runs.get(claim.task_id)
@@ -151,15 +159,15 @@ class Intake:
 
     async def _references(self, call: Call, agent: Agent, run: Run | None) -> Sequence[str]:
         """The ids by which the agent knows the tasks that a message refers to. Others' ids pass unchanged."""
-        store, owner, known = self._runs.store, call.caller.owner, []
+        owner, known = call.caller.owner, []
         context_id = call.request.message.context_id or (run.record.context_id if run else "")
         for task_id in call.request.message.reference_task_ids:
-            record = await store.record(task_id)
+            record = await self._runs.record(task_id)
             if record and (record.owner, record.agent_id) == (owner, agent.id) and record.remote_id:
                 known.append(record.remote_id if unmistakable(agent, record, context_id) else task_id)
                 continue
             for replica in list(agent.pool.replicas):
-                claim = await store.claim(remote_key(agent, replica, task_id))
+                claim = await self._runs.claim(remote_key(agent, replica, task_id))
                 if claim and claim.holder != owner:
                     raise TaskNotFound(f"the referenced task {task_id!r} does not exist")
             known.append(task_id)

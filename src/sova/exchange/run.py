@@ -4,6 +4,8 @@ There is at most one Run for a task. Whoever changes it holds its lock from chec
 commit, and an event enters `log` only once it is durable. The one exception is a chunk in the middle of an
 artifact, which may be shown up to CHUNK_LAG before it is stored. A reader holds a position in `log` and
 nothing more, so a slow one costs no memory.
+
+In a slice that has opted out of durability, every event is treated as such a chunk is.
 """
 
 import asyncio
@@ -17,16 +19,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
-from sova.store.records import OUTAGE, Change, Claim, OutboxRecord, TaskRecord
+from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, TaskRecord
 from sova.store.tasks import Tasks
 
 CHUNK_LAG = 0.04
 """Seconds until a chunk's commit starts, which leaves 10 ms of the promised 50 for the commit itself."""
 STORE_RETRY = 0.25
+MAX_AHEAD = 10_000
+"""Tasks that a slice without durability may have unsaved. Past this it waits for the store as others do."""
 _EPOCH_SHIFT = 32
 
 
@@ -41,6 +46,7 @@ def fold(record: TaskRecord, log: Sequence[Entry]) -> Task:
 class Run:
     __slots__ = (
         "__weakref__",
+        "_claims",
         "_flush",
         "_last_id",
         "_stalled",
@@ -52,11 +58,14 @@ class Run:
         "record",
         "runs",
         "saved",
+        "slice",
         "task",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
         self.runs = runs
+        self.slice = runs.slices[next((it.event.slice for it in reversed(log) if type(it.event) is Turn), "")]
+        """Of its latest turn."""
         self.record = record
         self.log = log
         self.saved = len(log)
@@ -71,6 +80,8 @@ class Run:
         self._waiters: list[asyncio.Future[None]] = []
         self._flush: asyncio.Task[None] | None = None
         self._stalled = False
+        self._claims: Sequence[Claim] = ()
+        """Made, and not yet stored."""
 
     @property
     def tethered(self) -> bool:
@@ -111,12 +122,30 @@ class Run:
 
         A `patient` commit waits for a store that is full or away: what an agent has done must not be lost.
         """
+        if claim is not None and self.runs.claims:
+            _require_own(claim, self.runs.claims.get(claim.key))
+        if not self.slice.settings.durable and not (release or readers) and self._may_run_ahead(fields):
+            await self._run_ahead(events, claim, fields)
+        else:
+            await self._store(
+                events, fields, patient, (*self._claims, claim) if claim else self._claims, release, readers
+            )
+
+    async def _store(
+        self,
+        events: Sequence[Event],
+        fields: dict[str, Any],
+        patient: bool,
+        claims: Sequence[Claim],
+        release: bytes | None = None,
+        readers: Sequence[OutboxRecord] = (),
+    ) -> None:
         entries = self._number(events)
         unsaved = self.log[self.saved :] + entries
         page = (self._last_id, json.encode(unsaved)) if unsaved else None
         record = self._revised(events, fields)
         record.size += len(page[1]) if page else 0
-        change = Change(record, page, claim, release, readers)
+        change = Change(record, page, claims, release, readers, self.slice.level)
         while True:
             try:
                 await self.runs.store.journal.write(change)
@@ -128,7 +157,30 @@ class Run:
                 await asyncio.sleep(STORE_RETRY)
         self.record, self._stalled = record, False
         self.saved = len(self.log) + len(entries)
+        if self.runs.ahead:
+            self._catch_up()
         self._show(entries)
+
+    def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
+        """A task that is stored as unsent would be sent again after a crash, so it may not leave unrecorded."""
+        leaving = self.saved and fields.get("delivery") is Delivery.DISPATCHING
+        return not (leaving or self.record.alias) and len(self.runs.ahead) < MAX_AHEAD
+
+    async def _run_ahead(self, events: Sequence[Event], claim: Claim | None, fields: dict[str, Any]) -> None:
+        runs = self.runs
+        if claim is not None:
+            _require_own(claim, await runs.store.claim(claim.key))
+            _require_own(claim, runs.claims.setdefault(claim.key, claim))
+            self._claims = (*self._claims, claim)
+        self.record = self._revised(events, fields)
+        runs.ahead.add(self)
+        self.show_early(events)
+
+    def _catch_up(self) -> None:
+        self.runs.ahead.discard(self)
+        for claim in self._claims:
+            self.runs.claims.pop(claim.key, None)
+        self._claims = ()
 
     def _revised(self, events: Sequence[Event], fields: dict[str, Any]) -> TaskRecord:
         record = replace(self.record, **fields)
@@ -156,8 +208,11 @@ class Run:
             await self.flush()
 
     async def flush(self) -> None:
-        if self.saved < len(self.log):
-            await self.commit(patient=True)
+        if self.saved < len(self.log) or self in self.runs.ahead:
+            try:
+                await self._store((), {}, True, self._claims)
+            except Claimed:  # Another got there between the look and the write. The task itself must not be lost.
+                await self._store((), {}, True, ())
 
     def _number(self, events: Sequence[Event]) -> list[Entry]:
         first = self._last_id + 1
@@ -207,11 +262,20 @@ class Run:
             timer.cancel()
 
 
+def _require_own(claim: Claim, existing: Claim | None) -> None:
+    if existing is not None and existing.holder != claim.holder:
+        raise Claimed
+
+
 class Runs:
     """The tasks that are in memory, and the way to bring one there."""
 
-    def __init__(self, store: Tasks) -> None:
-        self.store = store
+    def __init__(self, store: Tasks, slices: Slices) -> None:
+        self.store, self.slices = store, slices
+        self.ahead: set[Run] = set()
+        """Those whose record is newer than the store's, in slices that are not durable."""
+        self.claims: dict[bytes, Claim] = {}
+        """Theirs."""
         self.loop = asyncio.get_running_loop()
         self.background = Background()
         self.heartbeats = 0
@@ -224,6 +288,18 @@ class Runs:
 
     def live(self) -> list[Run]:
         return list(self._live.values())
+
+    async def record(self, task_id: str) -> TaskRecord | None:
+        run = self._live.get(task_id)
+        return run.record if run and run.log else await self.store.record(task_id)
+
+    async def claim(self, key: bytes) -> Claim | None:
+        return self.claims.get(key) or await self.store.claim(key)
+
+    def unsaved_before(self, of: TaskRecord) -> list[Run]:
+        """The earlier tasks of the same conversation that the store may not show as they are."""
+        same = (it for it in self.ahead if it.record.context_id == of.context_id and it.record.id < of.id)
+        return [it for it in same if (it.record.owner, it.record.agent_id) == (of.owner, of.agent_id)]
 
     def create(self, record: TaskRecord, log: list[Entry]) -> Run:
         run = self._live[record.id] = Run(self, record, log)

@@ -25,12 +25,19 @@ class Caller:
     subject: str
     standing: Standing
     on_behalf_of: str = ""
+    slice: str = ""
+    """Assigned by the operator. Empty for the default."""
     owner: str = field(init=False)
     """Whose tasks these are. No key is part of it, so it outlasts a change of key."""
 
     def __post_init__(self) -> None:
         names = filter(None, (self.issuer, self.subject, self.on_behalf_of))
         object.__setattr__(self, "owner", "/".join(quote(name, safe="@:") for name in names))
+
+
+def principal_of(owner: str) -> str:
+    """The caller itself. Shares and rates are counted by this, so naming more users gains it nothing."""
+    return owner if owner.count("/") < 2 else owner.rpartition("/")[0]
 
 
 class Webhook(Value):

@@ -3,14 +3,14 @@
 import difflib
 import re
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
 from sova.model.errors import ConfigError
 
-T = TypeVar("T")
 S = TypeVar("S", bound="Settings")
 Key = tuple[str | int, ...]
 
@@ -74,13 +74,14 @@ def _read_group(group: type[S], value: Any, key: Key) -> S:
             raise BadSetting((*key, name), "this version of Sova does not have that feature; remove the setting")
         if name not in fields:
             _check_key(name, item, key, list(fields))
-            raise BadSetting((*key, name), f"there is no such setting; {_suggest(str(name), list(fields))}")
+            raise BadSetting((*key, name), f"there is no such setting; {suggest(str(name), list(fields))}")
         if item is not None:
             given[name] = _read(fields[name].type, item, (*key, name))
     for name, field in fields.items():
         if field.required and name not in given:
             raise BadSetting(key, f"`{name}` is missing; add it")
-    return _checked(lambda: group(**given), key)
+    with within(*key):
+        return group(**given)
 
 
 def _read(kind: Any, value: Any, key: Key) -> Any:
@@ -100,12 +101,13 @@ def _read(kind: Any, value: Any, key: Key) -> Any:
         return tuple(_read(arguments[0], item, (*key, index)) for index, item in enumerate(items))
     if origin is Literal:
         if value not in arguments:
-            raise BadSetting(key, f"that is not a choice; {_suggest(str(value), list(arguments))}")
+            raise BadSetting(key, f"that is not a choice; {suggest(str(value), list(arguments))}")
         return value
     if issubclass(kind, Settings):
         return _read_group(kind, value, key)
     if hasattr(kind, "parse"):
-        return _checked(lambda: kind.parse(value), key)
+        with within(*key):
+            return kind.parse(value)
     if kind is str and isinstance(value, str):
         return str(value)
     try:
@@ -124,15 +126,17 @@ def _check_key(name: str, item: Any, key: Key, choices: list[str]) -> None:
         raise BadSetting(key, problem, unspoken=(name,))
 
 
-def _checked(build: Callable[[], T], key: Key) -> T:
+@contextmanager
+def within(*key: str | int) -> Iterator[None]:
+    """Names the key of the setting that a check finds fault with."""
     try:
-        return build()
+        yield
     except BadSetting as error:
         raise BadSetting((*key, *error.key), error.problem) from None
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
 
 
-def _suggest(word: str, choices: list[str]) -> str:
+def suggest(word: str, choices: list[str]) -> str:
     close = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(choices)}"

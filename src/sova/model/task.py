@@ -39,6 +39,7 @@ class Turn(Value, tag="turn"):
     """The tasks that it refers to, by the agent's ids."""
     before: Status | None = None
     """For a follow-up, the status that it answers."""
+    slice: str = ""
 
 
 class Note(Value, tag="note"):

@@ -1,13 +1,16 @@
 """One inbound HTTP request, on bare ASGI: a framework would add a tenth to the cost of a call."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
 from sova.model import errors, json
 from sova.model.errors import InvalidRequest, SovaError, TooLarge
 from sova.model.json import MAX_REQUEST_BYTES, Object
+from sova.net.lane import Marks
 from sova.net.sse import KEEP_ALIVE
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -49,7 +52,11 @@ def status_of(error: SovaError) -> int:
 def headers_of(error: SovaError) -> Headers:
     if isinstance(error, errors.Unauthenticated):
         return [(b"www-authenticate", b'Bearer realm="sova"')]
-    return [(b"retry-after", b"1")] if isinstance(error, errors.Unavailable) else []
+    return (
+        [(b"retry-after", b"%d" % max(1, math.ceil(error.retry_after)))]
+        if isinstance(error, errors.Unavailable)
+        else []
+    )
 
 
 class HttpRequest:
@@ -65,6 +72,11 @@ class HttpRequest:
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
             self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
+
+    def mark(self, marks: Marks) -> None:
+        """Marks the packets of the answer, and of whatever else is then sent on this connection."""
+        with suppress(OSError):  # The client has gone.
+            marks.apply(self.scope["transport"].get_extra_info("socket"))
 
     def query(self) -> dict[str, str]:
         text = self.scope["query_string"]

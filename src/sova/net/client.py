@@ -24,7 +24,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
-from sova.net import sse
+from sova.net import lane, sse
 from sova.net.address import HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ClientTls
@@ -111,7 +111,7 @@ class Client:
         self._common_headers = CIMultiDict({"User-Agent": self.user_agent, "Accept-Encoding": "identity"})
         self._loop = asyncio.get_running_loop()
         self._resolver = resolver or aiohttp.ThreadedResolver()
-        self._connectors: dict[tuple[bool, ClientTls | None], aiohttp.TCPConnector] = {}
+        self._connectors: dict[tuple[bool, ClientTls | None, lane.Key], aiohttp.TCPConnector] = {}
         self._server = functools.lru_cache(MAX_SERVERS)(lambda url: aiohttp.ClientRequest("GET", url, loop=self._loop))
 
     async def request(
@@ -184,23 +184,27 @@ class Client:
         raise EgressDenied(_NOT_PUBLIC)
 
     def _connector(self, trusted: bool, tls: ClientTls | None) -> aiohttp.TCPConnector:
-        connector = self._connectors.get((trusted, tls))
+        _, marks = way = lane.key()
+        connector = self._connectors.get((trusted, tls, way))
         if connector is None:
-            connector = self._connectors[trusted, tls] = aiohttp.TCPConnector(
+            connector = self._connectors[trusted, tls, way] = aiohttp.TCPConnector(
                 limit=0,  # Seats are the limit.
                 keepalive_timeout=KEEP_ALIVE,
                 resolver=self._resolver,
                 ssl=tls.context() if tls else True,
-                socket_factory=None if trusted else self._vetted_socket,
+                socket_factory=functools.partial(self._socket, trusted, marks),
             )
         return connector
 
-    def _vetted_socket(self, target: Any) -> socket.socket:
+    def _socket(self, trusted: bool, marks: lane.Marks | None, target: Any) -> socket.socket:
         """Judges the very address that is about to be dialled, so a name cannot change its answer."""
         family, kind, protocol, _, address = target
-        if not self.egress.permits(address[0]):
+        if not (trusted or self.egress.permits(address[0])):
             raise PermissionError(_NOT_PUBLIC)
-        return socket.socket(family, kind, protocol)
+        made = socket.socket(family, kind, protocol)
+        if marks is not None:
+            marks.apply(made)
+        return made
 
     async def close(self) -> None:
         for connector in self._connectors.values():

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from sova.model.errors import ConfigError
 from sova.net.address import Address
@@ -26,12 +27,19 @@ def bind(address: Address) -> socket.socket:
         raise ConfigError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
 
 
+class _Connection(HttpToolsProtocol):
+    def on_message_begin(self) -> None:
+        """ASGI has no way to the socket, which a slice marks."""
+        super().on_message_begin()
+        self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
+
+
 class HttpServer:
     def __init__(self, app: Callable[[Scope, Receive, Send], Awaitable[None]], tls: ServerTls | None) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
-            http="httptools",
+            http=_Connection,
             ws="none",
             lifespan="off",
             log_config=None,

@@ -10,7 +10,7 @@ from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_p
 from sova.exchange.push import Notice
 from sova.model.call import Webhook
 from sova.model.description import Description
-from sova.model.settings import BadSetting
+from sova.model.settings import within
 from sova.model.task import Entry, Task
 from sova.protocols.detection import Detecting
 from sova.protocols.plugin import Plugin
@@ -29,10 +29,8 @@ class Target(NamedTuple):
 def check_options(settings: AgentSettings) -> None:
     """Raises BadSetting."""
     if settings.options:
-        try:
+        with within("options"):
             installed_protocols()[settings.protocol].load().Options.read(settings.options)
-        except BadSetting as error:
-            raise BadSetting(("options", *error.key), error.problem) from None
 
 
 class Protocols:

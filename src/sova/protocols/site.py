@@ -7,9 +7,12 @@ from dataclasses import dataclass
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
-from sova.model.call import Caller
+from sova.infrastructure.slices import Slice, Slices
+from sova.infrastructure.turnstile import Turnstile
+from sova.model.call import Caller, principal_of
 from sova.model.errors import SovaError
 from sova.model.ids import derived_id
+from sova.net import lane
 from sova.net.address import Address
 from sova.net.asgi import HttpRequest
 from sova.net.tls import ServerTls
@@ -27,6 +30,8 @@ class Site:
     exchange: Exchange
     listings: Listings
     gate: Gate
+    slices: Slices
+    turnstile: Turnstile
     vault: Vault
     telemetry: Telemetry
     listen: Address
@@ -51,8 +56,19 @@ class Site:
         """Comes first, so that a stranger's body is not read."""
         old_http = request.scope["http_version"] == "1.0"
         caller = self.gate.identify(request.headers, client=access.client, port=self.listen.port, old_http=old_http)
-        access.caller = caller.owner
+        its = await self.let_in(caller, access)
+        if its.lane.marks is not None:
+            request.mark(its.lane.marks)
         return caller
+
+    async def let_in(self, caller: Caller, access: Access) -> Slice:
+        """Waits while the gateway is busy with higher slices. From then on the request uses its slice's connections."""
+        access.caller, access.slice = caller.owner, caller.slice
+        its = self.slices[caller.slice]
+        lane.current.set(its.lane)
+        if its.level:
+            await self.turnstile.enter(its, principal_of(caller.owner))
+        return its
 
 
 def explained(failure: Exception, access: Access) -> SovaError:

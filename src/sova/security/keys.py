@@ -17,15 +17,18 @@ _EVER_KEYED = "callers-configured"
 
 
 class CallerSettings(Settings, frozen=True, kw_only=True):
-    planned = ("slice",)
-
-    key: str
+    key: str = ""
+    """Without one, the other settings are for the keys that are issued in this name."""
+    slice: str = ""
     admin: bool = False
     peer: bool = False
 
     def __post_init__(self) -> None:
         key = self.key.strip()
-        if len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
+        if not key:
+            if self.admin or self.peer or not self.slice:
+                raise ValueError("`key` is missing; add it")
+        elif len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
             raise BadSetting(
                 ("key",),
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
@@ -48,6 +51,7 @@ class Keyring:
         self._catalog = catalog
         self._admin = {_hash(admin_key): Caller("sova", "admin", Standing.ADMIN)}
         self._configured: dict[bytes, Caller] = {}
+        self._slices: dict[str, str] = {}
         self._callers = dict(self._admin)
         self.issued: list[KeyRecord] = []
         self.ever_used = False
@@ -64,7 +68,8 @@ class Keyring:
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
         if callers:
             await self._mark_used()
-        self._configured = {_hash(it.key): Caller("key", name, it.standing) for name, it in callers.items()}
+        self._slices = {name: it.slice for name, it in callers.items()}
+        self._configured = {_hash(it.key): self._caller(name, it.standing) for name, it in callers.items() if it.key}
         self._index()
 
     async def issue(self, caller: str, standing: Standing) -> tuple[KeyRecord, str]:
@@ -93,6 +98,9 @@ class Keyring:
             await self._catalog.set_fact(_EVER_KEYED, "true")
             self.ever_used = True
 
+    def _caller(self, name: str, standing: Standing) -> Caller:
+        return Caller("key", name, standing, slice=self._slices.get(name, ""))
+
     def _index(self) -> None:
-        issued = {it.hash: Caller("key", it.caller, Standing[it.standing.upper()]) for it in self.issued}
+        issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in self.issued}
         self._callers = issued | self._configured | self._admin

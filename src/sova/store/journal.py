@@ -78,6 +78,9 @@ class Journal:
         self._waiting.append((change, written))
         return written
 
+    def backlog(self) -> int:
+        return len(self._waiting)
+
     async def idle(self) -> None:
         if self._flusher is not None:
             await self._flusher
@@ -86,8 +89,10 @@ class Journal:
 
     async def _flush(self) -> None:
         while self._waiting:
-            if self._crowded and len(self._waiting) < MAX_BATCH:
+            if self._crowded and len(self._waiting) < MAX_BATCH and not self._has_urgent():
                 await asyncio.sleep(LINGER)
+            if len(self._waiting) > MAX_BATCH:
+                self._waiting.sort(key=lambda it: it[0].level)
             self._crowded = len(self._waiting) > 1
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             outcomes: list[Exception | None]
@@ -104,6 +109,10 @@ class Journal:
                 else:
                     written.set_exception(outcome)
         self._flusher = None
+
+    def _has_urgent(self) -> bool:
+        """Whether one change would wait only for the sake of those of lower slices."""
+        return len({change.level for change, _ in self._waiting}) > 1
 
     def _commit(self, changes: list[Change]) -> list[Exception | None]:
         """Runs on the writer's thread. A change that is refused is found by halving, and fails alone."""
@@ -147,7 +156,7 @@ class Journal:
         if not self._tasks.run(cursor, [astuple(change.record) for change in changes]):
             raise Fenced
         # PostgreSQL lets a statement touch a row only once, so a holder's repeated claim is made once.
-        claims = {(claim.key, claim.holder): astuple(claim) for change in changes if (claim := change.claim)}
+        claims = {(claim.key, claim.holder): astuple(claim) for change in changes for claim in change.claims}
         if not self._claims.run(cursor, list(claims.values())):
             raise Claimed
         self._pages.run(cursor, [(change.record.id, *change.page) for change in changes if change.page])

@@ -63,10 +63,12 @@ class Change(Struct, gc=False):
     record: TaskRecord
     page: tuple[int, bytes] | None = None
     """The id of the last new entry, and the new entries."""
-    claim: Claim | None = None
+    claims: Sequence[Claim] = ()
     release: bytes | None = None
     """The key of a claim to give up."""
     readers: Sequence[OutboxRecord] = ()
+    level: int = 0
+    """When more wait than fit in a commit, those of a lower level go first."""
 
 
 class TaskQuery(Struct, frozen=True, kw_only=True):

@@ -23,6 +23,7 @@ class Access(msgspec.Struct, omit_defaults=True, gc=False):
     operation: str = ""
     """One of a fixed set of names, never the caller's own text: it labels metrics."""
     caller: str = ""
+    slice: str = ""
     agent: str = ""
     task: str = ""
     status: int = 0

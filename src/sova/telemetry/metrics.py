@@ -1,26 +1,26 @@
-"""Prometheus metrics. Labels come from fixed sets or from the operator's agent names."""
+"""Prometheus metrics. Labels come from fixed sets or from the operator's names for agents and slices."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import prometheus_client as prometheus
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 
-Readings = Callable[[], Iterable[tuple[str, float]]]
+Readings = Callable[[], Iterable[tuple[Sequence[str], float]]]
 
 
-class _PerAgent(Collector):
-    def __init__(self, name: str, meaning: str, read: Readings) -> None:
-        self._name, self._meaning, self._read = name, meaning, read
+class _Read(Collector):
+    def __init__(self, family: Callable[[], GaugeMetricFamily | CounterMetricFamily], read: Readings) -> None:
+        self._family, self._read = family, read
 
-    def collect(self) -> Iterable[GaugeMetricFamily]:
-        family = GaugeMetricFamily(self._name, self._meaning, labels=["agent"])
-        for agent, value in self._read():
-            family.add_metric([agent], value)
+    def collect(self) -> Iterable[GaugeMetricFamily | CounterMetricFamily]:
+        family = self._family()
+        for labels, value in self._read():
+            family.add_metric(labels, value)
         yield family
 
 
@@ -29,20 +29,18 @@ class Metrics:
         self._registry = prometheus.CollectorRegistry()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=self._registry)
-        seconds = prometheus.Histogram(
-            "sova_request_seconds",
-            "Time to the end of the answer.",
-            ["protocol", "operation"],
-            buckets=_BUCKETS,
-            registry=self._registry,
-        )
-        self._seconds = functools.cache(seconds.labels)
+        self._seconds = self._histogram("request", "Time to the end of the answer.", "protocol", "operation")
+        self.waited = self._histogram("queue", "Time waited by the tasks that had to wait for a seat.", "slice")
         self._requests = self._counter("requests", "Requests answered.", "protocol", "operation", "outcome")
         self.turns = self._counter("turns", "Times that a task paused or finished.", "agent", "state")
         self.retries = self._counter("retries", "Sends that were tried again.", "agent")
         self.duplicates = self._counter("duplicates", "Repeated messages that were not run again.", "agent")
         self.pushes = self._counter("pushes", "Attempts to notify a webhook.", "outcome")
         self.embedded = prometheus.Counter("sova_embedded", "Descriptions embedded.", registry=self._registry)
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Callable[..., prometheus.Histogram]:
+        it = prometheus.Histogram(f"sova_{name}_seconds", meaning, labels, buckets=_BUCKETS, registry=self._registry)
+        return functools.cache(it.labels)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Callable[..., prometheus.Counter]:
         return functools.cache(prometheus.Counter(f"sova_{name}", meaning, labels, registry=self._registry).labels)
@@ -51,9 +49,10 @@ class Metrics:
         self._requests(protocol, operation, outcome).inc()
         self._seconds(protocol, operation).observe(seconds)
 
-    def per_agent(self, name: str, meaning: str, read: Readings) -> None:
-        """Adds a gauge that is read at each scrape."""
-        self._registry.register(_PerAgent(f"sova_{name}", meaning, read))
+    def scraped(self, name: str, meaning: str, labels: Sequence[str], read: Readings) -> None:
+        """Adds a metric that is read at each scrape: a counter if its name ends in `_total`, or else a gauge."""
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        self._registry.register(_Read(lambda: kind(f"sova_{name}", meaning, labels=labels), read))
 
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         prometheus.Gauge(f"sova_{name}", meaning, registry=self._registry).set_function(read)

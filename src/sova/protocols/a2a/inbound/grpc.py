@@ -1,5 +1,6 @@
 """A2A over gRPC, 1.0 and 0.3 on one port."""
 
+import math
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 from urllib.parse import unquote
@@ -8,7 +9,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from sova.model.call import Caller
-from sova.model.errors import ConfigError, InvalidParams, SovaError
+from sova.model.errors import ConfigError, InvalidParams, SovaError, Unavailable
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.net.address import Address
 from sova.protocols.a2a.inbound.service import Ask, Service
@@ -69,7 +70,7 @@ class GrpcServer(grpc.GenericRpcHandler):
         client = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         access = Access.start("a2a/grpc", client)
         try:
-            ask = self._read(method, request, context, access)
+            ask = await self._read(method, request, context, access)
             result = await self._service.perform(ask)
             if ask.activated:
                 header = method.dialect.extensions_header.lower()
@@ -87,13 +88,13 @@ class GrpcServer(grpc.GenericRpcHandler):
         finally:
             self._site.telemetry.finish(access)
 
-    def _read(self, method: Method, request: bytes, context: Context, access: Access) -> Ask:
+    async def _read(self, method: Method, request: bytes, context: Context, access: Access) -> Ask:
         headers: dict[str, str] = {}
         for name, value in context.invocation_metadata() or ():
             if isinstance(value, str):
                 headers[name] = f"{headers[name]},{value}" if name in headers else value
         caller = self._site.gate.identify(headers, client=access.client, port=self._port)
-        access.caller = caller.owner
+        await self._site.let_in(caller, access)
         if version := headers.get("a2a-version"):
             dialect_of(version)
         params = protobuf.decode(request, method.request)
@@ -111,4 +112,8 @@ async def _abort(context: Context, error: SovaError) -> NoReturn:
     code = grpc.StatusCode[codes_of(error).grpc]
     status = status_pb2.Status(code=code.value[0], message=str(error))
     status.details.add().Pack(error_details_pb2.ErrorInfo(**error_info(error)))
+    if isinstance(error, Unavailable):
+        retry = error_details_pb2.RetryInfo()
+        retry.retry_delay.FromMilliseconds(math.ceil(max(1, error.retry_after) * 1000))
+        status.details.add().Pack(retry)
     await context.abort(code, str(error), (("grpc-status-details-bin", status.SerializeToString()),))

@@ -13,6 +13,7 @@ from sova.model import errors
 from sova.model.errors import SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Note
+from sova.net import lane
 from sova.net.address import Address
 from sova.net.client import Client, Route
 from sova.net.tls import ClientTls
@@ -26,6 +27,7 @@ from sova.protocols.a2a.wire.shape import Malformed
 _OPTIONS = (
     ("grpc.max_receive_message_length", MAX_TASK_BYTES),
     ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),  # Otherwise channels to one server share a connection.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),
 )
@@ -41,17 +43,17 @@ _BY_CODE: dict[grpc.StatusCode, type[SovaError]] = {
 
 
 class Channels:
-    """One connection for each server, shared by all its calls."""
+    """One connection for each server and slice, shared by all its calls."""
 
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._open: dict[tuple[URL, str, ClientTls | None], grpc.aio.Channel] = {}
+        self._open: dict[tuple[URL, str, ClientTls | None, lane.Key], grpc.aio.Channel] = {}
 
     async def connected(self, url: URL, route: Route) -> grpc.aio.Channel:
         """A call fails in the same way whether or not it was sent, so none is made before there is a connection."""
         host, port, trusted = url.raw_host or "", url.port or 0, route.trusts(url)
         target = str(Address(host if trusted else await self._client.vetted_address(host, port), port))
-        key = (url.origin(), target, route.tls if trusted else None)
+        key = (url.origin(), target, route.tls if trusted else None, lane.key())
         channel = self._open.get(key) or self._open.setdefault(key, _channel(*key))
         try:
             async with asyncio.timeout(route.connect_timeout):
@@ -68,8 +70,9 @@ class Channels:
             await channel.close()
 
 
-def _channel(origin: URL, target: str, tls: ClientTls | None) -> grpc.aio.Channel:
-    options = (*_OPTIONS, ("grpc.default_authority", str(Address(origin.raw_host or "", origin.port or 0))))
+def _channel(origin: URL, target: str, tls: ClientTls | None, way: lane.Key) -> grpc.aio.Channel:
+    marks = [("grpc.dscp", way[1].dscp)] if way[1] else []
+    options = (*_OPTIONS, *marks, ("grpc.default_authority", str(Address(origin.raw_host or "", origin.port or 0))))
     if origin.scheme == "http":
         return grpc.aio.insecure_channel(f"dns:///{target}", options)
     files = (tls.ca, tls.key, tls.cert) if tls else ()

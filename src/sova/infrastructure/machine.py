@@ -1,0 +1,13 @@
+"""What this machine has."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+
+def memory_size() -> int:
+    """In bytes. In a container with a limit, that limit."""
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):
+        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return physical

@@ -1,0 +1,96 @@
+"""What an operator says of a slice. A profile is a preset of the other settings, and nothing more."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any, Literal, Self, TypeAlias
+
+from sova.model.settings import BadSetting, Duration, Settings
+
+Profile: TypeAlias = Literal["urllc", "embb", "mmtc"]
+
+DEFAULT_SLICE = "default"
+"""Of every caller that has no other. It exists whether or not it is configured."""
+PROFILES: dict[Profile, dict[str, Any]] = {
+    "urllc": {"priority": 3, "weight": 16, "wait": "5s"},
+    "embb": {"priority": 2, "weight": 8},
+    "mmtc": {"priority": 1, "weight": 1},
+}
+_NUMBER = r"(\d{1,12}(?:\.\d{1,6})?) ?"
+
+
+class Share(Fraction):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if not (match := re.fullmatch(f"{_NUMBER}%", str(value).strip())):
+            raise ValueError("expected a percentage of each agent's seats, like 25%")
+        return cls(Fraction(match[1]) / 100)
+
+    def __str__(self) -> str:
+        return f"{float(self * 100):g}%"
+
+
+class Rate(float):
+    """Calls a second, written like 50/s, 600/m or 1000/h. That many may come at once."""
+
+    burst: float
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(r"(\d{1,9}) ?/ ?(s|m|min|h|d)", str(value).strip())
+        if not match or not int(match[1]):
+            raise ValueError("expected calls in a length of time, like 50/s, 600/m or 1000/h")
+        rate = cls(int(match[1]) / Duration.parse(f"1{match[2][0]}"))
+        rate.burst = int(match[1])
+        return rate
+
+
+class Size(int):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(f"{_NUMBER}([MG])(i?)B?", str(value).strip())
+        if not match or not float(match[1]):
+            raise ValueError("expected a size, like 512MiB or 2GiB")
+        return cls(float(match[1]) * (1024 if match[3] else 1000) ** (2 if match[2] == "M" else 3))
+
+
+class SliceSettings(Settings, frozen=True, kw_only=True):
+    profile: Profile | None = None
+    reserve: Share = Share(0)
+    """Of each replica's seats. They are never lent."""
+    weight: int = 4
+    """Its claim on the seats that are not reserved."""
+    priority: int = 2
+    """When the gateway itself is the bottleneck, lower ones are held back first."""
+    queue: int | None = None
+    """Tasks that may wait for each agent, if fewer than the agent's own limit."""
+    wait: Duration | None = None
+    """The longest wait for a seat, if shorter than the agent's own limit."""
+    rate: Rate | None = None
+    caller_rate: Rate | None = None
+    durable: bool = True
+    """False lets a task go ahead before it is stored, so that a crash may lose its last moments."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        value = {"profile": value} if isinstance(value, str) else value
+        if not isinstance(value, Mapping) or not isinstance(value.get("profile"), str):
+            return value
+        profile: Any = value["profile"].lower()
+        preset = {name: it for name, it in PROFILES.get(profile, {}).items() if value.get(name) is None}
+        return {**value, **preset, "profile": profile}
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.weight <= 1_000_000:
+            raise BadSetting(("weight",), "expected 1 to 1,000,000")
+        if self.queue is not None and self.queue < 0:
+            raise BadSetting(("queue",), "expected 0 or more")
+
+
+def check_reservations(slices: Mapping[str, SliceSettings]) -> None:
+    total = Share(0)
+    for name, it in slices.items():
+        if (total := Share(total + it.reserve)) > 1:
+            raise BadSetting(
+                (name, "reserve"), f"with this the slices reserve {total} of the seats; at most 100% can be"
+            )

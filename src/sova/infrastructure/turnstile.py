@@ -1,0 +1,78 @@
+"""Holds back the lower slices when the gateway itself is the bottleneck.
+
+An event loop has no priorities: a call takes a dozen passes of the loop, and each lasts as long as all the work that
+is ready. So the way to keep one call quick is to keep the passes short. Requests below the highest priority are let
+in a few to a pass, before their bodies are read. An idle loop passes in microseconds, and then nobody waits.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from sova.infrastructure.rota import Rota
+from sova.infrastructure.slices import Slice
+
+PER_PASS = 2
+MAX_STORE_BACKLOG = 64
+"""Changes that wait for a commit. Beyond this the store is behind, and more work would only lengthen its queue."""
+STORE_POLL = 0.001
+LOWEST_EVERY = 16
+"""One turn in this many goes to the lowest slice that waits, so that none starves."""
+MAX_HELD = 10_000
+"""For each slice. Each is an open connection."""
+MAX_WAIT = 10.0
+
+
+class Turnstile:
+    def __init__(self, store_backlog: Callable[[], int]) -> None:
+        self.held: dict[Slice, int] = {}
+        self._store_backlog = store_backlog
+        self._loop = asyncio.get_running_loop()
+        self._rotas: dict[int, Rota[tuple[str, asyncio.Future[None]]]] = {}
+        """By level. None is empty."""
+        self._room = PER_PASS
+        self._turns = 0
+        self._ticking = False
+
+    async def enter(self, its: Slice, caller: str) -> None:
+        """For a slice below the highest. Raises Overloaded if the request's turn does not come in time."""
+        if not self._ticking:
+            self._ticking = True
+            self._loop.call_soon(self._tick)
+        if self._room and not self._rotas and self._store_backlog() < MAX_STORE_BACKLOG:
+            self._room -= 1
+            return
+        if self.held.get(its, 0) >= MAX_HELD:
+            raise its.refusal("gateway", "the gateway is busy")
+        level, waiter = its.level, (caller, self._loop.create_future())
+        self._rotas.setdefault(level, Rota()).add(caller, waiter)
+        self.held[its] = self.held.get(its, 0) + 1
+        try:
+            async with asyncio.timeout(its.patience(MAX_WAIT)):
+                await waiter[1]
+        except TimeoutError:
+            raise its.refusal("gateway", "the gateway is busy") from None
+        finally:
+            self.held[its] -= 1
+
+    def _tick(self) -> None:
+        self._room = PER_PASS
+        if self._rotas and self._store_backlog() >= MAX_STORE_BACKLOG:
+            self._loop.call_later(STORE_POLL, self._tick)
+            return
+        while self._rotas and self._room:
+            self._let_one_in()
+        self._ticking = self._room < PER_PASS
+        if self._ticking:
+            self._loop.call_soon(self._tick)
+
+    def _let_one_in(self) -> None:
+        self._turns += 1
+        level = min(self._rotas) if self._turns % LOWEST_EVERY else max(self._rotas)
+        rota = self._rotas[level]
+        caller, turn = waiter = rota.next({})
+        rota.remove(caller, waiter, served=True)
+        if not rota:
+            del self._rotas[level]
+        if not turn.done():  # Otherwise it has given up.
+            turn.set_result(None)
+            self._room -= 1

@@ -1,0 +1,64 @@
+"""The gateway's own queue, a pass of the event loop at a time."""
+
+import asyncio
+
+import pytest
+
+from sova.infrastructure import turnstile as limits
+from sova.infrastructure.settings import SliceSettings
+from sova.infrastructure.slices import Slices
+from sova.infrastructure.turnstile import Turnstile
+from sova.model.errors import Overloaded
+
+
+class Door:
+    def __init__(self):
+        self.slices, self.backlog, self.entered = Slices(), 0, []
+        given = {"top": "urllc", "low": "mmtc", "hasty": {"profile": "mmtc", "wait": "20ms"}}
+        self.slices.configure({name: SliceSettings.read(it) for name, it in given.items()})
+        self.turnstile = Turnstile(lambda: self.backlog)
+
+    def knock(self, name, caller="ann", times=1):
+        async def enter():
+            await self.turnstile.enter(self.slices[name], caller)
+            self.entered.append((name, caller))
+
+        return asyncio.gather(*(enter() for _ in range(times)))
+
+
+async def test_a_flood_enters_a_few_to_a_pass():
+    door = Door()
+    flood, counts = door.knock("low", times=50), []
+    while not flood.done():
+        await asyncio.sleep(0)
+        counts.append(len(door.entered))
+    assert counts[-1] == 50
+    assert max(after - before for before, after in zip([0, *counts], counts, strict=False)) == limits.PER_PASS
+
+
+async def test_the_lowest_slice_goes_last_but_does_not_starve():
+    door = Door()
+    await asyncio.gather(door.knock("low", times=100), door.knock("default", times=100))
+    early = [name for name, _ in door.entered[limits.PER_PASS :][: 4 * limits.LOWEST_EVERY]]
+    assert early.count("low") == 4
+
+
+async def test_a_caller_does_not_wait_behind_anothers_flood():
+    door = Door()
+    await asyncio.gather(door.knock("low", "flood", 100), door.knock("low", "polite"))
+    assert door.entered.index(("low", "polite")) == limits.PER_PASS + 1
+
+
+async def test_nobody_enters_while_the_store_is_behind_and_those_who_give_up_leave_no_trace():
+    door = Door()
+    door.backlog = limits.MAX_STORE_BACKLOG
+    patient, gone = door.knock("low", times=3), door.knock("low", "gone", 3)
+    with pytest.raises(Overloaded, match="the gateway is busy"):
+        await door.knock("hasty")
+    gone.cancel()
+    assert door.entered == []
+    door.backlog = 0
+    await patient
+    await asyncio.gather(gone, return_exceptions=True)
+    assert door.entered == [("low", "ann")] * 3
+    assert not any(door.turnstile.held.values())
