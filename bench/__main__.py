@@ -16,7 +16,7 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, directory, latency, sizes, start, streams
+from bench.sections import bindings, cpu, crash, directory, latency, sizes, slices, start, streams
 
 SECTIONS = {
     "cpu": cpu.run,
@@ -27,6 +27,7 @@ SECTIONS = {
     "bindings": bindings.run,
     "crash": crash.run,
     "directory": directory.run,
+    "slices": slices.run,
 }
 
 

@@ -6,7 +6,7 @@ import os
 import pwd
 import shutil
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from string import Template
@@ -22,20 +22,23 @@ def upstream(folder: Path) -> Server:
     return Server([sys.executable, "-m", "bench.upstream", port], port=port, log=folder / "upstream.log")
 
 
-def sova(folder: Path, agent: Server, *, model: str = "none", **agent_settings: object) -> Server:
+def sova(
+    folder: Path, agent: Server, *, model: str = "none", config: Mapping[str, object] = {}, **agent_settings: object
+) -> Server:
     """Sova with its defaults: a key checked, durable writes, metrics and a log line for every call.
 
     The search model is not loaded unless it is named.
     """
     program = _program("sova", Path(sys.executable).parent, install="pip install -e .")
-    port, config = free_port(), folder / "sova.yaml"
+    port, file = free_port(), folder / "sova.yaml"
     settings = {
         "agents": {AGENT: {"url": _url(agent), **agent_settings}},
         "callers": {"bench": {"key": KEY}},
         "search": {"model": model},
+        **config,
     }
-    config.write_text(json.dumps(settings, indent=2))  # JSON is YAML.
-    command = [program, "serve", "--config", config, "--listen", f"{HOST}:{port}", "--data", folder / "data"]
+    file.write_text(json.dumps(settings, indent=2))  # JSON is YAML.
+    command = [program, "serve", "--config", file, "--listen", f"{HOST}:{port}", "--data", folder / "data"]
     return Server(command, port=port, log=folder / "sova.log")
 
 

@@ -106,7 +106,7 @@ class Node:
             directory.listings,
             Gate(keyring, self._is_private),
             slices,
-            Turnstile(store.tasks.journal.backlog),
+            Turnstile(store.tasks.journal.is_behind),
             vault,
             telemetry,
             listen,

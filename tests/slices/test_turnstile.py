@@ -13,10 +13,10 @@ from sova.model.errors import Overloaded
 
 class Door:
     def __init__(self):
-        self.slices, self.backlog, self.entered = Slices(), 0, []
+        self.slices, self.behind, self.entered = Slices(), False, []
         given = {"top": "urllc", "low": "mmtc", "hasty": {"profile": "mmtc", "wait": "20ms"}}
         self.slices.configure({name: SliceSettings.read(it) for name, it in given.items()})
-        self.turnstile = Turnstile(lambda: self.backlog)
+        self.turnstile = Turnstile(lambda: self.behind)
 
     def knock(self, name, caller="ann", times=1):
         async def enter():
@@ -51,13 +51,13 @@ async def test_a_caller_does_not_wait_behind_anothers_flood():
 
 async def test_nobody_enters_while_the_store_is_behind_and_those_who_give_up_leave_no_trace():
     door = Door()
-    door.backlog = limits.MAX_STORE_BACKLOG
+    door.behind = True
     patient, gone = door.knock("low", times=3), door.knock("low", "gone", 3)
     with pytest.raises(Overloaded, match="the gateway is busy"):
         await door.knock("hasty")
     gone.cancel()
     assert door.entered == []
-    door.backlog = 0
+    door.behind = False
     await patient
     await asyncio.gather(gone, return_exceptions=True)
     assert door.entered == [("low", "ann")] * 3

@@ -101,7 +101,7 @@ async def test_purging_takes_old_finished_tasks_whole_and_no_others(store):
     ],
 )
 async def test_a_claim_holds_until_it_has_expired_and_its_task_has_finished(store, record, expires_at, holds):
-    await write(store, record, claim=Claim(b"key", "t", "t", expires_at))
+    await write(store, record, claims=[Claim(b"key", "t", "t", expires_at)])
     await store.tasks.purge(finished_before=50.0, now=100.0)
     assert (await store.tasks.claim(b"key") is not None) == holds
 

@@ -2,7 +2,8 @@
 
 An event loop has no priorities: a call takes a dozen passes of the loop, and each lasts as long as all the work that
 is ready. So the way to keep one call quick is to keep the passes short. Requests below the highest priority are let
-in a few to a pass, before their bodies are read. An idle loop passes in microseconds, and then nobody waits.
+in a few to a pass, before their bodies are read, and not at all while the store is behind, since all that one commit
+holds wakes in one pass. An idle loop passes in microseconds, and then nobody waits.
 """
 
 import asyncio
@@ -12,8 +13,6 @@ from sova.infrastructure.rota import Rota
 from sova.infrastructure.slices import Slice
 
 PER_PASS = 2
-MAX_STORE_BACKLOG = 64
-"""Changes that wait for a commit. Beyond this the store is behind, and more work would only lengthen its queue."""
 STORE_POLL = 0.001
 LOWEST_EVERY = 16
 """One turn in this many goes to the lowest slice that waits, so that none starves."""
@@ -23,9 +22,9 @@ MAX_WAIT = 10.0
 
 
 class Turnstile:
-    def __init__(self, store_backlog: Callable[[], int]) -> None:
+    def __init__(self, store_is_behind: Callable[[], bool]) -> None:
         self.held: dict[Slice, int] = {}
-        self._store_backlog = store_backlog
+        self._store_is_behind = store_is_behind
         self._loop = asyncio.get_running_loop()
         self._rotas: dict[int, Rota[tuple[str, asyncio.Future[None]]]] = {}
         """By level. None is empty."""
@@ -38,7 +37,7 @@ class Turnstile:
         if not self._ticking:
             self._ticking = True
             self._loop.call_soon(self._tick)
-        if self._room and not self._rotas and self._store_backlog() < MAX_STORE_BACKLOG:
+        if self._room and not self._rotas and not self._store_is_behind():
             self._room -= 1
             return
         if self.held.get(its, 0) >= MAX_HELD:
@@ -56,7 +55,7 @@ class Turnstile:
 
     def _tick(self) -> None:
         self._room = PER_PASS
-        if self._rotas and self._store_backlog() >= MAX_STORE_BACKLOG:
+        if self._rotas and self._store_is_behind():
             self._loop.call_later(STORE_POLL, self._tick)
             return
         while self._rotas and self._room:

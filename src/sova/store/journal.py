@@ -7,6 +7,7 @@ driver gives up the interpreter lock for each statement, and getting it back cos
 import asyncio
 import functools
 import re
+import time
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -23,6 +24,8 @@ MAX_BATCH = 128
 LINGER = 0.001
 """Seconds for which a batch gathers, if the last had company. The event loop can then finish its burst of
 calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
+MIN_BACKLOG, BACKLOG_RATE = 12, 2_000
+"""Changes, and changes for each second that a commit takes. That is a third of what one core makes."""
 _FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch"}
 
 
@@ -48,6 +51,8 @@ class Journal:
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._crowded = False
+        self._quickest = 0.0
+        """Seconds, of the recent commits."""
         self._connection: PoolProxiedConnection | None = None
 
         self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
@@ -78,8 +83,9 @@ class Journal:
         self._waiting.append((change, written))
         return written
 
-    def backlog(self) -> int:
-        return len(self._waiting)
+    def is_behind(self) -> bool:
+        """Whether enough waits for the next commit. A slow disk needs larger ones to keep up."""
+        return len(self._waiting) >= min(max(MIN_BACKLOG, self._quickest * BACKLOG_RATE), MAX_BATCH)
 
     async def idle(self) -> None:
         if self._flusher is not None:
@@ -96,11 +102,13 @@ class Journal:
             self._crowded = len(self._waiting) > 1
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             outcomes: list[Exception | None]
+            began = time.monotonic()
             try:
                 changes = [change for change, _ in batch]
                 outcomes = await self._database.on_writer(functools.partial(self._commit, changes))
             except Exception as error:  # noqa: BLE001 - each writer is told, and reports it
                 outcomes = [error] * len(batch)
+            self._quickest = min(time.monotonic() - began, 1.05 * self._quickest + 1e-4)
             for (_, written), outcome in zip(batch, outcomes, strict=True):
                 if written.cancelled():
                     continue
