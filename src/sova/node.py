@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver
 from msgspec.structs import replace
 
 from sova import formats
-from sova.api.front import Front
+from sova.api.oauth_client import SigningFront
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
@@ -29,6 +29,7 @@ from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 from sova.security.gate import Gate
 from sova.security.keys import Keyring
+from sova.security.logins import Logins
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
@@ -80,7 +81,10 @@ class Node:
         await vault.check(store.catalog)
         self._client = client = Client(config.egress, self._resolver)
         stack.push_async_callback(client.close)
-        self._protocols = protocols = Protocols(Reach(client))
+        self.logins = logins = Logins(store.catalog, vault, client)
+        stack.push_async_callback(logins.close)
+        await logins.load()
+        self._protocols = protocols = Protocols(Reach(client, logins))
         stack.push_async_callback(protocols.close)
 
         telemetry = Telemetry()
@@ -120,7 +124,7 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         await protocols.start(site)
-        self._front = Front(site, directory, store, protocols, client.user_agent)
+        self._front = SigningFront(site, directory, store, protocols, client.user_agent, logins=logins)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
@@ -139,7 +143,8 @@ class Node:
         site = self.site
         listeners = filter(None, (site.listen, site.grpc))
         published = site.public_url or site.public_grpc
-        return all(is_loopback(it.host) for it in listeners) and not published and not self.directory.holds_credentials
+        holds_credentials = self.directory.holds_credentials or self.logins.held
+        return all(is_loopback(it.host) for it in listeners) and not published and not holds_credentials
 
     def _measure(self, metrics: Metrics) -> None:
         roster, indexer = self.directory.roster, self.directory.registry.indexer

@@ -8,6 +8,7 @@ from sova.model.call import Caller
 from sova.model.json import Object
 from sova.net.asgi import HttpRequest
 from sova.protocols.site import Site
+from sova.security.logins import Logins
 from sova.telemetry import Access
 
 
@@ -20,6 +21,11 @@ class Context:
     request: HttpRequest
     body: bytes = b""
     """Byte for byte, once it has been read."""
+
+    @property
+    def logins(self) -> Logins:
+        logins: Logins = self.request.scope["sova.logins"]
+        return logins
 
     def agent_url(self, name: str) -> str:
         return self.site.agent_url(name, self.request.headers)

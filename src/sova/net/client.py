@@ -12,9 +12,9 @@ import os
 import secrets
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -43,6 +43,18 @@ _NOT_PUBLIC = "its address is not public; to permit it, add it to `egress.allow`
 class EgressDenied(Unreachable): ...
 
 
+class Credential(Protocol):
+    """One that changes, such as an access token. Its methods raise only Unavailable: the request is not yet sent."""
+
+    async def headers(self, route: "Route") -> Mapping[str, str]: ...
+
+    async def on_refused(self, route: "Route", shown: Mapping[str, str]) -> bool:
+        """Those headers were answered with a 401. Returns whether it now has others, which are worth one more try."""
+
+    def secrets(self) -> Iterable[str]:
+        """What it has shown of late, and no error may repeat."""
+
+
 @dataclass(frozen=True, slots=True)
 class Route:
     """How to reach one party."""
@@ -52,6 +64,8 @@ class Route:
     credentials: Mapping[str, str] = field(default_factory=dict)
     tls: ClientTls | None = None
     connect_timeout: float = 5.0
+    credential: Callable[[], Credential | None] = lambda: None
+    """Looked up for each request, because a route outlives a login."""
 
 
 class Response:
@@ -123,6 +137,7 @@ class Client:
         body: bytes | None = None,
         *,
         redirects: int = MAX_REDIRECTS,
+        renews: bool = True,
     ) -> Response:
         """Each redirect is judged anew: an untrusted URL passes the egress policy and gets no credentials."""
         trusted = route.trusts(url)
@@ -131,6 +146,8 @@ class Client:
         sent.extend(headers)
         if trusted and route.credentials:
             sent.update(route.credentials)
+        if credential := route.credential() if trusted else None:
+            sent.update(shown := await credential.headers(route))
         if method != "GET":
             sent["Content-Length"] = str(len(body or b""))
         connector = self._connector(trusted, route.tls if trusted else None)
@@ -145,13 +162,18 @@ class Client:
                 connection.transport.abort()
             connection.close()
             raise
+        if credential and renews and response.status == 401:
+            with response:
+                if not await credential.on_refused(route, shown):
+                    raise Unreachable("it refuses Sova's access token; if that lasts, sign in again with `sova login`")
+            return await self.request(method, url, route, headers, body, redirects=redirects, renews=False)
         if redirects and response.status in ((301, 302, 303, 307, 308) if method == "GET" else (307, 308)):
             with response:
                 try:
                     target = URL(HttpUrl.parse(url.join(URL(response.headers["location"])).with_user(None)))
                 except (KeyError, ValueError):
                     raise Unreachable("it redirects to no usable address") from None
-            return await self.request(method, target, route, headers, body, redirects=redirects - 1)
+            return await self.request(method, target, route, headers, body, redirects=redirects - 1, renews=renews)
         return response
 
     async def _exchange(self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes) -> Response:

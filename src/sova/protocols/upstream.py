@@ -13,6 +13,7 @@ from sova.model.description import without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
+from sova.security.logins import Logins
 
 MAX_ERROR_BYTES = 1024 * 1024
 
@@ -20,11 +21,13 @@ MAX_ERROR_BYTES = 1024 * 1024
 @dataclass(slots=True)
 class Reach:
     client: Client
+    logins: Logins | None = None
 
     def route(self, url: URL, settings: AgentSettings, trusts: Callable[[URL], bool]) -> Route:
         """To the replica at `url`. Nothing is trusted unless an operator named that URL, and not just a description."""
         trusts = trusts if settings.replicas else lambda _: False
-        return Route(trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+        route = Route(trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
+        return self.logins.attach(route, settings.replicas) if self.logins else route
 
 
 class Upstream:
@@ -59,7 +62,8 @@ def origin_of(url: URL) -> tuple[str, str | None, int | None]:
 def discreet(text: str, addresses: Iterable[str], route: Route) -> str:
     """An agent's own words about a failure, without its address or the credentials that it was shown."""
     text = without_addresses(text, addresses)
-    for secret in route.credentials.values():
+    changing = route.credential()
+    for secret in (*route.credentials.values(), *(changing.secrets() if changing else ())):
         text = text.replace(secret.rpartition(" ")[2] or secret, "***")
     return text
 
@@ -94,7 +98,7 @@ def read_http_status(status: int) -> SovaError:
     """For an answer with no error of the protocol's in it. A 5xx may come from a proxy after the agent has acted."""
     problem = f"it answered with HTTP status {status}"
     if status in (401, 403, 407):
-        return errors.Unreachable(f"{problem}; check its `auth` setting")
+        return errors.Unreachable(f"{problem}; check its `auth` setting, or sign in with `sova login`")
     if status == 429:
         return errors.Overloaded("the agent is overloaded; try again later")
     if status == 413:
