@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,10 +14,13 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.output import say, show, show_json
-from sova.model.errors import InvalidParams, InvalidRequest, TooLarge
+from sova.cli.serve import DEFAULT_CONFIG
+from sova.model import json
+from sova.model.errors import CallerFault, InvalidParams, InvalidRequest, TooLarge
 from sova.model.json import MAX_REQUEST_BYTES, Object
 
 if TYPE_CHECKING:
+    from sova.cli.host_file import HostFile
     from sova.sdk.client import Sova
 
 SUFFIXES = (".json", ".jsonld", ".yaml", ".yml")
@@ -28,7 +32,8 @@ def add(
     sources: Annotated[
         list[str],
         typer.Argument(
-            help="The agent's URL or its card's (several are replicas), or files and folders that describe agents."
+            help="The agent's URL or its card's (several are replicas), files and folders that describe agents, "
+            "or a desktop host's mcpServers file."
         ),
     ],
     name: Annotated[str | None, typer.Option(help="Default: made from the name in its description.")] = None,
@@ -38,23 +43,67 @@ def add(
     concurrency: Annotated[int | None, typer.Option(help="Seats on each replica.")] = None,
     visibility: Annotated[str | None, typer.Option(help="private, federated or public.")] = None,
     ttl: Annotated[str | None, typer.Option(help="Let it lapse unless it is renewed this often, such as 60s.")] = None,
+    protocol: Annotated[str | None, typer.Option(help="Such as a2a, mcp or openai. Default: detected.")] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="One of the protocol's own settings. Write a list or a map as JSON."),
+    ] = None,
+    config: Annotated[
+        Path, typer.Option("--config", "-c", envvar="SOVA_CONFIG", help="Where a desktop host's servers go.")
+    ] = DEFAULT_CONFIG,
 ) -> None:
     """Put agents in a running Sova's directory. They stay there across restarts, and adding one again updates it.
 
-    Exits with 1 if any file was refused. The others are added all the same.
+    A desktop host's MCP servers go into the config file instead, and need no running Sova.
+
+    Exits with 1 if any file or server was refused. The others are added all the same.
     """
-    settings = {"concurrency": concurrency, "visibility": visibility, "ttl": ttl}
+    given: Object = {"concurrency": concurrency, "visibility": visibility, "ttl": ttl, "protocol": protocol}
+    settings = {key: it for key, it in (given | {"options": _options(option)}).items() if it is not None}
     urls = [it for it in sources if re.search(r"://|:\d+(/|$)", it) and not os.path.lexists(it)]
     if urls == sources:
         _add_url(session, name, {**settings, "urls": urls, "auth": {"bearer": bearer}})
         return
     if urls:
         raise typer.BadParameter("give either URLs, or files and folders")
+    if hosts := list(filter(None, map(_host_file, sources))):
+        from sova.cli.host_import import import_servers
+
+        if len(hosts) < len(sources):
+            raise typer.BadParameter(f"add {hosts[0].path} by itself, since its servers go into the config file")
+        raise typer.Exit(0 if import_servers(session, hosts, config, name, settings) else 1)
     files = [file for source in sources for file in _files(Path(source))]
     if name and len(files) > 1:
         raise typer.BadParameter("--name is for one agent, and these are several files")
     if not session.run(lambda sova: _add_files(sova, files, name, settings, as_json=session.as_json)):
         raise typer.Exit(1)
+
+
+def _options(pairs: list[str] | None) -> Object | None:
+    """Numbers and switches stay text, which settings accept."""
+    options: Object = {}
+    for key, equals, value in (it.partition("=") for it in pairs or ()):
+        if not (key and equals):
+            raise typer.BadParameter("write --option KEY=VALUE")
+        options[key] = value
+        if value.startswith(("[", "{")):
+            with suppress(CallerFault):
+                options[key] = json.decode(os.fsencode(value))
+    return options or None
+
+
+def _host_file(source: str) -> HostFile | None:
+    """Only a file that is named: Sova must not run what it happens to find in a folder."""
+    from sova.cli.host_file import HostFile
+
+    try:
+        text = _text(Path(source)) if Path(source).is_file() else ""
+    except (CallerFault, OSError):  # It is refused with the other files.
+        return None
+    try:
+        return HostFile.read(Path(source), text)
+    except InvalidParams as error:
+        raise InvalidParams(f"{source}: {error}") from None
 
 
 def _add_url(session: Session, name: str | None, settings: Object) -> None:
