@@ -1,0 +1,3 @@
+"""OpenAI-style chat completions: agents as models, and model servers as agents."""
+
+NAME = "openai"

@@ -1,0 +1,1 @@
+"""Calls model servers."""
