@@ -20,7 +20,9 @@ from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ServerTls
 from sova.protocols.registry import check_options
-from sova.security.keys import CallerSettings
+from sova.security.audit import AuditSettings
+from sova.security.callers import CallerSettings
+from sova.security.rules import Rule
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
@@ -53,6 +55,8 @@ class Config(Settings, frozen=True, kw_only=True):
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
+    rules: dict[str, Rule] = {}
+    audit: AuditSettings = AuditSettings()
     slices: dict[str, SliceSettings] = {}
     memory: Size | None = None
     """For tasks at work and in queues. By default, half of what the machine or the container has."""

@@ -17,6 +17,7 @@ class Home:
         self.store = self.path / "sova.db"
         self.admin_key = self.path / "admin.key"
         self.secret = self.path / "secret"
+        self.audit_head = self.path / "audit.head"
         self.url = self.path / "url"
         self.certificate = self.path / "listener.pem"
 

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, ExitStack
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
@@ -20,19 +21,24 @@ from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
+from sova.exchange.warden import Warden
 from sova.home import Home
 from sova.infrastructure.machine import memory_size
 from sova.infrastructure.slices import Slices
 from sova.infrastructure.turnstile import Turnstile
+from sova.model.errors import ConfigError
+from sova.model.json import Object
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.server import HttpServer, bind
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
+from sova.security.audit import Audit
 from sova.security.gate import Gate
 from sova.security.keys import Keyring
 from sova.security.logins import Logins
+from sova.security.policy import Policy
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
@@ -75,10 +81,9 @@ class Node:
         listener = stack.enter_context(bind(config.listen))
         listen = Address(config.listen.host, listener.getsockname()[1])
 
-        vault = Vault(os.environ.get("SOVA_SECRET", "").strip() or kept_secret(home.secret))
-        self.store = store = Store(config.store or home.store)
-        stack.push_async_callback(store.close)
-        await vault.check(store.catalog)
+        store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
+        self.store, policy = store, Policy(time.time)
+        await audit.start()
         self._client = client = Client(config.egress, self._resolver)
         stack.push_async_callback(client.close)
         self.logins = logins = Logins(store.catalog, vault, client)
@@ -89,13 +94,14 @@ class Node:
 
         telemetry = Telemetry()
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
-        self.directory = directory = Directory(registry, vault, protocols.connect, formats.read)
+        self.directory = directory = Directory(registry, vault, policy, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
         slices = Slices()
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
             slices,
+            Warden(directory.roster, policy, audit),
             client=client,
             vault=vault,
             metrics=telemetry.metrics,
@@ -109,6 +115,8 @@ class Node:
             exchange,
             directory.listings,
             Gate(keyring, self._is_private),
+            policy,
+            audit,
             slices,
             Turnstile(store.tasks.journal.is_behind),
             vault,
@@ -120,6 +128,7 @@ class Node:
         measure(telemetry.metrics, directory, slices, site.turnstile)
 
         await self._configure(config)
+        audit.note("started", **_outline(config))
         await directory.start(config.agents, self._urls)
         await exchange.start()
         directory.roster.on_join = exchange.on_join
@@ -153,6 +162,8 @@ class Node:
     async def _configure(self, config: Config) -> None:
         site = self.site
         await site.gate.keyring.configure(config.callers)
+        site.policy.configure(config.callers, config.rules)
+        site.audit.settings = config.audit
         site.slices.configure(config.slices)
         site.slices.memory = config.memory or memory_size() / 2
         site.gate.anonymous = config.anonymous
@@ -168,6 +179,8 @@ class Node:
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
+        sections = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(self.config, name)]
+        self.site.audit.note("change", action="reload", changed=sections, **_outline(config))
         await self._configure(replace(config, **fixed))
         await self.directory.configured.configure(config.agents)
 
@@ -186,6 +199,32 @@ class Node:
         finally:
             for task in closing:
                 task.cancel()
+
+
+def _outline(config: Config) -> Object:
+    return {"agents": len(config.agents), "callers": len(config.callers), "rules": len(config.rules)}
+
+
+@asynccontextmanager
+async def _opened(home: Home, location: str) -> AsyncIterator[tuple[Store, Vault, Audit]]:
+    vault = Vault(os.environ.get("SOVA_SECRET", "").strip() or kept_secret(home.secret))
+    async with AsyncExitStack() as stack:
+        store = Store(location or home.store)
+        stack.push_async_callback(store.close)
+        await vault.check(store.catalog)
+        audit = Audit(store.audit, vault.key_for("audit"), home.audit_head)
+        stack.push_async_callback(audit.close)
+        yield store, vault, audit
+
+
+@asynccontextmanager
+async def stored_audit(home: Home, location: str) -> AsyncIterator[Audit]:
+    """The audit log of a node that is stopped."""
+    if not (location or home.store.exists()):
+        raise ConfigError(f"there is no store in {home.path}; check --data, or give --config or --url")
+    with home.lock():
+        async with _opened(home, location) as (_, _, audit):
+            yield audit
 
 
 async def configured_agents(config: Config) -> dict[str, Agent]:

@@ -18,7 +18,7 @@ from sova.model.call import Standing
 from sova.model.description import Authentication, Facts, Interface
 from sova.model.errors import Unreachable
 from sova.model.json import Object
-from sova.security import policy
+from sova.security import standing
 from sova.store.records import Source
 
 router = APIRouter(tags=["agents"])
@@ -107,22 +107,22 @@ async def list_agents(
     """By name."""
     directory = context.directory
     latest = await directory.registry.feed.latest()
-    page = await directory.listings.page(cursor or "", limit + 1, policy.visible_to(context.caller))
+    page = await directory.listings.page(cursor or "", limit + 1, context.caller)
     agents = [_view(it, context) for it in page[:limit]]
     return AgentPage(agents=agents, cursor=agents[-1].name if len(page) > limit else "", changes_cursor=latest)
 
 
 @router.get("/agents/{name}")
 async def get_agent(context: Anyone, name: Name) -> AgentView:
-    return _view(await context.directory.listings.get(name, policy.visible_to(context.caller)), context)
+    return _view(await context.directory.listings.get(name, context.caller), context)
 
 
 @router.get("/agents/{name}/description")
 async def get_description(context: Anyone, name: Name, format: str = "a2a") -> Response:
     """In any format, with Sova's address in place of the agent's. An admin may also ask for the `original`."""
     if original := format.lower() == "original":
-        policy.require_admin(context.caller)
-    listing = await context.directory.listings.get(name, policy.visible_to(context.caller), whole=original)
+        standing.require_admin(context.caller)
+    listing = await context.directory.listings.get(name, context.caller, whole=original)
     if listing.record.description is None:
         raise Unreachable("the agent has not answered yet, so it has no description")
     if original:

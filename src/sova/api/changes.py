@@ -15,7 +15,6 @@ from sova.directory.feed import Batch
 from sova.exchange.exchange import HEARTBEAT
 from sova.model.errors import SovaError
 from sova.net import sse
-from sova.security import policy
 from sova.store.records import ChangeRecord, Kind
 
 router = APIRouter(tags=["changes"])
@@ -53,7 +52,7 @@ async def list_changes(
     With `Accept: text/event-stream` they come as server-sent events, and `Last-Event-ID` is the cursor.
     """
     cursor = cursor if last_event_id is None else last_event_id
-    batch = await context.directory.registry.feed.read(cursor, policy.visible_to(context.caller), limit)
+    batch = await context.directory.listings.changes(cursor, limit, context.caller)
     if "text/event-stream" in context.request.headers.get("accept", ""):
         headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
         return StreamingResponse(_frames(context, batch), media_type="text/event-stream", headers=headers)
@@ -67,6 +66,6 @@ async def _frames(context: Context, batch: Batch) -> AsyncIterator[bytes]:
             caller = await context.site.identify(context.request, context.access)  # Its key may have been revoked.
             frames = (sse.frame(_view(it).model_dump_json().encode(), it.number) for it in batch.changes)
             yield b"".join(frames) or sse.KEEP_ALIVE
-            batch = await feed.read(batch.cursor, policy.visible_to(caller), MAX_LIMIT, wait=HEARTBEAT)
+            batch = await context.directory.listings.changes(batch.cursor, MAX_LIMIT, caller, wait=HEARTBEAT)
     except SovaError as error:
         yield sse.error_frame(error_body(error))

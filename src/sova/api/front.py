@@ -13,7 +13,7 @@ from sova.model.errors import Misdirected, NotFound, SovaError
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site, explained
-from sova.security import policy
+from sova.security import standing
 from sova.store import Store
 from sova.telemetry import Access, metrics
 
@@ -70,7 +70,7 @@ class Front:
         caller = await self._site.identify(request, access)
         if path == "/metrics":
             access.operation = "metrics"
-            policy.require_metrics(caller)
+            standing.require_metrics(caller)
             await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
             return
         context = Context(self._site, self._directory, caller, access, request)

@@ -51,6 +51,9 @@ async def list_keys(context: Admin) -> KeyList:
 async def create_key(context: Admin, request: KeyRequest) -> NewKey:
     """The key is shown this once."""
     record, key = await context.site.gate.keyring.issue(request.caller, Standing[request.standing.upper()])
+    context.site.audit.note(
+        "key.issued", caller=context.caller.owner, id=record.id, name=record.caller, standing=record.standing
+    )
     return NewKey(key=key, **_view(record).model_dump())
 
 

@@ -12,7 +12,6 @@ from sova.api.parameters import Admin, Name
 from sova.model.errors import InvalidParams, Unreachable
 from sova.net.client import Route
 from sova.protocols.upstream import origin_of
-from sova.security import policy
 from sova.security.redirect import redirect_uri
 from sova.security.signin import Wishes
 from sova.security.tokens import OAuthError
@@ -61,7 +60,7 @@ def _in_full() -> Iterator[None]:
 @router.post("/agents/{name}/login")
 async def begin_login(context: Admin, name: Name, request: LoginRequest) -> Attempt:
     """Finds the agent's authorization server, and gives the address to open in a browser within ten minutes."""
-    await context.directory.listings.get(name, policy.VISIBILITIES)
+    await context.directory.listings.get(name, context.caller)
     agent = context.directory.get(name)
     if agent is None or not (agent.settings.url or agent.settings.urls):
         raise InvalidParams(f"a login is only for an address that you name, and {name!r} has no `url`")

@@ -1,13 +1,18 @@
 """The parameters that FastAPI's routes share."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request
 from pydantic import AfterValidator
 
 from sova.api.context import Context
+from sova.model.errors import CallerFault
 from sova.model.settings import check_name
-from sova.security import policy
+from sova.security import standing
+
+_READS = ("explain_policy",)
+"""Routes that take a POST and change nothing."""
 
 
 async def _anyone(request: Request) -> Context:
@@ -15,10 +20,25 @@ async def _anyone(request: Request) -> Context:
     return context
 
 
-async def _admin(request: Request) -> Context:
+async def _admin(request: Request) -> AsyncIterator[Context]:
+    """Every change is in the audit log before it is made."""
     context = await _anyone(request)
-    policy.require_admin(context.caller)
-    return context
+    audit, owner = context.site.audit, context.caller.owner
+    what = {"caller": owner, "action": request.scope["route"].name, "agent": request.path_params.get("name", "")[:100]}
+    try:
+        standing.require_admin(context.caller)
+    except CallerFault:
+        audit.note("denied", **what, reason="the caller is no admin")
+        raise
+    if request.method == "GET" or what["action"] in _READS:
+        yield context
+        return
+    await audit.commit("change", **what, path=request.url.path[:300])
+    try:
+        yield context
+    except Exception as error:
+        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
+        raise
 
 
 Name = Annotated[str, AfterValidator(check_name)]

@@ -12,7 +12,7 @@ from sova.directory.search import Choice
 from sova.model import json
 from sova.model.errors import InvalidParams
 from sova.model.json import Object
-from sova.security import policy
+from sova.security import standing
 
 DEFAULT_LIMIT = 10
 MAX_PATCH_BYTES = 16 * 1024
@@ -26,8 +26,8 @@ async def search(context: Context, _: str) -> Object:
     limit = given.get("limit", str(DEFAULT_LIMIT))
     if not re.fullmatch("[0-9]{1,9}", limit):
         raise InvalidParams("`limit` must be a whole number")
-    only = read_filter((it for it in query if it[0] not in ("q", "limit")), policy.visible_to(context.caller))
-    found = await context.directory.listings.find(given.get("q", ""), only, int(limit))
+    only = read_filter(it for it in query if it[0] not in ("q", "limit"))
+    found = await context.directory.listings.find(given.get("q", ""), only, int(limit), context.caller)
     results = [_result(context, *match) for match in found.matches]
     return {"mode": found.mode, "results": results} | ({"note": found.note} if found.note else {})
 
@@ -44,13 +44,13 @@ def _result(context: Context, listing: Listing, choice: Choice) -> Object:
 
 async def renew_lease(context: Context, name: str) -> Object:
     """Gives an entry its whole `ttl` again. For an admin, or a caller with the entry's name."""
-    policy.require_own_entry(context.caller, name)
+    standing.require_own_entry(context.caller, name)
     return {"name": name, "ttl": (await context.directory.added.renew(name)).ttl}
 
 
 async def patch_facts(context: Context, name: str) -> Object:
     """Changes an entry's facts by a JSON merge patch, and renews it. For an admin, or a caller with its name."""
-    policy.require_own_entry(context.caller, name)
+    standing.require_own_entry(context.caller, name)
     body = await context.request.body()
     patch = json.decode(body) if len(body) <= MAX_PATCH_BYTES else None
     if type(patch) is not dict or patch.keys() != {"facts"}:

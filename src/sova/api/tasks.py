@@ -19,7 +19,8 @@ from sova.model.lifecycle import State
 from sova.model.task import Task
 from sova.net import sse
 from sova.protocols.a2a.wire import V10
-from sova.security import policy
+from sova.security import standing
+from sova.security.policy import Action
 from sova.store.records import TaskQuery, TaskRecord
 
 router = APIRouter(tags=["tasks"])
@@ -44,8 +45,8 @@ def _exact(body: Object) -> Response:
     return Response(json.encode(body), media_type="application/json")
 
 
-async def _find(context: Context, task_id: str) -> Run:
-    run = await context.site.exchange.any_task(context.caller, task_id)
+async def _find(context: Context, task_id: str, action: Action = "get") -> Run:
+    run = await context.site.exchange.any_task(context.caller, task_id, action)
     context.access.task = run.record.id
     return run
 
@@ -61,13 +62,12 @@ async def list_tasks(
     """Latest status first, without history or artifacts."""
     exchange, caller = context.site.exchange, context.caller
     query = TaskQuery(
-        owner=policy.listed_owner(caller),
-        agent_id=(await exchange.agent(caller, agent)).id if agent else None,
+        owner=standing.listed_owner(caller),
         state=state,
         after=read_cursor(cursor),
         limit=limit,
     )
-    page = await exchange.tasks(caller, query)
+    page = await exchange.tasks(caller, query, agent or "")
     tasks = await _views([(it, task.view(history_length=0, artifacts=False)) for it, task in page.tasks], context)
     return _exact({"tasks": tasks, "total": page.total, "cursor": page.cursor})
 
@@ -80,7 +80,7 @@ async def get_task(context: Anyone, task_id: str) -> Response:
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(context: Anyone, task_id: str) -> Response:
-    run = await _find(context, task_id)
+    run = await _find(context, task_id, "cancel")
     await context.site.exchange.cancel(run)
     return _exact(*await _views([(run.record, run.task)], context))
 

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sova.cli import add, agents, call, demo, describe, directory, find, keys, login, serve, tasks
+from sova.cli import add, agents, audit, call, demo, describe, directory, find, keys, login, policy, serve, tasks
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -23,6 +23,8 @@ for command in (login.login, login.logout):
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
+app.add_typer(policy.app, name="policy")
+app.add_typer(audit.app, name="audit")
 
 
 def main() -> None:

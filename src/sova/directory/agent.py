@@ -19,6 +19,8 @@ from sova.model.description import Description
 from sova.model.errors import SovaError, Unreachable, Unsupported
 from sova.model.lifecycle import State
 from sova.net.address import without_query
+from sova.security.policy import HELD, Target
+from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,8 @@ class Agent:
         """As it was last fetched or given, with the agent's addresses."""
         self.recorded: Description | None = None
         """The `whole` that the store has."""
+        self.target = Target("", HELD)
+        """As the policy sees it."""
         self.version_problem = ""
         self.pool = Pool()
         self.retries = RetryBudget()
@@ -66,6 +70,10 @@ class Agent:
         if described:
             self.whole = self.recorded = described
         self.describe(definition.shown(described) if described else self.description)
+
+    def stand(self, record: AgentRecord) -> None:
+        """Takes on the visibility and trust that its entry has been given."""
+        self.target = Target.of(record.name, record.visibility, record.trust, self.description)
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown

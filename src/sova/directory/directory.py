@@ -15,16 +15,17 @@ from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings
 from sova.net.address import HttpUrl
+from sova.security.policy import Policy
 from sova.security.vault import Vault
 
 CHORE_INTERVAL = 0.25
 
 
 class Directory:
-    def __init__(self, registry: Registry, vault: Vault, connect: Connect, read: Read) -> None:
+    def __init__(self, registry: Registry, vault: Vault, policy: Policy, connect: Connect, read: Read) -> None:
         self.registry = registry
         self.roster = roster = Roster(registry, vault, connect)
-        self.listings = Listings(registry, roster)
+        self.listings = Listings(registry, roster, policy)
         self.configured = Configured(registry, roster, read)
         self.added = Added(registry, roster, vault, read)
         self.get = roster.get

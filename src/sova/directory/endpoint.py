@@ -45,6 +45,8 @@ class Endpoint(ABC):
 
     names_tasks = False
     """The agent must name every task that it does not settle at once."""
+    binds_skills = False
+    """A message is read as an `Invocation`, so it can reach no skill but the one that it names."""
 
     @abstractmethod
     async def describe(self) -> Description:

@@ -1,12 +1,9 @@
-"""The change feed: what has happened to entries, in order, as each caller may see it."""
+"""The change feed: what has happened to entries, in order."""
 
 import asyncio
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from sova.model.errors import CursorExpired
 from sova.store.entries import Entries
@@ -36,7 +33,7 @@ class Feed:
     async def latest(self) -> int:
         return (await self._entries.span())[1]
 
-    async def read(self, cursor: int | None, visible: Collection[str], limit: int, *, wait: float = 0) -> Batch:
+    async def read(self, cursor: int | None, limit: int, *, wait: float = 0) -> Batch:
         """What followed the cursor or, with none, the oldest changes that are kept. Raises CursorExpired."""
         news = self._news
         found = await self._entries.changes(cursor or 0, limit)
@@ -49,7 +46,7 @@ class Feed:
             why = "is too old: changes after it have been dropped" if cursor < oldest else "is not from this directory"
             raise CursorExpired(f"the cursor {why}; list /api/agents again, and follow from its `changes_cursor`")
         reached = found[-1].number if found else cursor or 0
-        return Batch([seen for it in found if (seen := _as_seen(it, visible))], reached, reached < latest)
+        return Batch(found, reached, reached < latest)
 
     def announce(self) -> None:
         """Wakes those who wait."""
@@ -59,11 +56,3 @@ class Feed:
     def close(self) -> None:
         self.closed = True
         self.announce()
-
-
-def _as_seen(it: ChangeRecord, visible: Collection[str]) -> ChangeRecord | None:
-    """An entry that comes into a caller's sight is added, and one that leaves it is removed."""
-    sees, saw = it.visibility in visible, it.earlier_visibility in visible
-    if sees == saw:
-        return it if sees else None
-    return replace(it, kind="added" if sees else "removed")

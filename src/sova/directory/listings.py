@@ -1,18 +1,24 @@
 """Entries as callers see them: by name, by the page, and by need."""
 
+import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from sova.directory.agent import Agent, Availability
 from sova.directory.definition import callable_interfaces, decode_facts, description_of
+from sova.directory.feed import Batch
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.search import Candidate, Choice, Filter, Mode, select
 from sova.directory.search.entry import MAX_LIMIT, check_search
+from sova.model.call import Caller, Standing
 from sova.model.description import Description, Facts
 from sova.model.errors import NotFound
+from sova.security.policy import HELD, VISIBILITIES, Policy, Scope, Target
 from sova.store.records import AgentRecord
 
 RUNNERS_UP = 10
@@ -33,6 +39,10 @@ class Listing:
     callable: bool
     expires_in: float | None
 
+    @property
+    def target(self) -> Target:
+        return Target.of(self.record.name, self.record.visibility, self.record.trust, self.description)
+
     def candidate(self, relevance: float) -> Candidate:
         """An agent is as busy as it says, or as Sova sees, whichever is more."""
         agent, load = self.agent, self.facts.load
@@ -48,31 +58,88 @@ class Found(NamedTuple):
 
 
 class Listings:
-    def __init__(self, registry: Registry, roster: Roster) -> None:
-        self._registry, self._roster = registry, roster
+    """A caller is shown only what it may call. An admin is also shown what is held for review, but not by a search."""
 
-    async def get(self, name: str, visible: Collection[str], *, whole: bool = False) -> Listing:
+    def __init__(self, registry: Registry, roster: Roster, policy: Policy) -> None:
+        self._registry, self._roster, self._policy = registry, roster, policy
+
+    def _shows(self, caller: Caller, target: Target) -> bool:
+        return caller.standing is Standing.ADMIN or self._policy.shows(caller, target)
+
+    async def get(self, name: str, caller: Caller, *, whole: bool = False) -> Listing:
         """An entry that the caller may not see looks absent."""
         record = await self._registry.record(name, whole=whole)
-        if record is None or not record.is_seen(visible):
+        if record is None or record.left_at or not self._shows(caller, (listing := self.of(record)).target):
             raise absent(name)
-        return self.of(record)
+        return listing
 
-    async def page(self, after: str, limit: int, visible: Collection[str]) -> list[Listing]:
-        return list(map(self.of, await self._registry.page(after, limit, visible)))
+    async def page(self, after: str, limit: int, caller: Caller) -> list[Listing]:
+        is_admin = caller.standing is Standing.ADMIN
+        found: dict[str, Listing] = {}
+        for scope in [Scope((*VISIBILITIES, HELD), None)] if is_admin else self._policy.scopes(caller):
+            reached, shown = after, 0
+            while shown < limit and (records := await self._registry.page(reached, limit, scope)):
+                async for listing in self._shown(records, caller):
+                    found[listing.record.name], shown = listing, shown + 1
+                if len(records) < limit:
+                    break
+                reached = records[-1].name
+        return [found[name] for name in sorted(found)[:limit]]
 
-    async def find(self, need: str, only: Filter, limit: int) -> Found:
-        """Best first. `only.visibility` is what the caller may see."""
+    async def _shown(self, records: Iterable[AgentRecord], caller: Caller) -> AsyncIterator[Listing]:
+        for listing in map(self.of, records):
+            if not listing.record.left_at and self._shows(caller, listing.target):
+                yield listing
+            if self._policy.has_rules:
+                await asyncio.sleep(
+                    0
+                )  # A hundred rules take a millisecond, and calls must not wait for a page of that.
+
+    async def find(self, need: str, only: Filter, limit: int, caller: Caller) -> Found:
+        """Best first. Allow lists are the index's mask, and rules are tried on its hits until there are enough."""
         check_search(need, only, limit)
-        indexer = self._registry.indexer
-        results = await indexer.find(need, only, min(limit + RUNNERS_UP, MAX_LIMIT))
-        records = await self._registry.records([hit.name for hit in results.hits])
-        # The index learns of a change a moment after the store, and of a failed call a moment after the agent.
-        seen = (self.of(it) for it in records.values() if it.is_seen(only.visibility or ()))
-        live = {it.record.name: it for it in seen if it.availability != "down"}
-        candidates = [live[hit.name].candidate(hit.relevance) for hit in results.hits if hit.name in live]
+        indexer, wanted = self._registry.indexer, min(limit + RUNNERS_UP, MAX_LIMIT)
+        live: dict[str, tuple[Listing, float]] = {}
+        note = ""
+        for scope in self._policy.scopes(caller):
+            mask, tried, enough = (
+                replace(only, visibility=scope.visibility, names=scope.names),
+                set[str](),
+                len(live) + limit,
+            )
+            for depth in dict.fromkeys((wanted, min(10 * wanted, MAX_LIMIT), MAX_LIMIT)):
+                hits = (await indexer.find(need, mask, depth)).hits
+                relevance = {it.name: it.relevance for it in hits if it.name not in tried}
+                tried.update(relevance)
+                # The index learns of a change a moment after the store, and of a failed call a moment after the agent.
+                async for it in self._shown((await self._registry.records(relevance)).values(), caller):
+                    if it.availability != "down" and it.record.visibility != HELD:
+                        live[it.record.name] = it, relevance[it.record.name]
+                if len(live) >= enough or len(hits) < depth:
+                    break
+            else:
+                note = (
+                    f"Only the best {MAX_LIMIT:,} matches were checked against the rules; narrow the search for more."
+                )
+        candidates = [it.candidate(relevance) for it, relevance in sorted(live.values(), key=lambda it: -it[1])]
         chosen = select(candidates, now=time.monotonic())[:limit]
-        return Found(results.mode, indexer.note, [(live[it.name], it) for it in chosen])
+        return Found(indexer.search.mode, indexer.note or note, [(live[it.name][0], it) for it in chosen])
+
+    async def changes(self, cursor: int | None, limit: int, caller: Caller, *, wait: float = 0) -> Batch:
+        """An entry that comes into the caller's sight is added, and one that leaves it is removed."""
+        batch = await self._registry.feed.read(cursor, limit, wait=wait)
+        records = await self._registry.records({it.name for it in batch.changes}) if self._policy.has_rules else {}
+        seen = []
+        for it in batch.changes:
+            target = self.of(records[it.name]).target if it.name in records else Target(it.name, "")
+            sees, saw = (
+                self._shows(caller, target._replace(visibility=at)) for at in (it.visibility, it.earlier_visibility)
+            )
+            if sees or saw:
+                seen.append(it if sees == saw else replace(it, kind="added" if sees else "removed"))
+            if records:
+                await asyncio.sleep(0)
+        return batch._replace(changes=seen)
 
     def of(self, record: AgentRecord) -> Listing:
         name = record.name

@@ -1,6 +1,6 @@
 """A search's filters as people write them: in a URL, on the command line and in Python."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from math import isfinite
 
 from sova.directory.search import Filter, Near
@@ -19,7 +19,7 @@ FILTERS = {
 }
 
 
-def read_filter(conditions: Iterable[tuple[str, str]], visible: Collection[str] | None = None) -> Filter:
+def read_filter(conditions: Iterable[tuple[str, str]]) -> Filter:
     """Raises InvalidParams, also for a filter that is misspelt: ignoring it would find what was ruled out."""
     given: dict[str, list[str]] = {name: [] for name in FILTERS}
     for name, value in conditions:
@@ -33,7 +33,6 @@ def read_filter(conditions: Iterable[tuple[str, str]], visible: Collection[str] 
         return "".join(given[name])
 
     return Filter(
-        visibility=visible,
         protocols=given["protocol"],
         tags=given["tag"],
         inputs=given["input"],

@@ -21,6 +21,7 @@ from sova.model import json
 from sova.model.description import Facts
 from sova.model.errors import StoreUnavailable
 from sova.model.settings import NAME
+from sova.security.policy import Scope
 from sova.store.entries import Entries
 from sova.store.records import AgentRecord, ChangeRecord, Kind
 
@@ -58,8 +59,8 @@ class Registry:
     async def record(self, name: str, *, whole: bool = False) -> AgentRecord | None:
         return (await self.records([name], whole=whole)).get(name)
 
-    async def page(self, after: str, limit: int, visible: Collection[str]) -> list[AgentRecord]:
-        return list(map(self._current, await self.entries.page(after, limit, visible)))
+    async def page(self, after: str, limit: int, scope: Scope) -> list[AgentRecord]:
+        return list(map(self._current, await self.entries.page(after, limit, *scope)))
 
     def _current(self, record: AgentRecord) -> AgentRecord:
         record.facts = self.leases.facts(record)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from sova.background import Background
@@ -13,7 +13,7 @@ from sova.directory.definition import Definition, description_of
 from sova.directory.endpoint import Connect
 from sova.directory.registry import Registry
 from sova.model.errors import ConfigError, StoreUnavailable
-from sova.security.policy import VISIBILITIES
+from sova.security.policy import Target
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord, Kind
 
@@ -47,15 +47,17 @@ class Roster:
     def holds_credentials(self) -> bool:
         return bool(self._with_credentials)
 
-    async def agent(self, name: str, visible: Collection[str]) -> Agent | None:
-        """Wakes it if need be."""
+    async def agent(self, name: str, wanted: Callable[[Target], bool] = lambda _: True) -> Agent | None:
+        """Wakes it if need be, but not for a caller to whom it is closed."""
         registry = self._registry
-        if name not in self._agents and (record := await registry.record(name)) and record.is_seen(visible):
+        if name not in self._agents and (record := await registry.record(name)) and not record.left_at:
+            if not wanted(Target.of(name, record.visibility, record.trust, description_of(record))):
+                return None
             async with registry.lock:  # Only now, so that asking for what is not there holds up nobody.
                 record = await registry.record(name, whole=True)
-                if record and record.is_seen(visible) and not record.resident and name not in self._agents:
+                if record and not (record.left_at or record.resident or name in self._agents):
                     self.wake(record)
-        if (agent := self.get(name)) is None or agent.settings.visibility not in visible:
+        if (agent := self.get(name)) is None or not wanted(agent.target):
             return None
         agent.used_at = time.monotonic()
         return agent
@@ -64,7 +66,7 @@ class Roster:
         """If it is served, and can be called."""
         agent = self._by_id.get(agent_id)
         if agent is None and (name := (await self._registry.entries.names([agent_id])).get(agent_id)):
-            agent = await self.agent(name, VISIBILITIES)
+            agent = await self.agent(name)
         return agent if agent and agent.id == agent_id and agent.pool.replicas else None
 
     def recruit(self, definition: Definition) -> Agent:
@@ -93,6 +95,7 @@ class Roster:
             self.watch(agent)
             if definition.resident:
                 self.on_join(agent)
+        agent.stand(record)
         (self._with_credentials.add if agent.settings.has_credential else self._with_credentials.discard)(agent)
         self._report(agent)
         return agent
@@ -125,7 +128,9 @@ class Roster:
             if self.get(agent.name) is not agent or not (earlier := await registry.record(agent.name, whole=True)):
                 return
             whole = agent.whole
-            indexed = await registry.save([(earlier, agent.definition.record(agent.name, whole, earlier))])
+            record = agent.definition.record(agent.name, whole, earlier)
+            indexed = await registry.save([(earlier, record)])
+            agent.stand(record)
             agent.recorded = whole
         await indexed
 

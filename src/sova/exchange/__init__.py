@@ -1,6 +1,7 @@
 """The call path. Every protocol goes through `Exchange`, and nothing goes around it.
 
-exchange.py    resolve, authorize, guard; and get, list, subscribe and cancel
+exchange.py    guard; and get, list, subscribe and cancel
+warden.py      resolve and authorize
 intake.py      deduplicate, admit, pick a replica, record
 courier.py     deliver and follow
 errand.py      what an endpoint may know of its task

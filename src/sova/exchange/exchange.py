@@ -7,10 +7,11 @@ from contextlib import ExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
 
+from msgspec.structs import replace
+
 from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
-from sova.directory.listings import absent
 from sova.directory.roster import Roster
 from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
@@ -21,15 +22,17 @@ from sova.exchange.push import Pusher, Render
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.transcript import failure
+from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors
 from sova.model.call import Call, Caller, principal_of
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
-from sova.model.lifecycle import ACTIVE, Delivery
+from sova.model.lifecycle import ACTIVE, FINAL, Delivery
 from sova.model.task import Task
 from sova.net.client import Client
-from sova.security import policy
+from sova.security import standing
+from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
 from sova.store.records import TaskQuery
@@ -49,6 +52,7 @@ class Exchange:
         store: Store,
         roster: Roster,
         slices: Slices,
+        warden: Warden,
         *,
         client: Client,
         vault: Vault,
@@ -57,7 +61,7 @@ class Exchange:
         retention: float,
     ) -> None:
         self._node = new_id()
-        self._store, self._roster = store, roster
+        self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
         self.depot = Depot(Conversations(store.tasks), metrics, retention)
@@ -72,14 +76,17 @@ class Exchange:
         agent = await self.agent(call.caller, call.agent)
         agent.on_call()
         _guard(call)
-        if call.webhook is not None:
-            await self.pusher.check(call.webhook)
         run = None
         if call.alias:
             with suppress(errors.TaskNotFound):
-                run = await self.task(call.caller, call.agent, call.alias)
+                run = await self._task(call.caller, agent, call.alias)
         elif task_id := call.request.message.task_id:
-            run = await self.task(call.caller, call.agent, task_id)
+            run = await self._task(call.caller, agent, task_id)
+        # An answer goes to the skill that asked.
+        opening = run.turns()[0][1].request.message if run and run.record.state not in FINAL else call.request.message
+        self.warden.authorize(call.caller, "call", agent, await self.warden.skill_of(call.caller, agent, opening))
+        if call.webhook is not None:
+            await self.pusher.check(call.webhook)
         taking = self._intake.take(call, agent, run)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
@@ -89,7 +96,8 @@ class Exchange:
 
         It is admitted as a message is, and holds a seat unless it only listens. An owner always gets the same replica.
         """
-        agent = await self.agent(caller, name)
+        agent = await self.warden.agent(caller, name, "read")
+        self.warden.authorize(caller, "read", agent, "")
         agent.on_call()
         replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
         with ExitStack() as stack:
@@ -108,20 +116,17 @@ class Exchange:
 
     async def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
-        if (agent := await self._roster.agent(name, policy.visible_to(caller))) is None:
-            raise absent(name)
-        return agent
+        return await self.warden.agent(caller, name)
 
     def only_agent(self, caller: Caller) -> Agent | None:
         """Of those that were configured or added by URL, if the caller may call just one."""
-        visible = policy.visible_to(caller)
         found = list(
-            islice((it for it in self._roster if it.definition.resident and it.settings.visibility in visible), 2)
+            islice((it for it in self._roster if it.definition.resident and self.warden.permits(caller, it)), 2)
         )
         return found[0] if len(found) == 1 else None
 
     async def public_agent(self, name: str) -> Agent | None:
-        return await self._roster.agent(name, ("public",))
+        return await self._roster.agent(name, lambda it: it.visibility == "public")
 
     async def describe(self, agent: Agent, *, extended: bool = False) -> Description:
         """The last description that the agent gave. The extended one is fetched each time."""
@@ -140,9 +145,13 @@ class Exchange:
         except TimeoutError:
             raise errors.Unreachable("the agent does not answer") from None
 
-    async def task(self, caller: Caller, agent_name: str, task_id: str) -> Run:
+    async def task(self, caller: Caller, agent_name: str, task_id: str, action: Action = "get") -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""
-        agent = await self.agent(caller, agent_name)
+        agent = await self.warden.agent(caller, agent_name, action)
+        self.warden.authorize(caller, action, agent)
+        return await self._task(caller, agent, task_id)
+
+    async def _task(self, caller: Caller, agent: Agent, task_id: str) -> Run:
         if is_id(task_id):
             run = await self._runs.get(task_id)
             if run is None or (run.record.owner, run.record.agent_id) != (caller.owner, agent.id):
@@ -152,26 +161,36 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
-    async def own_task(self, caller: Caller, task_id: str) -> tuple[Run, Agent]:
+    async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""
         run = await self._runs.get(task_id) if is_id(task_id) else None
         agent = await self._roster.by_id(run.record.agent_id) if run and run.record.owner == caller.owner else None
-        if run is None or agent is None or agent.settings.visibility not in policy.visible_to(caller):
+        if run is None or agent is None:
             raise _no_task(task_id)
+        self.warden.authorize(caller, action, agent)
         return run, agent
 
-    async def any_task(self, caller: Caller, task_id: str) -> Run:
+    async def any_task(self, caller: Caller, task_id: str, action: Action = "get") -> Run:
         """For management: an admin reaches every task, and others their own."""
         run = await self._runs.get(task_id) if is_id(task_id) else None
-        if run is None or policy.listed_owner(caller) not in (None, run.record.owner):
+        if run is None or standing.listed_owner(caller) not in (None, run.record.owner):
             raise _no_task(task_id)
+        if agent := await self._roster.by_id(run.record.agent_id):
+            self.warden.authorize(caller, action, agent)
         return run
 
-    async def tasks(self, caller: Caller, query: TaskQuery) -> Page:
-        policy.require_listing(caller)
+    async def tasks(self, caller: Caller, query: TaskQuery, agent_name: str = "") -> Page:
+        if agent_name:
+            agent = await self.warden.agent(caller, agent_name, "list")
+            self.warden.authorize(caller, "list", agent)
+            query = replace(query, agent_id=agent.id)
+        standing.require_listing(caller)
         if query.owner != caller.owner:
-            policy.require_admin(caller)
-        return await read_page(self._store.tasks, query)
+            standing.require_admin(caller)
+        page = await read_page(self._store.tasks, query)
+        agents = filter(None, [await self._roster.by_id(it) for it in {record.agent_id for record, _ in page.tasks}])
+        closed = {it.id for it in agents if not self.warden.permits(caller, it, action="list")}
+        return page._replace(tasks=[it for it in page.tasks if it[0].agent_id not in closed])
 
     async def cancel(self, run: Run) -> Task:
         async def work() -> None:

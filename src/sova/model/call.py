@@ -1,8 +1,9 @@
 """Who is calling, and what they ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 from urllib.parse import quote
 
 from sova.model.content import Request, Value
@@ -14,9 +15,21 @@ class Standing(Enum):
     """A caller named in the config or issued a key."""
     PEER = auto()
     """Another gateway."""
+    STRANGER = auto()
+    """It has proved who it is, and the config does not name it."""
     ANONYMOUS = auto()
     LOCAL = auto()
     """A client on this machine, during a first try."""
+
+
+class Grant(Value):
+    """The limits of a token that Sova issued, with which another acts for a caller."""
+
+    rights: Sequence[Sequence[str]] = ()
+    """Lists of agents and skills, one from each hand that it passed through. Every one must cover a call."""
+    chain: Sequence[str] = ()
+    """The agents that have called onward with it, first to last."""
+    purpose: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +40,15 @@ class Caller:
     on_behalf_of: str = ""
     slice: str = ""
     """Assigned by the operator. Empty for the default."""
+    name: str = ""
+    """Its entry in the config, or the name in which its key was issued."""
+    kind: str = ""
+    """human, agent, or empty if that is not known."""
+    proof: str = ""
+    """How it showed who it is: key, jwt, dpop, mtls or did."""
+    claims: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Those that its credential was verified to hold."""
+    grant: Grant | None = None
     owner: str = field(init=False)
     """Whose tasks these are. No key is part of it, so it outlasts a change of key."""
 
@@ -37,7 +59,7 @@ class Caller:
 
 def principal_of(owner: str) -> str:
     """The caller itself. Shares and rates are counted by this, so naming more users gains it nothing."""
-    return owner if owner.count("/") < 2 else owner.rpartition("/")[0]
+    return owner if owner.count("/") < 2 else "/".join(owner.split("/", 2)[:2])
 
 
 class Webhook(Value):

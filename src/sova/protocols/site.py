@@ -16,7 +16,9 @@ from sova.net import lane
 from sova.net.address import Address
 from sova.net.asgi import HttpRequest
 from sova.net.tls import ServerTls
+from sova.security.audit import Audit
 from sova.security.gate import Gate
+from sova.security.policy import Policy
 from sova.security.vault import Vault
 from sova.telemetry import Access, Telemetry
 
@@ -30,6 +32,8 @@ class Site:
     exchange: Exchange
     listings: Listings
     gate: Gate
+    policy: Policy
+    audit: Audit
     slices: Slices
     turnstile: Turnstile
     vault: Vault

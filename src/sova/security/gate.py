@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 from urllib.parse import urlsplit
 
 from sova.model.call import Caller, Standing
@@ -44,6 +45,11 @@ class Gate:
     @property
     def needs_key(self) -> bool:
         return not (self.anonymous or self.first_try)
+
+    def supposed(self, name: str, issuer: str, claims: Mapping[str, Any]) -> Caller:
+        """The caller that would come of a credential with this name or subject, for explaining the policy."""
+        known = None if issuer else self.keyring.named(name) or {"anonymous": _ANONYMOUS, "local": _LOCAL}.get(name)
+        return known or Caller(issuer or "unknown", name, Standing.STRANGER, claims=claims)
 
     def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
         """`headers` has lower-case names; `client` is the peer's address and `port` the one it reached."""

@@ -7,38 +7,12 @@ from collections.abc import Mapping
 
 from sova.model.call import Caller, Standing
 from sova.model.errors import NotFound
-from sova.model.settings import BadSetting, Settings
+from sova.security.callers import CallerSettings
 from sova.security.vault import new_secret
 from sova.store.catalog import Catalog
 from sova.store.records import KeyRecord
 
-MIN_KEY_LENGTH = 8
 _EVER_KEYED = "callers-configured"
-
-
-class CallerSettings(Settings, frozen=True, kw_only=True):
-    key: str = ""
-    """Without one, the other settings are for the keys that are issued in this name."""
-    slice: str = ""
-    admin: bool = False
-    peer: bool = False
-
-    def __post_init__(self) -> None:
-        key = self.key.strip()
-        if not key:
-            if self.admin or self.peer or not self.slice:
-                raise ValueError("`key` is missing; add it")
-        elif len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
-            raise BadSetting(
-                ("key",),
-                f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
-            )
-        if self.admin and self.peer:
-            raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
-
-    @property
-    def standing(self) -> Standing:
-        return Standing.ADMIN if self.admin else Standing.PEER if self.peer else Standing.MEMBER
 
 
 def _hash(key: str) -> bytes:
@@ -49,7 +23,7 @@ def _hash(key: str) -> bytes:
 class Keyring:
     def __init__(self, catalog: Catalog, admin_key: str) -> None:
         self._catalog = catalog
-        self._admin = {_hash(admin_key): Caller("sova", "admin", Standing.ADMIN)}
+        self._admin = {_hash(admin_key): Caller("sova", "admin", Standing.ADMIN, proof="key")}
         self._configured: dict[bytes, Caller] = {}
         self._slices: dict[str, str] = {}
         self._callers = dict(self._admin)
@@ -64,6 +38,9 @@ class Keyring:
 
     def caller(self, key: str) -> Caller | None:
         return self._callers.get(_hash(key))
+
+    def named(self, name: str) -> Caller | None:
+        return next((it for it in self._callers.values() if it.subject == name), None)
 
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
         if callers:
@@ -99,7 +76,7 @@ class Keyring:
             self.ever_used = True
 
     def _caller(self, name: str, standing: Standing) -> Caller:
-        return Caller("key", name, standing, slice=self._slices.get(name, ""))
+        return Caller("key", name, standing, slice=self._slices.get(name, ""), name=name, proof="key")
 
     def _index(self) -> None:
         issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in self.issued}

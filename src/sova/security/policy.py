@@ -1,53 +1,210 @@
-"""What a caller may do. Proving an identity grants nothing by itself."""
+"""What a caller may do with an agent. Proving an identity grants nothing by itself. No I/O; time is passed in.
 
-from collections.abc import Collection
-from typing import Literal, TypeAlias
+The first of these that applies decides:
+
+1. An agent that is held for review is closed to all.
+2. A grant allows nothing outside its own lists.
+3. An admin may.
+4. A `deny` rule that holds, or that cannot be evaluated, forbids.
+5. The caller's standing and its `allow` list permit.
+6. An `allow` rule that holds permits.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sova.model.call import Caller, Standing
-from sova.model.errors import Forbidden, Unauthenticated
+from sova.model.description import Description
+from sova.security import rules as cel
+from sova.security.callers import CallerSettings
+from sova.security.rights import EVERYTHING, Right, covering
+from sova.security.rules import Rule
 
 Visibility: TypeAlias = Literal["private", "federated", "public"]
+Action: TypeAlias = Literal["call", "read", "get", "list", "cancel"]
+"""Sending a message; a relayed operation that is no task; and reading, listing and cancelling one's tasks."""
+
 VISIBILITIES: tuple[Visibility, ...] = ("private", "federated", "public")
+HELD = "held"
+"""In place of the visibility of an entry that waits for review."""
+MAX_REMEMBERED = 50_000
 
-_KEYLESS = (Standing.ANONYMOUS, Standing.LOCAL)
-
-
-def visible_to(caller: Caller) -> Collection[Visibility]:
-    """The agents that this caller may see and call."""
-    return ("federated", "public") if caller.standing is Standing.PEER else VISIBILITIES
+_SEEN_BY: dict[Standing, Collection[str]] = {Standing.PEER: ("federated", "public"), Standing.STRANGER: ()}
 
 
-def require_own_entry(caller: Caller, name: str) -> None:
-    """An agent keeps its own entry up to date with a key that was issued in its name."""
-    _require(
-        caller,
-        caller.standing is Standing.ADMIN or (caller.standing is Standing.MEMBER and caller.subject == name),
-        "this needs an admin key, or a key in the agent's own name; see `sova keys create`",
+class Target(NamedTuple):
+    """An agent, as rules see it."""
+
+    name: str
+    visibility: str
+    trust: str = ""
+    provider: str = ""
+    tags: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, name: str, visibility: str, trust: str, about: Description | None) -> "Target":
+        if about is None:
+            return cls(name, visibility, trust)
+        tags = dict.fromkeys((*about.tags, *(tag for skill in about.skills for tag in skill.tags)))
+        provider = about.provider.organization if about.provider else ""
+        return cls(name, visibility, trust, provider, tuple(tags), tuple(it.id for it in about.skills))
+
+
+class Verdict(NamedTuple):
+    allowed: bool
+    reason: str
+
+
+class Scope(NamedTuple):
+    """Entries among which some may be open to a caller."""
+
+    visibility: Collection[str]
+    names: Sequence[str] | None
+    """Patterns. None for all."""
+
+
+Steps: TypeAlias = Iterator[tuple[bool | None, str]]
+"""What each check found, with its verdict if it gave one."""
+
+
+class Policy:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self.configure({}, {})
+
+    def configure(self, callers: Mapping[str, CallerSettings], rules: Mapping[str, Rule]) -> None:
+        self._lists = {name: it.allow for name, it in callers.items() if it.allow is not None}
+        self._denying = {name: it for name, it in rules.items() if it.deny is not None}
+        self._allowing = {name: it for name, it in rules.items() if it.allow is not None}
+        named = {word for it in rules.values() for word in re.findall(r"\w+", it.condition)}
+        self.has_rules, self._reads_time, self._rules_read_skill = bool(rules), "now" in named, "skill" in named
+        self._verdicts: dict[tuple[int, Action, int, str | None], tuple[Verdict, Caller, Target]] = {}
+        self._second = 0
+
+    def reads_skill(self, caller: Caller) -> bool:
+        """Whether a verdict for this caller may depend on which skill a message names."""
+        return self._rules_read_skill or caller.name in self._lists or caller.grant is not None
+
+    def decide(self, caller: Caller, action: Action, agent: Target, skill: str | None = None) -> Verdict:
+        """`skill` is None for any of the agent's, and empty for the agent as a whole.
+
+        A verdict is remembered by the identity of its caller and agent, so hold on to those. If a rule reads the
+        time, it is remembered for a second at most.
+        """
+        if self._reads_time and self._second != (second := int(self._clock())):
+            self._verdicts, self._second = {}, second
+        key = (id(caller), action, id(agent), skill)
+        if (known := self._verdicts.get(key)) is None:
+            if len(self._verdicts) >= MAX_REMEMBERED:
+                self._verdicts = {}
+            known = self._verdicts[key] = self._decide(caller, action, agent, skill), caller, agent
+        return known[0]
+
+    def shows(self, caller: Caller, agent: Target) -> bool:
+        """Whether the caller may call it at all, and so may know of it."""
+        return self._decide(caller, "call", agent, None).allowed
+
+    def _decide(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> Verdict:
+        for it in self._skills_to_try(agent, skill):
+            steps = self._steps(caller, action, agent, it)
+            verdict = next(Verdict(allowed, reason) for allowed, reason in steps if allowed is not None)
+            if verdict.allowed:
+                break
+        return verdict
+
+    def explain(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> tuple[Verdict, list[str]]:
+        """With every check that came before the verdict."""
+        for it in self._skills_to_try(agent, skill):
+            passed = [f"the skill {it!r} is tried"] if it and skill is None else []
+            for allowed, reason in self._steps(caller, action, agent, it):
+                if allowed is not None:
+                    break
+                passed.append(reason)
+            if allowed:
+                break
+        return Verdict(bool(allowed), reason), passed
+
+    def _skills_to_try(self, agent: Target, skill: str | None) -> Sequence[str | None]:
+        return ("", *agent.skills) if skill is None and self._rules_read_skill else (skill,)
+
+    def _steps(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> Steps:
+        if agent.visibility == HELD:
+            yield False, "the agent is held for review"
+        for rights in caller.grant.rights if caller.grant else ():
+            if not covering(map(Right.parse, rights), agent.name, skill):
+                yield False, f"the grant is only for {', '.join(rights) or 'proving who called'}"
+        if caller.standing is Standing.ADMIN:
+            yield True, "the caller is an admin"
+        values = cel.activation(self._values(caller, action, agent, skill or "")) if self.has_rules else None
+        for name, outcome in _outcomes(self._denying, agent, values):
+            yield False if outcome is not False else None, _finding(name, "denies", outcome)
+        yield self._by_standing(caller, agent, skill)
+        for name, outcome in _outcomes(self._allowing, agent, values):
+            yield True if outcome is True else None, _finding(name, "allows", outcome)
+        yield False, "nothing allows it"
+
+    def _by_standing(self, caller: Caller, agent: Target, skill: str | None) -> tuple[bool | None, str]:
+        if caller.standing is Standing.STRANGER:
+            return None, "no entry in `callers` matches the caller"
+        if agent.visibility not in _SEEN_BY.get(caller.standing, VISIBILITIES):
+            return None, f"the agent is {agent.visibility}, and the caller is a peer"
+        if caller.name not in self._lists:
+            return True, "the caller has no `allow` list"
+        if right := covering(self._lists[caller.name], agent.name, skill):
+            return True, f"its `allow` list has {right}"
+        return None, "its `allow` list does not cover it"
+
+    def _values(self, caller: Caller, action: Action, agent: Target, skill: str) -> dict[str, Any]:
+        grant = caller.grant
+        return {
+            "action": action,
+            "skill": skill,
+            "purpose": grant.purpose if grant else "",
+            "now": datetime.fromtimestamp(self._clock(), UTC),
+            "caller.name": caller.name,
+            "caller.issuer": caller.issuer,
+            "caller.subject": caller.subject,
+            "caller.on_behalf_of": caller.on_behalf_of,
+            "caller.standing": caller.standing.name.lower(),
+            "caller.kind": caller.kind,
+            "caller.slice": caller.slice or "default",
+            "caller.proof": caller.proof,
+            "caller.claims": dict(caller.claims),
+            "caller.chain": list(grant.chain) if grant else [],
+            "agent.name": agent.name,
+            "agent.visibility": agent.visibility,
+            "agent.trust": agent.trust,
+            "agent.provider": agent.provider,
+            "agent.tags": list(agent.tags),
+        }
+
+    def scopes(self, caller: Caller) -> list[Scope]:
+        """Masks that together hold every entry which `shows` accepts. Without rules or a grant, they hold no other."""
+        if caller.standing is Standing.ADMIN:
+            return [Scope(VISIBILITIES, None)]
+        own = Scope(_SEEN_BY.get(caller.standing, VISIBILITIES), _names(self._lists.get(caller.name, EVERYTHING)))
+        ruled = Scope(VISIBILITIES, _names([it for rule in self._allowing.values() for it in rule.agents]))
+        if own == Scope(VISIBILITIES, None):
+            return [own]
+        return [it for it in (own, ruled) if it.visibility and it.names != []]
+
+
+def _names(rights: Sequence[Right]) -> list[str] | None:
+    names = list(dict.fromkeys(it.agent for it in rights))
+    return None if "*" in names else names
+
+
+def _outcomes(rules: Mapping[str, Rule], agent: Target, values: Any) -> Iterator[tuple[str, bool | str]]:
+    about = (
+        (name, it) for name, it in rules.items() if it.agents is EVERYTHING or covering(it.agents, agent.name, None)
     )
+    return ((name, it.condition.outcome(values)) for name, it in about)
 
 
-def require_admin(caller: Caller) -> None:
-    _require(
-        caller,
-        caller.standing is Standing.ADMIN,
-        "this needs an admin key; one is in the data folder's admin.key",
-    )
-
-
-def require_metrics(caller: Caller) -> None:
-    _require(caller, caller.standing in (Standing.ADMIN, Standing.MEMBER), "metrics need a caller's key")
-
-
-def require_listing(caller: Caller) -> None:
-    """Every program on the machine shares the owner of a first try, and nobody has chosen that."""
-    _require(caller, caller.standing is not Standing.LOCAL, "listing tasks needs a key; see `sova keys create`")
-
-
-def listed_owner(caller: Caller) -> str | None:
-    """Whose tasks management shows to this caller; None for everyone's."""
-    return None if caller.standing is Standing.ADMIN else caller.owner
-
-
-def _require(caller: Caller, allowed: bool, message: str) -> None:
-    if not allowed:
-        raise Unauthenticated(message) if caller.standing in _KEYLESS else Forbidden(message)
+def _finding(rule: str, verb: str, outcome: bool | str) -> str:
+    if isinstance(outcome, str):
+        return f"the rule {rule!r} cannot be evaluated ({outcome[:200]})"
+    return f"the rule {rule!r} {verb} it" if outcome else f"the rule {rule!r} does not hold"

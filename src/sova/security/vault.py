@@ -44,7 +44,11 @@ def _write_private(path: Path, text: str) -> None:
 
 class Vault:
     def __init__(self, secret: str) -> None:
-        self._cipher = AESGCM(hashlib.sha256(b"sova vault\0" + secret.encode()).digest())
+        self._secret = secret
+        self._cipher = AESGCM(self.key_for("vault"))
+
+    def key_for(self, purpose: str) -> bytes:
+        return hashlib.sha256(f"sova {purpose}\0{self._secret}".encode()).digest()
 
     async def check(self, catalog: Catalog) -> None:
         """Refuses a wrong secret at the start, rather than when a credential is needed."""

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from sova.model.ids import new_id
+from sova.store.audit import AuditBlocks
 from sova.store.catalog import Catalog
 from sova.store.database import Database
 from sova.store.entries import Entries
@@ -17,6 +18,7 @@ class Store:
         self.tasks = Tasks(self.database)
         self.outbox = Outbox(self.database)
         self.entries = Entries(self.database)
+        self.audit = AuditBlocks(self.database)
         self.catalog = Catalog(self.database)
 
     async def check(self) -> None:

@@ -53,12 +53,17 @@ class Entries:
         """Whole, oldest first, and whether served or not."""
         return sorted(await self._read(_WHOLE.where(agents.c.resident == sql.true())), key=lambda it: it.id)
 
-    async def page(self, after: str, limit: int, visibility: Collection[str] | None = None) -> list[AgentRecord]:
-        """Of those that are served, by name."""
+    async def page(
+        self, after: str, limit: int, visibility: Collection[str] | None = None, names: Sequence[str] | None = None
+    ) -> list[AgentRecord]:
+        """Of those that are served, by name. One of `names` may end in * for any ending."""
         query = _BRIEF.where(agents.c.name > after, _SERVED).order_by(agents.c.name).limit(limit)
         if visibility is not None:
             # Spelt as its index is, so that a few shared entries are found without passing a million private ones.
             query = query.where(agents.c.visibility.in_(visibility), sql.true() if "private" in visibility else SHARED)
+        if names is not None:
+            starts = (agents.c.name.between(it[:-1], f"{it[:-1]}~") for it in names if it.endswith("*"))
+            query = query.where(sql.or_(agents.c.name.in_(names), *starts))
         return await self._read(query)
 
     async def save(self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = ()) -> None:

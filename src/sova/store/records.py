@@ -1,6 +1,6 @@
 """What goes into the store and comes out of it. A record's fields are its table's columns, in order."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -102,15 +102,13 @@ class AgentRecord(Struct, gc=False):
     """From its settings or its description."""
     facts: bytes = b"{}"
     """Those, as patched since."""
+    trust: str = "accepted"
     description: bytes | None = None
     """As callers see it."""
     vectors: bytes = b""
     interfaces: bytes | None = None
     """With their addresses. Set only if the description was given, and not fetched."""
     original: bytes = b""
-
-    def is_seen(self, visible: Collection[str]) -> bool:
-        return self.left_at is None and self.visibility in visible
 
 
 class ChangeRecord(Struct, gc=False):
@@ -129,6 +127,15 @@ class KeyRecord(Struct):
     standing: str
     hash: bytes
     created_at: float
+
+
+class AuditBlock(Struct):
+    number: int
+    at: float
+    previous: bytes
+    """The seal of the block before."""
+    seal: bytes
+    body: bytes
 
 
 class Conflict(Exception):

@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -99,6 +99,7 @@ agents = Table(
     Column("settings", LargeBinary),
     Column("declared_facts", LargeBinary, nullable=False),
     Column("facts", LargeBinary, nullable=False),
+    Column("trust", Text, nullable=False, server_default="accepted"),
     Index("agents_by_identity", "identity"),
     Index("agents_by_residence", "resident"),
     Index("agents_by_leaving", "left_at", sqlite_where=_LEFT, postgresql_where=_LEFT),
@@ -143,4 +144,15 @@ facts = Table(
     metadata,
     Column("name", Id, primary_key=True),
     Column("value", Text, nullable=False),
+)
+
+# The audit log. Each row holds the entries of a moment, as compressed JSON lines.
+audit = Table(
+    "audit",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("previous", LargeBinary, nullable=False),
+    Column("seal", LargeBinary, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )

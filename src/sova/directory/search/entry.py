@@ -37,10 +37,12 @@ class Near(Value):
 
 
 class Filter(Value):
-    """An entry must meet every condition given. Letter case matters only in `visibility`."""
+    """An entry must meet every condition given. Letter case matters only in `visibility` and `names`."""
 
     visibility: Collection[str] | None = None
     """Any of these."""
+    names: Sequence[str] | None = None
+    """Any of these. One that ends in * stands for any ending."""
     protocols: Sequence[str] = ()
     """Any of these."""
     tags: Sequence[str] = ()

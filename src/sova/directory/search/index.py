@@ -50,6 +50,8 @@ class Index:
         self._used, self._shown = array("B"), array("B")
         self._visibility = array("I")
         self._visibility_codes: dict[str, int] = {}
+        self._starting: dict[str, bytearray] = {}
+        """For each beginning that a filter has named, whether each row's name has it. They come from the config."""
         self._labels = Postings()
         self._facts = FactTable()
         self._keywords = KeywordTable()
@@ -113,6 +115,8 @@ class Index:
         row = self._rows[entry.name] = self._free.pop() if self._free else self._add_row()
         self._names[row] = entry.name
         self._used[row], self._shown[row] = True, not entry.hidden
+        for start, rows in self._starting.items():
+            rows[row] = entry.name.startswith(start)
         self._visibility[row] = self._visibility_codes.setdefault(entry.visibility, len(self._visibility_codes))
         self._facts.set(row, entry.facts or entry.description.facts or Facts())
         self._vectors.set(row, meaning)
@@ -120,7 +124,7 @@ class Index:
 
     def _add_row(self) -> int:
         self._names.append("")
-        for column in (self._used, self._shown, self._visibility):
+        for column in (self._used, self._shown, self._visibility, *self._starting.values()):
             column.append(0)
         for table in (self._facts, self._keywords, self._vectors):
             table.add_row()
@@ -131,8 +135,19 @@ class Index:
         if only.visibility is not None:
             seen = np.array([it in only.visibility for it in self._visibility_codes], np.bool_)
             allowed &= seen.take(np.asarray(self._visibility))
+        if only.names is not None:
+            allowed &= self._named(only.names)
         for labels in labels_wanted(only):
             allowed &= mask_of([rows for rows, _ in self._labels.find(labels)], len(allowed))
         for mask in self._facts.masks(only):
             allowed &= mask
         return allowed
+
+    def _named(self, names: Sequence[str]) -> Mask:
+        named = np.zeros(len(self._names), np.bool_)
+        named[[self._rows[it] for it in names if it in self._rows]] = True
+        for start in (it[:-1] for it in names if it.endswith("*")):
+            if start not in self._starting:
+                self._starting[start] = bytearray(it.startswith(start) for it in self._names)
+            named |= np.array(self._starting[start], np.bool_)
+        return named

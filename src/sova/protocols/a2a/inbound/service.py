@@ -27,6 +27,7 @@ from sova.protocols.a2a.wire.operation import Operation, Options, split_extensio
 from sova.protocols.a2a.wire.shape import COUNT, Malformed, field
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
 from sova.protocols.site import Site, keyed_message_id, trace_of
+from sova.security.policy import Action
 from sova.store.records import TaskQuery
 from sova.telemetry import Access
 
@@ -132,7 +133,8 @@ class Service:
         return result
 
     async def _find(self, ask: Ask, task_id: str) -> Run:
-        run = await self._exchange.task(ask.caller, ask.agent, task_id)
+        action: Action = "cancel" if ask.operation is Operation.CANCEL else "get"
+        run = await self._exchange.task(ask.caller, ask.agent, task_id, action)
         ask.access.task = run.record.id
         if ask.dialect in (V03, V01) and task_id == run.record.alias:
             # 0.1 and 0.3 share some method names. Only a 0.1 caller has its own name for a task.
@@ -163,14 +165,13 @@ class Service:
         since = listing.status_timestamp_after
         query = TaskQuery(
             owner=ask.caller.owner,
-            agent_id=(await self._exchange.agent(ask.caller, ask.agent)).id,
             context_id=listing.context_id or None,
             state=listing.status,
             since=since.timestamp() if since else None,
             after=read_cursor(listing.page_token),
             limit=size,
         )
-        page = await self._exchange.tasks(ask.caller, query)
+        page = await self._exchange.tasks(ask.caller, query, ask.agent)
         views = (
             it.view(history_length=listing.history_length, artifacts=listing.include_artifacts) for _, it in page.tasks
         )

@@ -23,7 +23,6 @@ from sova.protocols.openai.wire.errors import write_error
 from sova.protocols.openai.wire.handle import take_handles, write_handle
 from sova.protocols.openai.wire.messages import ChatRequest, read_content
 from sova.protocols.site import Site, explained, keyed_message_id, trace_of
-from sova.security import policy
 from sova.telemetry import Access
 
 MAX_MODELS = 1000
@@ -62,12 +61,12 @@ class HttpServer:
     async def _models(self, caller: Caller, agent: str, query: Mapping[str, str]) -> Object:
         if agent:
             return {"object": "list", "data": [await self._model(caller, agent)]}
-        page = await self._site.listings.page(query.get("after", ""), MAX_MODELS + 1, policy.visible_to(caller))
+        page = await self._site.listings.page(query.get("after", ""), MAX_MODELS + 1, caller)
         more = {"has_more": True, "last_id": page[MAX_MODELS - 1].record.name} if len(page) > MAX_MODELS else {}
         return {"object": "list", "data": [_as_model(it) for it in page[:MAX_MODELS] if it.callable], **more}
 
     async def _model(self, caller: Caller, name: str) -> Object:
-        listing = await self._site.listings.get(name, policy.visible_to(caller))
+        listing = await self._site.listings.get(name, caller)
         if not listing.callable:
             raise absent(name)
         return _as_model(listing)

@@ -1,0 +1,55 @@
+"""Resolves an agent for a caller, under the policy, and tells the audit log."""
+
+from contextlib import suppress
+
+from sova.directory.agent import Agent
+from sova.directory.listings import absent
+from sova.directory.roster import Roster
+from sova.model.call import Caller
+from sova.model.content import Message
+from sova.model.errors import Forbidden, InvalidParams, SovaError
+from sova.model.invocation import invocation
+from sova.security.audit import Audit
+from sova.security.policy import Action, Policy, Target
+
+
+class Warden:
+    def __init__(self, roster: Roster, policy: Policy, audit: Audit) -> None:
+        self._roster, self._policy, self._audit = roster, policy, audit
+
+    async def agent(self, caller: Caller, name: str, action: Action = "call") -> Agent:
+        """One with which the caller may do this, for some skill at least. One that it may not call looks absent."""
+        refusal: SovaError | None = None
+
+        def permitted(target: Target) -> bool:
+            nonlocal refusal
+            if not (verdict := self._policy.decide(caller, action, target)).allowed:
+                self._audit.decided(False, caller.owner, action, name, verdict.reason, None)
+                refusal = _forbidden(action, name) if self._policy.shows(caller, target) else None
+            return verdict.allowed
+
+        if (agent := await self._roster.agent(name, permitted)) is None:
+            raise refusal or absent(name)
+        return agent
+
+    def authorize(self, caller: Caller, action: Action, agent: Agent, skill: str | None = None) -> None:
+        """For an action that is about to be taken. Why it is refused is for the audit log, and not for the caller."""
+        allowed, reason = self._policy.decide(caller, action, agent.target, skill)
+        self._audit.decided(allowed, caller.owner, action, agent.name, reason, skill)
+        if not allowed:
+            raise _forbidden(action, f"{agent.name}/{skill[:100]}" if skill else agent.name)
+
+    def permits(self, caller: Caller, agent: Agent, skill: str | None = None, *, action: Action = "call") -> bool:
+        return self._policy.decide(caller, action, agent.target, skill).allowed
+
+    async def skill_of(self, caller: Caller, agent: Agent, message: Message) -> str:
+        """Empty unless the agent is bound by it: one that reads prose may do anything, whatever a message names."""
+        if self._policy.reads_skill(caller) and (await agent.pool.replica().endpoint.resolved()).binds_skills:
+            with suppress(InvalidParams):
+                return invocation(message, agent.description.skills if agent.description else ()).skill
+        return ""
+
+
+def _forbidden(action: Action, what: str) -> Forbidden:
+    doing = {"call": "call", "read": "read from"}.get(action, f"{action} tasks of")
+    return Forbidden(f"this caller may not {doing} {what!r}; an admin can see why with `sova policy explain`")

@@ -1,0 +1,38 @@
+"""Lists of agents and skills, as in `allow: [triage, maps/route, lab-*]`. No I/O."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+_RIGHT = re.compile(r"([A-Za-z0-9._@-]{1,100}\*?|\*)(?:/([^*\0]{1,200}\*?|\*))?")
+
+
+class Right(NamedTuple):
+    agent: str
+    skill: str = "*"
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if not isinstance(value, str) or not (match := _RIGHT.fullmatch(value.strip())):
+            raise ValueError('expected AGENT or AGENT/SKILL, either of which may end in *, like "lab-*"')
+        return cls(match[1], match[2] or "*")
+
+    def __str__(self) -> str:
+        return self.agent if self.skill == "*" else f"{self.agent}/{self.skill}"
+
+
+EVERYTHING = (Right("*"),)
+
+
+def matches(pattern: str, name: str) -> bool:
+    return name.startswith(pattern[:-1]) if pattern.endswith("*") else name == pattern
+
+
+def covering(rights: Iterable[Right], agent: str, skill: str | None) -> Right | None:
+    """`skill` is None for any of the agent's, and empty for the agent as a whole, which only a whole right covers."""
+    for right in rights:
+        if matches(right.agent, agent) and (
+            skill is None or right.skill == "*" or (skill and matches(right.skill, skill))
+        ):
+            return right
+    return None

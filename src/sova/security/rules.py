@@ -1,0 +1,79 @@
+"""Rules in the Common Expression Language, checked for names and types when the config is read."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+from sova.model.settings import BadSetting, Settings
+from sova.security.rights import EVERYTHING, Right
+
+MAX_LENGTH = 10_000
+_TEXTS = (
+    *("action", "skill", "purpose"),
+    *(f"caller.{it}" for it in ("name", "issuer", "subject", "on_behalf_of", "standing", "kind", "slice", "proof")),
+    *(f"agent.{it}" for it in ("name", "visibility", "trust", "provider")),
+)
+_LISTS = ("caller.chain", "agent.tags")
+
+
+@functools.cache
+def _environment() -> Any:
+    try:
+        from cel_expr_python import cel
+    except ImportError:
+        raise ValueError("rules need an extra: in Sova's folder, pip install '.[cel]'") from None
+    text = cel.Type.STRING
+    variables = dict.fromkeys(_TEXTS, text) | dict.fromkeys(_LISTS, cel.Type.List(text))
+    return cel.NewEnv(
+        variables=variables | {"caller.claims": cel.Type.Map(text, cel.Type.DYN), "now": cel.Type.TIMESTAMP}
+    )
+
+
+def activation(values: Mapping[str, Any]) -> Any:
+    """For any number of conditions."""
+    return _environment().Activation(data=values)
+
+
+class Condition(str):
+    _program: Any
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        condition = cls(str(value).lower() if isinstance(value, bool) else value)
+        if len(condition) > MAX_LENGTH:
+            raise ValueError(f"a condition may have {MAX_LENGTH:,} characters; split it into several rules")
+        try:
+            condition._program = _environment().compile(str(condition))
+        except RuntimeError as error:
+            problem = str(error).partition("<input>:")[2].partition("\n")[0]
+            raise ValueError(f"this is not valid CEL, at {problem}") from None
+        if condition._program.return_type().name() not in ("BOOL", "DYN"):
+            raise ValueError("a condition must be true or false, like caller.name == 'ops'")
+        return condition
+
+    def outcome(self, values: Any) -> bool | str:
+        """Whether it holds, or why that cannot be said."""
+        try:
+            result = self._program.eval(values).value()
+        except (RuntimeError, TypeError, ValueError) as error:  # A claim may hold what CEL cannot.
+            return str(error)
+        return result if isinstance(result, bool) else str(result)
+
+
+class Rule(Settings, frozen=True, kw_only=True):
+    allow: Condition | None = None
+    deny: Condition | None = None
+    agents: tuple[Right, ...] = EVERYTHING
+    """The agents that it is about."""
+
+    def __post_init__(self) -> None:
+        if (self.allow is None) == (self.deny is None):
+            raise ValueError("give either `allow` or `deny`, with a condition")
+        if any(it.skill != "*" for it in self.agents):
+            raise BadSetting(("agents",), "name agents here, and test `skill` in the condition")
+
+    @property
+    def condition(self) -> Condition:
+        condition = self.deny if self.allow is None else self.allow
+        assert condition is not None
+        return condition

@@ -1,0 +1,109 @@
+"""Allow lists and rules through a node: what is called, what is shown, and what the audit log says."""
+
+import pytest
+
+from tests.calls.harness import KEYS, Refused, state
+
+
+@pytest.fixture
+def api(sova, session):
+    async def request(who, method, path, **options):
+        headers = who.headers if who else {"Authorization": f"Bearer {sova.home.admin_key.read_text().strip()}"}
+        async with session.request(method, f"{sova.url}/api/{path}", headers=headers, **options) as response:
+            return await response.json() if response.status == 200 else response.status
+
+    return request
+
+
+def governed(allow=None, **rules):
+    callers = {"alice": {"key": KEYS["alice"], "allow": allow}, "bob": {"key": KEYS["bob"]}}
+    return {"callers": callers, "rules": rules, "search": {"model": "none"}}
+
+
+async def test_an_agent_outside_the_list_looks_absent_until_a_reload_opens_it(sova, agent, alice, bob, api):
+    await sova.serve(agent, config=governed(["other"]))
+    with pytest.raises(Refused, match="NOT_FOUND"):
+        await alice.send()
+    assert await api(alice, "GET", "agents/agent") == 404
+    await bob.completed(agent)
+    [allowed, denied] = (await api(None, "GET", "audit?agent=agent"))["entries"]
+    assert (allowed["event"], allowed["caller"], allowed["action"]) == ("allowed", "key/bob", "call")
+    assert (denied["event"], denied["caller"], denied["reason"]) == ("denied", "key/alice", "nothing allows it")
+
+    await sova.serve(agent, config=governed(["ag*"]))
+    assert state((await alice.completed(agent))[0]) == "completed"
+    assert (await api(None, "GET", "audit?event=change"))["entries"][0]["detail"]["changed"] == ["callers"]
+
+
+async def test_naming_a_skill_opens_no_agent_that_is_not_bound_by_it(sova, agent, alice):
+    await sova.serve(agent, config=governed(["agent/route"]))
+    with pytest.raises(Refused, match="FORBIDDEN"):
+        await alice.send("do anything", metadata={"skill": "route"})
+    assert agent.turns == []
+
+
+async def test_each_action_is_decided_by_every_way_in(sova, agent, alice, api):
+    await sova.serve(agent, config=governed(hands_off={"deny": "action in ['cancel', 'list']"}))
+    task, _ = await alice.working(agent)
+    for refused in (alice.cancel(task), alice.tasks()):
+        with pytest.raises(Refused, match="FORBIDDEN"):
+            await refused
+    assert await api(alice, "POST", f"tasks/{task['id']}/cancel") == 403
+    assert (await api(alice, "GET", "tasks"))["tasks"] == []
+    assert (await api(alice, "GET", f"tasks/{task['id']}"))["state"] == "working"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        governed(["open-*", "zebra"]),
+        governed(most={"deny": "!('open' in agent.tags) && caller.name == 'alice'"}),
+        governed(["zebra"], some={"allow": "'open' in agent.tags"}),
+        governed(["zebra"], some={"allow": True, "agents": ["open-*"]}),
+    ],
+)
+async def test_search_pages_and_the_feed_show_all_that_may_be_called_and_no_more(sova, agent, alice, bob, api, config):
+    await sova.serve(agent, config=config)
+    opened = ["open-1", "open-2", "zebra"]
+    for name in [*(f"closed-{number}" for number in range(30)), *opened]:
+        tag, words = ("open", "maps and many other things besides") if name in opened else ("closed", "maps")
+        card = {"name": name, "description": words, "url": "https://a.test", "skills": [{"id": "s", "tags": [tag]}]}
+        await api(None, "PUT", f"agents/{name}", json={"description": card})
+
+    async def names(who, path, field):
+        return sorted({it["name"] for it in (await api(who, "GET", path))[field]})
+
+    assert not set(await names(bob, "search?q=maps&limit=13", "results")) & set(opened)
+    assert await names(alice, "search?q=maps&limit=3", "results") == opened
+    assert await names(alice, "agents?limit=2", "agents") == opened[:2]
+    assert await names(alice, "agents?limit=2&cursor=open-2", "agents") == opened[2:]
+    assert await names(alice, "changes", "changes") == opened
+
+
+async def test_an_explanation_names_the_rule_and_what_came_before(sova, agent, alice, api):
+    rules = {"night": {"deny": "purpose == 'fun'"}, "care": {"allow": "purpose == 'care'"}}
+    await sova.serve(agent, config=governed([], **rules))
+    question = {"caller": "alice", "agent": "agent", "purpose": "care"}
+    answer = await api(None, "POST", "policy/explanation", json=question)
+    assert (answer["allowed"], answer["reason"]) == (True, "the rule 'care' allows it")
+    assert answer["checks"] == ["the rule 'night' does not hold", "its `allow` list does not cover it"]
+    assert await api(alice, "POST", "policy/explanation", json=question) == 403
+
+
+async def test_changes_are_audited_with_who_made_them_and_page_without_gaps(sova, agent, alice, api):
+    await sova.serve(agent, config=governed())
+    await api(None, "PUT", "agents/new", json={"url": agent.url, "auth": {"bearer": "an-upstream-secret"}})
+    assert await api(None, "DELETE", "agents/absent") == 404
+    assert await api(alice, "DELETE", "agents/new") == 403
+    entries, cursor = [], ""
+    while not entries or cursor:
+        page = await api(None, "GET", f"audit?limit=1&cursor={cursor}")
+        entries, cursor = entries + page["entries"], page["cursor"]
+    assert [(it["event"], it.get("caller"), it.get("action"), it.get("agent")) for it in reversed(entries)] == [
+        ("started", None, None, None),
+        ("change", "sova/admin", "put_agent", "new"),
+        ("change", "sova/admin", "remove_agent", "absent"),
+        ("change.failed", "sova/admin", "remove_agent", "absent"),
+        ("denied", "key/alice", "remove_agent", "new"),
+    ]
+    assert "an-upstream-secret" not in str(entries)
