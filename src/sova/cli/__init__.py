@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sova.cli import add, agents, call, demo, describe, directory, find, keys, login, serve, tasks
+from sova.cli import add, agents, call, demo, describe, directory, find, keys, login, mcp, serve, tasks
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
 )
 for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, find.find, call.call, describe.describe):
     app.command()(command)
-for command in (login.login, login.logout):
+for command in (mcp.mcp, login.login, login.logout):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 import typer
 
@@ -33,6 +33,12 @@ def _option(name: str, meaning: str) -> Any:
     return typer.Option(f"--{name}", envvar=variable, help=meaning, rich_help_panel="Reaching Sova")
 
 
+class Whereabouts(NamedTuple):
+    url: str
+    key: str | None
+    tls: "ClientTls | None"
+
+
 @dataclass(frozen=True)
 class Session:
     url: Annotated[str | None, _option("url", "Sova's address. Default: the local node.")] = None
@@ -44,8 +50,10 @@ class Session:
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
     def run(self, work: "Callable[[Sova], Awaitable[T]]") -> T:
+        from sova.sdk.client import Sova
+
         async def connected() -> T:
-            async with self._client() as sova:
+            async with Sova(*self.locate()) as sova:
                 return await work(sova)
 
         return asyncio.run(connected())
@@ -59,9 +67,8 @@ class Session:
         options["--data"] = self.data
         return command_line(*words, *(str(word) for option in options.items() if option[1] for word in option))
 
-    def _client(self) -> "Sova":
+    def locate(self) -> Whereabouts:
         from sova.net.address import HttpUrl
-        from sova.sdk.client import Sova
 
         home = Home(self.data)
         local = _read(home.url)
@@ -75,8 +82,8 @@ class Session:
             raise ConfigError("--key: a key is one line of ASCII")
         # The admin key goes only to the node that it belongs to. Once that has stopped, anyone may have its port.
         if local in (url, url.replace("//localhost:", "//127.0.0.1:")) and home.is_serving():
-            return Sova(local, self.key or _read(home.admin_key), self._tls(home.certificate))
-        return Sova(url, self.key, self._tls(None))
+            return Whereabouts(local, self.key or _read(home.admin_key), self._tls(home.certificate))
+        return Whereabouts(url, self.key, self._tls(None))
 
     def _tls(self, known: Path | None) -> "ClientTls | None":
         from sova.net.tls import ClientTls, PinnedTls
