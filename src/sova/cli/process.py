@@ -4,14 +4,15 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import resource
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import uvloop
 from msgspec.structs import replace
@@ -21,6 +22,7 @@ from sova.cli.connect import Session
 from sova.cli.output import show
 from sova.config import Config, load
 from sova.directory.agent import Agent
+from sova.directory.settings import Source
 from sova.home import Home
 from sova.model.errors import ConfigError, SovaError
 from sova.net.address import Address, HttpUrl, without_query
@@ -35,26 +37,43 @@ MAX_GREETED = 20
 MAX_FILES = 1 << 20
 
 
-def run(path: Path | None, listen: str | None, home: Home, urls: list[str]) -> None:
+def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) -> None:
     address = _parsed(Address.parse, listen, "--listen") if listen else None
-    agents = [_parsed(HttpUrl.parse, url, "an agent's URL") for url in urls]
+    files = [it for it in agents if re.search(r"\.py(:\w*)?$", it) and "://" not in it]
+    sources = [_parsed(Source.parse, it, it) for it in files]
+    urls = [_parsed(HttpUrl.parse, it, "an agent's URL") for it in agents if it not in files]
 
     def read_config() -> Config:
         config = load(path) if path else Config()
+        if sources or any(it.python for it in config.agents.values()):
+            from sova.protocols.python.loading import with_hosted
+
+            config = replace(config, agents=with_hosted(config.agents, sources))
         return replace(config, listen=address) if address else config
 
+    os.environ["SOVA_DATA"] = str(home.path)  # It is how a hosted agent's client finds this node.
     version = _version(path)
     config = read_config()
     _raise_file_limit()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its library writes lines that are not JSON.
     writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
-    logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s")
+    logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s", force=True)
     logging.captureWarnings(True)
     logging.getLogger("sova").setLevel(logging.INFO)
     try:
-        uvloop.run(_serve(Node(config, home, agents, log_writer=writer), _Reloader(path, version, read_config)))
+        _run_to_end(_serve(Node(config, home, urls, log_writer=writer), _Reloader(path, version, read_config)))
     finally:
         writer.close()
+
+
+def _run_to_end(work: Coroutine[Any, Any, None]) -> None:
+    """asyncio lets SystemExit out of any task, such as one that a hosted agent starts. Its awaiter gets it too."""
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        task = runner.get_loop().create_task(work)
+        while not task.done():
+            with suppress(SystemExit):
+                runner.get_loop().run_until_complete(task)
+        task.result()
 
 
 def _parsed(parse: Callable[[str], T], text: str, name: str) -> T:
@@ -125,6 +144,11 @@ async def _serve(node: Node, reloader: _Reloader) -> None:
         await chores.close()
 
 
+def _unfit_for_hello(agent: Agent) -> tuple[bool, bool]:
+    skills = agent.description.skills if agent.description else ()
+    return agent.availability != "up", any(it.input_schema for it in skills)
+
+
 def _greet(node: Node) -> None:
     site, directory = node.site, node.directory
     base = (site.public_url or node.url).rstrip("/")
@@ -145,7 +169,7 @@ def _greet(node: Node) -> None:
         for it in directory.configured.unnamed
     )
     command = Session(data=None if node.home.path == Home().path else node.home.path).command
-    first = min((it for it in agents if it.pool.replicas), key=lambda agent: agent.availability != "up", default=None)
+    first = min((it for it in agents if it.pool.replicas), key=_unfit_for_hello, default=None)
     lines.append(f"Try: {command('call', first.name, 'hello')}" if first else f"Add an agent: {command('add', 'URL')}")
     if site.tls and site.tls.client_ca:
         lines.append("Clients need a certificate. Give yours with --cert and --cert-key.")

@@ -12,7 +12,10 @@ DEFAULT_CONFIG = Path("sova.yaml")
 
 
 def serve(
-    urls: Annotated[list[str] | None, typer.Argument(help="Agents to serve, each named after its card.")] = None,
+    agents: Annotated[
+        list[str] | None,
+        typer.Argument(help="Agents to serve: a URL, a FILE.py with @sova.agent functions, or FILE.py:FUNCTION."),
+    ] = None,
     config: Annotated[
         Path | None,
         typer.Option("--config", "-c", envvar="SOVA_CONFIG", help="Default: sova.yaml, if there is one."),
@@ -25,4 +28,4 @@ def serve(
     """Run the gateway. It reloads its config when the file changes, and drains on SIGTERM or Ctrl-C."""
     from sova.cli.process import run
 
-    run(config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), listen, Home(data), urls or [])
+    run(config or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None), listen, Home(data), agents or [])

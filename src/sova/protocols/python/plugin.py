@@ -1,4 +1,29 @@
+"""Joins hosted functions to a node."""
+
+from collections import defaultdict
+
+from sova.directory.settings import AgentSettings
+from sova.model.description import Description
+from sova.model.settings import BadSetting
 from sova.protocols.plugin import Plugin
+from sova.protocols.python.endpoint import FunctionEndpoint, Jobs, Options
+from sova.protocols.python.loading import agent_at
+from sova.protocols.upstream import Reach
 
 
-class Python(Plugin): ...
+class Python(Plugin):
+    Options = Options
+
+    def __init__(self, reach: Reach) -> None:
+        super().__init__(reach)
+        self._jobs: defaultdict[object, Jobs] = defaultdict(Jobs)
+
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> FunctionEndpoint:
+        if settings.python is None:
+            raise BadSetting(("protocol",), "this is for a function that the config names, as `python: FILE.py`")
+        hosted = agent_at(settings.python)
+        return FunctionEndpoint(hosted, settings, self._jobs[hosted.function], described)
+
+    async def close(self) -> None:
+        for jobs in self._jobs.values():
+            await jobs.close()

@@ -1,0 +1,80 @@
+"""What a hosted function is given besides its arguments."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from sova.model.content import Part
+from sova.model.json import Object
+from sova.model.round import Round
+from sova.protocols.python.job import Job
+from sova.protocols.python.values import Content, parts_of
+
+
+class Said(Content):
+    """One side's part in a turn of the conversation."""
+
+    def __init__(self, role: Literal["user", "agent"], parts: list[Part]) -> None:
+        self.role, self._parts = role, parts
+
+    @property
+    def parts(self) -> list[Part]:
+        return self._parts
+
+    def __repr__(self) -> str:
+        return f"Said({self.role!r}, {self.text!r})"
+
+
+class Context(Content):
+    """A function's task. Its `text`, `data`, `files` and `parts` are the caller's latest message, or answer."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(self._job.message.parts)
+
+    @property
+    def metadata(self) -> Object:
+        """The message's. The caller writes it, so it proves nothing."""
+        return dict(self._job.message.metadata or {})
+
+    @property
+    def caller(self) -> str:
+        """The task's owner, such as `key/alice`."""
+        return self._job.errand.owner
+
+    @property
+    def task_id(self) -> str:
+        return self._job.errand.task_id
+
+    @property
+    def canceled(self) -> bool:
+        """A thread cannot be interrupted, so a plain function that works for long should look at this."""
+        return self._job.stopped
+
+    def progress(self, text: str) -> None:
+        """Tells the caller how the work is going. It does not wait, and is no part of the result."""
+        self._job.progress(parts_of(text))
+
+    async def ask(self, question: object) -> str:
+        """Pauses the task until the caller answers, and returns the answer's text."""
+        await self._job.ask(parts_of(question))
+        return self.text
+
+    def ask_blocking(self, question: object) -> str:
+        """`ask`, for a function that is not async."""
+        return self._job.from_thread(lambda: self.ask(question))
+
+    async def conversation(self) -> list[Said]:
+        """What came before the latest message, in this task and the earlier ones of its context, oldest first."""
+        return [said for it in await self._job.errand.conversation() for said in _sides(it) if said.parts]
+
+    def conversation_blocking(self) -> list[Said]:
+        """`conversation`, for a function that is not async."""
+        return self._job.from_thread(self.conversation)
+
+
+def _sides(turn: Round) -> Iterator[Said]:
+    yield Said("user", turn.request.message.parts)
+    yield Said("agent", turn.parts)

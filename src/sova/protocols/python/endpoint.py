@@ -1,0 +1,107 @@
+"""A hosted function as an endpoint. Its tasks are tethered, and a question holds the function in memory."""
+
+import asyncio
+from collections import Counter
+
+from sova.background import Background
+from sova.directory.endpoint import Endpoint, Errand, Reports
+from sova.directory.settings import AgentSettings
+from sova.model.content import Message, Request
+from sova.model.description import Description
+from sova.model.errors import AgentLost
+from sova.model.lifecycle import SETTLED, State
+from sova.model.settings import BadSetting, Duration, Settings
+from sova.model.task import Status, StatusUpdate
+from sova.protocols.python.context import Context
+from sova.protocols.python.job import Floor, Job
+from sova.protocols.python.loading import Hosted
+
+GATHER = 0.01
+"""Seconds for which a turn's first batch is held back, so that a quick function costs one commit."""
+
+
+class Options(Settings, frozen=True, kw_only=True):
+    question_timeout: Duration = Duration(3600)
+    """For an answer. Then the function is canceled."""
+    max_questions: int = 1000
+    """Functions that may wait for an answer at once."""
+
+    def __post_init__(self) -> None:
+        if self.max_questions < 1:
+            raise BadSetting(("max_questions",), "expected 1 or more")
+
+
+class Jobs:
+    """Those of one function. They outlast a reload, which makes a new endpoint."""
+
+    def __init__(self) -> None:
+        self.floor, self.background = Floor(), Background()
+        self._waiting: dict[str, tuple[Job, asyncio.TimerHandle]] = {}
+
+    def keep(self, job: Job, options: Options) -> None:
+        """When there are too many, whoever has the most loses their oldest, so that no caller can crowd out another."""
+        task_id, loop = job.errand.task_id, asyncio.get_running_loop()
+        self._waiting[task_id] = job, loop.call_later(options.question_timeout, self.drop, task_id)
+        while len(self._waiting) > options.max_questions:
+            errands = [it.errand for it, _ in self._waiting.values()]
+            [(owner, _)] = Counter(it.owner for it in errands).most_common(1)
+            self.drop(next(it.task_id for it in errands if it.owner == owner))
+
+    def claim(self, task_id: str) -> Job | None:
+        if task_id not in self._waiting:
+            return None
+        job, timer = self._waiting.pop(task_id)
+        timer.cancel()
+        return job
+
+    def drop(self, task_id: str) -> None:
+        if job := self.claim(task_id):
+            job.stop()
+
+    async def close(self) -> None:
+        for task_id in list(self._waiting):
+            self.drop(task_id)
+        await self.background.close()
+
+
+class FunctionEndpoint(Endpoint):
+    def __init__(self, hosted: Hosted, settings: AgentSettings, jobs: Jobs, described: Description | None) -> None:
+        self._hosted, self._settings, self._jobs = hosted, settings, jobs
+        self._description = described or hosted.description
+        self._options = Options.read(settings.options)
+
+    async def describe(self) -> Description:
+        return self._description
+
+    async def send(self, request: Request, errand: Errand) -> Reports:
+        job = self._job(request.message, errand)
+        try:
+            batch = await job.take(GATHER, gather=True)
+            if job.state not in SETTLED:
+                batch.insert(0, StatusUpdate(Status(State.WORKING)))
+            while job.state not in SETTLED:
+                yield batch
+                batch = await job.take(self._settings.timeouts.answer / 4)
+        except BaseException:
+            job.stop()
+            raise
+        if job.state is State.INPUT_REQUIRED:
+            self._jobs.keep(job, self._options)
+        yield batch
+
+    def abandon(self, errand: Errand) -> None:
+        self._jobs.drop(errand.task_id)
+
+    def _job(self, message: Message, errand: Errand) -> Job:
+        if job := self._jobs.claim(errand.task_id):
+            job.resume(message, errand)
+            return job
+        if errand.rounds():  # Running it again from the top would repeat whatever it did before it asked.
+            raise AgentLost(
+                "the agent is no longer waiting for this answer, because Sova has restarted, or the question was open "
+                "too long or among too many; start a new task"
+            )
+        hosted = self._hosted
+        job = Job(message, errand, self._jobs.floor, self._settings.concurrency)
+        job.start(hosted.name, hosted.function, hosted.signature.bind(message, Context(job)), self._jobs.background)
+        return job
