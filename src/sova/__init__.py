@@ -1,17 +1,54 @@
 """Sova: a gateway and directory for AI agents."""
 
-from typing import TYPE_CHECKING, Any
+TYPE_CHECKING = False  # Importing `typing` for it would be most of what `import sova` costs.
 
 if TYPE_CHECKING:
-    from sova.sdk.directory import Directory
+    from sova.model.content import Part as Part
+    from sova.model.errors import CallerFault as CallerFault
+    from sova.model.errors import SovaError as SovaError
+    from sova.model.errors import Unavailable as Unavailable
+    from sova.model.lifecycle import State as State
+    from sova.protocols.python.context import Context as Context
+    from sova.protocols.python.decorator import agent as agent
+    from sova.protocols.python.endings import Fail as Fail
+    from sova.protocols.python.endings import Reject as Reject
+    from sova.protocols.python.values import File as File
+    from sova.sdk.asynchronous import AsyncClient as AsyncClient
+    from sova.sdk.directory import Directory as Directory
+    from sova.sdk.results import Chunk as Chunk
+    from sova.sdk.results import Found as Found
+    from sova.sdk.results import Result as Result
+    from sova.sdk.results import TaskFailed as TaskFailed
+    from sova.sdk.results import TaskSummary as TaskSummary
+    from sova.sdk.results import TaskTimeout as TaskTimeout
+    from sova.sdk.stream import AsyncStream as AsyncStream
+    from sova.sdk.synchronous import Client as Client
+    from sova.sdk.synchronous import Stream as Stream
+else:
+    _EXPORTS = {
+        "model.content": ("Part",),
+        "model.errors": ("CallerFault", "SovaError", "Unavailable"),
+        "model.lifecycle": ("State",),
+        "protocols.python.context": ("Context",),
+        "protocols.python.decorator": ("agent",),
+        "protocols.python.endings": ("Fail", "Reject"),
+        "protocols.python.values": ("File",),
+        "sdk.asynchronous": ("AsyncClient",),
+        "sdk.directory": ("Directory",),
+        "sdk.results": ("Chunk", "Found", "Result", "TaskFailed", "TaskSummary", "TaskTimeout"),
+        "sdk.stream": ("AsyncStream",),
+        "sdk.synchronous": ("Client", "Stream"),
+    }
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
 
-__all__ = ["Directory"]
+    def __getattr__(name):
+        """Loads each on first use. Type checkers do not see this, so they still catch a misspelt name."""
+        from importlib import import_module
 
+        if name not in _MODULES:
+            raise AttributeError(f"module 'sova' has no attribute {name!r}")
+        return getattr(import_module(f"sova.{_MODULES[name]}"), name)
 
-def __getattr__(name: str) -> Any:
-    """Loads it on first use, so that `import sova` costs nothing."""
-    if name == "Directory":
-        from sova.sdk.directory import Directory
-
-        return Directory
-    raise AttributeError(f"module 'sova' has no attribute {name!r}")
+    def __dir__():
+        return [*globals(), *_MODULES]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mimetypes
 import os
 import sys
 from pathlib import Path
@@ -12,20 +11,16 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
-from sova.cli.find import choose
 from sova.cli.output import say
-from sova.model.content import Message, Part
-from sova.model.errors import InvalidParams
-from sova.model.ids import new_id
-from sova.model.json import MAX_REQUEST_BYTES
+from sova.model import json
+from sova.model.content import Message
+from sova.model.errors import CallerFault
 from sova.model.lifecycle import PAUSED, SETTLED
 from sova.model.task import Task
+from sova.sdk.messages import compose
 
 if TYPE_CHECKING:
     from sova.sdk.client import Sova
-
-MAX_ATTACHED = MAX_REQUEST_BYTES * 3 // 4
-"""Base64 makes a file a third larger."""
 
 
 @with_session
@@ -38,6 +33,11 @@ def call(
         typer.Option("--file", "-f", exists=True, dir_okay=False, help="Attach a file. May be repeated."),
     ] = None,
     save: Annotated[Path, typer.Option("--save", "-o", help="The folder for files that the agent returns.")] = Path(),
+    skill: Annotated[str, typer.Option("--skill", "-s", help="The function, tool or operation to use.")] = "",
+    arguments: Annotated[
+        str | None,
+        typer.Option("--arguments", "-a", metavar="JSON", help="Send data, such as a skill's arguments."),
+    ] = None,
     task: Annotated[str, typer.Option(help="Answer this waiting task.")] = "",
     context: Annotated[str, typer.Option(help="Go on with this conversation.")] = "",
     need: Annotated[
@@ -48,20 +48,25 @@ def call(
 
     Exits with 0 if the task completes, 1 if it does not, and 3 if it is left waiting for an answer.
     """
+    has_more = files or skill or arguments is not None
     if need is not None:
         if task or context:
             raise typer.BadParameter("a task or a conversation stays with its agent; give its name, and no --need")
-        text = [agent, *(text or ())] if agent else [] if files else [need]
+        if not need.strip():
+            raise typer.BadParameter("--need is empty; say what you need")
+        text = [agent, *(text or ())] if agent else [] if has_more else [need]
     elif not agent:
         raise typer.BadParameter("give an agent's name, or --need")
     said = sys.stdin.read() if text == ["-"] else " ".join(text or ())
-    parts = ([_text(said)] if said else []) + _attachments(files or [])
-    if not parts:
-        raise typer.BadParameter("give a message, or a file with --file")
+    if not (said or has_more):
+        raise typer.BadParameter("give a message, or a file with --file, or --arguments")
+    given = {} if arguments is None else _read_arguments(arguments, skill)
+    message: Message | None = compose(said or None, files=files or (), skill=skill, task=task, context=context, **given)
     if need is not None:
-        agent = choose(session, need)
+        best = session.run(lambda sova: sova.best(need))
+        say(f"Calling {best['name']} ({best['explanation']}).")
+        agent = best["name"]
     display = Display(save, as_json=session.as_json)
-    message: Message | None = Message(new_id(), parts=parts, task_id=task, context_id=context)
     try:
         while message is not None:
             _take_turn(session, agent, message, display)
@@ -71,6 +76,16 @@ def call(
         if display.task is not None:
             _say_what_next(session, agent, display.task)
     raise typer.Exit(display.finish())
+
+
+def _read_arguments(text: str, skill: str) -> json.Object:
+    try:
+        value = json.decode(os.fsencode(text))
+    except CallerFault as error:
+        raise typer.BadParameter(str(error).removeprefix("the body is "), param_hint="--arguments") from None
+    if skill and type(value) is not dict:
+        raise typer.BadParameter('a skill takes an object, such as {"city": "Oslo"}', param_hint="--arguments")
+    return {"arguments" if skill else "data": value}
 
 
 def _say_what_next(session: Session, agent: str, task: Task) -> None:
@@ -99,25 +114,4 @@ def _answer(display: Display) -> Message | None:
         if not line:
             return None
         if line.strip():
-            return Message(new_id(), parts=[_text(line.rstrip("\r\n"))], task_id=display.task.id)
-
-
-def _text(said: str) -> Part:
-    try:
-        said.encode()
-    except UnicodeError:
-        raise InvalidParams("the message is not UTF-8 text; attach it with --file") from None
-    return Part(text=said)
-
-
-def _attachments(paths: list[Path]) -> list[Part]:
-    if sum(path.stat().st_size for path in paths) > MAX_ATTACHED:
-        raise InvalidParams(f"a message holds up to {MAX_ATTACHED >> 20} MiB of files; give the agent a URL instead")
-    return [
-        Part(
-            raw=path.read_bytes(),
-            filename=os.fsencode(path.name).decode(errors="replace"),
-            media_type=mimetypes.guess_type(path)[0] or "application/octet-stream",
-        )
-        for path in paths
-    ]
+            return compose(line.rstrip("\r\n"), task=display.task.id)

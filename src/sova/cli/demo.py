@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from sova.cli.display import FAILED, Display
 from sova.cli.output import command_line, show
 from sova.home import Home
-from sova.model.content import Message, Part
+from sova.model.content import Message
 from sova.model.errors import SovaError
-from sova.model.ids import new_id
 from sova.model.task import Task
+from sova.sdk.messages import compose
 
 if TYPE_CHECKING:
     from sova.sdk.client import Sova
@@ -40,7 +40,7 @@ async def _demo(home: Home) -> None:
                 show(f"  {agent.name}  {node.url}/agents/{agent.name}")
 
             show("\n1. An answer is streamed as the agent writes it.")
-            story = Message(new_id(), parts=[Part(text="a lighthouse")])
+            story = compose("a lighthouse")
             first = await _call(sova, "storyteller", story)
 
             show("\n2. The same message again, as after a lost reply. The agent does not run twice.")
@@ -50,12 +50,12 @@ async def _demo(home: Home) -> None:
             show(f"Both calls gave task {first.id}.")
 
             show("\n3. An agent asks a question, and Sova is restarted before the answer.")
-            booking = await _call(sova, "concierge", Message(new_id(), parts=[Part(text="A table for tonight")]))
+            booking = await _call(sova, "concierge", compose("A table for tonight"))
             await node.drain()
 
         async with Node(config, home, urls) as node, Sova(node.url) as sova:
             show("(Sova has restarted. The task is still there.)")
-            await _call(sova, "concierge", Message(new_id(), parts=[Part(text="4")], task_id=booking.id))
+            await _call(sova, "concierge", compose("4", task=booking.id))
             await node.drain()
     show(f"\nNow put your own agent behind it: {command_line('serve', 'http://127.0.0.1:9001')}")
 

@@ -10,7 +10,6 @@ import typer
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
 from sova.cli.output import say, show, show_json, show_table
-from sova.model.json import Object
 from sova.model.lifecycle import State
 
 if TYPE_CHECKING:
@@ -33,24 +32,7 @@ def list_tasks(
     limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20,
 ) -> None:
     """List tasks, latest first."""
-
-    async def fetch(sova: Sova) -> tuple[list[Object], int]:
-        tasks: list[Object] = []
-        cursor = None
-        while True:
-            page = await sova.api(
-                "GET",
-                "tasks",
-                agent=agent,
-                state=state and state.value,
-                limit=min(limit - len(tasks), 100),
-                cursor=cursor,
-            )
-            tasks, cursor = tasks + page["tasks"], page["cursor"]
-            if not cursor or len(tasks) >= limit:
-                return tasks, page["total"]
-
-    tasks, total = session.run(fetch)
+    tasks, total = session.run(lambda sova: sova.tasks(agent, state, limit))
     if session.as_json:
         show_json({"tasks": tasks, "total": total})
         return

@@ -1,1 +1,12 @@
-"""A Python client for a running Sova. The command line is built on it."""
+"""Python clients for a running Sova.
+
+client.py       the connection: requests, and streams that resume; the commands use it too
+location.py     finding the node and its key
+messages.py     what a caller gives, as a message
+follower.py     what each update of a task brings that is new
+results.py      what `sova.Client` returns and raises
+stream.py       one turn of a task, as it arrives
+asynchronous.py `sova.AsyncClient`
+synchronous.py  `sova.Client`, which runs that on a thread
+directory.py    `sova.Directory`, which needs no node
+"""

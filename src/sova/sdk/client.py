@@ -3,16 +3,17 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
 from yarl import URL
 
+from sova.directory.settings import installed_protocols
 from sova.model import json
 from sova.model.content import Message
-from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, ShuttingDown, SovaError, Unreachable
+from sova.model.errors import InvalidAgentResponse, NotFound, OutcomeUnknown, ShuttingDown, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
@@ -23,6 +24,8 @@ from sova.protocols.a2a.wire.operation import Send
 
 RECONNECT = 30.0
 """Seconds for which a broken stream is tried again, which is enough for Sova to restart."""
+MAX_CONSIDERED = 50
+"""Search results, of which the best may be only listed."""
 _MAX_ANSWER = 2 * MAX_TASK_BYTES
 
 
@@ -32,6 +35,14 @@ class Sova:
         credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         origin = URL(url).origin()
         self._route = Route(lambda target: target.origin() == origin, credentials, tls)
+        self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
+
+    def over(self, connections: Client, on_behalf_of: str = "") -> Self:
+        """In place of entering it, with connections that someone else closes."""
+        self._client = connections
+        if on_behalf_of:
+            self._headers["Sova-On-Behalf-Of"] = on_behalf_of
+        return self
 
     async def __aenter__(self) -> Self:
         self._client = Client()
@@ -51,15 +62,34 @@ class Sova:
             data = await response.read(_MAX_ANSWER)
         return self._decode(data) if response.status != 204 else None
 
-    def send(self, agent: str, message: Message) -> AsyncIterator[Update]:
+    async def best(self, need: str) -> Object:
+        """The search result for the best agent that Sova can call."""
+        found = await self.api("GET", "search", q=need, protocol=list(installed_protocols()), limit=MAX_CONSIDERED)
+        if (best := next((it for it in found["results"] if it["callable"]), None)) is None:
+            why = f" ({found['note']})" if "note" in found else ""
+            raise NotFound(f"no agent that Sova can call meets that need{why}; `sova agents` lists them")
+        return dict(best)
+
+    async def tasks(self, agent: str | None, state: str | None, limit: int) -> tuple[list[Object], int]:
+        """The latest, and how many there are in all."""
+        tasks: list[Object] = []
+        cursor = None
+        while True:
+            size = min(limit - len(tasks), 100)
+            page = await self.api("GET", "tasks", agent=agent, state=state and str(state), limit=size, cursor=cursor)
+            tasks, cursor = tasks + page["tasks"], page["cursor"]
+            if not cursor or len(tasks) >= limit:
+                return tasks, page["total"]
+
+    def send(self, agent: str, message: Message) -> AsyncGenerator[Update, None]:
         """A bare message, or the task and then its updates until it pauses or finishes."""
         return self._stream("POST", self._url("agents", agent, "message:stream"), V10.write_send(Send(message)))
 
-    def watch(self, task_id: str) -> AsyncIterator[Update]:
+    def watch(self, task_id: str) -> AsyncGenerator[Update, None]:
         """The task as it stands, then its updates until it finishes."""
         return self._stream("GET", self._url("api", "tasks", task_id, "events"), None)
 
-    async def _stream(self, method: str, url: URL, body: Object | None) -> AsyncIterator[Update]:
+    async def _stream(self, method: str, url: URL, body: Object | None) -> AsyncGenerator[Update, None]:
         """Resumes where it broke off. Repeating a send is safe, because Sova knows it by its message id."""
         last_id, give_up_at, answered = b"", None, False
         while True:
@@ -74,8 +104,13 @@ class Sova:
                         for item in map(self._decode, parser.feed(chunk)):
                             if "error" in item:
                                 raise _Reported(_error(item))
-                            yield V10.read_update(item)
+                            try:
+                                yield V10.read_update(item)
+                            except GeneratorExit:
+                                raise _Left from None
                         last_id = parser.last_id or last_id
+                return
+            except _Left:
                 return
             except (_NoNode, _Broken, ShuttingDown) as error:
                 # A node that crashed is absent next. One that breaks off twice unanswered is refusing this client.
@@ -89,7 +124,7 @@ class Sova:
         return URL(f"{URL(self.url)}/{'/'.join(quote(step, safe=':') for step in path)}", encoded=True)
 
     async def _request(self, method: str, url: URL, body: Object | None, headers: Mapping[str, str]) -> Response:
-        headers = {"Content-Type": "application/json", "A2A-Version": V10.version, **headers}
+        headers = {**self._headers, **headers}
         response = await self._client.request(
             method, url, self._route, headers, None if body is None else json.encode(body)
         )
@@ -136,6 +171,10 @@ class _NoNode(Unreachable): ...
 
 
 class _Broken(OutcomeUnknown): ...
+
+
+class _Left(Exception):
+    """The reader has gone. As an error, it closes the connection at once, while there is still a loop to do it."""
 
 
 class _Reported(Exception):
