@@ -5,6 +5,7 @@ from sova.model.errors import InvalidAgentResponse
 from sova.model.ids import new_id
 from sova.model.json import Object
 from sova.model.lifecycle import State
+from sova.model.round import joined
 from sova.model.task import MAX_TASK_BYTES, ArtifactUpdate, Status, StatusUpdate
 from sova.net import sse
 from sova.net.client import Response
@@ -52,7 +53,8 @@ class Chunks:
         """The update for the parts that are waiting, if one is due."""
         if not (self.waiting or (last and self._begun)):
             return []
-        artifact = Artifact(self.id, self.waiting or [Part("")], "" if self._begun else self._name)
+        parts = joined(self.waiting) if len(self.waiting) > 1 else self.waiting or [Part("")]
+        artifact = Artifact(self.id, parts, "" if self._begun else self._name)
         update = ArtifactUpdate(artifact, append=self._begun, last_chunk=last)
         self.waiting, self._begun = [], True
         return [update]

@@ -112,8 +112,7 @@ class Chat:
             )
             others, _ = await run.runs.store.search(query)
             went_back = any(it.id > record.id and it.replica for it in others)
-            if went_back and message.id and await self._is_retry(others[0].id):
-                went_back = False
+            went_back = went_back and not (message.id and await self._is_retry(others[0].id))
         if went_back:
             return Place(message, turn=1)
         message.context_id = record.context_id

@@ -10,12 +10,13 @@ from sova.model.content import Request
 from sova.model.description import Description, Interface, Skill
 from sova.model.errors import InvalidAgentResponse, NothingThere, SovaError, Unreachable
 from sova.model.json import Object
+from sova.model.lifecycle import State
 from sova.model.round import Round
 from sova.model.task import MAX_TASK_BYTES
 from sova.protocols.chat.content import shaped
 from sova.protocols.chat.native import own_fields, restored
 from sova.protocols.chat.prose import text_of
-from sova.protocols.chat.stream import Events, headers_for
+from sova.protocols.chat.stream import Events, headers_for, status
 from sova.protocols.openai import NAME
 from sova.protocols.openai.outbound.options import OpenAiOptions
 from sova.protocols.openai.outbound.reading import ANSWER, Reading
@@ -110,9 +111,10 @@ class OpenAiEndpoint(Endpoint):
             if not is_stream(response):
                 reading.take(read_object(await response.read(MAX_TASK_BYTES)))
             else:
-                events = Events(response)
+                events, opening = Events(response), [status(State.WORKING)]
                 while not await _take_arrived(events, reading):
-                    yield reading.reports()
+                    yield [*opening, *reading.reports()]
+                    opening = []
         yield reading.ending()
 
     async def _body(self, request: Request, fields: Object, errand: Errand) -> Object:
@@ -132,13 +134,13 @@ class OpenAiEndpoint(Endpoint):
         body["messages"] = _instructed(messages, self._options.system) if self._options.system else messages
         return body
 
-    def _read_refusal(self, body: Object, status: int) -> SovaError | None:
+    def _read_refusal(self, body: Object, code: int) -> SovaError | None:
         """A 502 or 504 comes from a router, which cannot tell whether the model acted."""
-        if not (problem := self._upstream.discreet(read_error(body))) or status in (502, 504):
+        if not (problem := self._upstream.discreet(read_error(body))) or code in (502, 504):
             return None
-        if status == 404:
+        if code == 404:
             return NothingThere(problem)
-        return errors.InvalidParams(problem) if status < 500 else errors.AgentError(problem)
+        return errors.InvalidParams(problem) if code < 500 else errors.AgentError(problem)
 
 
 async def _take_arrived(events: Events, reading: Reading) -> bool:

@@ -7,7 +7,6 @@ from sova.model.content import Artifact, Part
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown
 from sova.model.json import Object
 from sova.model.lifecycle import State
-from sova.model.round import joined
 from sova.model.task import ArtifactUpdate
 from sova.protocols.chat.content import shaped
 from sova.protocols.chat.stream import Chunks, status
@@ -52,8 +51,6 @@ class Reading:
             self._rest.append(completion)
 
     def reports(self, *, last: bool = False) -> list[Report]:
-        if len(self._answer.waiting) > 1:
-            self._answer.waiting = joined(self._answer.waiting)
         return [*self._answer.take(last=last)]
 
     def ending(self) -> list[Report]:

@@ -1,0 +1,1 @@
+"""Run inputs, events and threads, to and from Sova's model. No I/O."""
