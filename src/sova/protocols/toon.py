@@ -5,10 +5,15 @@ from typing import Any
 
 import msgspec
 
+from sova.model import json
+
+_with_decimals = msgspec.json.Decoder(float_hook=decimal.Decimal).decode
+"""The library would write a large float with the digits of its binary value."""
+
 
 def render(value: Any) -> str:
-    """Takes what `sova.model.json` encodes. No number loses a digit."""
+    """Takes what `sova.model.json` encodes. No number loses or gains a digit."""
     import toon_format  # Few callers ask for it.
 
     with decimal.localcontext(Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN):  # JSON puts no limit on an exponent.
-        return toon_format.dumps(value, default=msgspec.to_builtins)
+        return toon_format.dumps(_with_decimals(json.encode(value)))
