@@ -27,7 +27,7 @@ class Invocation(NamedTuple):
 
 def named_in(message: Message) -> Invocation | None:
     """The invocation that a message spells out, in a data part or as its whole text, or by `metadata.skill`."""
-    value = _value(message)
+    value = value_of(message)
     if message.metadata and type(skill := message.metadata.get("skill")) is str:
         return Invocation(skill, value if type(value) is dict else {})
     if type(value) is not dict or not value.keys() <= {"skill", "tool", "arguments"} or len(value) > 2:
@@ -45,7 +45,7 @@ def invocation(message: Message, skills: Sequence[Skill]) -> Invocation:
     """
     if len(message.parts) > 1:
         raise InvalidParams(f"this agent's skills are functions, so send one part only: {_FORM}")
-    named, value = named_in(message), _value(message)
+    named, value = named_in(message), value_of(message)
     if named is None and len(skills) != 1:
         names = ", ".join(it.id for it in islice(skills, MAX_SUGGESTED)) or "none"
         more = f" and {len(skills) - MAX_SUGGESTED} more" if len(skills) > MAX_SUGGESTED else ""
@@ -59,7 +59,7 @@ def invocation(message: Message, skills: Sequence[Skill]) -> Invocation:
     return Invocation(name, {parameter: message.parts[0].text})
 
 
-def _value(message: Message) -> Any:
+def value_of(message: Message) -> Any:
     """Chat clients can send nothing but text, so text that is a JSON object counts as one."""
     part = message.parts[0]
     if part.data is UNSET and part.text and part.text.lstrip().startswith("{"):

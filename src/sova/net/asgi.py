@@ -112,7 +112,7 @@ class HttpRequest:
 
         An empty item is a heartbeat. Watching for a disconnect takes a task, so it starts at the first.
         """
-        await self._start(200, [*_EVENT_STREAM, *headers])
+        await self.start_stream(headers)
         gone: asyncio.Future[None] | None = None
         try:
             async for data in frames:
@@ -120,15 +120,19 @@ class HttpRequest:
                     gone = asyncio.ensure_future(self.disconnected())
                 elif gone is not None and gone.done():
                     return
-                await self._write(data or KEEP_ALIVE, more=True)
-            await self._write(b"", more=False)
+                await self.write(data or KEEP_ALIVE, more=True)
+            await self.write(b"", more=False)
         except TimeoutError:
             return  # The server closes a connection whose response was left unfinished.
         finally:
             if gone is not None:
                 gone.cancel()
 
-    async def _write(self, data: bytes, *, more: bool) -> None:
+    def start_stream(self, headers: Headers = ()) -> Awaitable[None]:
+        return self._start(200, [*_EVENT_STREAM, *headers])
+
+    async def write(self, data: bytes, *, more: bool) -> None:
+        """To a stream that has started. Raises TimeoutError if the client has stopped reading."""
         message = {"type": "http.response.body", "body": data, "more_body": more}
         if self._written < _SERVER_BUFFER:
             await self.send(message)

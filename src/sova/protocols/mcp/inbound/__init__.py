@@ -1,0 +1,1 @@
+"""Serves MCP callers: the directory and its agents as tools, and MCP servers as they are."""

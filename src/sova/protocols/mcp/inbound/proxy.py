@@ -1,0 +1,209 @@
+"""An MCP server behind Sova, as it is. A tool call is a task like any other, and all else is relayed."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+
+from msgspec.structs import replace
+
+from sova.model import errors
+from sova.model.content import Message, Request
+from sova.model.errors import InvalidParams
+from sova.model.invocation import Invocation
+from sova.model.json import Object
+from sova.protocols.mcp.inbound import calls
+from sova.protocols.mcp.inbound.ask import Ask, Withdrawn
+from sova.protocols.mcp.inbound.service import Service, named_tool
+from sova.protocols.mcp.inbound.sessions import Session
+from sova.protocols.mcp.inbound.views import ToolView, client_of, native, passed_back
+from sova.protocols.mcp.outbound.endpoint import McpEndpoint
+from sova.protocols.mcp.wire import rpc, subscriptions
+from sova.protocols.mcp.wire.content import KEY
+from sova.protocols.mcp.wire.rpc import RpcError, Server, object_in
+
+RELAYED = (
+    *("tools/list", "resources/list", "resources/templates/list", "resources/read"),
+    *("prompts/list", "prompts/get", "completion/complete"),
+)
+RELISTEN_PAUSE = 1.0
+"""Seconds before a session's stream is joined again to a server that has dropped it."""
+SUBSCRIBE_PATIENCE = 5.0
+
+
+class Proxy(Service):
+    def __init__(self) -> None:
+        both = {"tools/call": self._call, **dict.fromkeys(RELAYED, self._relay)}
+        subscribing = dict.fromkeys(("resources/subscribe", "resources/unsubscribe"), self._subscribe)
+        super().__init__(both, {"logging/setLevel": self._set_level, **subscribing}, {rpc.LISTEN: self._listen})
+        self._listening: set[Ask] = set()
+        self._draining = False
+
+    def drain(self) -> None:
+        self._draining = True
+        for ask in self._listening:
+            ask.withdraw()
+
+    def _end_streams(self, session: Session) -> None:
+        for ask in self._listening:
+            if ask.session is session:
+                ask.withdraw()
+
+    async def server(self, ask: Ask) -> Server:
+        async with _reaching(ask) as endpoint:
+            server = await endpoint.server(ask.caller.owner, client_of(ask))
+        return replace(server, info=ask.server_info | server.info)
+
+    def view(self, ask: Ask) -> ToolView:
+        return ToolView(ask)
+
+    async def _call(self, ask: Ask) -> Object:
+        message = Message(parts=[Invocation(*named_tool(ask)).as_part()])
+        return await calls.call(ToolView(ask), ask.agent, Request(message, metadata={KEY: native(ask, ask.params)}))
+
+    async def _relay(self, ask: Ask) -> Object:
+        """The server's own `requestState` is sealed as well, because to the server all callers look alike."""
+        plain = rpc.without(ask.params, "requestState", "task")
+        params = plain | _resuming(*(ask.state() or [None]))
+        async with ask:
+            while rpc.is_question(result := await _result(ask, params)):
+                questions, state = result["inputRequests"], result.get("requestState")
+                if ask.stateless:
+                    return ask.input_required(questions, [state])
+                params = plain | {"inputResponses": await ask.answers(questions)} | _resuming(state)
+        return result
+
+    async def _set_level(self, ask: Ask) -> Object:
+        if (level := ask.params.get("level")) not in rpc.LEVELS:
+            raise InvalidParams(f"`level` is one of {', '.join(rpc.LEVELS)}")
+        session = _session(ask)
+        result = {} if (await self.server(ask)).stateless else await self._relay(ask)
+        session.client = replace(session.client, level=level)
+        return result
+
+    async def _subscribe(self, ask: Ask) -> Object:
+        """A stateless server has no such methods, so the session's stream listens anew."""
+        session, uri, adding = _session(ask), ask.params.get("uri", 0), ask.method == "resources/subscribe"
+        subscriptions.check_resources([*session.resources, uri] if adding else [uri])
+        stateless = (await self.server(ask)).stateless
+        result = {} if stateless else await self._relay(ask)
+        (session.resources.add if adding else session.resources.discard)(uri)
+        if stateless and session.listen_anew is not None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(session.listen_anew().wait(), SUBSCRIBE_PATIENCE)
+        return result
+
+    async def _listen(self, ask: Ask) -> Object:
+        wanted, tag = ask.params.get("notifications"), {rpc.SUBSCRIPTION: ask.id}
+        if type(wanted) is not dict or not ask.streams:
+            raise InvalidParams("listening needs a `notifications` filter, and text/event-stream in Accept")
+        subscriptions.check_resources(wanted.get(subscriptions.RESOURCES, []))
+        async with self._until_drained(ask), aclosing(_news(ask, rpc.without(wanted, "taskIds"))) as news:
+            async for frames in news:
+                await ask.send(_with_meta(it, object_in(it, "params", "_meta") | tag) for it in frames)
+        return {"_meta": tag}
+
+    async def stream(self, ask: Ask) -> None:
+        """A session's GET. It outlasts the server's own streams, since few clients open theirs again for long."""
+        session, current = _session(ask), asyncio.Event()
+
+        def listen_anew() -> asyncio.Event:
+            current.clear()
+            if not outdated.expired():
+                outdated.reschedule(0)
+            return current
+
+        self._end_streams(session)
+        async with self._until_drained(ask):
+            while True:
+                try:
+                    async with asyncio.timeout(None) as outdated:
+                        session.listen_anew = listen_anew
+                        await _stream_news(ask, session, current)
+                except TimeoutError:
+                    continue
+                finally:
+                    if session.listen_anew is listen_anew:
+                        session.listen_anew = None
+
+    @asynccontextmanager
+    async def _until_drained(self, ask: Ask) -> AsyncIterator[None]:
+        self._listening.add(ask)
+        try:
+            if self._draining:
+                raise errors.ShuttingDown("Sova is restarting; listen again in a moment")
+            with suppress(Withdrawn):
+                async with ask:
+                    yield
+        finally:
+            self._listening.discard(ask)
+
+    async def tell(self, ask: Ask, message: Object) -> None:
+        """A notification, or the response to a request that came on the session's stream."""
+        async with _reaching(ask, seated=False) as endpoint:
+            await endpoint.tell(ask.caller.owner, ask.client.session, message)
+
+    async def hang_up(self, ask: Ask) -> None:
+        self._end_streams(_session(ask))
+        async with _reaching(ask, seated=False) as endpoint:
+            endpoint.hang_up(ask.caller.owner, ask.client.session)
+
+
+@asynccontextmanager
+async def _reaching(ask: Ask, *, seated: bool = True) -> AsyncIterator[McpEndpoint]:
+    async with ask.site.exchange.relay(ask.caller, ask.agent, seated=seated) as endpoint:
+        if not isinstance(endpoint, McpEndpoint):
+            raise errors.Unreachable("the agent has changed its protocol; try again")
+        yield endpoint
+
+
+async def _result(ask: Ask, params: Object) -> Object:
+    async with (
+        _reaching(ask) as endpoint,
+        aclosing(endpoint.request(ask.caller.owner, client_of(ask), ask.method, params)) as batches,
+    ):
+        async for frames in batches:
+            await ask.send(filter(None, (passed_back(ask, it) for it in frames if "method" in it)))
+    return object_in(frames[-1], "result")
+
+
+async def _news(ask: Ask, wanted: Object) -> AsyncGenerator[list[Object], None]:
+    params = {"notifications": wanted}
+    async with (
+        _reaching(ask, seated=False) as endpoint,
+        aclosing(endpoint.request(ask.caller.owner, client_of(ask), rpc.LISTEN, params)) as batches,
+    ):
+        async for frames in batches:
+            yield [it for it in frames if "method" in it]
+
+
+async def _stream_news(ask: Ask, session: Session, current: asyncio.Event) -> None:
+    ask.client = session.client
+    await ask.open_stream()
+    try:
+        async with aclosing(_news(ask, subscriptions.everything(session.resources))) as news:
+            async for frames in news:
+                current.set()
+                untagged = (
+                    _with_meta(it, rpc.without(object_in(it, "params", "_meta"), rpc.SUBSCRIPTION)) for it in frames
+                )
+                await ask.send(it for it in untagged if it["method"] != rpc.ACKNOWLEDGED)
+    except RpcError:
+        current.set()
+        await asyncio.Future()  # The server has no news to give.
+    except (errors.Unavailable, errors.AgentFault):
+        pass
+    await asyncio.sleep(RELISTEN_PAUSE)
+
+
+def _with_meta(message: Object, meta: Object) -> Object:
+    return message | {"params": rpc.without(object_in(message, "params"), "_meta") | ({"_meta": meta} if meta else {})}
+
+
+def _resuming(state: object) -> Object:
+    return {} if state is None else {"requestState": state}
+
+
+def _session(ask: Ask) -> Session:
+    if ask.session is None:
+        raise errors.InvalidRequest("this needs a session; start one with `initialize`, and send its Mcp-Session-Id")
+    return ask.session

@@ -1,0 +1,1 @@
+"""Calls MCP servers, over Streamable HTTP or standard input and output."""
