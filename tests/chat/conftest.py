@@ -14,14 +14,14 @@ from tests.peers.scripted import Server
 
 
 class Canned(Server):
-    """Answers every POST with the same stream or error, and lists `models`."""
+    """Answers every chat or run with the same stream or error, and lists `models`."""
 
     def __init__(self):
         super().__init__()
         self.models, self.events, self.error, self.bodies, self.headers = ["canned"], [], None, [], []
 
     async def _handle(self, request):
-        if request.method != "POST":
+        if request.method != "POST" or request.path not in ("/v1/chat/completions", "/agui"):
             listed = request.path == "/v1/models"
             return web.json_response({"data": [{"id": it} for it in self.models]}, status=200 if listed else 404)
         self.bodies.append(await request.json())

@@ -278,7 +278,9 @@ async def test_an_open_interrupt_is_answered_as_it_asks_or_given_up(native, alic
     with pytest.raises(Refused, match="JSON boolean"):
         await alice.send("no", task=asked)
     assert output(await alice.send("false", task=asked)) == "false"
-    asked = await alice.send("ask", contextId=asked["contextId"])
+    asked = await alice.send("confirm", contextId=asked["contextId"])
+    with pytest.raises(Refused, match="JSON boolean"):
+        await alice.send("1", task=asked)
     await alice.cancel(asked)
     resumes = [json.loads(output(await alice.send("report", contextId=asked["contextId"]))).get("resume") for _ in "12"]
     assert resumes == [[{"interruptId": "question-1", "status": "cancelled"}], None]
@@ -296,7 +298,9 @@ async def test_parts_and_tool_calls_cross_to_a2a(native, alice):
 
 
 async def test_untidy_and_broken_streams(canned, serve, alice, post):
-    await serve(canned, protocol="agui", options={"name": "Canned", "description": "Says the same."})
+    await serve(
+        canned, url=f"{canned.url}/agui", protocol="agui", options={"name": "Canned", "description": "Says the same."}
+    )
     assert canned.bodies == []
     chunk = {"type": "TEXT_MESSAGE_CHUNK", "messageId": "m", "delta": "a", "role": None}
     snapshot = {"type": "MESSAGES_SNAPSHOT", "messages": [{"id": "m", "role": "assistant", "content": "ab"}]}
@@ -319,8 +323,24 @@ async def test_untidy_and_broken_streams(canned, serve, alice, post):
     assert said(await alice.send()) == (await post("hello"))[-1]["message"] == "http://the-agent could not save"
 
 
+async def test_a_model_is_shown_the_clients_own_history(canned, serve, post):
+    await serve(canned)
+    canned.events = [{"choices": [{"delta": {"content": "A cat."}, "finish_reason": "stop"}]}, "[DONE]"]
+    await post("an answer that the client then discards")
+    image = {"type": "image", "source": {"type": "data", "value": ENCODED, "mimeType": "image/png"}}
+    history = [("user", [image]), ("assistant", "Yes?"), ("system", "Be brief.")]
+    messages = [{"id": role, "role": role, "content": content} for role, content in history]
+    assert text(await post(*messages, "What is it?", context=[{"description": "page", "value": "home"}])) == "A cat."
+    assert [(it["role"], it["content"]) for it in canned.bodies[-1]["messages"]] == [
+        ("system", "page: home\n\nBe brief."),
+        ("user", [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{ENCODED}"}}]),
+        ("assistant", "Yes?"),
+        ("user", "What is it?"),
+    ]
+
+
 async def test_several_interrupts_need_an_answer_each(canned, serve, alice):
-    await serve(canned, protocol="agui")
+    await serve(canned, url=f"{canned.url}/agui", protocol="agui")
     interrupts = [{"id": it, "reason": "tool_call"} for it in "ab"]
     canned.events = [STARTED, {**FINISHED, "outcome": {"type": "interrupt", "interrupts": interrupts}}]
     asked = await alice.send()

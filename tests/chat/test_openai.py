@@ -248,6 +248,14 @@ async def test_every_part_arrives_exactly(served, agent, client, stream):
     assert f"```toon\nn: {2**53 + 1}\nrows[2]{{a}}:\n  1\n  2\n```" in as_toon
 
 
+async def test_an_agents_own_address_is_a_base_url_for_any_model(served, agent, client, sova):
+    agent.on["send"] = echo
+    pinned = client().with_options(base_url=f"{sova.url}/agents/agent/openai")
+    assert [it.id async for it in pinned.models.list()] == ["agent"]
+    answer = await pinned.chat.completions.create(model="another", messages=[{"role": "user", "content": "hello"}])
+    assert (answer.model, answer.choices[0].message.content[:5]) == ("agent", "hello")
+
+
 async def test_a_json_answer_is_nothing_but_json(served, agent, client):
     agent.on["send"] = lambda turn: (turn.chunk({"data": {"n": 2**64}}), turn.complete())
     chat = Chat(client(), response_format={"type": "json_object"})
@@ -312,7 +320,7 @@ async def test_bad_requests_get_openai_errors(served, agent, session, sova):
         (400, {"tools": TOOLS, "tool_choice": "required"}),
         (400, {"metadata": {"context_id": 7}}),
         (400, {"metadata": {"context_id": "a\nb"}}),
-        (404, {"metadata": {"task_id": "a\r\nb"}}),
+        (404, {"metadata": {"task_id": "none"}}),
         (400, saying()),
         (400, saying({"type": "hologram"})),
         (400, saying({"type": "file", "file": {"file_id": "file-1"}})),

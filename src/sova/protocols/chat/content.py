@@ -3,7 +3,8 @@
 from base64 import b64decode
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from decimal import Decimal
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote, unquote_to_bytes
 
 import msgspec
@@ -16,7 +17,11 @@ from sova.protocols.chat.prose import is_file, plain
 
 T = TypeVar("T")
 
-BACKGROUND = "sova.background"
+History: TypeAlias = list[tuple[str, list[Part]]]
+"""Who said what, oldest first."""
+
+INSTRUCTING = ("system", "developer", "context")
+BACKGROUND, _HISTORY = "sova.background", "sova.history"
 _HEADING = "Background to the message above, oldest first:"
 
 
@@ -53,6 +58,16 @@ def _file(content: bytes, media_type: str, filename: str) -> Part:
         with suppress(CallerFault):
             return Part(data=json.decode(content))
     return Part(raw=content, media_type=media_type, filename=filename)
+
+
+def add_history(request: Request, said: History) -> None:
+    """For a model, which has no memory: the caller's own history, in place of what Sova would recall."""
+    request.metadata = {**(request.metadata or {}), _HISTORY: msgspec.to_builtins(said, builtin_types=[Decimal])}
+
+
+def history_of(request: Request) -> History | None:
+    said = request.metadata.get(_HISTORY) if request.metadata else None
+    return None if said is None else shaped(said, History, f"`{_HISTORY}` in the request's metadata")
 
 
 def add_background(

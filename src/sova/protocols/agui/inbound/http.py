@@ -7,7 +7,6 @@ from sova.exchange.ticket import Ticket
 from sova.model import errors, json
 from sova.model.call import Call, Caller
 from sova.model.content import Message, Part, Request
-from sova.model.description import Description
 from sova.model.ids import derived_id, digest
 from sova.model.json import Object
 from sova.model.round import rounds
@@ -16,15 +15,17 @@ from sova.protocols.agui import NAME
 from sova.protocols.agui.inbound.interrupts import Resumed, resumed
 from sova.protocols.agui.inbound.writers import CANCELLED, PartWriter, RunWriter
 from sova.protocols.agui.wire.events import without_nulls
-from sova.protocols.agui.wire.input import RunInput, as_part, read_content
+from sova.protocols.agui.wire.input import RunInput, Said, as_part, read_content
 from sova.protocols.chat.caller import HangUps, frames, id_headers
-from sova.protocols.chat.content import add_background, shaped
+from sova.protocols.chat.content import History, add_background, add_history, shaped
 from sova.protocols.chat.native import lift, speaks
 from sova.protocols.site import Site, trace_of
 from sova.telemetry import Access
 
 _FOR_THE_AGENT = ("tools", "state", "forwardedProps")
 _UNSPOKEN = ("activity", "reasoning")
+_FORGETFUL = "openai"
+"""The protocol whose agents take the whole history each time, as AG-UI clients send it."""
 
 
 class HttpServer:
@@ -64,7 +65,10 @@ class HttpServer:
             mark = f"sova-{digest(agent.id, content=ask.thread_id.encode()).hex()[:8]}-"
             if not await self._translate(request, ask, body, about):
                 return None, RunWriter(ask, about.run.record.id if about else "", 0)
-            _add_background(request, ask, description, mark)
+            if speaks(agent, description, _FORGETFUL):
+                add_history(request, _said(ask, ask.messages[:-1]))
+            else:
+                add_background(request, _said(ask, [] if request.message.task_id else _unseen(ask, mark)), description)
         turn = about.turn + 1 if about and request.message.task_id else 1
         if about and about.is_retry:  # With other content, it would be taken for the answer to a later question.
             request.message = rounds(about.run.log)[about.turn].request.message
@@ -105,13 +109,15 @@ def _was_sent(about: Resumed, own_id: str, message_id: str) -> bool:
     return any(it.metadata == {NAME: {"id": own_id}} for it in earlier)
 
 
-def _add_background(request: Request, ask: RunInput, to: Description, mark: str) -> None:
+def _unseen(ask: RunInput, mark: str) -> list[Said]:
     """The agent knows the thread up to its own last message in it."""
-    said = [("context", [Part(f"{it.description}: {it.value}")]) for it in ask.context or ()]
-    earlier = [] if request.message.task_id else ask.messages[:-1]
-    seen = next((at + 1 for at in reversed(range(len(earlier))) if earlier[at].id.startswith(mark)), 0)
-    said += [(it.role, read_content(it.content)) for it in earlier[seen:] if it.role not in _UNSPOKEN]
-    add_background(request, said, to)
+    earlier = ask.messages[:-1]
+    return earlier[next((at + 1 for at in reversed(range(len(earlier))) if earlier[at].id.startswith(mark)), 0) :]
+
+
+def _said(ask: RunInput, messages: list[Said]) -> History:
+    context = [("context", [Part(f"{it.description}: {it.value}")]) for it in ask.context or ()]
+    return [*context, *((it.role, read_content(it.content)) for it in messages if it.role not in _UNSPOKEN)]
 
 
 async def _once(data: bytes) -> AsyncIterator[bytes]:

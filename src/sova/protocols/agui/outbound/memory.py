@@ -53,7 +53,7 @@ def next_run(request: Request, earlier: list[Round], *, resumes: bool) -> tuple[
     interrupts = waiting.memo["interrupts"] if waiting and waiting.memo else []
     if resumes:
         return thread, _answers(request.message, interrupts)
-    if waiting and waiting.memo and waiting.status.state in PAUSED:
+    if waiting and waiting.memo and waiting is earlier[-1] and waiting.status.state in PAUSED:
         task_id = waiting.memo["task"]
         raise Unsupported(f"the agent has asked a question in this context; answer task {task_id}, or cancel it")
     thread.add([_as_message(request.message)])

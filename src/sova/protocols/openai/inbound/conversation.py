@@ -14,11 +14,13 @@ from sova.exchange.run import Run
 from sova.model.call import Caller
 from sova.model.content import Message
 from sova.model.errors import InvalidParams, TaskNotFound, Unauthenticated
+from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
 from sova.model.lifecycle import PAUSED
 from sova.model.round import rounds
 from sova.model.task import Status, Task
 from sova.protocols.chat.caller import UNSUCCESSFUL
+from sova.protocols.chat.content import INSTRUCTING
 from sova.protocols.chat.prose import text_of
 from sova.protocols.openai.wire.handle import Handle
 from sova.protocols.openai.wire.messages import read_content
@@ -43,7 +45,10 @@ class Ids(NamedTuple):
         chat = headers.get("x-openwebui-chat-id") or headers.get("x-conversation-id", "")
         # A front end that has no id yet sends its template or a placeholder, which all its chats would share.
         unset = "{{" in chat or chat.lower() in ("new", "local", "none", "null", "undefined")
-        return cls(headers.get("sova-task-id", task), headers.get("sova-context-id", context), "" if unset else chat)
+        ids = cls(headers.get("sova-task-id", task), headers.get("sova-context-id", context), "" if unset else chat)
+        if any(ids) and not all(map(is_id, ids)):
+            raise InvalidParams(f"a task's or conversation's id must be at most {MAX_ID_LENGTH} printable characters")
+        return ids
 
 
 class Place(NamedTuple):
@@ -89,7 +94,7 @@ class Chat:
             return Place(Message(sent.id, parts=sent.parts, context_id=context_id, task_id=task_id), repeat=True)
         if latest.status.state in PAUSED and (answered is None or _asks(self.earlier[answered], latest.status)):
             message.task_id = latest.id
-        instructions = sum(it["role"] in ("system", "developer") for it in self.earlier)
+        instructions = sum(it["role"] in INSTRUCTING for it in self.earlier)
         return Place(message, instructions if answered is None else answered + 1)
 
     async def _at(self, handle: Handle, run: Run) -> Place:

@@ -14,7 +14,7 @@ from sova.model.json import Object
 from sova.net.asgi import Headers, HttpRequest, headers_of, status_of
 from sova.protocols.chat import prose
 from sova.protocols.chat.caller import HangUps, frames, id_headers
-from sova.protocols.chat.content import add_background, shaped
+from sova.protocols.chat.content import INSTRUCTING, add_background, shaped
 from sova.protocols.chat.native import lift, speaks
 from sova.protocols.openai import NAME
 from sova.protocols.openai.inbound.answer import Answer, ProseAnswer
@@ -28,7 +28,6 @@ from sova.telemetry import Access
 
 MAX_MODELS = 1000
 """On one page. A client puts them all in a menu."""
-_INSTRUCTING = ("system", "developer")
 _ABOUT_THE_CALL = ("messages", "stream", "stream_options")
 
 
@@ -149,7 +148,7 @@ def _request(place: Place, earlier: list[Object], body: Object, to: Description,
     if earlier and not place.repeat:
         unseen = earlier[place.seen :]
         # Instructions may have changed since the agent was told them, so they are always at hand.
-        shown = unseen or [it for it in earlier if it["role"] in _INSTRUCTING]
+        shown = unseen or [it for it in earlier if it["role"] in INSTRUCTING]
         add_background(request, ((it["role"], read_content(it.get("content"))) for it in shown), to, aloud=bool(unseen))
     return request
 

@@ -6,14 +6,14 @@ from yarl import URL
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings
 from sova.model import errors, json
-from sova.model.content import Request
+from sova.model.content import Part, Request
 from sova.model.description import Description, Interface, Skill
 from sova.model.errors import InvalidAgentResponse, NothingThere, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.round import Round
 from sova.model.task import MAX_TASK_BYTES
-from sova.protocols.chat.content import shaped
+from sova.protocols.chat.content import INSTRUCTING, History, history_of, shaped
 from sova.protocols.chat.native import own_fields, restored
 from sova.protocols.chat.prose import text_of
 from sova.protocols.chat.stream import Events, headers_for, status
@@ -128,7 +128,9 @@ class OpenAiEndpoint(Endpoint):
         elif body.get("n") not in (None, 1):
             raise errors.Unsupported("a task has one answer, so `n` must be 1")
         else:
-            messages = [it for turn in await errand.conversation() for it in _recalled(turn)]
+            if (history := history_of(request)) is None:
+                history = [it for turn in await errand.conversation() for it in _recalled(turn)]
+            messages = _as_messages(history)
             messages.append({"role": "user", "content": write_content(request.message.parts)})
             body |= _STREAMING
         body["messages"] = _instructed(messages, self._options.system) if self._options.system else messages
@@ -157,11 +159,17 @@ async def _take_arrived(events: Events, reading: Reading) -> bool:
     return False
 
 
-def _recalled(turn: Round) -> list[Object]:
+def _recalled(turn: Round) -> History:
     """Nothing for a turn that had no answer, since many models insist that the roles take turns."""
     answer = "".join(text_of(it.parts) for it in turn.artifacts if it.id == ANSWER)
-    asked = {"role": "user", "content": write_content(turn.request.message.parts)}
-    return [asked, {"role": "assistant", "content": answer}] if answer else []
+    return [("user", turn.request.message.parts), ("assistant", [Part(answer)])] if answer else []
+
+
+def _as_messages(history: History) -> list[Object]:
+    spoken = (it for it in history if it[0] in ("user", "assistant") and it[1])
+    messages: list[Object] = [{"role": role, "content": write_content(parts)} for role, parts in spoken]
+    instructions = "\n\n".join(text_of(parts) for role, parts in history if role in INSTRUCTING)
+    return _instructed(messages, instructions) if instructions else messages
 
 
 def _instructed(messages: list[Object], system: str) -> list[Object]:
