@@ -198,7 +198,6 @@ async def test_a_thread_asks_reports_and_recalls(host):
     assert (await host.bob.call("it", "recall", context=stream.result.context)).data == [["key/bob"]]
 
 
-@pytest.mark.xfail(reason="`rounds` takes the `working` that opens a follow-up for the end of the turn before it")
 async def test_the_conversation_holds_the_questions_that_were_asked(host):
     async def chat(ctx):
         await ctx.ask("Which?")

@@ -1,5 +1,7 @@
 """Finding tasks, and purging them."""
 
+import asyncio
+
 import pytest
 
 from sova.model.lifecycle import Delivery, State
@@ -113,3 +115,10 @@ async def test_purging_goes_on_past_one_batch(store):
     await store.tasks.purge(finished_before=50.0, now=100.0)
     assert await store.tasks.search(TaskQuery()) == ([], 0)
     assert not any([await store.tasks.claim(it.encode()) for it in names])
+
+
+async def test_predecessors_that_are_sought_together_each_get_their_own(store):
+    placed = {"replica": "r", "remote_context_id": "theirs"}
+    await write_together(store, [Change(task(f"{n}a", context_id=str(n), **placed)) for n in range(0, 150, 2)])
+    found = await asyncio.gather(*(store.tasks.predecessor(task(f"{n}b", context_id=str(n))) for n in range(150)))
+    assert [it and it.id for it in found] == [None if n % 2 else f"{n}a" for n in range(150)]

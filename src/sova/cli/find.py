@@ -8,7 +8,6 @@ from sova.cli.agents import status
 from sova.cli.connect import Session, with_session
 from sova.cli.output import say, shortened, show_json, show_table
 from sova.directory.query import FILTERS
-from sova.model.errors import NotFound
 from sova.model.json import Object
 
 
@@ -45,17 +44,6 @@ def find(
         for it in answer["results"]
     )
     show_table(("NAME", "SCORE", "STATUS", "WHY" if explain else "ABOUT"), rows, empty="No agent meets that need.")
-
-
-def choose(session: Session, need: str) -> str:
-    """The name of the best agent for the need that Sova can call."""
-    if not need.strip():
-        raise typer.BadParameter("--need is empty; say what you need")
-    results = _search(session, need, protocol="a2a")["results"]
-    if (best := next((it for it in results if it["callable"]), None)) is None:
-        raise NotFound("no agent that Sova can call meets that need; `sova agents` lists them")
-    say(f"Calling {best['name']} ({best['explanation']}).")
-    return str(best["name"])
 
 
 def _search(session: Session, need: str, **query: Any) -> Object:

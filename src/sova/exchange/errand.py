@@ -16,7 +16,7 @@ class RunErrand:
 
     def rounds(self) -> list[Round]:
         log = self._run.log
-        return rounds(log[: self._run.turns()[-1][0]]) if len(log) > 1 else []
+        return rounds(log)[:-1] if len(log) > 1 else []
 
     async def conversation(self) -> list[Round]:
         run = self._run

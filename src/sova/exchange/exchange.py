@@ -169,6 +169,11 @@ class Exchange:
             policy.require_admin(caller)
         return await read_page(self._store.tasks, query)
 
+    async def conversation(self, caller: Caller, agent: Agent, context_id: str, limit: int) -> Page:
+        """Its latest tasks. Unlike a listing it takes an id, as getting a task does, so a first try may ask."""
+        query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
+        return await read_page(self._store.tasks, query)
+
     async def cancel(self, run: Run) -> Task:
         async def work() -> None:
             await cancel(run, await self._roster.by_id(run.record.agent_id))

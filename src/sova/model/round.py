@@ -1,12 +1,12 @@
 """One turn of a task, as a whole: what the caller said, and what came of it."""
 
-from collections.abc import Iterable, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, takewhile, zip_longest
 
 from sova.model.content import Artifact, Part, Request, Value
 from sova.model.json import Object
 from sova.model.lifecycle import State
-from sova.model.task import Entry, Note, Status, StatusUpdate, Task, Turn
+from sova.model.task import Entry, Event, Note, Status, StatusUpdate, Task, Turn
 
 
 class Round(Value):
@@ -26,20 +26,35 @@ class Round(Value):
 
 def rounds(log: Sequence[Entry]) -> list[Round]:
     """Oldest first, without follow-ups that never reached the agent."""
-    starts = [at for at, entry in enumerate(log) if type(entry.event) is Turn]
-    turns = (log[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True))
-    return [read_round(it) for it in turns if not any(map(_is_fault, it[1:3]))]
+    turns: list[list[Event]] = []
+    for event in _events(log):
+        if type(event) is Turn:
+            turns.append([event])
+        elif type(event) is StatusUpdate and event.fault is not None:
+            turns.pop()  # What follows is news of the turn before.
+        elif turns:
+            turns[-1].append(event)
+    return list(map(_round, turns))
 
 
 def read_round(entries: Sequence[Entry]) -> Round:
     """`entries` start with a Turn, and are read up to the next."""
-    turn = entries[0].event
+    events = _events(entries)
+    return _round([next(events), *takewhile(lambda it: type(it) is not Turn, events)])
+
+
+def _events(entries: Sequence[Entry]) -> Iterator[Event]:
+    """Without the status that Sova itself puts before a follow-up, which would hide the question."""
+    for entry, following in zip_longest(entries, entries[1:]):
+        if following is None or type(following.event) is not Turn or type(entry.event) is not StatusUpdate:
+            yield entry.event
+
+
+def _round(events: Sequence[Event]) -> Round:
+    turn = events[0]
     assert type(turn) is Turn
     task, memo = Task(Status(State.WORKING)), None
-    for entry in entries[1:]:
-        event = entry.event
-        if type(event) is Turn:
-            break
+    for event in events[1:]:
         if type(event) is Note:
             memo = memo if event.memo is None else event.memo
         elif type(event) is StatusUpdate:
@@ -64,7 +79,3 @@ def joined(parts: Iterable[Part]) -> list[Part]:
 
 def _plain_text_type(part: Part) -> str | None:
     return None if part.text is None or part.metadata or part.unknown or part.filename else part.media_type
-
-
-def _is_fault(entry: Entry) -> bool:
-    return type(entry.event) is StatusUpdate and entry.event.fault is not None

@@ -45,6 +45,11 @@ class Gate:
     def needs_key(self) -> bool:
         return not (self.anonymous or self.first_try)
 
+    def drop_placeholder(self, headers: dict[str, str]) -> None:
+        """For clients that insist on a key. During a first try there is none to mistype, so a made-up one is none."""
+        if self.first_try and self.keyring.caller(headers.get("authorization", "").partition(" ")[2]) is None:
+            headers.pop("authorization", None)
+
     def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
         """`headers` has lower-case names; `client` is the peer's address and `port` the one it reached."""
         if credential := headers.get("authorization"):

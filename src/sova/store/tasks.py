@@ -7,10 +7,11 @@ from typing import Any
 import sqlalchemy as sql
 
 from sova.model import json
-from sova.model.lifecycle import ACTIVE, UNDELIVERED
+from sova.model.lifecycle import ACTIVE
 from sova.model.task import Entry
 from sova.store.database import Database, as_records
 from sova.store.journal import Journal
+from sova.store.predecessors import Predecessors
 from sova.store.records import Claim, TaskQuery, TaskRecord
 from sova.store.schema import claims, outbox, pages, tasks
 
@@ -32,16 +33,9 @@ _BY_ALIAS = (
     .order_by(tasks.c.id.desc())
     .limit(1)
 )
-_PLACED = (tasks.c.replica != "") & (tasks.c.remote_context_id != "")
 _EARLIER = (tasks.c.context_id == sql.bindparam("context_id")) & (tasks.c.id < sql.bindparam("id")) & _OWNED
 _CONVERSATION = (
     sql.select(tasks.c.id, tasks.c.size).where(_EARLIER).order_by(tasks.c.id.desc()).limit(sql.bindparam("limit"))
-)
-_PREDECESSOR = (
-    tasks.select()
-    .where(_EARLIER, _PLACED | tasks.c.delivery.in_(sorted(UNDELIVERED)))
-    .order_by(tasks.c.id.desc())
-    .limit(1)
 )
 
 
@@ -49,6 +43,7 @@ class Tasks:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.journal = Journal(database)
+        self.predecessor = Predecessors(database).of
 
     async def _one(self, query: sql.Select[Any], **values: str) -> TaskRecord | None:
         rows = await self._database.read(lambda connection: connection.execute(query, values).all())
@@ -60,10 +55,6 @@ class Tasks:
     async def by_alias(self, owner: str, agent_id: str, alias: str) -> TaskRecord | None:
         """The latest task that the owner has called by this name."""
         return await self._one(_BY_ALIAS, owner=owner, agent_id=agent_id, alias=alias)
-
-    async def predecessor(self, of: TaskRecord) -> TaskRecord | None:
-        """The latest earlier task of the same conversation that reached a replica or is on its way."""
-        return await self._one(_PREDECESSOR, owner=of.owner, agent_id=of.agent_id, context_id=of.context_id, id=of.id)
 
     async def load(self, task_id: str) -> tuple[TaskRecord, list[Entry]] | None:
         def read(connection: sql.Connection) -> tuple[TaskRecord, list[Entry]] | None:

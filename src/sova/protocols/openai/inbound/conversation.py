@@ -13,7 +13,7 @@ from sova.exchange.exchange import Exchange
 from sova.exchange.run import Run
 from sova.model.call import Caller
 from sova.model.content import Message
-from sova.model.errors import InvalidParams, TaskNotFound, Unauthenticated
+from sova.model.errors import InvalidParams, TaskNotFound
 from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
 from sova.model.lifecycle import PAUSED
@@ -24,7 +24,6 @@ from sova.protocols.chat.content import INSTRUCTING
 from sova.protocols.chat.prose import text_of
 from sova.protocols.openai.wire.handle import Handle
 from sova.protocols.openai.wire.messages import read_content
-from sova.store.records import TaskQuery
 
 ID_FIELDS = ("task_id", "context_id")
 LOOK_BACK = 10
@@ -112,10 +111,8 @@ class Chat:
                 return Place(sent, turn=handle.turn + 1, repeat=True)
             went_back = True
         else:
-            query = TaskQuery(
-                owner=record.owner, agent_id=record.agent_id, context_id=record.context_id, limit=LOOK_BACK
-            )
-            others, _ = await run.runs.store.search(query)
+            page = await self.exchange.conversation(self.caller, self.agent, record.context_id, LOOK_BACK)
+            others = [it for it, _ in page.tasks]
             went_back = any(it.id > record.id and it.replica for it in others)
             went_back = went_back and not (message.id and await self._is_retry(others[0].id))
         if went_back:
@@ -146,11 +143,7 @@ class Chat:
     async def _latest(self, context_id: str) -> Task | None:
         """Of the tasks that the agent has had, or is about to."""
         for limit in (1, LOOK_BACK):
-            query = TaskQuery(owner=self.caller.owner, agent_id=self.agent.id, context_id=context_id, limit=limit)
-            try:
-                page = await self.exchange.tasks(self.caller, query)
-            except Unauthenticated:
-                raise Unauthenticated("naming a conversation needs a key; see `sova keys create`") from None
+            page = await self.exchange.conversation(self.caller, self.agent, context_id, limit)
             for record, task in page.tasks:
                 if record.replica or record.finished_at is None:
                     return task

@@ -38,6 +38,7 @@ class HttpServer:
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         try:
+            self._site.gate.drop_placeholder(request.headers)
             caller = await self._site.identify(request, access)
             route = request.method, path.removeprefix("/v1")
             if route == ("POST", "/chat/completions"):
