@@ -20,6 +20,7 @@ from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
 from sova.net.tls import ServerTls
 from sova.protocols.registry import check_options
+from sova.security.attestation import GrantSettings
 from sova.security.audit import AuditSettings
 from sova.security.callers import CallerSettings
 from sova.security.rules import Rule
@@ -56,6 +57,7 @@ class Config(Settings, frozen=True, kw_only=True):
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
     rules: dict[str, Rule] = {}
+    grants: GrantSettings = GrantSettings()
     audit: AuditSettings = AuditSettings()
     slices: dict[str, SliceSettings] = {}
     memory: Size | None = None

@@ -34,11 +34,14 @@ from sova.net.server import HttpServer, bind
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
+from sova.security.attestation import Attester
 from sova.security.audit import Audit
 from sova.security.gate import Gate
+from sova.security.grants import Grants
 from sova.security.keys import Keyring
 from sova.security.logins import Logins
 from sova.security.policy import Policy
+from sova.security.signing import Signer
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
@@ -96,7 +99,9 @@ class Node:
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, policy, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
-        slices = Slices()
+        slices, signer = Slices(), Signer(store.catalog, vault, time.time)
+        await signer.load()
+        attester = Attester(signer, vault, time.time)
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
@@ -104,6 +109,7 @@ class Node:
             Warden(directory.roster, policy, audit),
             client=client,
             vault=vault,
+            attester=attester,
             metrics=telemetry.metrics,
             render=protocols.render,
             retention=config.retention,
@@ -114,9 +120,10 @@ class Node:
         self.site = site = Site(
             exchange,
             directory.listings,
-            Gate(keyring, self._is_private),
+            Gate(keyring, Grants(attester, exchange.is_open), self._is_private),
             policy,
             audit,
+            signer,
             slices,
             Turnstile(store.tasks.journal.is_behind),
             vault,
@@ -163,6 +170,8 @@ class Node:
         site = self.site
         await site.gate.keyring.configure(config.callers)
         site.policy.configure(config.callers, config.rules)
+        site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
+        self.exchange.depot.attester.settings = config.grants
         site.audit.settings = config.audit
         site.slices.configure(config.slices)
         site.slices.memory = config.memory or memory_size() / 2

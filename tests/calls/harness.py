@@ -258,6 +258,7 @@ class Gateway:
             with closing(sqlite3.connect(self.home.store)) as store:
                 store.backup(image)
             await self.stop()
+            self.home.audit_head.unlink(missing_ok=True)  # It may be ahead of the image.
             with closing(sqlite3.connect(self.home.store)) as store:
                 image.backup(store)
 

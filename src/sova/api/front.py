@@ -67,6 +67,12 @@ class Front:
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
+        if (request.method, path) == ("GET", "/.well-known/jwks.json"):
+            access.operation = "jwks"
+            await request.respond(
+                200, json.encode(self._site.signer.jwks()), headers=[(b"cache-control", b"max-age=300")]
+            )
+            return
         caller = await self._site.identify(request, access)
         if path == "/metrics":
             access.operation = "metrics"

@@ -7,7 +7,7 @@ import typer
 from sova.cli.connect import Session, with_session
 from sova.cli.output import say, show, show_json, show_table
 
-app = typer.Typer(help="Issue, list and revoke API keys.")
+app = typer.Typer(help="Manage API keys, grants and signing keys.")
 
 
 @app.command()
@@ -57,3 +57,37 @@ def revoke(session: Session, id_or_caller: str) -> None:
         return
     for revoked in answer["keys"]:
         show(f"Revoked key {revoked['id']} of {revoked['caller']}.")
+
+
+@app.command()
+@with_session
+def grant(
+    session: Session,
+    allow: Annotated[list[str], typer.Argument(help="AGENT or AGENT/SKILL, either of which may end in *.")],
+    purpose: Annotated[str, typer.Option(help="What it is for. Rules and agents see this.")] = "",
+    task: Annotated[str, typer.Option(help="One of your tasks, with which it ends.")] = "",
+    holder: Annotated[str | None, typer.Option(help="Grants for one holder share their tasks.")] = None,
+    ttl: Annotated[str | None, typer.Option(help="Default and longest: `grants.ttl`.")] = None,
+) -> None:
+    """Print a short-lived token with which another can call these agents for you."""
+    body = {"allow": allow, "purpose": purpose, "task": task, "holder": holder, "ttl": ttl}
+    issued = session.api("POST", "grants", body=body)
+    if session.as_json:
+        show_json(issued)
+        return
+    show(issued["token"])
+    say(f"It expires at {issued['expires']}.")
+
+
+@app.command()
+@with_session
+def rotate(
+    session: Session,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Stop believing what the earlier keys signed.")] = False,
+) -> None:
+    """Have Sova sign its tokens, cards and badges with a new key."""
+    key = session.api("POST", "signing-keys", body={"revoke": revoke})
+    if session.as_json:
+        show_json(key)
+    else:
+        show(f"Sova now signs with the key {key['id']}.")

@@ -19,7 +19,9 @@ from sova.model.errors import InvalidParams
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
+from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
+from sova.security.rights import Right
 
 DEFAULT_PROTOCOL = "a2a"
 RUNS_CODE = ("command", "env", "cwd", "python")
@@ -51,8 +53,13 @@ class Timeouts(Settings, frozen=True, kw_only=True):
 class Auth(Settings, frozen=True, kw_only=True):
     bearer: str = ""
     headers: dict[str, str] = {}
+    oauth: OAuthClient | None = None
+    identity: bool = True
+    """False keeps from the agent who is calling."""
 
     def __post_init__(self) -> None:
+        if self.oauth and any(name.lower() == "authorization" for name in self.as_headers()):
+            raise ValueError("give either `oauth` or a token of its own")
         for name, value in self.as_headers().items():
             if not _HEADER_NAME.fullmatch(name):
                 raise BadSetting(("headers",), "a header's name is made of letters, digits and - _ .")
@@ -158,6 +165,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """The agent runs a message id only once, so a send whose outcome is unknown may be repeated."""
     timeouts: Timeouts = Timeouts()
     auth: Auth = Auth()
+    may_call: tuple[Right, ...] = ()
+    """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None
 
     @classmethod
@@ -180,6 +189,10 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
         if self.options and not self.protocol:
             raise BadSetting(("options",), "each protocol has its own, so name the `protocol` too")
+        if self.may_call and not (self.replicas and self.auth.identity):
+            raise BadSetting(
+                ("may_call",), "the token for that goes only to a `url` that you name, with `auth.identity` on"
+            )
         if self.env and not self.command:
             raise BadSetting(("env",), "this is for a `command`")
         if not self.replicas and (self.has_credential or self.tls):
@@ -202,7 +215,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     def has_credential(self) -> bool:
         """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
         has_query = any(url.partition("?")[2] for url in self.replicas)
-        return bool(has_query or self.env or self.auth.as_headers() or (self.tls and self.tls.cert))
+        return bool(has_query or self.env or self.auth.as_headers() or self.auth.oauth or (self.tls and self.tls.cert))
 
 
 class ModelSource(str):

@@ -24,12 +24,14 @@ from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.infrastructure.slices import Slice
 from sova.model import errors
-from sova.model.call import principal_of
+from sova.model.call import Voucher, principal_of
 from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
 from sova.net import lane
+from sova.security import attestation
+from sova.security.attestation import Attester, Attribution
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 
@@ -49,6 +51,13 @@ class Depot:
     conversations: Conversations
     metrics: Metrics
     retention: float
+    attester: Attester
+
+    def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
+        """Whatever this asyncio task sends the agent from now on says who it is for."""
+        it = agent.settings
+        about = (agent.name, it.replicas, it.may_call, task_id, deadline)
+        attestation.current.set(None if who is None else Attribution(self.attester, who, *about))
 
     def send_out(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None = None) -> None:
         """With no seat, the courier takes up a turn that was left waiting, or left by another node."""
@@ -73,6 +82,7 @@ class Courier:
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
+        self._depot.attribute(self._agent, self._turn.caller, self._run.record.id, self._turn.deadline)
         try:
             try:
                 if not self._recorder.accepted:
@@ -254,9 +264,7 @@ class Courier:
                     if run.record.delivery in (Delivery.IDLE, Delivery.DONE):
                         return
                     if remaining <= patience:
-                        raise errors.DeadlineExceeded(
-                            f"the task was not done within its {self._timeouts.task:g} seconds"
-                        ) from None
+                        raise errors.DeadlineExceeded(self._lateness()) from None
                     raise OutcomeUnknown(f"the agent said nothing for {patience:g} seconds") from None
                 finally:
                     if heard:  # A stream that was open until now: the agent was there until now.
@@ -274,6 +282,12 @@ class Courier:
                     patience = LINGER
                 elif not run.tethered:  # Silence would end a tethered task, so it is given as long as at first.
                     patience = self._timeouts.idle
+
+    def _lateness(self) -> str:
+        grant = self._turn.caller and self._turn.caller.grant
+        if grant and grant.deadline == self._turn.deadline:
+            return "the task that called this one ran out of time"
+        return f"the task was not done within its {self._timeouts.task:g} seconds"
 
     async def _absorb(self, batch: list[Report]) -> None:
         first = not self._recorder.accepted

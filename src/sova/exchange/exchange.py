@@ -25,13 +25,14 @@ from sova.exchange.transcript import failure
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors
-from sova.model.call import Call, Caller, principal_of
+from sova.model.call import Call, Caller, Voucher, principal_of
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
 from sova.model.lifecycle import ACTIVE, FINAL, Delivery
 from sova.model.task import Task
 from sova.net.client import Client
 from sova.security import standing
+from sova.security.attestation import Attester
 from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
@@ -56,6 +57,7 @@ class Exchange:
         *,
         client: Client,
         vault: Vault,
+        attester: Attester,
         metrics: Metrics,
         render: Render,
         retention: float,
@@ -64,7 +66,7 @@ class Exchange:
         self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
-        self.depot = Depot(Conversations(store.tasks), metrics, retention)
+        self.depot = Depot(Conversations(store.tasks), metrics, retention, attester)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
 
@@ -100,6 +102,7 @@ class Exchange:
         self.warden.authorize(caller, "read", agent, "")
         agent.on_call()
         replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
+        self.depot.attribute(agent, Voucher.of(caller, claims=False))
         with ExitStack() as stack:
             if seated:
                 its = self._runs.slices[caller.slice]
@@ -161,6 +164,10 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
+    async def is_open(self, task_id: str) -> bool:
+        run = await self._runs.get(task_id)
+        return run is not None and run.record.state not in FINAL
+
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""
         run = await self._runs.get(task_id) if is_id(task_id) else None
@@ -192,9 +199,16 @@ class Exchange:
         closed = {it.id for it in agents if not self.warden.permits(caller, it, action="list")}
         return page._replace(tasks=[it for it in page.tasks if it[0].agent_id not in closed])
 
+    async def conversation(self, caller: Caller, agent: Agent, context_id: str, limit: int) -> Page:
+        """Its latest tasks. Unlike a listing it takes an id, as getting a task does, so a first try may ask."""
+        query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
+        return await read_page(self._store.tasks, query)
+
     async def cancel(self, run: Run) -> Task:
         async def work() -> None:
-            await cancel(run, await self._roster.by_id(run.record.agent_id))
+            if agent := await self._roster.by_id(run.record.agent_id):
+                self.depot.attribute(agent, run.turns()[-1][1].caller)
+            await cancel(run, agent)
             self.pusher.resume(run.record.id)
 
         await self._runs.background.shielded(work())

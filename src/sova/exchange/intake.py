@@ -19,7 +19,7 @@ from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
-from sova.model.call import Call, principal_of
+from sova.model.call import Call, Voucher, principal_of
 from sova.model.errors import InvalidParams, ShuttingDown, SovaError, TaskNotFound, Unavailable, Unsupported
 from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
@@ -43,9 +43,11 @@ class Intake:
         content = json.encode_sorted(message)
         fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
-        turn = Turn(
-            call.request, time.time() + agent.settings.timeouts.task, fingerprint, references, slice=call.caller.slice
-        )
+        caller = Voucher.of(call.caller, claims=bool(agent.settings.may_call))
+        deadline = time.time() + agent.settings.timeouts.task
+        if (grant := caller.grant) and grant.task and grant.deadline:
+            deadline = min(deadline, grant.deadline)
+        turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket

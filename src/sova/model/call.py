@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote
 
 from sova.model.content import Request, Value
@@ -30,6 +30,10 @@ class Grant(Value):
     chain: Sequence[str] = ()
     """The agents that have called onward with it, first to last."""
     purpose: str = ""
+    task: str = ""
+    """It ends with this one."""
+    deadline: float | None = None
+    """Of that task or, with none, of the grant itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,8 +57,45 @@ class Caller:
     """Whose tasks these are. No key is part of it, so it outlasts a change of key."""
 
     def __post_init__(self) -> None:
-        names = filter(None, (self.issuer, self.subject, self.on_behalf_of))
-        object.__setattr__(self, "owner", "/".join(quote(name, safe="@:") for name in names))
+        chain = self.grant.chain if self.grant else ()
+        object.__setattr__(self, "owner", _owner(self.issuer, self.subject, self.on_behalf_of, *chain))
+
+
+class Voucher(Value):
+    """A caller as a task or a token remembers it. Its standing and slice are looked up anew."""
+
+    issuer: str
+    subject: str
+    on_behalf_of: str = ""
+    name: str = ""
+    kind: str = ""
+    proof: str = ""
+    claims: dict[str, Any] | None = None
+    grant: Grant | None = None
+
+    @classmethod
+    def of(cls, it: Caller, *, claims: bool) -> Self:
+        kept = dict(it.claims) if claims and it.claims else None
+        return cls(it.issuer, it.subject, it.on_behalf_of, it.name, it.kind, it.proof, kept, it.grant)
+
+    def caller(self, standing: Standing, its_slice: str) -> Caller:
+        who = (self.issuer, self.subject, standing, self.on_behalf_of, its_slice, self.name, self.kind, self.proof)
+        return Caller(*who, self.claims or {}, self.grant)
+
+    @property
+    def principal(self) -> str:
+        return _owner(self.issuer, self.subject)
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """All that an agent is told of it."""
+        told = (self.issuer, self.subject, self.on_behalf_of, self.name, self.kind)
+        return (*told, self.grant.purpose, *self.grant.chain) if self.grant else told
+
+
+def _owner(*names: str) -> str:
+    """Those who call onward are part of it, so that none of them reaches the caller's own tasks."""
+    return "/".join(quote(name, safe="@:") for name in names).rstrip("/")
 
 
 def principal_of(owner: str) -> str:

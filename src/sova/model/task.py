@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
+from sova.model.call import Voucher
 from sova.model.content import Artifact, Message, Request, Value
 from sova.model.json import Object
 from sova.model.lifecycle import State
@@ -40,6 +41,7 @@ class Turn(Value, tag="turn"):
     before: Status | None = None
     """For a follow-up, the status that it answers."""
     slice: str = ""
+    caller: Voucher | None = None
 
 
 class Note(Value, tag="note"):

@@ -66,6 +66,8 @@ class Route:
     connect_timeout: float = 5.0
     credential: Callable[[], Credential | None] = lambda: None
     """Looked up for each request, because a route outlives a login."""
+    attestation: Callable[[], Mapping[str, str]] = dict
+    """Headers that say who is calling."""
 
 
 class Response:
@@ -144,8 +146,9 @@ class Client:
         sent = CIMultiDict(Host=url.host_port_subcomponent or "")
         sent.extend(self._common_headers)
         sent.extend(headers)
-        if trusted and route.credentials:
+        if trusted:
             sent.update(route.credentials)
+            sent.update(route.attestation())
         if credential := route.credential() if trusted else None:
             sent.update(shown := await credential.headers(route))
         if method != "GET":

@@ -85,3 +85,4 @@ class Protocols:
     async def close(self) -> None:
         for plugin in self.loaded.values():
             await plugin.close()
+        await self._reach.close()

@@ -19,6 +19,7 @@ from sova.net.tls import ServerTls
 from sova.security.audit import Audit
 from sova.security.gate import Gate
 from sova.security.policy import Policy
+from sova.security.signing import Signer
 from sova.security.vault import Vault
 from sova.telemetry import Access, Telemetry
 
@@ -34,6 +35,7 @@ class Site:
     gate: Gate
     policy: Policy
     audit: Audit
+    signer: Signer
     slices: Slices
     turnstile: Turnstile
     vault: Vault
@@ -59,7 +61,9 @@ class Site:
     async def identify(self, request: HttpRequest, access: Access) -> Caller:
         """Comes first, so that a stranger's body is not read."""
         old_http = request.scope["http_version"] == "1.0"
-        caller = self.gate.identify(request.headers, client=access.client, port=self.listen.port, old_http=old_http)
+        caller = await self.gate.identify(
+            request.headers, client=access.client, port=self.listen.port, old_http=old_http
+        )
         its = await self.let_in(caller, access)
         if its.lane.marks is not None:
             request.mark(its.lane.marks)

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from weakref import WeakValueDictionary
 
 from yarl import URL
 
+from sova.background import Background
 from sova.directory.endpoint import Endpoint
 from sova.directory.settings import AgentSettings, Timeouts
 from sova.model import errors, json
@@ -13,21 +16,34 @@ from sova.model.description import without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
+from sova.security import attestation
 from sova.security.logins import Logins
+from sova.security.oauth import OAuthClient, OAuthTokens
 
 MAX_ERROR_BYTES = 1024 * 1024
 
 
-@dataclass(slots=True)
 class Reach:
-    client: Client
-    logins: Logins | None = None
+    def __init__(self, client: Client, logins: Logins | None = None) -> None:
+        self.client, self.logins = client, logins
+        self._renewals = Background()
+        self._tokens: WeakValueDictionary[tuple[OAuthClient, tuple[str, ...]], OAuthTokens] = WeakValueDictionary()
 
     def route(self, url: URL, settings: AgentSettings, trusts: Callable[[URL], bool]) -> Route:
         """To the replica at `url`. Nothing is trusted unless an operator named that URL, and not just a description."""
-        trusts = trusts if settings.replicas else lambda _: False
-        route = Route(trusts, settings.auth.as_headers(), settings.tls, settings.timeouts.connect)
-        return self.logins.attach(route, settings.replicas) if self.logins else route
+        auth, replicas = settings.auth, settings.replicas
+        route = Route(
+            trusts if replicas else lambda _: False, auth.as_headers(), settings.tls, settings.timeouts.connect
+        )
+        if auth.identity:
+            route = replace(route, attestation=partial(attestation.headers_for, replicas))
+        if auth.oauth:
+            tokens = OAuthTokens(auth.oauth, replicas, self.client, self._renewals)
+            return replace(route, credential=self._tokens.setdefault((auth.oauth, replicas), tokens).credential)
+        return self.logins.attach(route, replicas) if self.logins else route
+
+    async def close(self) -> None:
+        await self._renewals.close()
 
 
 class Upstream:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from sova.model.call import Caller, Standing
+from sova.model.call import Caller, Standing, Voucher
 from sova.model.errors import InvalidRequest, Unauthenticated
 from sova.model.ids import MAX_ID_LENGTH
 from sova.net.address import is_loopback
+from sova.security.grants import Grants
 from sova.security.keys import Keyring
 
 _ANONYMOUS = Caller("sova", "anonymous", Standing.ANONYMOUS)
@@ -32,9 +33,9 @@ _HOW = "send `Authorization: Bearer KEY`; an admin makes keys with `sova keys cr
 
 
 class Gate:
-    def __init__(self, keyring: Keyring, private: Callable[[], bool]) -> None:
+    def __init__(self, keyring: Keyring, grants: Grants, private: Callable[[], bool]) -> None:
         """`private` says whether the node is on loopback, unpublished, and holds no upstream credential."""
-        self.keyring = keyring
+        self.keyring, self.grants = keyring, grants
         self.anonymous = False
         self._private = private
 
@@ -48,14 +49,33 @@ class Gate:
 
     def supposed(self, name: str, issuer: str, claims: Mapping[str, Any]) -> Caller:
         """The caller that would come of a credential with this name or subject, for explaining the policy."""
-        known = None if issuer else self.keyring.named(name) or {"anonymous": _ANONYMOUS, "local": _LOCAL}.get(name)
+        known = (
+            None
+            if issuer
+            else self.keyring.named(name)
+            or {"anonymous": _ANONYMOUS, "local": _LOCAL, "admin": self.keyring.admin}.get(name)
+        )
         return known or Caller(issuer or "unknown", name, Standing.STRANGER, claims=claims)
 
-    def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
+    def _as_now(self, who: Voucher) -> Caller | None:
+        if who.issuer == _ANONYMOUS.issuer:
+            return {"anonymous": self.anonymous and _ANONYMOUS, "local": self.first_try and _LOCAL}.get(
+                who.subject, self.keyring.admin
+            ) or None
+        return self.keyring.named(who.name)
+
+    def drop_placeholder(self, headers: dict[str, str]) -> None:
+        """For clients that insist on a key. During a first try there is none to mistype, so a made-up one is none."""
+        if self.first_try and self.keyring.caller(headers.get("authorization", "").partition(" ")[2]) is None:
+            headers.pop("authorization", None)
+
+    async def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
         """`headers` has lower-case names; `client` is the peer's address and `port` the one it reached."""
         if credential := headers.get("authorization"):
             scheme, _, key = credential.partition(" ")
             caller = self.keyring.caller(key) if scheme.lower() == "bearer" else None
+            if caller is None and scheme.lower() == "bearer" and key.count(".") == 2:
+                return await self.grants.caller(key.strip(), self._as_now)
             if caller is None:
                 raise Unauthenticated(f"that key is unknown or revoked; {_HOW}")
             user = headers.get("sova-on-behalf-of")

@@ -23,7 +23,9 @@ def _hash(key: str) -> bytes:
 class Keyring:
     def __init__(self, catalog: Catalog, admin_key: str) -> None:
         self._catalog = catalog
-        self._admin = {_hash(admin_key): Caller("sova", "admin", Standing.ADMIN, proof="key")}
+        self.admin = Caller("sova", "admin", Standing.ADMIN, proof="key")
+        self._admin = {_hash(admin_key): self.admin}
+        self._named: dict[str, Caller] = {}
         self._configured: dict[bytes, Caller] = {}
         self._slices: dict[str, str] = {}
         self._callers = dict(self._admin)
@@ -40,7 +42,7 @@ class Keyring:
         return self._callers.get(_hash(key))
 
     def named(self, name: str) -> Caller | None:
-        return next((it for it in self._callers.values() if it.subject == name), None)
+        return self._named.get(name)
 
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
         if callers:
@@ -81,3 +83,4 @@ class Keyring:
     def _index(self) -> None:
         issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in self.issued}
         self._callers = issued | self._configured | self._admin
+        self._named = {it.name: it for it in self._callers.values() if it.name}

@@ -23,6 +23,10 @@ def require_admin(caller: Caller) -> None:
     )
 
 
+def require_credential(caller: Caller) -> None:
+    _require(caller, caller.standing not in _KEYLESS, "only a caller that has proved who it is can issue a grant")
+
+
 def require_metrics(caller: Caller) -> None:
     _require(caller, caller.standing is Standing.ADMIN or _is_member(caller), "metrics need a caller's key")
 

@@ -93,7 +93,7 @@ class GrpcServer(grpc.GenericRpcHandler):
         for name, value in context.invocation_metadata() or ():
             if isinstance(value, str):
                 headers[name] = f"{headers[name]},{value}" if name in headers else value
-        caller = self._site.gate.identify(headers, client=access.client, port=self._port)
+        caller = await self._site.gate.identify(headers, client=access.client, port=self._port)
         await self._site.let_in(caller, access)
         if version := headers.get("a2a-version"):
             dialect_of(version)

@@ -88,8 +88,10 @@ class GrpcBinding:
         url, _, dialect, tenant, _ = self._candidate
         method = protobuf.METHODS[dialect][operation]
         request = protobuf.encode({**params, "tenant": tenant} if dialect is V10 else params, method.request)
-        credentials = self._route.credentials if self._route.trusts(url) else {}
-        sent = {"A2A-Version": dialect.version, **headers, **credentials}
+        route, sent = self._route, {"A2A-Version": dialect.version, **headers}
+        if route.trusts(url):
+            changing = route.credential()
+            sent |= {**route.credentials, **route.attestation(), **(await changing.headers(route) if changing else {})}
         channel = await self._channels.connected(url, self._route)
         start: Any = channel.unary_stream if operation in STREAMING else channel.unary_unary
         call = start(method.path)(request, metadata=[(name.lower(), value) for name, value in sent.items()])

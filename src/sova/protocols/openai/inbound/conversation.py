@@ -13,16 +13,17 @@ from sova.exchange.exchange import Exchange
 from sova.exchange.run import Run
 from sova.model.call import Caller
 from sova.model.content import Message
-from sova.model.errors import InvalidParams, TaskNotFound, Unauthenticated
+from sova.model.errors import InvalidParams, TaskNotFound
+from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
 from sova.model.lifecycle import PAUSED
 from sova.model.round import rounds
 from sova.model.task import Status, Task
 from sova.protocols.chat.caller import UNSUCCESSFUL
+from sova.protocols.chat.content import INSTRUCTING
 from sova.protocols.chat.prose import text_of
 from sova.protocols.openai.wire.handle import Handle
 from sova.protocols.openai.wire.messages import read_content
-from sova.store.records import TaskQuery
 
 ID_FIELDS = ("task_id", "context_id")
 LOOK_BACK = 10
@@ -43,7 +44,10 @@ class Ids(NamedTuple):
         chat = headers.get("x-openwebui-chat-id") or headers.get("x-conversation-id", "")
         # A front end that has no id yet sends its template or a placeholder, which all its chats would share.
         unset = "{{" in chat or chat.lower() in ("new", "local", "none", "null", "undefined")
-        return cls(headers.get("sova-task-id", task), headers.get("sova-context-id", context), "" if unset else chat)
+        ids = cls(headers.get("sova-task-id", task), headers.get("sova-context-id", context), "" if unset else chat)
+        if any(ids) and not all(map(is_id, ids)):
+            raise InvalidParams(f"a task's or conversation's id must be at most {MAX_ID_LENGTH} printable characters")
+        return ids
 
 
 class Place(NamedTuple):
@@ -89,7 +93,7 @@ class Chat:
             return Place(Message(sent.id, parts=sent.parts, context_id=context_id, task_id=task_id), repeat=True)
         if latest.status.state in PAUSED and (answered is None or _asks(self.earlier[answered], latest.status)):
             message.task_id = latest.id
-        instructions = sum(it["role"] in ("system", "developer") for it in self.earlier)
+        instructions = sum(it["role"] in INSTRUCTING for it in self.earlier)
         return Place(message, instructions if answered is None else answered + 1)
 
     async def _at(self, handle: Handle, run: Run) -> Place:
@@ -107,13 +111,10 @@ class Chat:
                 return Place(sent, turn=handle.turn + 1, repeat=True)
             went_back = True
         else:
-            query = TaskQuery(
-                owner=record.owner, agent_id=record.agent_id, context_id=record.context_id, limit=LOOK_BACK
-            )
-            others, _ = await run.runs.store.search(query)
+            page = await self.exchange.conversation(self.caller, self.agent, record.context_id, LOOK_BACK)
+            others = [it for it, _ in page.tasks]
             went_back = any(it.id > record.id and it.replica for it in others)
-            if went_back and message.id and await self._is_retry(others[0].id):
-                went_back = False
+            went_back = went_back and not (message.id and await self._is_retry(others[0].id))
         if went_back:
             return Place(message, turn=1)
         message.context_id = record.context_id
@@ -142,11 +143,7 @@ class Chat:
     async def _latest(self, context_id: str) -> Task | None:
         """Of the tasks that the agent has had, or is about to."""
         for limit in (1, LOOK_BACK):
-            query = TaskQuery(owner=self.caller.owner, agent_id=self.agent.id, context_id=context_id, limit=limit)
-            try:
-                page = await self.exchange.tasks(self.caller, query)
-            except Unauthenticated:
-                raise Unauthenticated("naming a conversation needs a key; see `sova keys create`") from None
+            page = await self.exchange.conversation(self.caller, self.agent, context_id, limit)
             for record, task in page.tasks:
                 if record.replica or record.finished_at is None:
                     return task

@@ -1,0 +1,76 @@
+"""Sova's own tokens when they come back as credentials, and narrower ones on request."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sova.model.call import Caller, Grant, Standing, Voucher
+from sova.model.errors import Forbidden, InvalidParams, Unauthenticated
+from sova.model.ids import new_id
+from sova.security.attestation import KIND, MAX_CACHED, SEALED, Attester
+from sova.security.rights import Right
+
+MAX_LISTS = 64
+
+
+class _Presented(NamedTuple):
+    key_id: str
+    expires_at: float
+    voucher: Voucher
+
+
+class Grants:
+    def __init__(self, attester: Attester, is_open: Callable[[str], Awaitable[bool]]) -> None:
+        """`is_open` says whether a task exists and is unfinished."""
+        self._attester, self._is_open = attester, is_open
+        self._presented: dict[str, _Presented] = {}
+
+    async def caller(self, token: str, as_now: Callable[[Voucher], Caller | None]) -> Caller:
+        """`as_now` gives a caller's present standing, so that a grant is never worth more. Raises Unauthenticated."""
+        attester = self._attester
+        key_id, expires_at, voucher = self._presented.get(token) or self._read(token)
+        grant = voucher.grant
+        assert grant is not None
+        if attester.clock() >= expires_at or not attester.signer.holds(key_id):
+            raise Unauthenticated("that token has expired; one for a task can be renewed in time at POST /api/grants")
+        if grant.task and not await self._is_open(grant.task):
+            raise Unauthenticated("that token ended with its task")
+        if (granter := as_now(voucher)) is None:
+            raise Unauthenticated("the caller for whom that token was issued is no longer known")
+        if len(grant.chain) > attester.settings.max_hops:
+            raise Forbidden(
+                f"the call has passed through {len(grant.chain)} hands, and may loop: {' > '.join(grant.chain)}"
+            )
+        standing = Standing.MEMBER if granter.standing is Standing.ADMIN else granter.standing
+        return voucher.caller(standing, granter.slice)
+
+    def _read(self, token: str) -> _Presented:
+        key_id, claims = self._attester.signer.verify(token, KIND)
+        if SEALED not in claims:
+            raise Forbidden(f"{claims['aud']!r} may not call onward; an operator allows that with its `may_call`")
+        if len(self._presented) >= MAX_CACHED:
+            self._presented.clear()
+        self._presented[token] = it = _Presented(key_id, claims["exp"], self._attester.unseal(claims[SEALED]))
+        return it
+
+    def narrowed(
+        self, caller: Caller, *, allow: Sequence[Right] | None, purpose: str, task: str, holder: str, ttl: float | None
+    ) -> tuple[str, float]:
+        """A token, and when it expires. `task` must be the caller's own. With nothing asked, it renews a task's."""
+        attester, held = self._attester, caller.grant
+        if held and (purpose not in ("", held.purpose) or task not in ("", held.task)):
+            raise Forbidden("a grant's purpose and task cannot be changed by its holder")
+        if held is None or holder:
+            earlier = held or Grant(purpose=purpose, task=task)
+            held = replace(earlier, chain=[*earlier.chain, f"grant:{holder or new_id()}"])
+        if allow is not None:
+            held = replace(held, rights=[*held.rights, list(map(str, allow))])
+        if len(held.rights) > MAX_LISTS:
+            raise InvalidParams(f"a grant can be narrowed {MAX_LISTS} times")
+        expires_at = attester.clock() + min(ttl or attester.settings.ttl, attester.settings.ttl)
+        if not held.task:  # Nothing else would end it, so it cannot be renewed.
+            expires_at = min(expires_at, held.deadline or expires_at) if caller.grant else expires_at
+            held = replace(held, deadline=expires_at)
+        who = replace(Voucher.of(caller, claims=True), grant=held)
+        return attester.issue(who, attester.signer.issuer, expires_at=expires_at, sealed=who), expires_at
