@@ -167,3 +167,16 @@ REFUSALS = {
 def test_a_refusal_names_the_cause(message):
     with pytest.raises(formats.Unusable, match=re.escape(message)):
         formats.read(REFUSALS[message])
+
+
+def test_an_operations_arguments_have_distinct_names_and_say_how_to_give_a_file():
+    places = [("id", "query"), ("body", "query"), ("Host", "header"), ("page", "query")]
+    post = {
+        "parameters": [{"name": name, "in": place} for name, place in places],
+        "requestBody": {"required": True, "content": {"image/png": {}}},
+    }
+    item = {"parameters": [{"name": "page", "in": "query", "required": True}], "post": post}
+    [skill] = one(SAMPLES["openapi"] | {"paths": {"/{id}": item}}).skills
+    assert set(skill.input_schema["properties"]) == {"id", "query_id", "query_body", "page", "body"}
+    assert skill.input_schema["required"] == ["id", "body"]
+    assert skill.input_schema["properties"]["body"]["contentEncoding"] == "base64"

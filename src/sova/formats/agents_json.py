@@ -14,27 +14,33 @@ def _read(document: Node) -> list[Description]:
     info.expect("version", "description")
     document.expect("sources", "flows")
     document.skip("agentsJson")
+    references = schemas.References(document)
     return [
         Description(
             name,
             info.text("description"),
             info.text("version"),
-            skills=[_skill(it) for it in document.children("flows")],
+            skills=[_skill(it, references) for it in document.children("flows")],
             links=[Link(it.url("path"), openapi.MEDIA_TYPE) for it in document.children("sources")],
         )
     ]
 
 
-def _skill(flow: Node) -> Skill:
-    flow.expect("id", "title", "description")
+def signature(flow: Node, references: schemas.References) -> openapi.Signature:
     fields = flow.child("fields")
-    _, body = openapi.content(fields.child("requestBody"))
+    named = {name: it for it in fields.children("parameters") if (name := it.text("name"))}
+    parameters = (openapi.Parameter(name, "", it.flag("required"), it) for name, it in named.items())
+    return openapi.signature(parameters, fields.child("requestBody"), references)
+
+
+def _skill(flow: Node, references: schemas.References) -> Skill:
+    flow.expect("id", "title", "description")
     return Skill(
         flow.text("id"),
         flow.text("title"),
         flow.text("description"),
-        input_schema=schemas.of_parameters(fields.children("parameters"), body),
-        output_schema=fields.child("responses").object("success") or None,
+        input_schema=signature(flow, references).schema(references),
+        output_schema=flow.child("fields").child("responses").object("success") or None,
     )
 
 

@@ -1,8 +1,8 @@
 """The JSON Schemas of skills: making them stand alone, and fit for a stricter dialect."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from sova.formats.reader import Node, clipped
@@ -11,6 +11,8 @@ from sova.model.json import Object
 
 MAX_INLINED_BYTES = 2 * 1024 * 1024
 """References can multiply a document's size, so what they add is bounded."""
+MAX_RESOLVED_BYTES = 16 * 1024 * 1024
+"""The same for the references that say how to call an operation, which no call can do without."""
 MAX_SCHEMA_DEPTH = 40
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -23,11 +25,62 @@ _KINDS: dict[str, tuple[type, ...]] = {
 }
 
 
+class Shape(NamedTuple):
+    """The top level of an object, over all the branches of its schema."""
+
+    fields: Object
+    required: list[str]
+    is_open: bool
+    """It takes fields that it does not name."""
+
+
 class References:
     """Follows `$ref` within one document. Nothing is fetched."""
 
     def __init__(self, document: Node) -> None:
         self._document, self._left = document, MAX_INLINED_BYTES
+        self._resolved = 0
+
+    @property
+    def exhausted(self) -> bool:
+        return self._resolved > MAX_RESOLVED_BYTES
+
+    def resolved(self, value: Any) -> Object:
+        """Follows a reference at the top only."""
+        for _ in range(MAX_SCHEMA_DEPTH):
+            if type(value) is not dict or type(reference := value.get("$ref")) is not str:
+                return value if type(value) is dict else {}
+            target = self._target(reference, too_far=self.exhausted)
+            self._resolved += len(json.encode(target))
+            value = target | {key: it for key, it in value.items() if key != "$ref"}
+        return {}
+
+    def branches(self, schema: Any) -> Iterator[tuple[Object, bool]]:
+        """A schema and those that it is composed of, each with whether it always applies."""
+        waiting, seen = [(schema, True)], set()
+        while waiting:
+            it, applies = waiting.pop()
+            if id(it) not in seen:
+                seen.add(id(it))
+                yield (it := self.resolved(it)), applies
+                for key in ("allOf", "anyOf", "oneOf"):
+                    waiting += [(inner, applies and key == "allOf") for inner in reversed(_listed(it.get(key)))]
+
+    def shape(self, schema: Object) -> Shape | None:
+        """None if the schema is not of an object."""
+        fields: Object = {}
+        required, is_object, is_open = [], not schema, False
+        for it, applies in self.branches(schema):
+            own = it["properties"] if type(it.get("properties")) is dict else {}
+            fields |= own
+            required += [name for name in _listed(it.get("required")) if applies and type(name) is str]
+            is_object |= bool(own) or "object" in (it.get("type"), *_listed(it.get("type")))
+            is_open |= any(
+                it.get(key, False) is not False
+                for key in ("additionalProperties", "patternProperties", "discriminator")
+            )
+        sent = [name for name in dict.fromkeys(required) if not self.resolved(fields.get(name)).get("readOnly")]
+        return Shape(dict.fromkeys(sent) | fields, sent, is_open or not fields) if is_object else None
 
     def inlined(self, value: Any, within: tuple[str, ...] = (), depth: int = 0) -> Any:
         """A reference that leads outside, back into itself or past the limits becomes the schema that allows all."""
@@ -46,35 +99,66 @@ class References:
         if type(reference) is not str:
             return fields
         del fields["$ref"]
-        target = {} if reference in within else self._target(reference)
+        target = {} if reference in within else self._target(reference, too_far=self._left < 0)
         return self.inlined(target, (*within, reference), depth + 1) | fields
 
-    def _target(self, reference: str) -> Object:
-        if self._left < 0:
+    def _target(self, reference: str, *, too_far: bool) -> Object:
+        if too_far:
             self._document.odd("", "has references that expand too far, and the rest were not followed")
             return {}
         target: Any = self._document.value if reference.startswith("#") else None
         for step in reference.split("/")[1:]:
             key = unquote(step).replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if type(target) is dict else None
+            if type(target) is list and key.isdecimal() and len(key) < 9:
+                target = target[int(key)] if int(key) < len(target) else None
+            else:
+                target = target.get(key) if type(target) is dict else None
         if type(target) is not dict:
             self._document.odd("", f"has a reference that was not followed: {clipped(reference)}")
         return target if type(target) is dict else {}
 
 
-def of_parameters(parameters: Iterable[Node], body: Object | None = None) -> Object | None:
-    """One schema for named parameters, as OpenAPI, OpenRPC and agents.json list them, and a request's body."""
-    properties: Object = {}
-    required = []
-    for it in parameters:
-        if name := it.text("name"):
-            described = {key: text for key in ("type", "description") if (text := it.text(key))}
-            properties[name] = described | (it.object("schema") or {})
-            required += [name] if it.flag("required") else []
-    if not properties:
-        return body
-    schema = {"type": "object", "properties": properties | ({"body": body} if body else {})}
-    return schema | ({"required": required} if required else {})
+def _listed(value: Any) -> list[Any]:
+    return value if type(value) is list else []
+
+
+def of_parameters(parameters: Iterable[Node]) -> Object | None:
+    """One schema for named parameters, as OpenRPC lists them."""
+    named = {name: it for it in parameters if (name := it.text("name"))}
+    required = [name for name, it in named.items() if it.flag("required")]
+    return of_fields({name: of_parameter(it) for name, it in named.items()}, required)
+
+
+def of_parameter(parameter: Node) -> Object:
+    described = {key: text for key in ("type", "description") if (text := parameter.text(key))}
+    return described | (parameter.object("schema") or {})
+
+
+def of_fields(properties: Object, required: list[str]) -> Object | None:
+    schema: Object = {"type": "object", "properties": properties}
+    return schema | ({"required": required} if required else {}) if properties else None
+
+
+def is_binary(schema: Object) -> bool:
+    """In the words of OpenAPI 2.0, 3.0 or 3.1."""
+    media_type = schema.get("contentMediaType")
+    is_opaque = type(media_type) is str and not media_type.startswith("text/") and not media_type.endswith("json")
+    return "contentEncoding" not in schema and (
+        is_opaque or schema.get("format") == "binary" or schema.get("type") == "file"
+    )
+
+
+def in_base64(schema: Object) -> Object:
+    """Arguments are JSON, which has no other way to hold a file."""
+    if is_binary(schema):
+        return schema | {"type": "string", "contentEncoding": "base64"}
+    return {key: _in_base64(it) for key, it in schema.items()}
+
+
+def _in_base64(value: Any) -> Any:
+    if type(value) is list:
+        return [_in_base64(it) for it in value]
+    return in_base64(value) if type(value) is dict else value
 
 
 def portable(schema: Object, *, one_type: bool = False) -> Object:
