@@ -18,6 +18,10 @@ from sova.store.records import AgentRecord, Source
 Read: TypeAlias = Callable[[bytes], list[Description]]
 """Reads a description in any format, which may tell of several agents. Raises InvalidParams."""
 
+_API, _API_FORMATS = "openapi", ("openapi", "agents-json")
+_SOURCES = "sources:"
+"""In place of a URL for an agents.json, whose sources name their own servers."""
+
 decode_facts = json.decoder(Facts).decode
 _decode_description = json.decoder(Description).decode
 _decode_interfaces = json.decoder(list[Interface]).decode
@@ -28,9 +32,31 @@ def description_of(record: AgentRecord) -> Description | None:
 
 
 def callable_interfaces(description: Description) -> list[Interface]:
-    """The default protocol's come first, because it carries the most."""
-    spoken = (it for it in description.interfaces if it.protocol in installed_protocols())
+    """The default protocol's come first, because it carries the most. It may be a description as `shown`.
+
+    An address is not enough for an API, which needs its own document, or for a function, which the config must name.
+    """
+    usable = installed_protocols().keys() - (("python",) if description.format in _API_FORMATS else ("python", _API))
+    spoken = [it for it in description.interfaces if it.protocol in usable]
+    if description.format == "openapi":
+        spoken += [Interface(it.url, _API) for it in _servers(description)]
+    elif description.format == "agents-json" and description.skills:
+        spoken.append(Interface(_SOURCES, _API))
     return sorted(spoken, key=lambda it: it.protocol != DEFAULT_PROTOCOL)
+
+
+def _servers(api: Description) -> list[Interface]:
+    """Those that are whole URLs, without any that is offered over TLS as well."""
+    urls = {it.url for it in api.interfaces}
+    plain = {f"http://{it.removeprefix('https://')}" for it in urls if it.startswith("https://")}
+    return [it for it in api.interfaces if it.protocol == "http" and it.url not in plain and _is_whole(it.url)]
+
+
+def _is_whole(url: str) -> bool:
+    """One that has been hidden counts, since `Definition.shown` keeps no other."""
+    with suppress(ValueError):
+        return not url or "{" not in HttpUrl.parse(url)
+    return False
 
 
 def masked(url: str) -> str:
@@ -78,7 +104,9 @@ class Definition:
         if self.settings.protocol or self.described is None:
             return self.settings.protocol
         ways = callable_interfaces(self.described)
-        return ways[0].protocol if ways else DEFAULT_PROTOCOL if self.settings.replicas else ""
+        if ways or not self.settings.replicas:
+            return ways[0].protocol if ways else ""
+        return _API if self.described.format in _API_FORMATS else DEFAULT_PROTOCOL
 
     @property
     def urls(self) -> Collection[str]:
@@ -88,6 +116,8 @@ class Definition:
         protocol = self.protocol
         for it in callable_interfaces(self.described):
             if it.protocol == protocol:
+                if it.url == _SOURCES:
+                    return [it.url]
                 with suppress(ValueError):  # A gRPC address has no scheme.
                     return [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
         return ()
@@ -95,7 +125,9 @@ class Definition:
     def shown(self, whole: Description) -> Description:
         shown = whole.shown(self.settings.replicas)
         protocol = self.protocol or next((it.protocol for it in callable_interfaces(whole)), DEFAULT_PROTOCOL)
-        if self.settings.replicas and all(it.protocol != protocol for it in shown.interfaces):
+        if whole.format == "openapi" and not (self.settings.replicas or _servers(whole)):
+            shown.interfaces = [it for it in shown.interfaces if it.protocol != "http"]
+        if self.urls and all(it.protocol != protocol for it in shown.interfaces):
             shown.interfaces = [*shown.interfaces, Interface(protocol=protocol)]
         return shown
 
