@@ -26,6 +26,15 @@ MCP_SERVER = {
     "version": "1.0.0",
     "remotes": [{"type": "streamable-http", "url": NOWHERE}],
 }
+THING = {
+    "@context": "https://www.w3.org/2022/wot/td/v1.1",
+    "title": "Ledger",
+    "description": "Keeps invoices and accounts.",
+    "base": NOWHERE,
+    "securityDefinitions": {"none": {"scheme": "nosec"}},
+    "security": "none",
+}
+"""In a protocol that Sova cannot call."""
 
 
 class Desk(Door):

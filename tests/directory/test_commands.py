@@ -10,7 +10,7 @@ import pytest
 import sova
 from sova.directory.search import DEFAULT_MODEL
 from sova.model.errors import ConfigError
-from tests.directory.desk import MCP_SERVER, TRANSLATOR, WEATHER, card
+from tests.directory.desk import THING, TRANSLATOR, WEATHER, card
 from tests.operations.mocks import MockAgent
 from tests.peers.processes import Sova
 
@@ -35,9 +35,9 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
     write("cards/a/broken.json", {"colour": "red"})
     Path("cards/a/binary.json").write_bytes(b"\x80")
     write("cards/catalogue.JSON", {"agents": [WEATHER, TRANSLATOR]})
-    write("cards/ledger.json", MCP_SERVER)
+    write("cards/ledger.json", THING)
     write("cards/odd.json", card("Odd", "Untidy.", skills="none"))
-    write("cards/a/ledger.json", MCP_SERVER)
+    write("cards/a/ledger.json", THING)
     write("cards/.git/hidden.json", card("Hidden", "Never added."))
     code, out, err = run("add", "cards")
     assert code == 1

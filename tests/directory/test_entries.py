@@ -7,7 +7,7 @@ import pytest
 
 from sova import formats
 from sova.directory.indexer import PAGE
-from tests.directory.desk import LOOPBACK, MCP_SERVER, PEER, TRANSLATOR, WEATHER, card
+from tests.directory.desk import LOOPBACK, MCP_SERVER, PEER, THING, TRANSLATOR, WEATHER, card
 from tests.operations.calls import KEY, bearer, http, send, state
 from tests.operations.mocks import CARD
 from tests.peers.processes import Sova, StockAgent, wait_until
@@ -39,7 +39,7 @@ async def test_the_list_comes_in_pages_of_what_the_caller_may_see(node):
             assert (await desk.get(path, PEER)).status_code == 404
 
 
-@pytest.mark.parametrize("document", [WEATHER, MCP_SERVER], ids=["callable", "only listed"])
+@pytest.mark.parametrize("document", [WEATHER, THING], ids=["callable", "only listed"])
 async def test_a_description_is_served_in_every_format_without_the_agents_address(desk, document):
     await desk.put("it", document)
     for name in formats.names():
@@ -115,10 +115,10 @@ async def test_an_address_in_a_description_passes_the_egress_policy_and_a_url_be
 
 
 async def test_an_agent_in_another_protocol_is_found_and_a_call_to_it_is_explained(desk):
-    assert (await desk.put("ledger", MCP_SERVER))["callable"] is False
-    assert await desk.find("invoices", protocol="mcp") == ["ledger"]
+    assert (await desk.put("ledger", THING))["callable"] is False
+    assert await desk.find("invoices", protocol="wot") == ["ledger"]
     answer = await desk.send("ledger", KEY)
-    assert (answer.status_code, "it speaks mcp, and Sova calls a2a" in answer.text) == (400, True)
+    assert (answer.status_code, "it speaks wot, which Sova does not" in answer.text) == (400, True)
     assert await desk.find("invoices") == ["ledger"]
 
 

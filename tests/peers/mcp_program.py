@@ -1,0 +1,57 @@
+"""A server of the handshake era on standard input and output, which starts at once and misbehaves on request.
+
+Its argument says what it does about a method that it does not know: refuse, ignore or crash.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+TOOL = {"name": "act", "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}}
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "it", "version": "1"}}
+
+
+def say(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def act(request_id, params):
+    match params["arguments"]["message"]:
+        case "crash":
+            os._exit(3)
+        case "garbage":
+            print('{"jsonrpc": "2.0", "id": ', flush=True)
+        case "hang":
+            say(method="notifications/progress", params={**params["_meta"], "progress": 0})
+        case "leak":
+            say(id=request_id, error={"code": -32603, "message": f"bad token {os.environ['TOKEN']}"})
+        case "ask":
+            say(id="q", method="elicitation/create", params={"message": "Sure?", "requestedSchema": {}})
+        case word:
+            child = subprocess.Popen(["sleep", "600"]).pid if word == "fork" else None
+            about = {
+                "pid": os.getpid(),
+                "child": child,
+                "env": dict(os.environ),
+                "cwd": str(Path.cwd()),
+                "heard": heard,
+            }
+            say(id=request_id, result={"content": [], "structuredContent": about})
+
+
+heard = []
+print("Starting up.", flush=True)
+for line in sys.stdin:
+    message = json.loads(line)
+    heard.append(method := message.get("method", "response"))
+    if method == "initialize" and "wrong" in message["params"]["capabilities"]:
+        say(id=message["id"], error={"code": -32602, "message": "Wrong capabilities."})
+    elif method in ("initialize", "tools/list"):
+        say(id=message["id"], result=HELLO if method == "initialize" else {"tools": [TOOL]})
+    elif method == "tools/call":
+        act(message["id"], message["params"])
+    elif "id" in message and method != "response" and sys.argv[1] != "ignore":
+        assert sys.argv[1] == "refuse"
+        say(id=message["id"], error={"code": -32601, "message": "Method not found"})
