@@ -17,8 +17,9 @@ from mcp.types import ElicitResult
 from pydantic import BaseModel, Field
 
 from sova.home import Home
-from tests.operations.calls import SOVA, eventually
-from tests.peers.processes import PATIENCE, free_port_pair
+from tests.operations.calls import ALICE, SOVA, eventually
+from tests.operations.conftest import serve  # noqa: F401
+from tests.peers.processes import PATIENCE, ROOT, StockAgent, free_port_pair, require
 
 META = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
 
@@ -173,3 +174,73 @@ async def test_bytes_pass_unchanged_and_every_failure_is_an_answer(tmp_path):
             assert "status 502, is not MCP" in await error(request(), web.Response(status=502, text="<html>"))
         seen.clear()
         assert ("Sova has stopped" in await error(request()), seen) == (True, [])
+
+
+OLD_HOST = """
+import asyncio, sys
+from mcp import ClientSession, StdioServerParameters, types
+from mcp.client.stdio import stdio_client
+
+async def answer(context, question):
+    return types.ElicitResult(action="accept", content=dict.fromkeys(question.requestedSchema["properties"], "Oslo"))
+
+async def main():
+    async with stdio_client(StdioServerParameters(command=sys.argv[1], args=sys.argv[2:])) as pipes:
+        async with ClientSession(*pipes, elicitation_callback=answer) as session:
+            await session.initialize()
+            print((await session.call_tool("stock", {"message": "ask"})).model_dump_json())
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture(scope="module")
+def agent(tmp_path_factory):
+    with StockAgent(tmp_path_factory.mktemp("stock")) as agent:
+        yield agent
+
+
+async def test_a_host_on_the_older_sdk_answers_an_agents_question(serve, agent):  # noqa: F811
+    python = require(ROOT / ".venv-mcp-1/bin/python", "`make test` installs it")
+    async with serve(agents={"stock": agent.url}) as door:
+        command = [python, "-c", OLD_HOST, SOVA, "mcp", "stock", "--data", door.node.home.path]
+        output = await asyncio.to_thread(subprocess.check_output, command, timeout=PATIENCE)
+    result = json.loads(output)["structuredContent"]
+    assert (result["state"], result["text"]) == ("completed", "Oslo")
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_host_has_its_own_tasks_and_follows_the_node_to_another_port(serve, agent, mode):  # noqa: F811
+    async with AsyncExitStack() as stack:
+        async with serve(agents={"stock": agent.url}, callers=ALICE) as door:
+            client = await stack.enter_async_context(Client(bridge("--data", door.node.home.path), mode=mode))
+            asked = (await client.call_tool("call_agent", {"agent": "stock", "message": "ask"})).structured_content
+            admins = (await door.send("stock", door.admin)).json()["task"]["id"]
+            assert (await client.call_tool("get_task", {"task_id": admins})).is_error
+        with pytest.raises(MCPError, match="Sova has stopped"):
+            await client.call_tool("get_task", {"task_id": asked["task_id"]})
+        async with serve(agents={"stock": agent.url}):
+            answer = {"agent": "stock", "task_id": asked["task_id"], "message": "Oslo"}
+            assert (await client.call_tool("call_agent", answer)).structured_content["text"] == "Oslo"
+
+
+@pytest.mark.filterwarnings("ignore:resources.subscribe is removed")
+async def test_a_subscription_to_a_server_behind_sova_outlasts_a_restart(serve):  # noqa: F811
+    program = ROOT / "tests/peers/node/node_modules/@modelcontextprotocol/server-everything/dist/index.js"
+    agents = {"all": {"command": ["node", str(require(program, "`make test` installs it"))]}}
+    updates = []
+
+    async def on_message(message):
+        if getattr(message, "method", "") == "notifications/resources/updated":
+            updates.append(message.params.uri)
+
+    async with AsyncExitStack() as stack:
+        async with serve(agents=agents) as door:
+            host = Client(bridge("all", "--data", door.node.home.path), mode="legacy", message_handler=on_message)
+            client = await stack.enter_async_context(host)
+            uri = (await client.list_resources()).resources[0].uri
+            await client.subscribe_resource(uri)
+        async with serve(agents=agents), asyncio.timeout(PATIENCE):
+            while uri not in updates:  # Each time that it is switched on, it sends one at once.
+                await client.call_tool("toggle-subscriber-updates")
+                await asyncio.sleep(0.05)

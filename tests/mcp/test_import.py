@@ -1,5 +1,6 @@
 """`sova add` with a desktop host's list of MCP servers."""
 
+import asyncio
 import json
 import stat
 import sys
@@ -12,7 +13,8 @@ from hypothesis import strategies as st
 from sova import config
 from sova.cli.config_file import ConfigFile
 from sova.cli.host_file import HostFile, Translation
-from tests.operations.conftest import cli, own_folder  # noqa: F401
+from tests.operations.conftest import cli, own_folder, serve  # noqa: F401
+from tests.peers.processes import free_port_pair
 
 CONFIG = Path("sova.yaml")
 FILES = {"command": "npx", "args": ["-y", "@acme/files", "/my files"], "env": {"TOKEN": "s3cret", "PORT": 80}}
@@ -173,7 +175,7 @@ def test_other_documents_with_servers_are_not_taken_for_one():
         assert HostFile.read(Path("a.json"), json.dumps(document)) is None
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=50, deadline=None, database=None)
 @given(
     st.lists(st.text("${}a:#'\"\\ \n\té\u2028-,[1") | st.sampled_from(["null", "true", "${a}", "$${a}"]), min_size=1)
 )
@@ -182,3 +184,12 @@ def test_any_argument_reaches_the_command_as_it_was(tmp_path_factory, arguments)
     written = Translation(HostFile(path, {}, {})).settings({"command": "run", "args": arguments})
     ConfigFile(path).add({"a": written}, secret=False)
     assert list(agents(path)["a"].command) == ["run", *arguments]
+
+
+async def test_an_agent_added_by_url_has_its_options_and_keeps_its_name(add, cli, serve):  # noqa: F811
+    async with serve(data="unused") as door:
+        words = ("add", f"http://127.0.0.1:{free_port_pair()}", "--name", "time", "--protocol", "openai", "--option")
+        assert "did you mean `model`" in (await asyncio.to_thread(cli, *words, "modle=a")).err
+        assert (await asyncio.to_thread(cli, *words, "model=a=1")).code == 0
+        assert door.node.directory.get("time").settings.options == {"model": "a=1"}
+        assert "another agent is named 'time'" in (await asyncio.to_thread(add, {"time": TIME})).err

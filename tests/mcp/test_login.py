@@ -6,16 +6,19 @@ import subprocess
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+import httpx2
+import mcp
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
+from mcp.client.streamable_http import streamable_http_client
 from yarl import URL
 
 from sova.model.errors import StoreUnavailable, Unreachable
 from sova.net.client import Client
 from sova.protocols.upstream import Reach, Upstream
 from sova.security import tokens
-from tests.operations.calls import ALICE, KEY, eventually, started
+from tests.operations.calls import ALICE, KEY, bearer, eventually, started
 from tests.operations.conftest import serve  # noqa: F401
 from tests.peers.oauth_server import CLIENT_ID, CLIENT_SECRET, OAuthServer
 from tests.peers.processes import PATIENCE
@@ -248,3 +251,18 @@ async def test_metadata_that_cannot_be_trusted_is_refused(node, resource, author
     async with publishing(resource, authority) as url, node(url) as door:
         assert told in (await begin(door)).json()["error"]["message"]
         assert (await door.get("/oauth/client.json")).status_code == 404
+
+
+async def test_callers_reach_the_servers_tools_once_sova_is_signed_in(serve, server):  # noqa: F811
+    async def run(*words):
+        with started(*words, "--data", door.node.home.path) as command:
+            return "".join(await asyncio.to_thread(command.communicate))
+
+    async with serve() as door:
+        assert "`sova login" in await run("add", server.mcp_url, "--name", "guarded", "--protocol", "mcp")
+        assert (await sign_in(door, server, client_id=CLIENT_ID, client_secret=CLIENT_SECRET))["problem"] == ""
+        server.control(forget=["access"])
+        async with httpx2.AsyncClient(headers=bearer(door.admin), trust_env=False) as http:
+            transport = streamable_http_client(f"{door.url}/agents/guarded/mcp", http_client=http)
+            async with mcp.Client(transport) as client:
+                assert (await client.call_tool("whoami")).content[0].text == CLIENT_ID

@@ -1,4 +1,4 @@
-"""The options that client commands share, and finding the node and its key."""
+"""The options that client commands share."""
 
 import asyncio
 import functools
@@ -6,21 +6,17 @@ import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from sova.cli.output import command_line
-from sova.home import Home
-from sova.model.errors import ConfigError
 
 if TYPE_CHECKING:
-    from sova.net.tls import ClientTls
     from sova.sdk.client import Sova
+    from sova.sdk.location import Whereabouts
 
 T = TypeVar("T")
-
-DEFAULT_URL = "http://127.0.0.1:8700"
 
 Data = Annotated[
     Path | None,
@@ -31,12 +27,6 @@ Data = Annotated[
 def _option(name: str, meaning: str) -> Any:
     variable = "SOVA_" + name.upper().replace("-", "_")
     return typer.Option(f"--{name}", envvar=variable, help=meaning, rich_help_panel="Reaching Sova")
-
-
-class Whereabouts(NamedTuple):
-    url: str
-    key: str | None
-    tls: "ClientTls | None"
 
 
 @dataclass(frozen=True)
@@ -67,38 +57,10 @@ class Session:
         options["--data"] = self.data
         return command_line(*words, *(str(word) for option in options.items() if option[1] for word in option))
 
-    def locate(self) -> Whereabouts:
-        from sova.net.address import HttpUrl
+    def locate(self) -> "Whereabouts":
+        from sova.sdk.location import Location
 
-        home = Home(self.data)
-        local = _read(home.url)
-        if self.data and not (local or self.url):
-            raise ConfigError(f"no Sova has run with the data folder {home.path}; check --data, or give --url")
-        try:
-            url = HttpUrl.parse(self.url or local or DEFAULT_URL).rstrip("/")
-        except ValueError as error:
-            raise ConfigError(f"--url: {error}") from None
-        if self.key and not (self.key.isascii() and self.key.strip().isprintable()):
-            raise ConfigError("--key: a key is one line of ASCII")
-        # The admin key goes only to the node that it belongs to. Once that has stopped, anyone may have its port.
-        if local in (url, url.replace("//localhost:", "//127.0.0.1:")) and home.is_serving():
-            return Whereabouts(local, self.key or _read(home.admin_key), self._tls(home.certificate))
-        return Whereabouts(url, self.key, self._tls(None))
-
-    def _tls(self, known: Path | None) -> "ClientTls | None":
-        from sova.net.tls import ClientTls, PinnedTls
-
-        own = {"cert": self.cert, "key": self.cert_key or self.cert}
-        if known and known.exists() and not self.ca:
-            return PinnedTls.read({"ca": known, **own})
-        return ClientTls.read({"ca": self.ca, **own}) if self.ca or own["key"] else None
-
-
-def _read(path: Path) -> str | None:
-    try:
-        return path.read_text("utf-8-sig", errors="replace").strip()
-    except OSError:
-        return None
+        return Location(self.url, self.key, self.ca, self.cert, self.cert_key, self.data).locate()
 
 
 def with_session(command: Callable[..., None]) -> Callable[..., None]:

@@ -5,7 +5,7 @@ headers, the session, and cancellation.
 """
 
 import asyncio
-from contextlib import aclosing, suppress
+from contextlib import suppress
 
 from sova.background import Background
 from sova.cli.bridge import stdio
@@ -17,6 +17,7 @@ from sova.cli.output import say
 from sova.model import json
 from sova.model.errors import InvalidRequest, Overloaded, SovaError
 from sova.net.client import Client
+from sova.protocols.mcp.wire.rpc import CANCELLED
 
 MAX_IN_FLIGHT = 512
 LAST_ANSWERS = 1.0
@@ -26,10 +27,14 @@ HEAD_START = 0.5
 
 
 async def run(session: Session, path: str) -> None:
-    async with aclosing(_Bridge(Link(session, path, client := Client()))) as bridge:
+    client = Client()
+    bridge = _Bridge(Link(session, path, client))
+    try:
         async for line in stdio.lines():
             await bridge.on_line(line)
-    await client.close()
+    finally:
+        await bridge.close()
+        await client.close()
 
 
 class _Bridge:
@@ -57,7 +62,8 @@ class _Bridge:
         era = self._stateless if version_of(message) else self._handshake
         try:
             answer = (await era.request(message)).raw
-        except SovaError as error:
+        except Exception as problem:  # noqa: BLE001 - the request ends here, and the host must not wait for ever
+            error = problem if isinstance(problem, SovaError) else SovaError(f"`sova mcp` failed: {problem!r}")
             say(f"sova: {error}")
             answer = json.encode(failure(message.id, error))
         if self._requests.pop(message.id, None):
@@ -65,7 +71,7 @@ class _Bridge:
 
     async def _notify(self, message: Message) -> None:
         """A notification, or the host's answer to a question. These keep their order."""
-        if message.method != "notifications/cancelled":
+        if message.method != CANCELLED:
             await self._handshake.notify(message)
         elif type(named := message.params.get("requestId")) in (str, int) and named in self._requests:
             self._background.spawn(self._cancel(message, *self._requests.pop(named)))
@@ -78,7 +84,7 @@ class _Bridge:
             await self._handshake.notify(notice)
         task.cancel()
 
-    async def aclose(self) -> None:
+    async def close(self) -> None:
         if tasks := [task for _, task in self._requests.values()]:
             await asyncio.wait(tasks, timeout=LAST_ANSWERS)
         await self._background.close()

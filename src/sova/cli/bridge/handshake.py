@@ -1,4 +1,4 @@
-"""The era of `initialize`. A host shakes hands once, so when Sova forgets the session the bridge does so again."""
+"""The era of `initialize`. A host shakes hands once, so the bridge restores whatever Sova forgets of the session."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,10 +6,12 @@ from contextlib import asynccontextmanager, suppress
 
 from sova.background import Background
 from sova.cli.bridge import stdio
-from sova.cli.bridge.link import Link, Message, member, messages
+from sova.cli.bridge.link import Link, Message, messages
 from sova.cli.output import say
 from sova.model.errors import SovaError, Unreachable
+from sova.model.json import Object
 from sova.net.client import Response
+from sova.protocols.mcp.wire.rpc import object_in
 
 PATIENCE = 30.0
 """Seconds for a handshake or a notification, which other messages wait for."""
@@ -23,6 +25,7 @@ class Handshake:
     def __init__(self, link: Link, background: Background) -> None:
         self._link, self._background = link, background
         self._greeting: Message | None = None
+        self._capabilities: Object = {}
         self._headers: dict[str, str] = {}
         self._standing: dict[str, Message] = {}
         """Requests whose effect lasts as long as the session."""
@@ -34,6 +37,7 @@ class Handshake:
             async with self._alone():
                 answer, self._headers = await self._greet(message)
                 self._greeting, self._standing = message, {}
+                self._capabilities = object_in(answer.result, "capabilities")
             return answer
         answer = await self._link.answer(message, await self._send("POST", message.raw))
         if "result" in answer.body:
@@ -96,14 +100,17 @@ class Handshake:
                 return
             answer, headers = await self._greet(self._greeting)
             if "result" not in answer.body:
-                raise Unreachable(f"Sova gives no new session: {member(answer.body, 'error').get('message')}")
+                raise Unreachable(f"Sova gives no new session: {object_in(answer.body, 'error').get('message')}")
             with await self._link.send("POST", headers, Message.of(method=_INITIALIZED).raw):
                 pass
-            for request in list(self._standing.values()):
-                await self._link.answer(request, await self._link.send("POST", headers, request.raw))
+            await self._restore(headers)
             self._headers = headers
+
+    async def _restore(self, headers: dict[str, str]) -> None:
+        for request in list(self._standing.values()):
+            await self._link.answer(request, await self._link.send("POST", headers, request.raw))
         for kind in ("tools", "resources", "prompts"):  # Notices of changes may have been missed.
-            if member(member(answer.result, "capabilities"), kind).get("listChanged"):
+            if object_in(self._capabilities, kind).get("listChanged"):
                 stdio.write(Message.of(method=f"notifications/{kind}/list_changed").raw)
 
     def _remember(self, request: Message) -> None:
@@ -116,15 +123,16 @@ class Handshake:
             self._standing.pop(subject, None)
 
     async def _listen(self) -> None:
-        """For what Sova says outside any request."""
+        """For what Sova says outside any request. A session outlasts a restart, but not what it had asked for."""
+        restorer, is_first = None, True
         while True:
-            try:
-                with await self._send("GET") as response:
-                    if response.status in (400, 404, 405):
-                        return
-                    async for message in messages(response):
-                        if message.method:
-                            stdio.write(message.raw)
-            except SovaError:
-                pass  # Requests report that Sova is away.
+            with suppress(SovaError), await self._send("GET") as response:  # Requests report that Sova is away.
+                if response.status in (400, 404, 405):
+                    return
+                if response.status == 200 and not is_first and (restorer is None or restorer.done()):
+                    restorer = self._background.spawn(self._restore(self._headers))
+                async for message in messages(response):
+                    if message.method:
+                        stdio.write(message.raw)
+            is_first = False
             await asyncio.sleep(RECONNECT)

@@ -25,13 +25,19 @@ from sova.model.json import MAX_REQUEST_BYTES, Object
 from sova.model.task import MAX_TASK_BYTES
 from sova.net import sse
 from sova.net.client import Client, Response, Route
+from sova.protocols.mcp.wire import rpc
+from sova.protocols.mcp.wire.rpc import object_in
 
 HOST_USER = "mcp-host"
 """With the admin key, Sova is called on behalf of this user. That is another owner, so a model that has been misled
 cannot reach the admin's tasks; and the key stays in this process, which asks for nothing but MCP."""
 _MAX_ANSWER = 2 * MAX_TASK_BYTES
 _HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
-_CODES: dict[type[SovaError], int] = {MalformedJson: -32700, InvalidRequest: -32600, TooLarge: -32600}
+_CODES: dict[type[SovaError], int] = {
+    MalformedJson: rpc.PARSE_ERROR,
+    InvalidRequest: rpc.INVALID_REQUEST,
+    TooLarge: rpc.INVALID_REQUEST,
+}
 
 
 @dataclass(slots=True)
@@ -73,22 +79,16 @@ class Message:
 
     @property
     def params(self) -> Object:
-        return member(self.body, "params")
+        return object_in(self.body, "params")
 
     @property
     def result(self) -> Object:
-        return member(self.body, "result")
-
-
-def member(holder: Any, name: str) -> Object:
-    """Empty unless it is an object."""
-    found = holder.get(name) if type(holder) is dict else None
-    return found if type(found) is dict else {}
+        return object_in(self.body, "result")
 
 
 def failure(request_id: Any, error: SovaError) -> Object:
-    about = {"code": _CODES.get(type(error), -32603), "message": str(error), "data": {"reason": error.reason}}
-    return {"jsonrpc": "2.0", "id": request_id, "error": about}
+    written = rpc.RpcError(str(error), _CODES.get(type(error), rpc.INTERNAL_ERROR), {"reason": error.reason}).written()
+    return rpc.response(request_id, {"error": written})
 
 
 class Link:
@@ -122,7 +122,7 @@ class Link:
                     stdio.write(message.raw)
                 elif message.id == request.id and message.body.keys() & {"result", "error"}:
                     return message
-                elif error := member(message.body, "error"):  # It was refused before its id was read.
+                elif error := object_in(message.body, "error"):  # It was refused before its id was read.
                     if type(error.get("code")) is not int:
                         raise SovaError.named(str(error.get("reason")))(str(error.get("message")))
                     return Message.of(id=request.id, error=error)
