@@ -21,6 +21,8 @@ from sova.directory.directory import Directory
 from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
 from sova.home import Home
+from sova.infrastructure.keeper import Keeper
+from sova.infrastructure.ledger import Ledger
 from sova.infrastructure.machine import memory_size
 from sova.infrastructure.slices import Slices
 from sova.infrastructure.turnstile import Turnstile
@@ -83,6 +85,10 @@ class Node:
         self._protocols = protocols = Protocols(Reach(client))
         stack.push_async_callback(protocols.close)
 
+        self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
+        stack.push_async_callback(keeper.close)
+        await keeper.load()
+
         telemetry = Telemetry()
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, protocols.connect, formats.read)
@@ -130,6 +136,7 @@ class Node:
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
         await self._server.start(listener)
         stack.callback(self._server.abort)
+        keeper.sweep()
         directory.run()
 
     @property

@@ -26,5 +26,12 @@ class Catalog:
         value: str | None = await self._database.read(lambda connection: connection.scalar(query))
         return value
 
+    async def facts(self, prefix: str) -> dict[str, str]:
+        query = sql.select(facts.c.name, facts.c.value).where(facts.c.name.startswith(prefix, autoescape=True))
+        return await self._database.read(lambda connection: {it.name: it.value for it in connection.execute(query)})
+
+    async def remove_fact(self, name: str) -> None:
+        await self._database.execute(facts.delete().where(facts.c.name == name))
+
     async def set_fact(self, name: str, value: str) -> None:
         await self._database.execute(self._database.upsert(facts).values(name=name, value=value))
