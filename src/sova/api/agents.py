@@ -73,7 +73,7 @@ def _view(listing: Listing, context: Context) -> AgentView:
     record, about, agent = listing.record, listing.description, listing.agent
     replicas = [
         Replica(url=it.url, reachable=it.reachable, busy=it.busy, breaker_open=it.breaker.open)
-        for it in (agent.pool.replicas.values() if agent else ())
+        for it in (agent.pool.replicas.values() if agent and not agent.pool.asleep else ())
     ]
     return AgentView(
         name=record.name,

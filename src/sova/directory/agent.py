@@ -10,8 +10,9 @@ from typing import Literal, TypeAlias
 from msgspec.structs import replace
 
 from sova.directory.breaker import RetryBudget
+from sova.directory.compute.vacancy import learn, stand_by
 from sova.directory.definition import Definition, masked
-from sova.directory.endpoint import Connect
+from sova.directory.endpoint import Connect, Endpoint
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
 from sova.directory.settings import AgentSettings, installed_protocols
@@ -22,7 +23,7 @@ from sova.net.address import without_query
 
 log = logging.getLogger(__name__)
 
-Availability: TypeAlias = Literal["up", "down", "unknown"]
+Availability: TypeAlias = Literal["up", "asleep", "down", "unknown"]
 
 PROBE_TIMEOUT = 7.0
 """Seconds. With the time between probes, an agent that hangs is known to be down within 15."""
@@ -59,13 +60,19 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
-        protocol, urls = definition.protocol, definition.urls
-        endpoints = {masked(url): self._connect(url, replace(settings, protocol=protocol), described) for url in urls}
-        self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue, wait=settings.timeouts.queue)
+        if settings.on_demand:
+            stand_by(self.pool, settings)
+        else:
+            endpoints = {masked(url): self.connect(url, definition) for url in definition.urls}
+            wait = settings.timeouts.queue
+            self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue, wait=wait)
         self.definition, self.settings = definition, settings
         if described:
             self.whole = self.recorded = described
         self.describe(definition.shown(described) if described else self.description)
+
+    def connect(self, url: str, definition: Definition) -> Endpoint:
+        return self._connect(url, replace(definition.settings, protocol=definition.protocol), definition.described)
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown
@@ -80,17 +87,20 @@ class Agent:
 
     @property
     def availability(self) -> Availability:
+        if self.pool.asleep and not self.version_problem:
+            return "down" if self.pool.start_problem else "asleep"
         states = {replica.reachable for replica in self.pool.replicas.values()}
         return "down" if self.version_problem or states == {False} else "up" if True in states else "unknown"
 
     @property
     def problem(self) -> str:
-        return self.version_problem or (self.pool.replica().problem if self.availability == "down" else "")
+        problem = self.version_problem or self.pool.start_problem
+        return problem or (self.pool.replica().problem if self.availability == "down" else "")
 
     @property
     def load(self) -> float:
         """The share of its seats that are taken."""
-        return min(1.0, self.pool.busy / (self.settings.concurrency * len(self.pool.replicas) or 1))
+        return min(1.0, self.pool.busy / (self.pool.admission.seats * self.pool.admission.replicas or 1))
 
     def on_call(self) -> None:
         """Raises if the agent must not be called, or cannot be."""
@@ -117,6 +127,10 @@ class Agent:
 
     async def probe(self) -> None:
         """Asks every replica for its description, and keeps that of the first which has one."""
+        if self.pool.asleep and self.description is None:
+            await learn(self.pool, patience=PROBE_TIMEOUT)
+        if self.pool.asleep:
+            return
         definition = self.definition
         found = list(filter(None, await asyncio.gather(*map(self._probe, list(self.pool.replicas.values())))))
         if found and definition.settings == self.settings:

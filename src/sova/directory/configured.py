@@ -14,6 +14,7 @@ from sova.directory.definition import Definition, Read
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings
+from sova.infrastructure.compute.settings import ReplicaUrl
 from sova.model.errors import ConfigError
 from sova.net.address import HttpUrl
 from sova.store.records import AgentRecord
@@ -32,7 +33,8 @@ class Configured:
     ) -> None:
         """`earlier` are the records that the config and the command line have left, oldest first."""
         roster = self._roster
-        self.unnamed = [roster.recruit(Definition("command line", AgentSettings(url=it))) for it in dict.fromkeys(urls)]
+        given = (AgentSettings(url=ReplicaUrl(it)) for it in dict.fromkeys(urls))
+        self.unnamed = [roster.recruit(Definition("command line", it)) for it in given]
         await asyncio.gather(self.configure(agents), roster.meet(self.unnamed))
         await self.name_agents()
         async with self._registry.lock:

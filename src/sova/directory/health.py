@@ -20,8 +20,8 @@ def tick() -> float:
 
 
 def is_probed(agent: Agent) -> bool:
-    """Nobody is contacted on the word of a description alone."""
-    return bool(agent.settings.replicas) or agent.called
+    """Nobody is contacted on the word of a description alone, and nobody is woken."""
+    return (bool(agent.settings.replicas) or agent.called) and not agent.pool.asleep
 
 
 def is_idle(agent: Agent, *, now: float) -> bool:

@@ -2,6 +2,9 @@
 
 A task gets the replica with the fewest tasks at work. Latency is not weighed, because an agent's depends
 on the job and not on the replica.
+
+The replicas of an agent that runs on demand come and go. While there are none, one named ASLEEP stands in and seats
+nobody, so that calls queue as they do for a busy agent.
 """
 
 import asyncio
@@ -9,6 +12,7 @@ import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from sova.directory.breaker import Breaker
 from sova.directory.endpoint import Endpoint
@@ -16,6 +20,12 @@ from sova.infrastructure.admission import Admission, Place, Tally
 from sova.infrastructure.slices import Slice
 from sova.model.errors import Overloaded, Unreachable
 from sova.model.ids import digest
+
+ASLEEP = "asleep:"
+
+
+class StartFailed(Unreachable):
+    """No replica of an agent that runs on demand could be started. Trying again at once would gain nothing."""
 
 
 @dataclass(slots=True, eq=False)
@@ -31,6 +41,14 @@ class Replica:
     problem: str = ""
     """Why it could not be reached."""
     breaker: Breaker = field(default_factory=Breaker)
+    takes: Literal["any", "pinned", "none"] = "any"
+    """Which new tasks it seats. This and the rest are for an agent that runs on demand."""
+    gone: bool = False
+    """It has stopped for good, or stands in for those that have."""
+    crowd: bool = False
+    """Several processes answer at its URL, and each has serial numbers of its own."""
+    holds: dict[str, float] | None = None
+    """The tasks that need it although they have no seat, and since when. Some may have ended since."""
 
     def on_answer(self) -> None:
         self.reachable = True
@@ -67,6 +85,11 @@ class Pool:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.replicas: dict[str, Replica] = {}
         self.admission: Admission[Seat] = Admission()
+        self.stirred: asyncio.Event | None = None
+        """Only an agent that runs on demand has one. It is set when a task joins the queue."""
+        self.start_problem = ""
+        """While there is one, a task that no replica can serve fails, and does not wait."""
+        self.start_again_at = 0.0
         self._dropped: dict[str, Replica] = {}
         self._clock = clock
         self._uses = itertools.count(1)
@@ -74,14 +97,23 @@ class Pool:
     def configure(self, endpoints: dict[str, Endpoint], *, seats: int, queue: int, wait: float) -> None:
         """Tasks on a replica that is dropped keep it until they end."""
         known = self._dropped | self.replicas
-        self.replicas = {url: known.get(url) or Replica(url, it) for url, it in endpoints.items()}
-        self._dropped = {url: it for url, it in known.items() if it.busy and url not in endpoints}
-        for url, replica in self.replicas.items():
-            replica.endpoint = endpoints[url]
-        admission = self.admission
-        admission.seats, admission.replicas = seats, len(endpoints)
-        admission.queue_limit, admission.wait_limit = queue, wait
+        replicas = [known.get(url) or Replica(url, it) for url, it in endpoints.items()]
+        for replica in replicas:
+            replica.endpoint = endpoints[replica.url]
+        self.stirred, self.start_problem = None, ""
+        self.admission.queue_limit, self.admission.wait_limit = queue, wait
+        self.replace(replicas, seats=seats, expected=len(replicas))
+
+    def replace(self, replicas: list[Replica], *, seats: int, expected: int) -> None:
+        """Waits are estimated for `expected` replicas, which may not all have started."""
+        known, self.replicas = self._dropped | self.replicas, {it.url: it for it in replicas}
+        self._dropped = {url: it for url, it in known.items() if it.busy and url not in self.replicas}
+        self.admission.seats, self.admission.replicas = seats, expected
         self.serve_queue()
+
+    @property
+    def asleep(self) -> bool:
+        return ASLEEP in self.replicas
 
     @property
     def busy(self) -> int:
@@ -101,11 +133,14 @@ class Pool:
 
     def home_of(self, owner: str) -> Replica:
         """The same for an owner for as long as it answers, whichever other replicas come and go."""
-        return max(self.replicas.values(), key=lambda it: (it.reachable is not False, digest(owner, it.url)))
+        return max(
+            self.replicas.values(),
+            key=lambda it: (it.takes == "any", it.reachable is not False, digest(owner, it.url)),
+        )
 
     def _find(self, url: str) -> Replica | None:
         dropped = self._dropped.get(url)
-        return dropped if dropped and dropped.busy else self.replicas.get(url)
+        return dropped if dropped and dropped.busy and not dropped.gone else self.replicas.get(url)
 
     def admit(self, its: Slice, caller: str, pinned: str | None, size: int) -> Seat:
         """A seat for new work. Raises Overloaded if it is past a limit or cannot start in time, or Unreachable."""
@@ -130,6 +165,8 @@ class Pool:
         else:
             seat.granted = asyncio.get_running_loop().create_future()
             self.admission.join(seat, now=now)
+            if self.stirred is not None:
+                self.stirred.set()
         return seat
 
     def occupy(self, its: Slice, caller: str, replica: Replica) -> Seat:
@@ -148,6 +185,10 @@ class Pool:
             self.serve_queue()
 
     def unreachable(self) -> Unreachable:
+        if self.start_problem:
+            error = StartFailed(f"the agent could not be started: {self.start_problem}")
+            error.retry_after = max(1.0, self.start_again_at - self._clock())
+            return error
         problem = next((it.problem for it in self.replicas.values() if it.reachable is False), "")
         return Unreachable(f"the agent keeps failing, so calls to it are paused for a moment: {problem}".rstrip(": "))
 
@@ -157,6 +198,10 @@ class Pool:
         choices = [it for it in ((pinned,) if pinned else self.replicas.values()) if it.breaker.allows(now=now)]
         if not choices:
             raise self.unreachable()
+        if self.stirred is not None:
+            choices = [it for it in choices if it.takes == "any" or (it.takes == "pinned" and it is pinned)]
+            if not choices and self.start_problem:
+                raise self.unreachable()
         if len(choices) > 1:
             choices = [it for it in choices if it.reachable is not False and it is not avoid] or choices
             choices.sort(key=lambda it: (it.busy, it.last_used))

@@ -14,6 +14,14 @@ from typing import Any, NamedTuple, Self
 from msgspec import field
 
 from sova.directory.search import DEFAULT_MODEL
+from sova.infrastructure.compute.settings import (
+    PORT,
+    KubernetesSettings,
+    ReplicaUrl,
+    ScaleSettings,
+    at_port,
+    has_open_port,
+)
 from sova.model.description import Facts
 from sova.model.errors import InvalidParams
 from sova.model.settings import BadSetting, Duration, Settings
@@ -22,7 +30,7 @@ from sova.net.tls import ClientTls
 from sova.security.policy import Visibility
 
 DEFAULT_PROTOCOL = "a2a"
-RUNS_CODE = ("command", "env", "cwd", "python")
+RUNS_CODE = ("command", "start", "kubernetes", "env", "cwd", "python")
 """The settings that come only from the config file or the command line, never through the API."""
 
 _LOCAL = {"command": "mcp", "python": "python"}
@@ -128,7 +136,7 @@ def _as_json(value: Any) -> bytes:
 class AgentSettings(Settings, frozen=True, kw_only=True):
     planned = ("offline",)
 
-    url: HttpUrl | None = None
+    url: ReplicaUrl | None = None
     urls: tuple[HttpUrl, ...] = ()
     description: Document | None = None
     """In place of the one that the agent serves. With no `url`, the agent is called where this says."""
@@ -144,6 +152,11 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """The protocol's own settings."""
     command: Command | None = None
     """Starts a server that is spoken to on its standard input and output."""
+    start: Command | None = None
+    """Starts a replica that listens at `url`, when there is work for one."""
+    kubernetes: KubernetesSettings | None = None
+    """The Deployment behind `url`, which is sized to the work."""
+    scale: ScaleSettings = ScaleSettings()
     env: dict[str, str] = {}
     cwd: Folder | None = None
     """For a command. By default, the config file's folder."""
@@ -162,6 +175,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        if isinstance(value, Mapping) and value.get("start"):
+            return {**value, "url": value.get("url") or f"http://127.0.0.1:{PORT}", "cwd": value.get("cwd") or "."}
         if isinstance(value, Mapping):
             implied = next((protocol for key, protocol in _LOCAL.items() if value.get(key)), None)
             if implied is None:
@@ -171,6 +186,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 
     def __post_init__(self) -> None:
+        self._check_compute()
         places = sum(map(bool, (self.url, self.urls, self.command, self.python)))
         if places > 1 or not (places or self.description is not None):
             raise ValueError(
@@ -180,8 +196,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
         if self.options and not self.protocol:
             raise BadSetting(("options",), "each protocol has its own, so name the `protocol` too")
-        if self.env and not self.command:
-            raise BadSetting(("env",), "this is for a `command`")
+        if self.env and not (self.command or self.start):
+            raise BadSetting(("env",), "this is for a `command`, or for `start`")
         if not self.replicas and (self.has_credential or self.tls):
             raise ValueError("`auth` and `tls` are only for an address that you name; give `url` as well")
         if self.major_version is not None and self.major_version < 0:
@@ -191,11 +207,31 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         if self.queue < 0:
             raise BadSetting(("queue",), "expected 0 or more")
 
+    def _check_compute(self) -> None:
+        if self.on_demand and (self.urls or self.command or self.python or (self.start and self.kubernetes)):
+            raise ValueError("give either `start` or `kubernetes`, and no `urls`, `command` or `python` with it")
+        if self.kubernetes and not self.url:
+            raise ValueError("`url` is missing; give that of the Deployment's Service")
+        if has_open_port(self.url) and not self.start:
+            raise BadSetting(("url",), f"{PORT} is only for an agent with a `start` command")
+        if self.start and self.scale.max > 1 and not has_open_port(self.url):
+            raise BadSetting(("scale", "max"), f"each replica needs its own port; write it as {PORT} in `url`")
+        if not self.on_demand and self.scale != ScaleSettings():
+            raise BadSetting(("scale",), "this is for an agent with `start` or `kubernetes`")
+        if any("=" in name or "\0" in name + value for name, value in self.env.items()):
+            raise BadSetting(("env",), "a name cannot hold =, and nothing can hold a NUL")
+
+    @property
+    def on_demand(self) -> bool:
+        return bool(self.start or self.kubernetes)
+
     @property
     def replicas(self) -> tuple[HttpUrl, ...]:
         """The places that an operator named. A program or a function has a name in place of a URL."""
         if self.command or self.python:
             return (HttpUrl("stdio:" if self.command else "python:"),)
+        if self.url and has_open_port(self.url):  # Stand-ins, one for each that there may be.
+            return tuple(at_port(self.url, port) for port in range(1, self.scale.max + 1))
         return (self.url,) if self.url else tuple(dict.fromkeys(self.urls))
 
     @property

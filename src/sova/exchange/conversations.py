@@ -19,19 +19,23 @@ def own_context_id(record: TaskRecord) -> str:
 
 
 def stranded(agent: Agent, replica: str, remote_id: str) -> bool:
-    """Whether an id from a replica that has left the config must not be shown to another.
+    """Whether an id from a replica that has left the config, or has stopped, must not be shown to another.
 
     An agent that has moved may have taken its tasks along. But a short id is a serial number, which at
-    another replica may be another owner's.
+    another replica may be another owner's. So it is at a URL that several share.
     """
-    return bool(replica) and 0 < len(remote_id) < MIN_UNIQUE_ID and agent.pool.replica(replica).url != replica
+    if not (replica and 0 < len(remote_id) < MIN_UNIQUE_ID):
+        return False
+    found = agent.pool.replica(replica)
+    return found.url != replica or found.crowd
 
 
 def unmistakable(agent: Agent, referenced: TaskRecord, context_id: str) -> bool:
     """Whether the agent's id for a task means that task wherever a message in this context may go."""
     replicas = agent.pool.replicas
     stays = referenced.replica in replicas and (len(replicas) == 1 or referenced.context_id == context_id)
-    return stays or len(referenced.remote_id) >= MIN_UNIQUE_ID
+    # A replica that runs on demand may stop while the message waits.
+    return (stays and not agent.settings.on_demand) or len(referenced.remote_id) >= MIN_UNIQUE_ID
 
 
 class Conversations:

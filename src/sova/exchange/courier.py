@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Report, Reports
-from sova.directory.pool import Seat
+from sova.directory.pool import Seat, StartFailed
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.recorder import Recorder
@@ -189,7 +189,9 @@ class Courier:
         return replace(request, message=message)
 
     def _may_retry(self, error: SovaError, failures: int, elapsed: float) -> bool:
-        if isinstance(error, _QueueTimeout) or (self._may_have_arrived and not self._agent.settings.deduplicates):
+        if isinstance(error, _QueueTimeout | StartFailed):
+            return False
+        if self._may_have_arrived and not self._agent.settings.deduplicates:
             return False
         if self._run.acknowledged:
             return elapsed < self._timeouts.reconnect
@@ -207,7 +209,7 @@ class Courier:
     async def _check_arrival(self, error: OutcomeUnknown) -> None:
         """A follow-up arrived if the agent's task shows it. Of a first message there is no way to tell."""
         remote_id = self._run.record.remote_id
-        if remote_id:
+        if remote_id and not self._replica.gone:
             with suppress(SovaError, TimeoutError):
                 async with asyncio.timeout(self._timeouts.reconnect):
                     async with aclosing(self._replica.endpoint.watch(remote_id)) as reports:
@@ -224,6 +226,8 @@ class Courier:
             raise OutcomeUnknown("Sova restarted while the agent was at work, and its protocol cannot reattach")
         started = self._heard_at = time.monotonic()
         while run.record.delivery is Delivery.ACCEPTED:
+            if self._replica.gone or self._agent.settings.on_demand:
+                await self._move()
             self._keep_seat()
             trouble: SovaError | None = None
             try:
@@ -235,6 +239,22 @@ class Courier:
             if trouble and time.monotonic() - self._heard_at >= self._timeouts.reconnect:
                 raise errors.AgentLost(f"the agent stopped answering: {trouble}")
             await asyncio.sleep(min(max((time.monotonic() - started) / 10, MIN_PAUSE), MAX_PAUSE))
+
+    async def _move(self) -> None:
+        """From a replica that has stopped to one that runs. An agent that stores its tasks knows this one there too."""
+        run, agent, record = self._run, self._agent, self._run.record
+        if stranded(agent, record.replica, record.remote_id) or (self._replica.gone and record.state in PAUSED):
+            raise errors.AgentLost("the replica that had the task has stopped, or cannot be told from the others")
+        if self._replica.gone:
+            self._leave_seat()
+            try:
+                self._seat = agent.pool.request(run.slice, principal_of(record.owner), "", record.size)
+                async with seat_within(self._timeouts.queue, run.slice, self._depot.metrics):
+                    self._replica = await self._seat.taken()
+            except Unavailable as error:
+                raise errors.AgentLost(f"the replica that had the task has stopped, and {error}") from None
+            self._heard_at = time.monotonic()
+            await self._recorder.commit(replica=self._replica.url)
 
     async def _listen(self, reports: Reports, patience: float) -> None:
         """Absorbs reports until they end. `patience` is for the first of them."""
@@ -289,7 +309,8 @@ class Courier:
         await self._recorder.give_up(error)
         if run.record.state in SETTLED or (self._seat and self._seat.replica is None):
             self._leave_seat()
-        abandoned = run.record.state in FINAL and run.record.remote_id
+        mistakable = self._replica.crowd and stranded(self._agent, run.record.replica, run.record.remote_id)
+        abandoned = run.record.state in FINAL and run.record.remote_id and not mistakable
         if abandoned and isinstance(error, AgentFault) and not isinstance(error, errors.AgentLost):
             with suppress(SovaError, TimeoutError):  # Nobody will read what it does next, so ask it to stop.
                 async with asyncio.timeout(self._timeouts.connect):
@@ -299,6 +320,10 @@ class Courier:
         """A working task holds a seat, and a paused one does not."""
         run, pool = self._run, self._agent.pool
         if run.record.state in SETTLED:
+            if (holds := self._replica.holds) is not None:
+                holds.pop(run.record.id, None)
+                if run.record.state in PAUSED:
+                    holds[run.record.id] = time.time()
             self._leave_seat()
             return
         if self._seat is None:

@@ -166,6 +166,9 @@ class Intake:
             if record and (record.owner, record.agent_id) == (owner, agent.id) and record.remote_id:
                 known.append(record.remote_id if unmistakable(agent, record, context_id) else task_id)
                 continue
+            if agent.settings.on_demand and not (record and record.owner == owner):
+                # It may be another owner's at a replica that has stopped, or at one that is yet to start.
+                raise TaskNotFound(f"the referenced task {task_id!r} does not exist")
             for replica in list(agent.pool.replicas):
                 claim = await self._runs.claim(remote_key(agent, replica, task_id))
                 if claim and claim.holder != owner:
