@@ -13,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
 from sova.directory.settings import AgentSettings, SearchSettings
+from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
 from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
@@ -54,6 +55,7 @@ class Config(Settings, frozen=True, kw_only=True):
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
     slices: dict[str, SliceSettings] = {}
+    infrastructure: dict[str, Service] = {}
     memory: Size | None = None
     """For tasks at work and in queues. By default, half of what the machine or the container has."""
 
@@ -64,8 +66,8 @@ class Config(Settings, frozen=True, kw_only=True):
             raise BadSetting(("listen",), "gRPC needs the next port; choose a lower one, or set `grpc`")
         if self.public_url and re.search("[?#]", self.public_url):
             raise BadSetting(("public_url",), "paths are added to it, so remove the part from ? or #")
-        for group, names in (("agents", self.agents), ("callers", self.callers), ("slices", self.slices)):
-            for name in names:
+        for group in ("agents", "callers", "slices", "infrastructure"):
+            for name in getattr(self, group):
                 with within(group, name):
                     check_name(name)
         for name, agent in self.agents.items():
@@ -77,6 +79,9 @@ class Config(Settings, frozen=True, kw_only=True):
                 _check_description(agent.description, ("agents", name, "description"))
         with within("slices"):
             check_reservations(self.slices)
+            check_uses(self.slices, self.infrastructure)
+        for name in self.agents.keys() & self.infrastructure.keys():
+            raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if caller.slice not in ("", DEFAULT_SLICE, *self.slices):
@@ -84,6 +89,12 @@ class Config(Settings, frozen=True, kw_only=True):
                 raise BadSetting(("callers", name, "slice"), f"`slices` has no such slice; {advice}")
             if caller.key and (holder := holders.setdefault(caller.key.strip(), name)) != name:
                 raise BadSetting(("callers", name, "key"), f"{holder!r} has the same key; give each its own")
+
+    @property
+    def entries(self) -> dict[str, AgentSettings]:
+        """The agents, and the services that are listed beside them."""
+        listed = {name: it for name, it in self.infrastructure.items() if it.settings.visibility}
+        return self.agents | {name: AgentSettings.read(it.entry(name)) for name, it in listed.items()}
 
     @property
     def grpc_address(self) -> Address | None:

@@ -24,6 +24,8 @@ from sova.home import Home
 from sova.infrastructure.keeper import Keeper
 from sova.infrastructure.ledger import Ledger
 from sova.infrastructure.machine import memory_size
+from sova.infrastructure.overview import Overview
+from sova.infrastructure.services import Services
 from sova.infrastructure.slices import Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.net.address import Address, HttpUrl, is_loopback
@@ -107,22 +109,26 @@ class Node:
         stack.push_async_callback(exchange.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
         await keyring.load()
+        self._services = services = Services(keeper, slices, client)
+        turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
             exchange,
             directory.listings,
             Gate(keyring, self._is_private),
             slices,
-            Turnstile(store.tasks.journal.is_behind),
+            turnstile,
+            Overview(services, turnstile),
             vault,
             telemetry,
             listen,
             config.tls,
             config.grpc_address,
         )
-        measure(telemetry.metrics, directory, slices, site.turnstile)
+        measure(telemetry.metrics, directory, slices, turnstile)
+        site.infrastructure.measure(telemetry.metrics)
 
         await self._configure(config)
-        await directory.start(config.agents, self._urls)
+        await directory.start(config.entries, self._urls)
         await exchange.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
@@ -154,6 +160,7 @@ class Node:
 
     async def _configure(self, config: Config) -> None:
         site = self.site
+        await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
         await site.gate.keyring.configure(config.callers)
         site.slices.configure(config.slices)
         site.slices.memory = config.memory or memory_size() / 2
@@ -163,15 +170,16 @@ class Node:
         self._client.egress = config.egress
         self.exchange.depot.retention = config.retention
         self.config = config
+        await self._services.configure(config.infrastructure, config.public_url or "")
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
-        self.directory.configured.check(config.agents)  # Raises before anything has changed.
+        self.directory.configured.check(config.entries)  # Raises before anything has changed.
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
         await self._configure(replace(config, **fixed))
-        await self.directory.configured.configure(config.agents)
+        await self.directory.configured.configure(config.entries)
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""

@@ -5,9 +5,10 @@ import importlib
 from importlib.metadata import version
 from typing import Any
 
-from sova.api import quick
+from sova.api import callbacks, quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
+from sova.infrastructure.reservation import CALLBACKS
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
@@ -48,6 +49,8 @@ class Front:
             if target is not None:
                 access.agent = target.agent
                 await self._protocols[target.protocol].serve(request, target.agent, target.path, access)
+            elif path.startswith(CALLBACKS):
+                await callbacks.serve(self._site.infrastructure.keeper, request, path, access)
             else:
                 await self._operations(request, path, access)
         except Exception as failure:  # noqa: BLE001 - the request ends here

@@ -10,7 +10,7 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from sova.api import agents, changes, keys, quick, tasks
+from sova.api import agents, changes, infrastructure, keys, quick, tasks
 from sova.api.context import Context
 from sova.api.front import error_body
 from sova.model import json
@@ -40,7 +40,7 @@ class Management:
             dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only to describe it: the gate checks keys.
             responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
         )
-        for module in (agents, changes, tasks, keys):
+        for module in (agents, changes, infrastructure, tasks, keys):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.
             about: dict[str, Any] = {"name": serve.__name__, "description": serve.__doc__, "tags": ["agents"]}

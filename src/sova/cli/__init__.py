@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from sova.cli import add, agents, call, demo, describe, directory, find, keys, serve, tasks
+from sova.cli import add, agents, call, demo, describe, directory, find, keys, serve, slices, tasks
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, find.find, call.call, describe.describe):
     app.command()(command)
+app.command()(slices.slices)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")

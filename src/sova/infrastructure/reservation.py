@@ -67,7 +67,8 @@ class Reservation:
     def use(self, driver: Driver, recipe: Recipe, public_url: str) -> None:
         if (recipe, public_url) != (self.record.recipe, self._public_url):
             self._upkeep.stale, self._upkeep.failures = True, 0
-        self._driver, self._public_url, self.offer = driver, public_url, None
+            self.offer = None
+        self._driver, self._public_url = driver, public_url
         self.record = replace(self.record, recipe=recipe)
 
     def want(self, demand: Demand | None) -> None:

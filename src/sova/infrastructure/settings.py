@@ -54,6 +54,21 @@ class Size(int):
         return cls(float(match[1]) * (1024 if match[3] else 1000) ** (2 if match[2] == "M" else 3))
 
 
+class Bandwidth(float):
+    """Bits a second."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(f"{_NUMBER}([kKMG])(?:bit/s|bit|bps)", str(value).strip())
+        if not match or not 1e3 <= (bits := float(match[1]) * 1000 ** " KMG".index(match[2].upper())) <= 1e12:
+            raise ValueError("expected bits a second, like 500kbit/s, 5Mbit/s or 1Gbit/s")
+        return cls(bits)
+
+    def __str__(self) -> str:
+        size, prefix = next((it for it in ((1e9, "G"), (1e6, "M")) if self >= it[0]), (1e3, "k"))
+        return f"{self / size:g}{prefix}bit/s"
+
+
 class SliceSettings(Settings, frozen=True, kw_only=True):
     profile: Profile | None = None
     reserve: Share = Share(0)
@@ -70,6 +85,10 @@ class SliceSettings(Settings, frozen=True, kw_only=True):
     caller_rate: Rate | None = None
     durable: bool = True
     """False lets a task go ahead before it is stored, so that a crash may lose its last moments."""
+    uses: tuple[str, ...] = ()
+    """Services from `infrastructure`."""
+    bandwidth: Bandwidth | None = None
+    """What it asks of each of them."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -85,6 +104,8 @@ class SliceSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("weight",), "expected 1 to 1,000,000")
         if self.queue is not None and self.queue < 0:
             raise BadSetting(("queue",), "expected 0 or more")
+        if self.bandwidth and not self.uses:
+            raise BadSetting(("bandwidth",), "only a service can give that; name one from `infrastructure` in `uses`")
 
 
 def check_reservations(slices: Mapping[str, SliceSettings]) -> None:

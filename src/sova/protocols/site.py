@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
+from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.model.call import Caller, principal_of
@@ -32,6 +33,7 @@ class Site:
     gate: Gate
     slices: Slices
     turnstile: Turnstile
+    infrastructure: Overview
     vault: Vault
     telemetry: Telemetry
     listen: Address
