@@ -13,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
 from sova.directory.settings import AgentSettings, SearchSettings
+from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
@@ -77,6 +78,7 @@ class Config(Settings, frozen=True, kw_only=True):
                 raise BadSetting(("agents", name, "ttl"), "an agent lasts as long as it is named here; remove `ttl`")
             if agent.description is not None:
                 _check_description(agent.description, ("agents", name, "description"))
+        check_deployments({name: it.kubernetes for name, it in self.agents.items() if it.kubernetes})
         with within("slices"):
             check_reservations(self.slices)
             check_uses(self.slices, self.infrastructure)

@@ -16,6 +16,8 @@ from sova.api.gauges import measure
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
+from sova.directory.compute.fleet import Base
+from sova.directory.compute.fleets import Fleets
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.registry import Registry
@@ -107,6 +109,8 @@ class Node:
             retention=config.retention,
         )
         stack.push_async_callback(exchange.close)
+        self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
+        stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
         await keyring.load()
         self._services = services = Services(keeper, slices, client)
@@ -129,6 +133,7 @@ class Node:
 
         await self._configure(config)
         await directory.start(config.entries, self._urls)
+        await fleets.follow_roster(restart=True)
         await exchange.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
@@ -180,6 +185,7 @@ class Node:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
         await self._configure(replace(config, **fixed))
         await self.directory.configured.configure(config.entries)
+        await self._fleets.follow_roster()
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
@@ -188,11 +194,12 @@ class Node:
         self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
-        closing = [asyncio.ensure_future(listener) for listener in (*listeners, self.exchange.tethered_ended())]
+        work = self.exchange.tethered_ended(), self._fleets.finished()
+        closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:
             await asyncio.wait(closing, timeout=self.config.drain)
             await self.exchange.halt()
-            await asyncio.wait(closing[:-1], timeout=FAREWELL)
+            await asyncio.wait(closing[: len(listeners)], timeout=FAREWELL)
         finally:
             for task in closing:
                 task.cancel()
