@@ -216,11 +216,13 @@ def test_a_log_is_turned_over(tmp_path):
     assert (tmp_path / "log.1").read_text().endswith("xlast")
 
 
-async def test_the_minimum_runs_with_no_calls_and_stops_with_sova(sova, small):
+async def test_the_minimum_runs_with_no_calls_and_stops_with_sova(sova, small, session):
     await sova.serve(**small(scale={"min": 2, "max": 2, "orphan": "1h"}))
     await until(lambda: len(sova.pool.replicas) == 2)
     await past_idle()
     assert len(small.started) == len(small.running) == 2
+    [service] = (await api(sova, session, "infrastructure"))["services"]
+    assert (service["offer"]["kind"], service["status"], len(service["reservations"])) == ("compute", "up", 2)
     await sova.stop()
     assert not small.running
 
