@@ -3,24 +3,33 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
-from itertools import islice
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
 from msgspec.structs import replace
 
 from sova import formats
+from sova.api.gauges import measure
 from sova.api.oauth_client import SigningFront
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
+from sova.directory.compute.fleet import Base
+from sova.directory.compute.fleets import Fleets
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
 from sova.home import Home
+from sova.infrastructure.keeper import Keeper
+from sova.infrastructure.ledger import Ledger
+from sova.infrastructure.machine import memory_size
+from sova.infrastructure.overview import Overview
+from sova.infrastructure.services import Services
+from sova.infrastructure.slices import Slices
+from sova.infrastructure.turnstile import Turnstile
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.server import HttpServer, bind
@@ -33,15 +42,12 @@ from sova.security.logins import Logins
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
-from sova.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-MAX_GAUGED = 1_000
-"""Agents that have gauges of their own. Calls wait while a scrape reads them."""
 _NEED_RESTART = ("listen", "grpc", "tls", "store", "search")
 
 
@@ -87,13 +93,19 @@ class Node:
         self._protocols = protocols = Protocols(Reach(client, logins))
         stack.push_async_callback(protocols.close)
 
+        self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
+        stack.push_async_callback(keeper.close)
+        await keeper.load()
+
         telemetry = Telemetry()
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
+        slices = Slices()
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
+            slices,
             client=client,
             vault=vault,
             metrics=telemetry.metrics,
@@ -101,22 +113,31 @@ class Node:
             retention=config.retention,
         )
         stack.push_async_callback(exchange.close)
+        self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
+        stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
         await keyring.load()
+        self._services = services = Services(keeper, slices, client)
+        turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
             exchange,
             directory.listings,
             Gate(keyring, self._is_private),
+            slices,
+            turnstile,
+            Overview(services, turnstile),
             vault,
             telemetry,
             listen,
             config.tls,
             config.grpc_address,
         )
-        self._measure(telemetry.metrics)
+        measure(telemetry.metrics, directory, slices, turnstile)
+        site.infrastructure.measure(telemetry.metrics)
 
         await self._configure(config)
-        await directory.start(config.agents, self._urls)
+        await directory.start(config.entries, self._urls)
+        await fleets.follow_roster(restart=True)
         await exchange.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
@@ -130,6 +151,7 @@ class Node:
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
         await self._server.start(listener)
         stack.callback(self._server.abort)
+        keeper.sweep()
         directory.run()
 
     @property
@@ -146,38 +168,29 @@ class Node:
         holds_credentials = self.directory.holds_credentials or self.logins.held
         return all(is_loopback(it.host) for it in listeners) and not published and not holds_credentials
 
-    def _measure(self, metrics: Metrics) -> None:
-        roster, indexer = self.directory.roster, self.directory.registry.indexer
-
-        def gauge(name: str, meaning: str, read: Callable[[Agent], float], of: Iterable[Agent] = roster) -> None:
-            metrics.per_agent(name, meaning, lambda: ((it.name, read(it)) for it in islice(of, MAX_GAUGED)))
-
-        gauge("agent_up", "Whether any replica answers.", lambda it: it.availability == "up")
-        gauge("seats_busy", "Tasks at work.", lambda it: it.pool.busy)
-        gauge("queued", "Tasks that wait for a seat.", lambda it: it.pool.queued)
-        gauge("breakers_open", "Replicas whose calls are paused.", lambda it: it.pool.broken)
-        gauge("version_refused", "Calls are refused because of `major_version`.", lambda _: 1, roster.refused)
-        metrics.gauge("agents_down", "Entries that are hidden from search.", lambda: len(indexer.down))
-        metrics.gauge("search_loaded", "Whether the model and the index have loaded.", indexer.loaded.is_set)
-
     async def _configure(self, config: Config) -> None:
         site = self.site
+        await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
         await site.gate.keyring.configure(config.callers)
+        site.slices.configure(config.slices)
+        site.slices.memory = config.memory or memory_size() / 2
         site.gate.anonymous = config.anonymous
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
         self._client.egress = config.egress
         self.exchange.depot.retention = config.retention
         self.config = config
+        await self._services.configure(config.infrastructure, config.public_url or "")
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
-        self.directory.configured.check(config.agents)  # Raises before anything has changed.
+        self.directory.configured.check(config.entries)  # Raises before anything has changed.
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
         await self._configure(replace(config, **fixed))
-        await self.directory.configured.configure(config.agents)
+        await self.directory.configured.configure(config.entries)
+        await self._fleets.follow_roster()
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
@@ -186,11 +199,12 @@ class Node:
         self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
-        closing = [asyncio.ensure_future(listener) for listener in (*listeners, self.exchange.tethered_ended())]
+        work = self.exchange.tethered_ended(), self._fleets.finished()
+        closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:
             await asyncio.wait(closing, timeout=self.config.drain)
             await self.exchange.halt()
-            await asyncio.wait(closing[:-1], timeout=FAREWELL)
+            await asyncio.wait(closing[: len(listeners)], timeout=FAREWELL)
         finally:
             for task in closing:
                 task.cancel()

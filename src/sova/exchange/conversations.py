@@ -19,19 +19,23 @@ def own_context_id(record: TaskRecord) -> str:
 
 
 def stranded(agent: Agent, replica: str, remote_id: str) -> bool:
-    """Whether an id from a replica that has left the config must not be shown to another.
+    """Whether an id from a replica that has left the config, or has stopped, must not be shown to another.
 
     An agent that has moved may have taken its tasks along. But a short id is a serial number, which at
-    another replica may be another owner's.
+    another replica may be another owner's. So it is at a URL that several share.
     """
-    return bool(replica) and 0 < len(remote_id) < MIN_UNIQUE_ID and agent.pool.replica(replica).url != replica
+    if not (replica and 0 < len(remote_id) < MIN_UNIQUE_ID):
+        return False
+    found = agent.pool.replica(replica)
+    return found.url != replica or found.crowd
 
 
 def unmistakable(agent: Agent, referenced: TaskRecord, context_id: str) -> bool:
     """Whether the agent's id for a task means that task wherever a message in this context may go."""
     replicas = agent.pool.replicas
     stays = referenced.replica in replicas and (len(replicas) == 1 or referenced.context_id == context_id)
-    return stays or len(referenced.remote_id) >= MIN_UNIQUE_ID
+    # A replica that runs on demand may stop while the message waits.
+    return (stays and not agent.settings.on_demand) or len(referenced.remote_id) >= MIN_UNIQUE_ID
 
 
 class Conversations:
@@ -63,6 +67,9 @@ class Conversations:
         own = own_context_id(run.record)
         # Before the read, so that the opener is the oldest task, which the store will show to all the others.
         self._openers.setdefault(own, run)
+        unsaved = [it.record for it in run.runs.unsaved_before(run.record)]
+        if earlier := max(filter(_has_or_seeks_place, unsaved), key=lambda it: it.id, default=None):
+            return earlier
         if earlier := await self._store.predecessor(run.record):
             return earlier
         opener = self._openers.setdefault(own, run)
@@ -86,8 +93,12 @@ def _on_its_way(record: TaskRecord) -> bool:
     return record.delivery in UNDELIVERED and not _place(record)
 
 
+def _has_or_seeks_place(record: TaskRecord) -> bool:
+    return bool(_place(record)) or record.delivery in UNDELIVERED
+
+
 def _leads(opener: Run, run: Run) -> bool:
     """A later task that was recorded with no context of the agent's waits for this one, so it cannot lead."""
     record = opener.record
     follows = record.id > run.record.id and opener.log and not record.remote_context_id
-    return opener is not run and not follows and bool(_place(record) or _on_its_way(record))
+    return opener is not run and not follows and _has_or_seeks_place(record)

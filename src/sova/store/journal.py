@@ -7,6 +7,7 @@ driver gives up the interpreter lock for each statement, and getting it back cos
 import asyncio
 import functools
 import re
+import time
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any
@@ -23,6 +24,8 @@ MAX_BATCH = 128
 LINGER = 0.001
 """Seconds for which a batch gathers, if the last had company. The event loop can then finish its burst of
 calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
+MIN_BACKLOG, BACKLOG_RATE = 12, 2_000
+"""Changes, and changes for each second that a commit takes. That is a third of what one core makes."""
 _FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch"}
 
 
@@ -48,6 +51,8 @@ class Journal:
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
         self._crowded = False
+        self._quickest = 0.0
+        """Seconds, of the recent commits."""
         self._connection: PoolProxiedConnection | None = None
 
         self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
@@ -78,6 +83,10 @@ class Journal:
         self._waiting.append((change, written))
         return written
 
+    def is_behind(self) -> bool:
+        """Whether enough waits for the next commit. A slow disk needs larger ones to keep up."""
+        return len(self._waiting) >= min(max(MIN_BACKLOG, self._quickest * BACKLOG_RATE), MAX_BATCH)
+
     async def idle(self) -> None:
         if self._flusher is not None:
             await self._flusher
@@ -86,16 +95,20 @@ class Journal:
 
     async def _flush(self) -> None:
         while self._waiting:
-            if self._crowded and len(self._waiting) < MAX_BATCH:
+            if self._crowded and len(self._waiting) < MAX_BATCH and not self._has_urgent():
                 await asyncio.sleep(LINGER)
+            if len(self._waiting) > MAX_BATCH:
+                self._waiting.sort(key=lambda it: it[0].level)
             self._crowded = len(self._waiting) > 1
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             outcomes: list[Exception | None]
+            began = time.monotonic()
             try:
                 changes = [change for change, _ in batch]
                 outcomes = await self._database.on_writer(functools.partial(self._commit, changes))
             except Exception as error:  # noqa: BLE001 - each writer is told, and reports it
                 outcomes = [error] * len(batch)
+            self._quickest = min(time.monotonic() - began, 1.05 * self._quickest + 1e-4)
             for (_, written), outcome in zip(batch, outcomes, strict=True):
                 if written.cancelled():
                     continue
@@ -104,6 +117,10 @@ class Journal:
                 else:
                     written.set_exception(outcome)
         self._flusher = None
+
+    def _has_urgent(self) -> bool:
+        """Whether one change would wait only for the sake of those of lower slices."""
+        return len({change.level for change, _ in self._waiting}) > 1
 
     def _commit(self, changes: list[Change]) -> list[Exception | None]:
         """Runs on the writer's thread. A change that is refused is found by halving, and fails alone."""
@@ -147,7 +164,7 @@ class Journal:
         if not self._tasks.run(cursor, [astuple(change.record) for change in changes]):
             raise Fenced
         # PostgreSQL lets a statement touch a row only once, so a holder's repeated claim is made once.
-        claims = {(claim.key, claim.holder): astuple(claim) for change in changes if (claim := change.claim)}
+        claims = {(claim.key, claim.holder): astuple(claim) for change in changes for claim in change.claims}
         if not self._claims.run(cursor, list(claims.values())):
             raise Claimed
         self._pages.run(cursor, [(change.record.id, *change.page) for change in changes if change.page])
