@@ -34,7 +34,7 @@ class Scenario:
     connections: int
     seats: int | None = None
 
-    def keys(self) -> list[str]:
+    def flood_keys(self) -> list[str]:
         """One for each connection of the flood."""
         return [f"a-key-for-researcher-{number % self.callers}" for number in range(self.connections)]
 
@@ -42,7 +42,7 @@ class Scenario:
         def caller(key: str, name: str) -> dict[str, str]:
             return {"key": key, "slice": name} if sliced else {"key": key}
 
-        callers = {key: caller(key, "research") for key in self.keys()}
+        callers = {key: caller(key, "research") for key in self.flood_keys()}
         return {
             "callers": callers | {"ambulance": caller(EMERGENCY_KEY, "emergency")},
             "slices": SLICES if sliced else {},
@@ -102,7 +102,7 @@ async def _case(folder: Path, scenario: Scenario, case: str, seconds: float) -> 
         servers.sova(folder, agent, config=config, concurrency=scenario.seats) as sova,
     ):
         port, start = sova.address.port, monotonic() + RAMP
-        crowd = [] if case == UNLOADED else [Address(port, key=key) for key in scenario.keys()]
+        crowd = [] if case == UNLOADED else [Address(port, key=key) for key in scenario.flood_keys()]
         with ProcessPoolExecutor(1, get_context("spawn")) as other:
             flood = asyncio.wrap_future(other.submit(_flood, crowd, scenario.call, start, start + seconds))
             emergency = [Address(port, key=EMERGENCY_KEY)] * RESERVED

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from sova import formats
 from sova.api.gauges import measure
-from sova.api.oauth_client import SigningFront
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
@@ -145,7 +144,7 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         await protocols.start(site)
-        self._front = SigningFront(site, directory, store, protocols, client.user_agent, logins=logins)
+        self._front = Front(site, directory, store, protocols, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))

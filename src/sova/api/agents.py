@@ -1,6 +1,7 @@
 """`/api/agents`: any caller lists those that it may see, and an admin adds and removes them."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -16,8 +17,9 @@ from sova.directory.listings import Listing
 from sova.model import json
 from sova.model.call import Standing
 from sova.model.description import Authentication, Facts, Interface
-from sova.model.errors import Unreachable
+from sova.model.errors import NotFound, Unreachable
 from sova.model.json import Object
+from sova.net.client import Route
 from sova.security import policy
 from sova.store.records import Source
 
@@ -169,4 +171,10 @@ async def import_agents(context: Admin, settings: Given) -> AgentList:
 
 @router.delete("/agents/{name}", status_code=204)
 async def remove_agent(context: Admin, name: Name) -> None:
-    await context.directory.added.remove(name)
+    """Its login ends too, unless another agent has the same address."""
+    directory = context.directory
+    settings = (agent := directory.get(name)) and agent.settings
+    await directory.added.remove(name)
+    if settings and context.logins.held and all(it.settings.replicas != settings.replicas for it in directory):
+        with suppress(NotFound):
+            await context.logins.end(name, Route(tls=settings.tls), settings.replicas)

@@ -16,16 +16,12 @@ from sova.telemetry import Access
 class Context:
     site: Site
     directory: Directory
+    logins: Logins
     caller: Caller
     access: Access
     request: HttpRequest
     body: bytes = b""
     """Byte for byte, once it has been read."""
-
-    @property
-    def logins(self) -> Logins:
-        logins: Logins = self.request.scope["sova.logins"]
-        return logins
 
     def agent_url(self, name: str) -> str:
         return self.site.agent_url(name, self.request.headers)

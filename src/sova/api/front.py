@@ -5,7 +5,7 @@ import importlib
 from importlib.metadata import version
 from typing import Any
 
-from sova.api import callbacks, quick
+from sova.api import callbacks, oauth_client, quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
 from sova.infrastructure.reservation import CALLBACKS
@@ -15,8 +15,12 @@ from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site, explained
 from sova.security import policy
+from sova.security.logins import Logins
 from sova.store import Store
 from sova.telemetry import Access, metrics
+
+OPEN_DOCUMENTS = {oauth_client.PATH: ("client_document", oauth_client.document)}
+"""What other servers fetch with no key, each with its operation's name."""
 
 
 def error_body(error: SovaError) -> bytes:
@@ -25,9 +29,9 @@ def error_body(error: SovaError) -> bytes:
 
 class Front:
     def __init__(
-        self, site: Site, directory: Directory, store: Store, protocols: Protocols, own_user_agent: str
+        self, site: Site, directory: Directory, store: Store, protocols: Protocols, logins: Logins, own_user_agent: str
     ) -> None:
-        self._own_user_agent = own_user_agent
+        self._logins, self._own_user_agent = logins, own_user_agent
         self.draining = False
         self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
@@ -70,13 +74,17 @@ class Front:
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
+        if request.method == "GET" and path in OPEN_DOCUMENTS:
+            access.operation, write = OPEN_DOCUMENTS[path]
+            await request.respond(200, json.encode(write(self._site)))
+            return
         caller = await self._site.identify(request, access)
         if path == "/metrics":
             access.operation = "metrics"
             policy.require_metrics(caller)
             await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
             return
-        context = Context(self._site, self._directory, caller, access, request)
+        context = Context(self._site, self._directory, self._logins, caller, access, request)
         if matched := quick.match(request.method, path):
             route, name = matched
             access.operation = route.serve.__name__

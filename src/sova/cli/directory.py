@@ -67,7 +67,8 @@ def _listed(name: str, agent: Agent, config: Config, direct: bool) -> Listed:
 
     assert agent.whole is not None and agent.description is not None
     if direct:
-        url = next(iter([*agent.pool.replicas, *(it.url for it in agent.whole.interfaces)]), "")
+        places = (*agent.pool.replicas, *(it.url for it in agent.whole.interfaces))  # Some are names, like `stdio:`.
+        url = next((it for it in places if not it.endswith(":")), "")
         url = re.sub("//[^/]*@", "//", without_query(url), count=1)
     else:
         base = config.public_url or f"{'https' if config.tls else 'http'}://{config.listen}"

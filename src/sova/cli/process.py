@@ -154,7 +154,7 @@ def _greet(node: Node) -> None:
     base = (site.public_url or node.url).rstrip("/")
 
     def describe(agent: Agent) -> str:
-        silent = agent.settings.replicas and agent.availability != "up"
+        silent = agent.settings.replicas and agent.availability not in ("up", "asleep")
         remark = agent.version_problem or ("not answering yet; it will be picked up" if silent else "")
         where = f"{base}/agents/{agent.name}" if agent.pool.replicas else "(only listed)"
         return f"  {agent.name}  {where}" + (f"  ({remark})" if remark else "")

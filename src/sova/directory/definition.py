@@ -123,11 +123,11 @@ class Definition:
         return ()
 
     def shown(self, whole: Description) -> Description:
-        shown = whole.shown(self.settings.replicas)
+        shown = whole.shown(it for it in self.settings.replicas if "://" in it)
         protocol = self.protocol or next((it.protocol for it in callable_interfaces(whole)), DEFAULT_PROTOCOL)
         if whole.format == "openapi" and not (self.settings.replicas or _servers(whole)):
             shown.interfaces = [it for it in shown.interfaces if it.protocol != "http"]
-        if self.urls and all(it.protocol != protocol for it in shown.interfaces):
+        if self.urls and not self.settings.python and all(it.protocol != protocol for it in shown.interfaces):
             shown.interfaces = [*shown.interfaces, Interface(protocol=protocol)]
         return shown
 

@@ -40,6 +40,9 @@ class Overview:
             ],
         }
 
+    def offers_any(self, caller: call.Caller) -> bool:
+        return bool((self._services.offered or any(self.keeper)) and self.view(caller)["services"])
+
     def measure(self, metrics: Metrics) -> None:
         metrics.scraped(
             "slice_degraded",

@@ -12,7 +12,7 @@ from typing import Self
 
 from sova.infrastructure.compute import warden
 
-INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER")
+INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
 
 
 def environment(given: Mapping[str, str]) -> dict[str, str]:

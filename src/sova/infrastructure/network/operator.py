@@ -1,12 +1,11 @@
 """Requests to a mobile operator's API. No error names its address or repeats its words, which may hold one."""
 
 import asyncio
-import base64
 import re
 import time
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import msgspec
 from yarl import URL
@@ -20,13 +19,12 @@ from sova.model.settings import Settings
 from sova.net.address import HttpUrl
 from sova.net.client import Client, Route
 from sova.net.tls import ClientTls
+from sova.security.tokens import Token, TokenEndpoint
 
 T = TypeVar("T")
 
 TIMEOUT = 10.0
 MAX_ANSWER_BYTES = 1024 * 1024
-RENEW_AHEAD = 60.0
-"""Seconds before a token expires, or half its life if that is less."""
 
 
 class OAuth(Settings, frozen=True, kw_only=True):
@@ -70,13 +68,13 @@ class Line:
     """To addresses from the config, which are trusted. Requests hold secrets, so they follow no redirect."""
 
     def __init__(self, client: Client, tls: ClientTls | None) -> None:
-        self._client, self._route = client, Route(lambda _: True, tls=tls)
+        self.client, self.route = client, Route(lambda _: True, tls=tls)
 
     async def send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> Answer:
         headers = {"Accept": "application/json", **headers}
         try:
             async with asyncio.timeout(TIMEOUT):
-                with await self._client.request(method, url, self._route, headers, body, redirects=0) as response:
+                with await self.client.request(method, url, self.route, headers, body, redirects=0) as response:
                     data = await response.read(MAX_ANSWER_BYTES)
         except Unreachable as error:
             raise Declined(f"the operator cannot be reached: {error}") from None
@@ -92,34 +90,20 @@ class ClientCredentials:
     """An access token by RFC 6749, 4.4. A reservation takes one step at a time, so there is no race for it."""
 
     def __init__(self, line: Line, oauth: OAuth, scope: str) -> None:
-        self._line, self._oauth, self._scope = line, oauth, oauth.scope or scope
-        self._token, self._renew_at = "", 0.0
+        self._line, self._scope = line, oauth.scope or scope
+        self._endpoint = TokenEndpoint(oauth.token_url, oauth.client_id, oauth.client_secret)
+        self._token = Token("", renew_at=0)
 
     async def headers(self, *, refused: bool) -> dict[str, str]:
-        if refused or time.monotonic() >= self._renew_at:
-            await self._renew()
-        return {"Authorization": f"Bearer {self._token}"}
-
-    async def _renew(self) -> None:
-        pair = ":".join(quote(it, safe="") for it in (self._oauth.client_id, self._oauth.client_secret))
-        headers = {
-            "Authorization": f"Basic {base64.b64encode(pair.encode()).decode()}",
-            "Content-Type": "application/x-www-form-urlencoded",
-        }
-        form = {"grant_type": "client_credentials"} | ({"scope": self._scope} if self._scope else {})
-        answer = await self._line.send("POST", URL(self._oauth.token_url), headers, urlencode(form).encode())
-        if answer.status != 200:
-            raise answer.failure("the request for a token")
-        token = answer.read(_Token)
-        if not re.fullmatch(r"[!-~]{1,16384}", token.access_token):
-            raise Declined("the operator gave no usable token")
-        self._token = token.access_token
-        self._renew_at = time.monotonic() + token.expires_in - min(RENEW_AHEAD, token.expires_in / 2)
-
-
-class _Token(msgspec.Struct):
-    access_token: str
-    expires_in: float = 86400.0
+        if refused or (self._token.renew_at is not None and time.time() >= self._token.renew_at):
+            line = self._line
+            try:
+                self._token = await self._endpoint.grant(
+                    line.client, line.route, "client_credentials", scope=self._scope
+                )
+            except Unreachable as error:
+                raise Declined(str(error)) from None
+        return {"Authorization": f"Bearer {self._token.access}"}
 
 
 S = TypeVar("S", bound=OperatorSettings)

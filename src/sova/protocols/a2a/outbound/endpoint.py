@@ -73,7 +73,11 @@ class A2AEndpoint(Endpoint):
                 ailing = ailing or response.status in (429, 502, 503, 504)
                 if response.status != 200:
                     continue
-                body = await response.read(MAX_CARD_BYTES)
+                try:
+                    body = await response.read(MAX_CARD_BYTES)
+                except InvalidAgentResponse as error:  # It may be another protocol's document.
+                    problem = problem or f"its card cannot be used: {error}"
+                    continue
             try:
                 if self._card is None or self._card[0] != body:
                     self._card = body, self._learn(body, url)

@@ -108,6 +108,14 @@ async def cancel_task(ask: Ask, arguments: Naming) -> Object:
     return view.result(run) | {"isError": False}
 
 
+async def get_infrastructure(ask: Ask, arguments: Arguments) -> Object:
+    """Returns your slice's load and health, and the network and compute services that are open to you: what each
+    offers (bandwidth in bits a second, delay in seconds, cost) and its status now.
+    """
+    view = ask.site.infrastructure.view(ask.caller)
+    return {"content": [text_block(as_json(view))], "structuredContent": view, "isError": False}
+
+
 async def call_this_agent(ask: Ask, arguments: Sending) -> Object:
     """If the result's state is input-required, the agent has a question: call again with the same task_id and the
     answer as message. With a task_id alone, this returns that task's state and result.
@@ -168,6 +176,7 @@ DIRECTORY_TOOLS = [
     Tool(cancel_task, _GIVES_TASK),
 ]
 """What `/mcp` serves."""
+_INFRASTRUCTURE = {get_infrastructure.__name__: Tool(get_infrastructure, _READS)}
 _AGENT_TOOL = Tool(call_this_agent, _GIVES_TASK)
 
 
@@ -177,7 +186,7 @@ class DirectoryTools(Toolbox):
         self._tools = {it.run.__name__: it for it in DIRECTORY_TOOLS}
 
     def tools(self, ask: Ask) -> Mapping[str, Tool]:
-        return self._tools
+        return self._tools | _INFRASTRUCTURE if ask.site.infrastructure.offers_any(ask.caller) else self._tools
 
     async def server(self, ask: Ask) -> Server:
         advice = "A directory of AI agents. Look for one with find_agents, then give it a task with call_agent."

@@ -8,6 +8,7 @@ from typing import cast
 
 from sova.background import Background
 from sova.directory.settings import AgentSettings
+from sova.infrastructure.compute.child import environment
 from sova.model import errors, json
 from sova.model.json import Object
 from sova.protocols.mcp.outbound.inbox import Call
@@ -15,8 +16,6 @@ from sova.protocols.mcp.outbound.link import MAX_MESSAGE_BYTES
 from sova.protocols.mcp.outbound.session import Session
 from sova.protocols.upstream import read_object
 
-INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER")
-"""All that a server gets of Sova's environment, which may hold every key in the config."""
 STOP_PATIENCE = 1.0
 """Seconds between closing its input, SIGTERM and SIGKILL."""
 MAX_LAST_WORDS = 2_000
@@ -35,7 +34,7 @@ class StdioSession(Session, asyncio.SubprocessProtocol):
     async def start(self) -> None:
         settings = self._settings
         assert settings.command is not None
-        env = {name: os.environ[name] for name in INHERITED if name in os.environ} | settings.env
+        env = environment(settings.env)
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self, *settings.command, env=env, cwd=settings.cwd and str(settings.cwd), start_new_session=True
