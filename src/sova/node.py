@@ -12,18 +12,24 @@ from aiohttp.abc import AbstractResolver
 from msgspec.structs import replace
 
 from sova import formats
+from sova.api.front import Front
 from sova.api.gauges import measure
-from sova.api.oauth_client import SigningFront
 from sova.background import Background
 from sova.config import Config
 from sova.directory.agent import Agent
+from sova.directory.compute.fleet import Base
+from sova.directory.compute.fleets import Fleets
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.registry import Registry
 from sova.exchange.exchange import Exchange
 from sova.exchange.warden import Warden
 from sova.home import Home
+from sova.infrastructure.keeper import Keeper
+from sova.infrastructure.ledger import Ledger
 from sova.infrastructure.machine import memory_size
+from sova.infrastructure.overview import Overview
+from sova.infrastructure.services import Services
 from sova.infrastructure.slices import Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.model.errors import ConfigError
@@ -36,12 +42,17 @@ from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 from sova.security.attestation import Attester
 from sova.security.audit import Audit
+from sova.security.conduct.conduct import Conduct
 from sova.security.gate import Gate
 from sova.security.grants import Grants
+from sova.security.guards.guards import Guards
+from sova.security.identity.identities import Identities
 from sova.security.keys import Keyring
 from sova.security.logins import Logins
+from sova.security.plane import Plane
 from sova.security.policy import Policy
 from sova.security.signing import Signer
+from sova.security.trust.trust import Trust
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
 from sova.telemetry import LogWriter, Telemetry
@@ -95,18 +106,26 @@ class Node:
         self._protocols = protocols = Protocols(Reach(client, logins))
         stack.push_async_callback(protocols.close)
 
-        telemetry = Telemetry()
-        registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
-        self.directory = directory = Directory(registry, vault, policy, protocols.connect, formats.read)
-        stack.push_async_callback(directory.close)
-        slices, signer = Slices(), Signer(store.catalog, vault, time.time)
+        self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
+        stack.push_async_callback(keeper.close)
+        await keeper.load()
+
+        telemetry, signer = Telemetry(), Signer(store.catalog, vault, time.time)
         await signer.load()
-        attester = Attester(signer, vault, time.time)
+        plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics)
+        identities, trust, guards, conduct = Identities(plane), Trust(plane), Guards(plane), Conduct(plane)
+        for part in (identities, trust, guards, conduct):
+            stack.push_async_callback(part.close)
+
+        registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
+        self.directory = directory = Directory(registry, vault, policy, trust, conduct, protocols.connect, formats.read)
+        stack.push_async_callback(directory.close)
+        slices, attester = Slices(), Attester(signer, vault, time.time)
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
             slices,
-            Warden(directory.roster, policy, audit),
+            Warden(directory.roster, policy, audit, guards, conduct),
             client=client,
             vault=vault,
             attester=attester,
@@ -115,28 +134,36 @@ class Node:
             retention=config.retention,
         )
         stack.push_async_callback(exchange.close)
+        self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
+        stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
         await keyring.load()
+        self._services = services = Services(keeper, slices, client)
+        turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
             exchange,
             directory.listings,
-            Gate(keyring, Grants(attester, exchange.is_open), self._is_private),
+            Gate(keyring, Grants(attester, exchange.is_open), identities, audit, self._is_private),
             policy,
             audit,
             signer,
+            trust,
             slices,
-            Turnstile(store.tasks.journal.is_behind),
+            turnstile,
+            Overview(services, turnstile, policy),
             vault,
             telemetry,
             listen,
             config.tls,
             config.grpc_address,
         )
-        measure(telemetry.metrics, directory, slices, site.turnstile)
+        measure(telemetry.metrics, directory, slices, turnstile)
+        site.infrastructure.measure(telemetry.metrics)
 
         await self._configure(config)
         audit.note("started", **_outline(config))
-        await directory.start(config.agents, self._urls)
+        await directory.start(config.entries, self._urls)
+        await fleets.follow_roster(restart=True)
         await exchange.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
@@ -144,12 +171,13 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         await protocols.start(site)
-        self._front = SigningFront(site, directory, store, protocols, client.user_agent, logins=logins)
+        self._front = Front(site, directory, store, protocols, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
         await self._server.start(listener)
         stack.callback(self._server.abort)
+        keeper.sweep()
         directory.run()
 
     @property
@@ -168,9 +196,14 @@ class Node:
 
     async def _configure(self, config: Config) -> None:
         site = self.site
+        await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
         await site.gate.keyring.configure(config.callers)
-        site.policy.configure(config.callers, config.rules)
         site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
+        await site.gate.identities.configure(config.identity, config.callers)
+        await site.trust.configure(config.trust)
+        await self.exchange.warden.guards.configure(config.guards)
+        await self.exchange.warden.conduct.configure(config.conduct)
+        site.policy.configure(config.callers, config.rules)
         self.exchange.depot.attester.settings = config.grants
         site.audit.settings = config.audit
         site.slices.configure(config.slices)
@@ -181,17 +214,19 @@ class Node:
         self._client.egress = config.egress
         self.exchange.depot.retention = config.retention
         self.config = config
+        await self._services.configure(config.infrastructure, config.public_url or "")
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
-        self.directory.configured.check(config.agents)  # Raises before anything has changed.
+        self.directory.configured.check(config.entries)  # Raises before anything has changed.
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
         sections = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(self.config, name)]
         self.site.audit.note("change", action="reload", changed=sections, **_outline(config))
         await self._configure(replace(config, **fixed))
-        await self.directory.configured.configure(config.agents)
+        await self.directory.configured.configure(config.entries)
+        await self._fleets.follow_roster()
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
@@ -200,11 +235,12 @@ class Node:
         self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
-        closing = [asyncio.ensure_future(listener) for listener in (*listeners, self.exchange.tethered_ended())]
+        work = self.exchange.tethered_ended(), self._fleets.finished()
+        closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:
             await asyncio.wait(closing, timeout=self.config.drain)
             await self.exchange.halt()
-            await asyncio.wait(closing[:-1], timeout=FAREWELL)
+            await asyncio.wait(closing[: len(listeners)], timeout=FAREWELL)
         finally:
             for task in closing:
                 task.cancel()

@@ -2,20 +2,29 @@
 
 import asyncio
 import importlib
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
-from sova.api import quick
+from sova.api import callbacks, oauth_client, quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
+from sova.infrastructure.reservation import CALLBACKS
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site, explained
 from sova.security import standing
+from sova.security.logins import Logins
 from sova.store import Store
 from sova.telemetry import Access, metrics
+
+OPEN_DOCUMENTS: dict[str, tuple[str, Callable[[Site], json.Object]]] = {
+    oauth_client.PATH: ("client_document", oauth_client.document),
+    "/.well-known/jwks.json": ("jwks", lambda site: site.signer.jwks()),
+}
+"""What other servers fetch with no key, each with its operation's name."""
 
 
 def error_body(error: SovaError) -> bytes:
@@ -24,9 +33,9 @@ def error_body(error: SovaError) -> bytes:
 
 class Front:
     def __init__(
-        self, site: Site, directory: Directory, store: Store, protocols: Protocols, own_user_agent: str
+        self, site: Site, directory: Directory, store: Store, protocols: Protocols, logins: Logins, own_user_agent: str
     ) -> None:
-        self._own_user_agent = own_user_agent
+        self._logins, self._own_user_agent = logins, own_user_agent
         self.draining = False
         self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
@@ -48,6 +57,8 @@ class Front:
             if target is not None:
                 access.agent = target.agent
                 await self._protocols[target.protocol].serve(request, target.agent, target.path, access)
+            elif path.startswith(CALLBACKS):
+                await callbacks.serve(self._site.infrastructure.keeper, request, path, access)
             else:
                 await self._operations(request, path, access)
         except Exception as failure:  # noqa: BLE001 - the request ends here
@@ -67,11 +78,9 @@ class Front:
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
-        if (request.method, path) == ("GET", "/.well-known/jwks.json"):
-            access.operation = "jwks"
-            await request.respond(
-                200, json.encode(self._site.signer.jwks()), headers=[(b"cache-control", b"max-age=300")]
-            )
+        if request.method == "GET" and path in OPEN_DOCUMENTS:
+            access.operation, write = OPEN_DOCUMENTS[path]
+            await request.respond(200, json.encode(write(self._site)))
             return
         caller = await self._site.identify(request, access)
         if path == "/metrics":
@@ -79,7 +88,7 @@ class Front:
             standing.require_metrics(caller)
             await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
             return
-        context = Context(self._site, self._directory, caller, access, request)
+        context = Context(self._site, self._directory, self._logins, caller, access, request)
         if matched := quick.match(request.method, path):
             route, name = matched
             access.operation = route.serve.__name__

@@ -5,7 +5,25 @@ import sys
 
 import typer
 
-from sova.cli import add, agents, audit, call, demo, describe, directory, find, keys, login, mcp, policy, serve, tasks
+from sova.cli import (
+    add,
+    agents,
+    audit,
+    call,
+    conduct,
+    demo,
+    describe,
+    directory,
+    find,
+    keys,
+    login,
+    mcp,
+    policy,
+    serve,
+    slices,
+    tasks,
+    trust,
+)
 from sova.cli.output import say
 from sova.model.errors import SovaError
 
@@ -18,12 +36,15 @@ app = typer.Typer(
 )
 for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, find.find, call.call, describe.describe):
     app.command()(command)
-for command in (mcp.mcp, login.login, login.logout):
+for command in (mcp.mcp, login.login, login.logout, slices.slices):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
 app.add_typer(keys.app, name="keys")
 app.add_typer(policy.app, name="policy")
+app.add_typer(trust.app, name="trust")
+app.add_typer(conduct.app, name="conduct")
+app.add_typer(certs.app, name="certs")
 app.add_typer(audit.app, name="audit")
 
 

@@ -15,17 +15,28 @@ from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings
 from sova.net.address import HttpUrl
+from sova.security.conduct.conduct import Conduct
 from sova.security.policy import Policy
+from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
 
 CHORE_INTERVAL = 0.25
 
 
 class Directory:
-    def __init__(self, registry: Registry, vault: Vault, policy: Policy, connect: Connect, read: Read) -> None:
-        self.registry = registry
+    def __init__(
+        self,
+        registry: Registry,
+        vault: Vault,
+        policy: Policy,
+        trust: Trust,
+        conduct: Conduct,
+        connect: Connect,
+        read: Read,
+    ) -> None:
+        self.registry, self.trust = registry, trust
         self.roster = roster = Roster(registry, vault, connect)
-        self.listings = Listings(registry, roster, policy)
+        self.listings = Listings(registry, roster, policy, conduct)
         self.configured = Configured(registry, roster, read)
         self.added = Added(registry, roster, vault, read)
         self.get = roster.get

@@ -18,6 +18,7 @@ from sova.directory.search.entry import MAX_LIMIT, check_search
 from sova.model.call import Caller, Standing
 from sova.model.description import Description, Facts
 from sova.model.errors import NotFound
+from sova.security.conduct.conduct import Conduct
 from sova.security.policy import HELD, VISIBILITIES, Policy, Scope, Target
 from sova.store.records import AgentRecord
 
@@ -60,8 +61,8 @@ class Found(NamedTuple):
 class Listings:
     """A caller is shown only what it may call. An admin is also shown what is held for review, but not by a search."""
 
-    def __init__(self, registry: Registry, roster: Roster, policy: Policy) -> None:
-        self._registry, self._roster, self._policy = registry, roster, policy
+    def __init__(self, registry: Registry, roster: Roster, policy: Policy, conduct: Conduct) -> None:
+        self._registry, self._roster, self._policy, self._conduct = registry, roster, policy, conduct
 
     def _shows(self, caller: Caller, target: Target) -> bool:
         return caller.standing is Standing.ADMIN or self._policy.shows(caller, target)

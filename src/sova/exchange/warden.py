@@ -10,11 +10,14 @@ from sova.model.content import Message
 from sova.model.errors import Forbidden, InvalidParams, SovaError
 from sova.model.invocation import invocation
 from sova.security.audit import Audit
+from sova.security.conduct.conduct import Conduct
+from sova.security.guards.guards import Guards
 from sova.security.policy import Action, Policy, Target
 
 
 class Warden:
-    def __init__(self, roster: Roster, policy: Policy, audit: Audit) -> None:
+    def __init__(self, roster: Roster, policy: Policy, audit: Audit, guards: Guards, conduct: Conduct) -> None:
+        self.guards, self.conduct = guards, conduct
         self._roster, self._policy, self._audit = roster, policy, audit
 
     async def agent(self, caller: Caller, name: str, action: Action = "call") -> Agent:

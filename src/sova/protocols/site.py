@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
+from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.model.call import Caller, principal_of
@@ -20,6 +21,7 @@ from sova.security.audit import Audit
 from sova.security.gate import Gate
 from sova.security.policy import Policy
 from sova.security.signing import Signer
+from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
 from sova.telemetry import Access, Telemetry
 
@@ -36,8 +38,10 @@ class Site:
     policy: Policy
     audit: Audit
     signer: Signer
+    trust: Trust
     slices: Slices
     turnstile: Turnstile
+    infrastructure: Overview
     vault: Vault
     telemetry: Telemetry
     listen: Address

@@ -9,7 +9,9 @@ from sova.model.call import Caller, Standing, Voucher
 from sova.model.errors import InvalidRequest, Unauthenticated
 from sova.model.ids import MAX_ID_LENGTH
 from sova.net.address import is_loopback
+from sova.security.audit import Audit
 from sova.security.grants import Grants
+from sova.security.identity.identities import Identities
 from sova.security.keys import Keyring
 
 _ANONYMOUS = Caller("sova", "anonymous", Standing.ANONYMOUS)
@@ -33,9 +35,11 @@ _HOW = "send `Authorization: Bearer KEY`; an admin makes keys with `sova keys cr
 
 
 class Gate:
-    def __init__(self, keyring: Keyring, grants: Grants, private: Callable[[], bool]) -> None:
+    def __init__(
+        self, keyring: Keyring, grants: Grants, identities: Identities, audit: Audit, private: Callable[[], bool]
+    ) -> None:
         """`private` says whether the node is on loopback, unpublished, and holds no upstream credential."""
-        self.keyring, self.grants = keyring, grants
+        self.keyring, self.grants, self.identities, self._audit = keyring, grants, identities, audit
         self.anonymous = False
         self._private = private
 

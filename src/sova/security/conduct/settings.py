@@ -1,0 +1,4 @@
+from sova.model.settings import Settings
+
+
+class ConductSettings(Settings, frozen=True, kw_only=True): ...

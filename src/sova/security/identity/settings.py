@@ -1,0 +1,4 @@
+from sova.model.settings import Settings
+
+
+class IdentitySettings(Settings, frozen=True, kw_only=True): ...

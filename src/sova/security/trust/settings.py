@@ -1,0 +1,4 @@
+from sova.model.settings import Settings
+
+
+class TrustSettings(Settings, frozen=True, kw_only=True): ...
