@@ -11,6 +11,7 @@ from aiohttp.abc import AbstractResolver
 from msgspec.structs import replace
 
 from sova import formats
+from sova.api.front import Front
 from sova.api.gauges import measure
 from sova.background import Background
 from sova.config import Config

@@ -85,7 +85,7 @@ def test_the_manuals_scripts_print_what_their_comments_say(script, capsys):
 def test_the_manuals_config_and_the_examples_work(write, capsys):
     for name, code in FILES.items():
         write(name, code)
-    [example] = re.findall(r"```yml\n(.*?)```", MANUAL, re.DOTALL)
+    [example] = re.findall(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)
     assert list(with_hosted(config.load(write("sova.yaml", example)).agents, [])) == ["prices", "tables"]
     assert (ROOT / "examples/concierge.py").read_text() == FILES["concierge.py"]
     assert len(FILES["concierge.py"].splitlines()) <= 10
