@@ -10,6 +10,7 @@ from sova.cli import (
     agents,
     audit,
     call,
+    certs,
     conduct,
     demo,
     describe,
