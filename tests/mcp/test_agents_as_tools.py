@@ -251,6 +251,16 @@ async def test_a_drain_turns_an_open_question_into_a_result(sova):
         assert (await anext(stream))["result"]["structuredContent"]["state"] == "input-required"
 
 
+async def test_a_call_that_outlasts_a_drain_is_told_its_task_and_given_no_leave_to_retry(gateway, stock_agent):
+    await gateway.serving({"drain": "10ms"}, echo=stock_agent.url)
+    calling = asyncio.ensure_future((await gateway.wire(STATELESS, "echo")).call("echo", message="work 60"))
+    [message_id] = await until(stock_agent.working)
+    await gateway.node.drain()
+    with pytest.raises(Failed, match=r"200 .* ask for task \S+ and do not call again"):
+        await calling
+    stock_agent.release(message_id)
+
+
 async def test_strangers_learn_only_where_the_resource_metadata_is(sova):
     for path in ("/mcp", "/agents/echo/mcp", "/agents/absent/mcp"):
         async with sova.http.post(sova.url + path) as response:

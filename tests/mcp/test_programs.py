@@ -8,7 +8,7 @@ import pytest
 
 from sova.protocols.mcp.outbound import dialer, stdio
 from tests.calls.harness import Refused, failure, said, state, until
-from tests.mcp.hosts import HANDSHAKE, STATELESS, Failed
+from tests.mcp.hosts import HANDSHAKE, STATELESS, Failed, messages
 from tests.peers.processes import ROOT
 
 SECRET = "the-servers-own-token"
@@ -83,6 +83,18 @@ async def test_a_canceled_or_forgotten_question_is_withdrawn_from_the_program(ga
     assert (await about(alice))["heard"].count("notifications/cancelled") == 1
     sweep(gateway, 3601)
     assert failure(await alice.send("yes", task=forgotten)) == "AGENT_LOST"
+
+
+async def test_a_request_outside_any_call_goes_to_the_sessions_stream_and_its_response_comes_back(gateway):
+    await gateway.serving(it=program())
+    wire = await gateway.wire(HANDSHAKE, "it", {"roots": {}})
+    await wire.call("act", message="later")
+    async with wire.http("GET") as response:
+        assert (question := await anext(messages(response)))["method"] == "roots/list"
+        await wire.tell(id=question["id"], result={"roots": []})
+        await wire.tell(method="notifications/roots/list_changed")
+    heard = (await wire.call("act", message="about"))["structuredContent"]["heard"]
+    assert heard[-3:] == ["response", "notifications/roots/list_changed", "tools/call"]
 
 
 async def test_processes_are_bounded_and_idle_out(gateway, a2a):

@@ -29,6 +29,9 @@ def act(request_id, params):
             say(id=request_id, error={"code": -32603, "message": f"bad token {os.environ['TOKEN']}"})
         case "ask":
             say(id="q", method="elicitation/create", params={"message": "Sure?", "requestedSchema": {}})
+        case "later":
+            say(id=request_id, result={"content": []})
+            say(id="r", method="roots/list")
         case word:
             child = subprocess.Popen(["sleep", "600"]).pid if word == "fork" else None
             about = {

@@ -9,14 +9,14 @@ from sova.exchange.ticket import Feed, Ticket
 from sova.model import json
 from sova.model.call import Call
 from sova.model.content import Request
-from sova.model.errors import InvalidParams, NotCancelable, SovaError
+from sova.model.errors import InvalidParams, NotCancelable, ShuttingDown, SovaError
 from sova.model.ids import derived_id
 from sova.model.json import Object
 from sova.model.lifecycle import PAUSED, SETTLED
 from sova.model.round import rounds
 from sova.protocols.mcp.inbound.ask import Ask, Withdrawn
 from sova.protocols.mcp.inbound.views import Silence, View
-from sova.protocols.mcp.wire.rpc import object_in
+from sova.protocols.mcp.wire.rpc import RpcError, object_in
 from sova.protocols.site import keyed_message_id, trace_of
 
 TASK_PATIENCE = 1.0
@@ -58,6 +58,11 @@ async def _conduct(view: View, agent: str, run: Run, sent: Ticket | Silence, wai
                 if ask.stateless:
                     return ask.input_required(questions, [run.record.id, turn])
                 sent = await answer(view, agent, run, turn, await ask.answers(questions))
+    except ShuttingDown as error:
+        if not error.task_id:
+            raise
+        problem = f"Sova is restarting; the call has been made, so ask for task {error.task_id} and do not call again"
+        raise RpcError(problem, data={"reason": error.reason, "taskId": error.task_id}) from None
     except Withdrawn:
         if ask.cancelled:
             with suppress(SovaError):  # Nobody is left to be told.

@@ -17,7 +17,7 @@ MAX_TEXT = 1_000
 def agent(name: str, about: Description, query: str, *, callable: bool) -> Object:
     skills = _ranked(about.skills, query)
     summary = {"name": name, "description": clipped(about.description or about.name, MAX_TEXT)}
-    others = [it.id for it in skills[MAX_SKILLS : MAX_SKILLS + MAX_NAMED]]
+    others = [it.id or it.name for it in skills[MAX_SKILLS : MAX_SKILLS + MAX_NAMED]]
     return (
         summary
         | {"skills": list(map(_skill, skills[:MAX_SKILLS]))}
@@ -32,7 +32,7 @@ def in_words(about: Description) -> str:
 
 
 def _skill(skill: Skill) -> Object:
-    summary = {"skill": skill.id, "description": clipped(skill.description or skill.name, MAX_TEXT)}
+    summary = {"skill": skill.id or skill.name, "description": clipped(skill.description or skill.name, MAX_TEXT)}
     return summary if skill.input_schema is None else summary | {"input_schema": skill.input_schema}
 
 
