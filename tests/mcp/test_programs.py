@@ -90,7 +90,8 @@ async def test_a_request_outside_any_call_goes_to_the_sessions_stream_and_its_re
     wire = await gateway.wire(HANDSHAKE, "it", {"roots": {}})
     await wire.call("act", message="later")
     async with wire.http("GET") as response:
-        assert (question := await anext(messages(response)))["method"] == "roots/list"
+        question = await anext(messages(response))
+        assert question["method"] == "roots/list"
         await wire.tell(id=question["id"], result={"roots": []})
         await wire.tell(method="notifications/roots/list_changed")
     heard = (await wire.call("act", message="about"))["structuredContent"]["heard"]
