@@ -14,7 +14,7 @@ import pytest
 
 from bench import Failure
 from bench.namespaces import Namespace
-from sova.infrastructure.network.htb import Htb
+from sova.infrastructure.network.htb import MIN_LUMP, Htb
 from sova.model.errors import ConfigError
 from tests.calls.harness import KEYS, until
 from tests.infrastructure.showing import problems, stands, using, view
@@ -48,20 +48,26 @@ def tc(spaces):
 
 
 @pytest.fixture
-def codes(spaces):
-    """The DSCP of each packet that has arrived at the far end with these bytes in it."""
+def arrived(spaces):
+    """The node's packets that have reached the far end."""
     packets = []
 
-    def codes(text):
+    def arrived():
         with suppress(BlockingIOError):
             while True:
                 packets.append(tap.recv(70_000))
-        return {it[1] >> 2 for it in packets if text in it and it[12:16] == socket.inet_aton(NEAR)}
+        return [it for it in packets if it[12:16] == socket.inet_aton(NEAR)]
 
     with spaces[1].entered():
         tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, socket.htons(0x0800))
     with tap:
-        yield codes
+        yield arrived
+
+
+@pytest.fixture
+def codes(arrived):
+    """The DSCP of those with these bytes in them."""
+    return lambda text: {it[1] >> 2 for it in arrived() if text in it}
 
 
 def sent(tc):
@@ -92,7 +98,7 @@ async def test_dscp_marks_calls_and_answers_even_on_a_connection_that_slices_sha
     assert (codes(b'"name":"hers"'), codes(b'"name":"default"')) == ({46}, {0})
 
 
-async def test_each_slice_is_sent_in_its_class_and_a_stop_leaves_nothing(sova, agent, alice, bob, tc):
+async def test_each_slice_is_sent_in_its_class_and_a_stop_leaves_nothing(sova, agent, alice, bob, tc, arrived):
     await sova.serve(agent, config=using(TC, bandwidth="5Mbit/s"))
     hers = her_class(sova)
     assert re.search(rf"{hers} .*prio 1 rate 5Mbit ceil 20Mbit", tc("class show"))
@@ -100,6 +106,7 @@ async def test_each_slice_is_sent_in_its_class_and_a_stop_leaves_nothing(sova, a
     assert sent(tc)[hers] == 0
     await alice.completed(agent, "a" * 50_000)
     assert sent(tc)[hers] > 50_000 > sent(tc)["50fa:2"] > 20_000
+    assert 1000 < max(map(len, arrived())) <= MIN_LUMP
 
     await sova.serve(agent, config=using(TC | {"bandwidth": "30Mbit/s"}, bandwidth="7Mbit/s"))
     assert re.search(rf"{hers} .*rate 7Mbit ceil 30Mbit", tc("class show"))

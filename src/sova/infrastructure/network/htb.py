@@ -5,26 +5,38 @@
         ├── 50fa:2     all that bears no mark
         └── 50fa:NNNN  a slice, whose sockets name it in SO_PRIORITY
 
-Each leaf has its own queue, so a packet never waits behind those of another class.
+Each leaf has its own queue, so a packet never waits behind those of another class. That queue is a token bucket, so
+generous that it hardly holds anything back, for the sake of a side effect: it cuts up the 64 KiB lumps in which TCP
+hands over bulk data. HTB would send each whole, and an urgent packet would wait behind it for 26 ms of a 20 Mbit/s
+link.
 """
 
+import fcntl
 import json
 import os
 import re
 import shutil
+import socket
+import struct
 import subprocess
 
 from sova.infrastructure.driver import DriverError
+from sova.model.json import Object
 
 MAJOR = 0x50FA
 LINK, UNMARKED = 1, 2
-MINORS = range(0x10, 0x8000)
-"""Of slices. A class's filters have its minor number as their preference, plus 0x8000 for IPv6."""
+MINORS = range(0x10, 0x5000)
+"""Of slices. The number is also the handle of the class's queue, and its filters' preference, plus 0x8000 for IPv6."""
 FLOOR = 0.01
 """The share of the link that a class with no bandwidth is sure of, so that priority starves nobody."""
 UNMARKED_PRIORITY = 2
+MIN_LUMP = 10_000
+"""Bytes that may leave in one piece. A single packet that is larger is dropped, so this allows for jumbo frames."""
+MIN_QUEUE = 1_500_000
+"""Bytes, like the kernel's usual 1,000 packets."""
 TIMEOUT = 10.0
 
+_SIOCGIFMTU = 0x8921
 _HANDLE = f"{MAJOR:x}:"
 
 
@@ -55,6 +67,8 @@ class Htb:
         self._put_class(LINK, _HANDLE, link, link, UNMARKED_PRIORITY)
         self._put_class(UNMARKED, class_id(LINK), FLOOR * link, link, UNMARKED_PRIORITY)
         self._put_class(minor, class_id(LINK), rate or FLOOR * link, link, priority)
+        for leaf in (UNMARKED, minor):
+            self._put_queue(leaf, link)
         self._remove_filters(minor)
         if dscp:
             for preference, protocol, field in ((minor, "ip", "ip dsfield"), (minor | 0x8000, "ipv6", "ip6 priority")):
@@ -77,6 +91,24 @@ class Htb:
         turn = ("prio", str(min(7, max(0, 4 - priority))), "quantum", "1514")  # HTB serves 0 first.
         self._tc("class", "replace", "parent", parent, "classid", class_id(minor), "htb", *rates, *turn)
 
+    def _put_queue(self, minor: int, link: float) -> None:
+        """One that somebody else has put in its place stays."""
+        handle, parent = f"{minor:x}:", class_id(minor)
+        if any(it.get("parent") == parent and it["handle"] not in (handle, "0:") for it in self._qdiscs()):
+            return
+        a_millisecond = round(link / 8000)
+        lump, queue = max(MIN_LUMP, 2 * self._mtu(), a_millisecond), max(MIN_QUEUE, 20 * a_millisecond)
+        bucket = ("rate", f"{4 * link:.0f}bit", "burst", str(lump), "limit", str(queue))
+        self._tc("qdisc", "replace", "parent", parent, "handle", handle, "tbf", *bucket)
+
+    def _mtu(self) -> int:
+        with socket.socket() as any_socket:
+            answer = fcntl.ioctl(any_socket, _SIOCGIFMTU, struct.pack("40s", self._interface.encode()))
+        return int(struct.unpack_from("i", answer, 16)[0])
+
+    def _qdiscs(self) -> list[Object]:
+        return list(json.loads(self._tc("qdisc", "show", options=("-json",))))
+
     def _filters(self) -> set[int]:
         return set(map(int, re.findall(r" pref (\d+) ", self._tc("filter", "show", "parent", _HANDLE))))
 
@@ -85,8 +117,7 @@ class Htb:
             self._tc("filter", "del", "parent", _HANDLE, "pref", str(preference))
 
     def _root(self) -> tuple[str, str]:
-        qdiscs = json.loads(self._tc("qdisc", "show", options=("-json",)))
-        return next(((it["handle"], it["kind"]) for it in qdiscs if it.get("root")), ("0:", ""))
+        return next(((it["handle"], it["kind"]) for it in self._qdiscs() if it.get("root")), ("0:", ""))
 
     def _is_ours(self) -> bool:
         """False if the interface has only the kernel's default, whose handle is 0."""
