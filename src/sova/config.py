@@ -13,6 +13,9 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
 from sova.directory.settings import AgentSettings, SearchSettings
+from sova.discovery.federation.settings import PeerSettings
+from sova.discovery.publisher import read_publishing
+from sova.discovery.sources import SourceSettings
 from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
@@ -44,7 +47,7 @@ class GrpcListen(Address):
 
 
 class Config(Settings, frozen=True, kw_only=True):
-    planned = ("peers", "systems")
+    planned = ("systems",)
 
     listen: Address = Address("127.0.0.1", 8700)
     grpc: GrpcListen | None = None
@@ -62,6 +65,9 @@ class Config(Settings, frozen=True, kw_only=True):
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
     callers: dict[str, CallerSettings] = {}
+    sources: dict[str, SourceSettings] = {}
+    publish: dict[str, Any] = {}
+    peers: dict[str, PeerSettings] = {}
     rules: dict[str, Rule] = {}
     grants: GrantSettings = GrantSettings()
     identity: IdentitySettings = IdentitySettings()
@@ -93,6 +99,8 @@ class Config(Settings, frozen=True, kw_only=True):
             if agent.description is not None:
                 _check_description(agent.description, ("agents", name, "description"))
         check_deployments({name: it.kubernetes for name, it in self.agents.items() if it.kubernetes})
+        with within("publish"):
+            read_publishing(self.publish)
         with within("slices"):
             check_reservations(self.slices)
             check_uses(self.slices, self.infrastructure)

@@ -22,6 +22,10 @@ from sova.directory.compute.fleets import Fleets
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.registry import Registry
+from sova.discovery.federation.federation import Federation
+from sova.discovery.publisher import Publisher
+from sova.discovery.sources import Sources
+from sova.discovery.window import Window
 from sova.exchange.exchange import Exchange
 from sova.exchange.warden import Warden
 from sova.home import Home
@@ -171,7 +175,12 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         await protocols.start(site)
-        self._front = Front(site, directory, store, protocols, logins, client.user_agent)
+        self._publisher = publisher = Publisher(window := Window(site, directory, client))
+        self.sources, self.federation = Sources(window), Federation(window)
+        for view in (publisher, self.sources, self.federation):
+            stack.push_async_callback(view.close)
+        await self._configure_discovery(config)
+        self._front = Front(site, directory, store, protocols, publisher, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
         self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
@@ -216,6 +225,11 @@ class Node:
         self.config = config
         await self._services.configure(config.infrastructure, config.public_url or "")
 
+    async def _configure_discovery(self, config: Config) -> None:
+        await self._publisher.configure(config.publish)
+        await self.sources.configure(config.sources)
+        await self.federation.configure(config.peers)
+
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
         self.directory.configured.check(config.entries)  # Raises before anything has changed.
@@ -227,6 +241,7 @@ class Node:
         await self._configure(replace(config, **fixed))
         await self.directory.configured.configure(config.entries)
         await self._fleets.follow_roster()
+        await self._configure_discovery(config)
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""

@@ -9,6 +9,7 @@ from typing import Any
 from sova.api import callbacks, oauth_client, quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
+from sova.discovery.publisher import Publisher
 from sova.infrastructure.reservation import CALLBACKS
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
@@ -33,9 +34,17 @@ def error_body(error: SovaError) -> bytes:
 
 class Front:
     def __init__(
-        self, site: Site, directory: Directory, store: Store, protocols: Protocols, logins: Logins, own_user_agent: str
+        self,
+        site: Site,
+        directory: Directory,
+        store: Store,
+        protocols: Protocols,
+        publisher: Publisher,
+        logins: Logins,
+        own_user_agent: str,
     ) -> None:
         self._logins, self._own_user_agent = logins, own_user_agent
+        self._publisher = publisher
         self.draining = False
         self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
@@ -78,6 +87,9 @@ class Front:
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
+        if mechanism := self._publisher.owner_of(path):
+            await self._publisher.serve(mechanism, request, path, access)
+            return
         if request.method == "GET" and path in OPEN_DOCUMENTS:
             access.operation, write = OPEN_DOCUMENTS[path]
             await request.respond(200, json.encode(write(self._site)))

@@ -17,6 +17,8 @@ class Standing(Enum):
     """Another gateway."""
     STRANGER = auto()
     """It has proved who it is, and the config does not name it."""
+    WORLD = auto()
+    """Whoever reads what is published. No request is ever given this standing."""
     ANONYMOUS = auto()
     LOCAL = auto()
     """A client on this machine, during a first try."""

@@ -133,6 +133,8 @@ class Policy:
     def _steps(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> Steps:
         if agent.visibility == HELD:
             yield False, "the agent is held for review"
+        if caller.standing is Standing.WORLD:
+            yield agent.visibility == "public", f"the agent is {agent.visibility}"
         for rights in caller.grant.rights if caller.grant else ():
             if not covering(map(Right.parse, rights), agent.name, skill):
                 yield False, f"the grant is only for {', '.join(rights) or 'proving who called'}"
@@ -185,6 +187,8 @@ class Policy:
         """Masks that together hold every entry which `shows` accepts. Without rules or a grant, they hold no other."""
         if caller.standing is Standing.ADMIN:
             return [Scope(VISIBILITIES, None)]
+        if caller.standing is Standing.WORLD:
+            return [Scope(("public",), None)]
         own = Scope(_SEEN_BY.get(caller.standing, VISIBILITIES), _names(self._lists.get(caller.name, EVERYTHING)))
         ruled = Scope(VISIBILITIES, _names([it for rule in self._allowing.values() for it in rule.agents]))
         if own == Scope(VISIBILITIES, None):

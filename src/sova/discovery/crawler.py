@@ -1,0 +1,182 @@
+"""Fetching from strangers: by the egress policy, robots.txt and a rate for each host, within limits, and cached."""
+
+import asyncio
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from urllib.robotparser import RobotFileParser
+
+from yarl import URL
+
+from sova import formats
+from sova.model import json
+from sova.model.errors import AgentFault, CallerFault, InvalidAgentResponse, Unreachable
+from sova.net.address import HttpUrl, is_loopback
+from sova.net.client import MAX_REDIRECTS, Client, Route
+
+AGENT = "sova"
+"""Its name in robots.txt."""
+TIMEOUT = 10.0
+PER_SECOND, BURST = 5.0, 20
+"""Requests to one origin. The burst lets one look at a host try all its well-known paths."""
+MAX_CRAWL_DELAY = 10.0
+MAX_ROBOTS_BYTES = 512 * 1024
+MAX_CACHED_BYTES = 64 * 1024 * 1024
+MAX_FRESHNESS = 3600
+_VALIDATORS = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
+
+
+class Page(NamedTuple):
+    url: URL
+    """After redirects."""
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    secure: bool
+    """Every step to it was over TLS."""
+
+    @property
+    def proofs(self) -> frozenset[str]:
+        return frozenset({"tls"} if self.secure else ())
+
+    def json(self) -> Any:
+        """None if it is not JSON."""
+        try:
+            return json.decode(self.body)
+        except CallerFault:
+            return None
+
+
+class Cache:
+    """Outlasts a survey, so that a source which has not changed costs its host a 304 or nothing."""
+
+    def __init__(self) -> None:
+        self._pages: OrderedDict[URL, tuple[Page, float]] = OrderedDict()
+        self._size = 0
+
+    def get(self, url: URL) -> tuple[Page | None, bool]:
+        """With whether it is still fresh."""
+        page, fresh_until = self._pages.get(url) or (None, 0.0)
+        return page, time.monotonic() < fresh_until
+
+    def put(self, url: URL, page: Page, control: str) -> None:
+        if earlier := self._pages.pop(url, None):
+            self._size -= _weight(earlier[0])
+        if "no-store" not in control:
+            age = re.search(r"max-age=(\d{1,9})", control) if "no-cache" not in control else None
+            self._pages[url] = page, time.monotonic() + min(int(age[1]) if age else 0, MAX_FRESHNESS)
+            self._size += _weight(page)
+        while self._size > MAX_CACHED_BYTES:
+            self._size -= _weight(self._pages.popitem(last=False)[1][0])
+
+
+def _weight(page: Page) -> int:
+    return len(page.body) + 2048
+
+
+@dataclass(slots=True)
+class _Host:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    robots: RobotFileParser | None = None
+    free_at: float = 0.0
+    """When its requests so far will have been spaced out."""
+
+
+class Crawler:
+    """For one survey."""
+
+    def __init__(self, client: Client, route: Route, cache: Cache | None = None) -> None:
+        """`route` trusts the origin that the operator named, and holds any credential for it."""
+        self.client, self.route = client, route
+        self._cache = cache or Cache()
+        self._hosts: dict[URL, _Host] = {}
+
+    async def get(self, url: URL, headers: Mapping[str, str] = {}, *, limit: int = formats.MAX_BYTES) -> Page | None:
+        """None if there is no such document, or it is not for crawlers. Raises Unreachable if that cannot be told."""
+        page = await self.request("GET", url, headers, limit=limit)
+        if page is not None and (page.status >= 500 or page.status in (408, 429)):
+            raise Unreachable(f"it answered with HTTP status {page.status}")
+        return page if page is not None and page.status == 200 else None
+
+    async def request(
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str] = {},
+        body: bytes | None = None,
+        *,
+        limit: int = formats.MAX_BYTES,
+        redirects: int = MAX_REDIRECTS,
+    ) -> Page | None:
+        """Whatever the status. None if robots.txt forbids it, which binds only where the operator did not send Sova."""
+        secure = True
+        for _ in range(redirects + 1):
+            secure = secure and url.scheme == "https"
+            if not self.route.trusts(url) and not (await self.robots(url)).can_fetch(AGENT, str(url)):
+                return None
+            page = await self._fetch(method, url, headers, body, limit)
+            if not (redirects and method == "GET" and page.status in (301, 302, 303, 307, 308)):
+                return page._replace(secure=secure)
+            try:
+                earlier, url = url, URL(HttpUrl.parse(url.join(URL(page.headers["location"])).with_user(None)))
+            except (KeyError, ValueError):
+                raise Unreachable("it redirects to no usable address") from None
+            if url.origin() != earlier.origin():
+                headers = {name: it for name, it in headers.items() if name.lower() != "authorization"}
+        raise Unreachable(f"it redirects more than {redirects} times")
+
+    async def robots(self, url: URL) -> RobotFileParser:
+        """As RFC 9309 has it: none means that all is allowed, and one that cannot be had means to come back later."""
+        host = self._hosts.setdefault(url.origin(), _Host())
+        async with host.lock:
+            if host.robots is None:
+                page = await self._fetch("GET", url.origin() / "robots.txt", {}, None, MAX_ROBOTS_BYTES, follow=True)
+                if page.status >= 500:
+                    raise Unreachable(f"its robots.txt answered with HTTP status {page.status}")
+                host.robots = RobotFileParser()
+                host.robots.parse(page.body.decode(errors="replace").splitlines() if page.status == 200 else ())
+        return host.robots
+
+    async def _fetch(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, limit: int, *, follow: bool = False
+    ) -> Page:
+        shareable = method == "GET" and headers.keys() <= {"Accept"} and not self._shows_credential(url)
+        known, fresh = self._cache.get(url) if shareable else (None, False)
+        if known and fresh:
+            return known
+        asked = {name: known.headers[it] for name, it in _VALIDATORS.items() if it in known.headers} if known else {}
+        sent = {
+            "Accept": "application/json, */*;q=0.5",
+            **headers,
+            **{k: v for k, v in asked.items() if v.isprintable()},
+        }
+        await self._wait_turn(url)
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                hops = MAX_REDIRECTS if follow else 0
+                with await self.client.request(method, url, self.route, sent, body, redirects=hops) as response:
+                    page = Page(url, response.status, response.headers, await response.read(limit), False)
+        except InvalidAgentResponse as error:
+            raise Unreachable(str(error)) from None
+        except (AgentFault, TimeoutError) as error:
+            raise Unreachable(str(error) or f"it did not answer within {TIMEOUT:g} seconds") from None
+        control = page.headers.get("Cache-Control", "")
+        page = known if known and page.status == 304 else page
+        if shareable and page.status == 200:
+            self._cache.put(url, page, control)
+        return page
+
+    def _shows_credential(self, url: URL) -> bool:
+        return bool(self.route.credentials or self.route.tls or self.route.credential()) and self.route.trusts(url)
+
+    async def _wait_turn(self, url: URL) -> None:
+        if is_loopback(url.host or "") and self.route.trusts(url):
+            return
+        host, now = self._hosts.setdefault(url.origin(), _Host()), time.monotonic()
+        delay = min(float((host.robots and host.robots.crawl_delay(AGENT)) or 0), MAX_CRAWL_DELAY)
+        turn = max(host.free_at, now - (0 if delay else BURST / PER_SECOND))
+        host.free_at = turn + max(delay, 1 / PER_SECOND)
+        await asyncio.sleep(turn - now)

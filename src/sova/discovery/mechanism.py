@@ -1,0 +1,67 @@
+"""What a discovery mechanism supplies. It overrides the side or sides that it has."""
+
+import functools
+from collections.abc import AsyncIterator, Mapping
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, ClassVar, NamedTuple
+
+from sova.discovery.crawler import Crawler
+from sova.discovery.target import Target
+from sova.discovery.window import Window
+from sova.model.description import Description
+from sova.model.errors import NotFound
+from sova.model.settings import Settings
+from sova.net.asgi import HttpRequest
+from sova.telemetry import Access
+
+
+class Sighting(NamedTuple):
+    description: Description
+    """Whole. Its `original` must read back to it through `sova.formats`, because that is what an entry stores."""
+    where: str
+    """The URL, DNS name, image or container at which it was seen."""
+    proofs: frozenset[str] = frozenset()
+    """What was verified on the way: `tls`, `dnssec`, `dane`, `digest`, `signed-record` or `endpoint-proof`."""
+
+
+class Lead(NamedTuple):
+    """Somewhere else to look. Only a `domain` or a `url` is followed, so that no stranger can name a local file."""
+
+    target: Target
+    proofs: frozenset[str] = frozenset()
+    """Of the pointer itself, which hold for what it leads to if that is fetched over TLS."""
+    about: Sighting | None = None
+    """What the pointer says of the agent, which stands in if the target cannot be read."""
+
+
+class Mechanism:
+    Finding: ClassVar[type[Settings]] = Settings
+    """What a source's `options` may hold."""
+    Publishing: ClassVar[type[Settings]] = Settings
+    """What its section of `publish` may hold."""
+
+    def applies(self, target: Target) -> bool:
+        """Whether to try it on a target that names no mechanism."""
+        return False
+
+    async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncIterator[Sighting | Lead]:
+        """Gives nothing where the mechanism is not in use. Raises a SovaError if there may be more than it gave."""
+        raise NotFound("Sova publishes through this mechanism, but cannot search it")
+        yield
+
+    async def publish(self, window: Window, settings: Any) -> None:
+        """For one that announces: runs for as long as `publish` has these settings, and withdraws when cancelled."""
+
+    async def serve(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        """Answers a request for one of its paths. An error that it lets out is written in Sova's own form."""
+        raise NotFound("there is nothing here")
+
+
+@functools.cache
+def installed() -> Mapping[str, EntryPoint]:
+    return {it.name: it for it in sorted(entry_points(group="sova.discovery"), key=lambda it: it.name)}
+
+
+def load(name: str) -> Mechanism:
+    made: Mechanism = installed()[name].load()()
+    return made

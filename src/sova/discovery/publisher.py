@@ -1,0 +1,62 @@
+"""The mechanisms that a node publishes through, each loaded on first use."""
+
+import asyncio
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Any
+
+from sova.background import Background
+from sova.discovery import mechanism
+from sova.discovery.mechanism import Mechanism
+from sova.discovery.window import Window
+from sova.model.settings import BadSetting, Settings, suggest, within
+from sova.net.asgi import HttpRequest
+from sova.telemetry import Access
+
+
+def read_publishing(given: Mapping[str, Any]) -> dict[str, Settings | None]:
+    """Each mechanism's settings, or None for one that is turned off. Raises BadSetting."""
+    read: dict[str, Settings | None] = {}
+    for name, section in given.items():
+        if name not in mechanism.installed():
+            raise BadSetting((name,), f"there is no such mechanism; {suggest(name, list(mechanism.installed()))}")
+        with within(name):
+            kind = mechanism.installed()[name].load().Publishing
+            read[name] = None if section is False else kind.read(None if section is True else section)
+    return read
+
+
+class Publisher:
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        names = {entry.value: name for name, entry in mechanism.installed().items()}
+        self._paths = {f"{it.name}/": names[it.value] for it in entry_points(group="sova.discovery.paths")}
+        self._loaded: dict[str, Mechanism] = {}
+        self._settings: dict[str, Settings | None] = {}
+        self._announcers: dict[str, asyncio.Task[None]] = {}
+        self._background = Background()
+
+    def _mechanism(self, name: str) -> Mechanism:
+        return self._loaded.get(name) or self._loaded.setdefault(name, mechanism.load(name))
+
+    async def configure(self, given: Mapping[str, Any]) -> None:
+        """Those that answer requests do so unless they are turned off. Those that announce must be named."""
+        earlier, self._settings = self._settings, read_publishing(given)
+        for name in [it for it in self._announcers if earlier[it] != self._settings.get(it)]:
+            announcer = self._announcers.pop(name)
+            announcer.cancel()
+            await asyncio.wait([announcer])
+        for name, settings in self._settings.items():
+            if settings is not None and name not in self._announcers:
+                self._announcers[name] = self._background.spawn(self._mechanism(name).publish(self.window, settings))
+
+    def owner_of(self, path: str) -> str | None:
+        name = next((name for it, name in self._paths.items() if f"{path}/".startswith(it)), None)
+        return None if name is None or self._settings.get(name, True) is None else name
+
+    async def serve(self, name: str, request: HttpRequest, path: str, access: Access) -> None:
+        access.protocol, access.operation = "discovery", name
+        await self._mechanism(name).serve(request, path, self.window, access)
+
+    async def close(self) -> None:
+        await self._background.close()

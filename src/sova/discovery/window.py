@@ -1,0 +1,62 @@
+"""The directory as the world may see it: public entries only, with Sova's addresses in place of the agents'."""
+
+import hashlib
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from sova.directory.directory import Directory
+from sova.directory.listings import Listing
+from sova.model import json
+from sova.model.call import Caller, Standing
+from sova.model.description import Authentication, Description, Facts, Interface
+from sova.net.asgi import Headers, HttpRequest
+from sova.net.client import Client
+from sova.protocols.site import Site
+
+WORLD = Caller("sova", "world", Standing.WORLD)
+"""Pass it to `directory.listings`. No credential makes this caller, and no rule applies to it."""
+PAGE = 256
+_CACHING = (
+    (b"cache-control", b"public, max-age=60"),
+    (b"access-control-allow-origin", b"*"),
+    (b"access-control-expose-headers", b"ETag"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    site: Site
+    directory: Directory
+    client: Client
+
+    async def public(self) -> AsyncIterator[Listing]:
+        """By name."""
+        after = ""
+        while page := await self.directory.listings.page(after, PAGE, WORLD):
+            after = page[-1].record.name
+            for listing in page:
+                yield listing
+
+    def offered(self, listing: Listing, headers: Mapping[str, str] = {}) -> Description:
+        """Its description, as it is reached through Sova."""
+        about = replace(listing.description, facts=None if listing.facts == Facts() else listing.facts)
+        if listing.callable:
+            url = self.site.agent_url(listing.record.name, headers)
+            about.interfaces = [
+                Interface(url, "a2a", "JSONRPC", "1.0"),
+                Interface(f"{url}/mcp", "mcp", "streamable-http"),
+            ]
+            about.authentication = [Authentication("bearer")] if self.site.gate.needs_key else ()
+            about.streams = True
+        return about
+
+
+async def serve_document(request: HttpRequest, document: object, media_type: str, headers: Headers = ()) -> None:
+    """One that is the same for everyone, so any cache and any web page may have it."""
+    body = json.encode(document)
+    tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
+    unchanged = tag.decode() in request.headers.get("if-none-match", "")
+    sent = [(b"etag", tag), *_CACHING, *headers]
+    await request.respond(304 if unchanged else 200, b"" if unchanged else body, media_type.encode(), sent)
