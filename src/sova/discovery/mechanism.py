@@ -1,7 +1,7 @@
 """What a discovery mechanism supplies. It overrides the side or sides that it has."""
 
 import functools
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any, ClassVar, NamedTuple
 
@@ -44,7 +44,7 @@ class Mechanism:
         """Whether to try it on a target that names no mechanism."""
         return False
 
-    async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncIterator[Sighting | Lead]:
+    async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[Sighting | Lead, None]:
         """Gives nothing where the mechanism is not in use. Raises a SovaError if there may be more than it gave."""
         raise NotFound("Sova publishes through this mechanism, but cannot search it")
         yield

@@ -95,15 +95,15 @@ class Survey:
         found, credited = False, through or name
         try:
             options = it.Finding.read(self._options.get(name))
-            async with asyncio.timeout_at(self._deadline), self._slots:
-                async with aclosing(it.find(lead.target, self._crawler, options)) as results:  # type: ignore[type-var]
-                    async for result in results:
-                        found, inherited = True, lead.proofs if "tls" in result.proofs else frozenset()
-                        if isinstance(result, Sighting):
-                            if not self._keep(credited, result._replace(proofs=result.proofs | inherited), lead.target):
-                                break
-                        elif result.target.kind in ("domain", "url"):
-                            self._visit(result, credited, depth + 1)
+            finding = it.find(lead.target, self._crawler, options)
+            async with asyncio.timeout_at(self._deadline), self._slots, aclosing(finding) as results:
+                async for result in results:
+                    found, inherited = True, lead.proofs if "tls" in result.proofs else frozenset()
+                    if isinstance(result, Sighting):
+                        if not self._keep(credited, result._replace(proofs=result.proofs | inherited), lead.target):
+                            break
+                    elif result.target.kind in ("domain", "url"):
+                        self._visit(result, credited, depth + 1)
         except SovaError as error:
             self._complain(name, lead.target, str(error))
         except TimeoutError:
