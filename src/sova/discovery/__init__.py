@@ -6,6 +6,7 @@ in `sova.discovery.paths`, named after a path, gives it that path and all beneat
 mechanism.py  what a mechanism supplies, and the sightings that it gives
 target.py     where to look
 crawler.py    fetching from strangers, politely and within bounds
+robots.py     what a host allows
 survey.py     trying every mechanism that applies, and following links
 window.py     the directory as the world may see it
 publisher.py  loading mechanisms, and routing to them

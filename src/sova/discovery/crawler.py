@@ -7,22 +7,21 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-from urllib.robotparser import RobotFileParser
 
 from yarl import URL
 
 from sova import formats
+from sova.discovery.robots import Robots
 from sova.model import json
 from sova.model.errors import AgentFault, CallerFault, InvalidAgentResponse, Unreachable
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.client import MAX_REDIRECTS, Client, Route
 
-AGENT = "sova"
-"""Its name in robots.txt."""
 TIMEOUT = 10.0
 PER_SECOND, BURST = 5.0, 20
 """Requests to one origin. The burst lets one look at a host try all its well-known paths."""
-MAX_CRAWL_DELAY = 10.0
+NAMED_PER_SECOND = 100.0
+"""To the origin that the operator named."""
 MAX_ROBOTS_BYTES = 512 * 1024
 MAX_CACHED_BYTES = 64 * 1024 * 1024
 MAX_FRESHNESS = 3600
@@ -42,6 +41,11 @@ class Page(NamedTuple):
     def proofs(self) -> frozenset[str]:
         return frozenset({"tls"} if self.secure else ())
 
+    @property
+    def link_header(self) -> str:
+        """All of them, since it may be repeated."""
+        return ", ".join(value for name, value in self.headers.items() if name.lower() == "link")
+
     def json(self) -> Any:
         """None if it is not JSON."""
         try:
@@ -51,7 +55,10 @@ class Page(NamedTuple):
 
 
 class Cache:
-    """Outlasts a survey, so that a source which has not changed costs its host a 304 or nothing."""
+    """Outlasts a survey, so that a source which has not changed costs its host a 304 or nothing.
+
+    It is for one route, since it holds what that route's credentials and trust have opened.
+    """
 
     def __init__(self) -> None:
         self._pages: OrderedDict[URL, tuple[Page, float]] = OrderedDict()
@@ -61,6 +68,10 @@ class Cache:
         """With whether it is still fresh."""
         page, fresh_until = self._pages.get(url) or (None, 0.0)
         return page, time.monotonic() < fresh_until
+
+    def expire(self) -> None:
+        """Each page will be checked with its host before it is used again."""
+        self._pages = OrderedDict((url, (page, 0.0)) for url, (page, _) in self._pages.items())
 
     def put(self, url: URL, page: Page, control: str) -> None:
         if earlier := self._pages.pop(url, None):
@@ -80,7 +91,9 @@ def _weight(page: Page) -> int:
 @dataclass(slots=True)
 class _Host:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    robots: RobotFileParser | None = None
+    robots: Robots | None = None
+    problem: str = ""
+    """Why its robots.txt cannot be had. It is not asked again, so a dead host costs one time limit."""
     free_at: float = 0.0
     """When its requests so far will have been spaced out."""
 
@@ -115,7 +128,7 @@ class Crawler:
         secure = True
         for _ in range(redirects + 1):
             secure = secure and url.scheme == "https"
-            if not self.route.trusts(url) and not (await self.robots(url)).can_fetch(AGENT, str(url)):
+            if not self.route.trusts(url) and not (await self.robots(url)).allows(url):
                 return None
             page = await self._fetch(method, url, headers, body, limit)
             if not (redirects and method == "GET" and page.status in (301, 302, 303, 307, 308)):
@@ -128,22 +141,29 @@ class Crawler:
                 headers = {name: it for name, it in headers.items() if name.lower() != "authorization"}
         raise Unreachable(f"it redirects more than {redirects} times")
 
-    async def robots(self, url: URL) -> RobotFileParser:
+    async def robots(self, url: URL) -> Robots:
         """As RFC 9309 has it: none means that all is allowed, and one that cannot be had means to come back later."""
         host = self._hosts.setdefault(url.origin(), _Host())
         async with host.lock:
-            if host.robots is None:
-                page = await self._fetch("GET", url.origin() / "robots.txt", {}, None, MAX_ROBOTS_BYTES, follow=True)
-                if page.status >= 500:
-                    raise Unreachable(f"its robots.txt answered with HTTP status {page.status}")
-                host.robots = RobotFileParser()
-                host.robots.parse(page.body.decode(errors="replace").splitlines() if page.status == 200 else ())
+            if host.robots is None and not host.problem:
+                try:
+                    host.robots = await self._fetch_robots(url.origin() / "robots.txt")
+                except Unreachable as error:
+                    host.problem = str(error)
+        if host.robots is None:
+            raise Unreachable(host.problem)
         return host.robots
+
+    async def _fetch_robots(self, url: URL) -> Robots:
+        page = await self._fetch("GET", url, {}, None, MAX_ROBOTS_BYTES, follow=True)
+        if page.status >= 500 or page.status == 429:
+            raise Unreachable(f"its robots.txt answered with HTTP status {page.status}")
+        return await asyncio.to_thread(Robots, page.body.decode(errors="replace") if page.status == 200 else "")
 
     async def _fetch(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, limit: int, *, follow: bool = False
     ) -> Page:
-        shareable = method == "GET" and headers.keys() <= {"Accept"} and not self._shows_credential(url)
+        shareable = method == "GET" and headers.keys() <= {"Accept"}
         known, fresh = self._cache.get(url) if shareable else (None, False)
         if known and fresh:
             return known
@@ -169,14 +189,12 @@ class Crawler:
             self._cache.put(url, page, control)
         return page
 
-    def _shows_credential(self, url: URL) -> bool:
-        return bool(self.route.credentials or self.route.tls or self.route.credential()) and self.route.trusts(url)
-
     async def _wait_turn(self, url: URL) -> None:
-        if is_loopback(url.host or "") and self.route.trusts(url):
+        if (trusted := self.route.trusts(url)) and is_loopback(url.host or ""):
             return
         host, now = self._hosts.setdefault(url.origin(), _Host()), time.monotonic()
-        delay = min(float((host.robots and host.robots.crawl_delay(AGENT)) or 0), MAX_CRAWL_DELAY)
-        turn = max(host.free_at, now - (0 if delay else BURST / PER_SECOND))
-        host.free_at = turn + max(delay, 1 / PER_SECOND)
+        delay = host.robots.delay if host.robots and not trusted else 0
+        gap = max(delay, 1 / (NAMED_PER_SECOND if trusted else PER_SECOND))
+        turn = max(host.free_at, now - (0 if delay else BURST * gap))
+        host.free_at = turn + gap
         await asyncio.sleep(turn - now)

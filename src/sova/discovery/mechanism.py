@@ -9,7 +9,7 @@ from sova.discovery.crawler import Crawler
 from sova.discovery.target import Target
 from sova.discovery.window import Window
 from sova.model.description import Description
-from sova.model.errors import NotFound
+from sova.model.errors import NotFound, Unreachable
 from sova.model.settings import Settings
 from sova.net.asgi import HttpRequest
 from sova.telemetry import Access
@@ -34,11 +34,20 @@ class Lead(NamedTuple):
     """What the pointer says of the agent, which stands in if the target cannot be read."""
 
 
+class Unclear(Unreachable):
+    """An answer that a host with nothing there may give too, such as a 403 or a web page.
+
+    It is reported only if nothing else was found, and what was seen there before is not taken to be gone.
+    """
+
+
 class Mechanism:
     Finding: ClassVar[type[Settings]] = Settings
     """What a source's `options` may hold."""
     Publishing: ClassVar[type[Settings]] = Settings
     """What its section of `publish` may hold."""
+    settings: Any
+    """That section, while it serves a request."""
 
     def applies(self, target: Target) -> bool:
         """Whether to try it on a target that names no mechanism."""
@@ -47,6 +56,11 @@ class Mechanism:
     async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[Sighting | Lead, None]:
         """Gives nothing where the mechanism is not in use. Raises a SovaError if there may be more than it gave."""
         raise NotFound("Sova publishes through this mechanism, but cannot search it")
+        yield
+
+    async def changes(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[None, None]:
+        """For one that can watch a source: yields whenever a new look is due. If it raises, it is started again."""
+        return
         yield
 
     async def publish(self, window: Window, settings: Any) -> None:

@@ -1,6 +1,7 @@
 """The mechanisms that a node publishes through, each loaded on first use."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,6 +13,8 @@ from sova.discovery.window import Window
 from sova.model.settings import BadSetting, Settings, suggest, within
 from sova.net.asgi import HttpRequest
 from sova.telemetry import Access
+
+_AGENT = re.compile("^/agents/[^/]+")
 
 
 def read_publishing(given: Mapping[str, Any]) -> dict[str, Settings | None]:
@@ -42,6 +45,8 @@ class Publisher:
     async def configure(self, given: Mapping[str, Any]) -> None:
         """Those that answer requests do so unless they are turned off. Those that announce must be named."""
         earlier, self._settings = self._settings, read_publishing(given)
+        self.window.serving.clear()
+        self.window.serving.update(it for it in mechanism.installed() if self._settings.get(it, True) is not None)
         for name in [it for it in self._announcers if earlier[it] != self._settings.get(it)]:
             announcer = self._announcers.pop(name)
             announcer.cancel()
@@ -51,12 +56,15 @@ class Publisher:
                 self._announcers[name] = self._background.spawn(self._mechanism(name).publish(self.window, settings))
 
     def owner_of(self, path: str) -> str | None:
-        name = next((name for it, name in self._paths.items() if f"{path}/".startswith(it)), None)
-        return None if name is None or self._settings.get(name, True) is None else name
+        path = _AGENT.sub("/agents/NAME", f"{path}/")
+        name = next((name for it, name in self._paths.items() if path.startswith(it)), None)
+        return name if name in self.window.serving else None
 
     async def serve(self, name: str, request: HttpRequest, path: str, access: Access) -> None:
         access.protocol, access.operation = "discovery", name
-        await self._mechanism(name).serve(request, path, self.window, access)
+        it = self._mechanism(name)
+        it.settings = self._settings.get(name) or it.Publishing()
+        await it.serve(request, path, self.window, access)
 
     async def close(self) -> None:
         await self._background.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, field
@@ -9,14 +10,19 @@ from typing import Any, NamedTuple
 
 from sova.discovery import mechanism
 from sova.discovery.crawler import Crawler
-from sova.discovery.mechanism import Lead, Mechanism, Sighting
+from sova.discovery.mechanism import Lead, Mechanism, Sighting, Unclear
 from sova.discovery.target import Target
 from sova.model.errors import SovaError
-from sova.model.settings import Duration, Settings
+from sova.model.ids import digest
+from sova.model.settings import BadSetting, Duration, Settings
+from sova.net.address import without_query
 
 log = logging.getLogger(__name__)
 
-MAX_AT_ONCE = 32
+MAX_AT_ONCE, MAX_AT_ONE_HOST = 64, 8
+"""Places."""
+BREATHE_EVERY = 100
+"""Results, after which calls get their turn."""
 MAX_PROBLEMS = 100
 
 
@@ -30,10 +36,19 @@ class Limits(Settings, frozen=True, kw_only=True):
     megabytes: int = 256
     """Of descriptions."""
 
+    def __post_init__(self) -> None:
+        for name, least in (("depth", 0), ("places", 1), ("agents", 1), ("megabytes", 1)):
+            if getattr(self, name) < least:
+                raise BadSetting((name,), f"expected {least} or more")
+
 
 class Seen(NamedTuple):
     mechanism: str
     sighting: Sighting
+    trail: tuple[str, ...] = ()
+    """The steps by which it was reached. A step stands for one mechanism at one place."""
+    stands_in: bool = False
+    """It is what a pointer says of an agent whose own document was not had."""
 
 
 class Problem(NamedTuple):
@@ -46,7 +61,24 @@ class Problem(NamedTuple):
 class Findings:
     seen: list[Seen] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
-    """If there are any, an agent that was not seen may be there all the same."""
+    unfinished: set[str] = field(default_factory=set)
+    """Steps. An agent that was reached by one of them before may be there still, though it was not seen."""
+
+
+class _Way(NamedTuple):
+    """How a lead was come by."""
+
+    credited: str = ""
+    """The mechanism that first pointed the way."""
+    trail: tuple[str, ...] = ()
+
+
+def _step(name: str, target: Target) -> str:
+    return digest(name, content=target.text.encode(errors="replace")).hex()[:16]
+
+
+def applicable(target: Target, mechanisms: Mapping[str, Mechanism]) -> list[str]:
+    return [target.via] if target.via else [name for name, it in mechanisms.items() if it.applies(target)]
 
 
 class Survey:
@@ -56,72 +88,104 @@ class Survey:
         self._crawler, self._limits, self._options = crawler, limits, options
         self._mechanisms = {name: mechanism.load(name) for name in mechanism.installed()}
         self._visited: set[Target] = set()
+        self._unclear: list[Problem] = []
         self._size = 0
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
+        self._slots_at: defaultdict[object, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_AT_ONE_HOST))
         self._work = asyncio.TaskGroup()
 
     async def run(self, target: Target) -> Findings:
         self._deadline = asyncio.get_running_loop().time() + self._limits.timeout
+        if not applicable(target, self._mechanisms):
+            self._complain("", target, "no installed mechanism reads that kind of place")
         async with self._work:
-            self._visit(Lead(target), "", 0)
+            self._visit(Lead(target), _Way())
+        if not (self.findings.seen or self.findings.problems):
+            self.findings.problems = self._unclear
         return self.findings
 
-    def _visit(self, lead: Lead, through: str, depth: int) -> None:
-        target = lead.target
-        if target in self._visited:
+    def _visit(self, lead: Lead, way: _Way) -> None:
+        target, limits = lead.target, self._limits
+        if (place := target._replace(media_type="")) in self._visited:
             return
-        if depth > self._limits.depth:
-            self._stand_in(lead, through)
-        elif len(self._visited) >= self._limits.places:
-            self._complain(through, target, f"it leads to more than {self._limits.places:,} places")
+        names = applicable(target, self._mechanisms)
+        if len(way.trail) > limits.depth:
+            problem = f"it is more than {limits.depth} links away"
+        elif len(self._visited) >= limits.places:
+            problem = f"it comes after the first {limits.places:,} places"
+        elif target.via and target.via not in self._mechanisms:
+            problem = f"the mechanism {target.via} is not installed"
         else:
-            self._visited.add(target)
-            names = (
-                [target.via] if target.via else [name for name, it in self._mechanisms.items() if it.applies(target)]
-            )
-            self._work.create_task(self._follow(lead, through, names, depth))
+            self._visited.add(place)
+            self._work.create_task(self._follow(lead, way, names))
+            return
+        self.findings.unfinished.update(_step(name, target) for name in names)
+        self._complain(way.credited, target, problem)
+        self._stand_in(lead, way)
 
-    async def _follow(self, lead: Lead, through: str, names: list[str], depth: int) -> None:
-        if not any(await asyncio.gather(*(self._try(name, lead, through, depth) for name in names))):
-            self._stand_in(lead, through)
+    async def _follow(self, lead: Lead, way: _Way, names: list[str]) -> None:
+        """A place waits for a slot at its host first, so that one slow host cannot take all the others."""
+        async with self._slots_at[(url := lead.target.url) and url.origin()], self._slots:
+            found = await asyncio.gather(*(self._try(name, lead, way) for name in names))
+        if not any(found):
+            self._stand_in(lead, way)
 
-    def _stand_in(self, lead: Lead, through: str) -> None:
-        if lead.about is not None:
-            self._keep(through, lead.about, lead.target)
+    def _stand_in(self, lead: Lead, way: _Way) -> None:
+        if lead.about is not None and not self._keep(Seen(way.credited, lead.about, way.trail, True), lead.target):
+            self.findings.unfinished.update(way.trail[-1:])
 
-    async def _try(self, name: str, lead: Lead, through: str, depth: int) -> bool:
-        """Whether it found anything. An agent is credited to the mechanism that first pointed the way to it."""
-        it: Mechanism = self._mechanisms[name]
-        found, credited = False, through or name
+    async def _try(self, name: str, lead: Lead, way: _Way) -> bool:
+        """Whether it found anything."""
+        it, target, count = self._mechanisms[name], lead.target, 0
+        onward = _Way(way.credited or name, (*way.trail, step := _step(name, target)))
         try:
-            options = it.Finding.read(self._options.get(name))
-            finding = it.find(lead.target, self._crawler, options)
-            async with asyncio.timeout_at(self._deadline), self._slots, aclosing(finding) as results:
+            if asyncio.get_running_loop().time() >= self._deadline:
+                raise TimeoutError
+            finding = it.find(target, self._crawler, it.Finding.read(self._options.get(name)))
+            async with asyncio.timeout_at(self._deadline), aclosing(finding) as results:
                 async for result in results:
-                    found, inherited = True, lead.proofs if "tls" in result.proofs else frozenset()
-                    if isinstance(result, Sighting):
-                        if not self._keep(credited, result._replace(proofs=result.proofs | inherited), lead.target):
-                            break
-                    elif result.target.kind in ("domain", "url"):
-                        self._visit(result, credited, depth + 1)
+                    count += 1
+                    if not self._take(result, lead, onward):
+                        break
+                    if count % BREATHE_EVERY == 0:
+                        await asyncio.sleep(0)
+                else:
+                    return count > 0
+        except Unclear as error:
+            self._complain(name, target, str(error), unclear=not (count or target.via))
         except SovaError as error:
-            self._complain(name, lead.target, str(error))
+            self._complain(name, target, str(error))
         except TimeoutError:
-            self._complain(name, lead.target, f"it was not done within {self._limits.timeout:g} seconds")
+            self._complain(name, target, f"it was not done within {self._limits.timeout:g} seconds")
         except Exception:
             log.exception("the mechanism %s failed inside Sova", name)
-            self._complain(name, lead.target, "Sova failed to read it; its log has the cause")
-        return found
+            self._complain(name, target, "Sova failed to read it; its log has the cause")
+        self.findings.unfinished.add(step)
+        return count > 0
 
-    def _keep(self, name: str, sighting: Sighting, target: Target) -> bool:
-        limits, seen = self._limits, self.findings.seen
-        self._size += len(sighting.description.original)
-        if len(seen) >= limits.agents or self._size > limits.megabytes << 20:
-            self._complain(name, target, f"it lists more than {limits.agents:,} agents or {limits.megabytes:,} MiB")
-            return False
-        seen.append(Seen(name, sighting))
+    def _take(self, result: Sighting | Lead, lead: Lead, way: _Way) -> bool:
+        """Whether there is room for more."""
+        if isinstance(result, Sighting):
+            proofs = result.proofs | lead.proofs if "tls" in result.proofs else result.proofs
+            return self._keep(Seen(way.credited, result._replace(proofs=proofs), way.trail), lead.target)
+        if result.target.kind in ("domain", "url"):
+            self._visit(result, way)
         return True
 
-    def _complain(self, name: str, target: Target, text: str) -> None:
-        if len(self.findings.problems) < MAX_PROBLEMS:
-            self.findings.problems.append(Problem(name, target.text.partition("?")[0], text))
+    def _keep(self, seen: Seen, target: Target) -> bool:
+        limits = self._limits
+        self._size += len(seen.sighting.description.original)
+        if len(self.findings.seen) >= limits.agents or self._size > limits.megabytes << 20:
+            problem = f"it lists more than {limits.agents:,} agents or {limits.megabytes:,} MiB"
+            self._complain(seen.mechanism, target, problem)
+            return False
+        self.findings.seen.append(seen)
+        return True
+
+    def _complain(self, name: str, target: Target, text: str, *, unclear: bool = False) -> None:
+        problems = self._unclear if unclear else self.findings.problems
+        if (
+            len(problems) < MAX_PROBLEMS
+            and (problem := Problem(name, without_query(target.text), text)) not in problems
+        ):
+            problems.append(problem)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from sova.protocols.site import Site
 WORLD = Caller("sova", "world", Standing.WORLD)
 """Pass it to `directory.listings`. No credential makes this caller, and no rule applies to it."""
 PAGE = 256
+DESCRIPTIONS = "/descriptions"
 _CACHING = (
     (b"cache-control", b"public, max-age=60"),
     (b"access-control-allow-origin", b"*"),
@@ -30,6 +31,8 @@ class Window:
     site: Site
     directory: Directory
     client: Client
+    serving: set[str] = field(default_factory=set)
+    """The mechanisms that are installed and not turned off."""
 
     async def public(self) -> AsyncIterator[Listing]:
         """By name."""
@@ -39,9 +42,21 @@ class Window:
             for listing in page:
                 yield listing
 
+    async def first(self, limit: int = PAGE, after: str = "") -> list[Listing]:
+        return await self.directory.listings.page(after, limit, WORLD)
+
+    async def get(self, name: str) -> Listing:
+        """Raises NotFound, in the same words for one that is not public as for one that is not there."""
+        return await self.directory.listings.get(name, WORLD)
+
+    def description_url(self, name: str, format: str, headers: Mapping[str, str] = {}) -> str:
+        """Where anyone can fetch a public agent's description in that format."""
+        return f"{self.site.base_url(headers)}{DESCRIPTIONS}/{name}/{format}"
+
     def offered(self, listing: Listing, headers: Mapping[str, str] = {}) -> Description:
         """Its description, as it is reached through Sova."""
         about = replace(listing.description, facts=None if listing.facts == Facts() else listing.facts)
+        about.name = about.name or listing.record.name  # It may not have answered yet.
         if listing.callable:
             url = self.site.agent_url(listing.record.name, headers)
             about.interfaces = [
@@ -55,7 +70,7 @@ class Window:
 
 async def serve_document(request: HttpRequest, document: object, media_type: str, headers: Headers = ()) -> None:
     """One that is the same for everyone, so any cache and any web page may have it."""
-    body = json.encode(document)
+    body = document if type(document) is bytes else json.encode(document)
     tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
     unchanged = tag.decode() in request.headers.get("if-none-match", "")
     sent = [(b"etag", tag), *_CACHING, *headers]

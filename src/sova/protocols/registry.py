@@ -18,6 +18,8 @@ from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 
 _AGENTS = "/agents/"
+_SERVER_CARD = "/mcp/server-card"
+"""It lies beneath MCP's addresses, but is discovery's to serve."""
 
 
 class Target(NamedTuple):
@@ -58,6 +60,8 @@ class Protocols:
 
     def target(self, path: str) -> Target | None:
         """Beneath an agent's address, A2A has whatever no other protocol has."""
+        if path.endswith(_SERVER_CARD):
+            return None
         if path.startswith(_AGENTS):
             name, slash, rest = path[len(_AGENTS) :].rstrip("/").partition("/")
             first, agent = rest.partition("/")[0], unquote(name)[:200]

@@ -1,0 +1,138 @@
+"""The documents that describe one agent. At a node's root they describe its only public agent, or the one chosen."""
+
+import asyncio
+from urllib.parse import unquote
+
+from msgspec.structs import replace
+from yarl import URL
+
+from sova import formats
+from sova.directory.listings import Listing
+from sova.discovery.documents.links import Published, WellKnown
+from sova.discovery.target import Target
+from sova.discovery.window import DESCRIPTIONS, Window, serve_document
+from sova.formats import mcp, openapi
+from sova.formats.writing import domain
+from sova.model.description import Authentication, Description, Interface, Link
+from sova.model.errors import NotFound
+from sova.model.settings import Settings
+from sova.net.asgi import HttpRequest
+from sova.protocols.a2a.inbound.http import HttpServer
+from sova.protocols.a2a.wire.card import WELL_KNOWN
+from sova.telemetry import Access
+
+SERVER_CARD = "/server-card"
+
+
+async def serve_as(request: HttpRequest, about: Description, format: str) -> None:
+    target = formats.named(format)
+    await serve_document(request, await asyncio.to_thread(target.write, about), target.media_type)
+
+
+def offered(window: Window, listing: Listing, format: str, request: HttpRequest) -> Description:
+    """With what the format needs to tell it from other agents, and to lead a reader on."""
+    name, about = listing.record.name, window.offered(listing, request.headers)
+    if format in ("mcp", "mcp-card"):
+        return replace(about, identifier=_server_name(window.site.base_url(request.headers), name))
+    if format == "agents-json":
+        return replace(
+            about, links=[Link(window.description_url(name, "openapi", request.headers), openapi.MEDIA_TYPE)]
+        )
+    return about
+
+
+def host_of(base_url: str) -> str:
+    return domain(Description("", interfaces=[Interface(base_url)]))
+
+
+def _server_name(base_url: str, name: str) -> str:
+    return f"{'.'.join(reversed(host_of(base_url).split('.')))}/{name.replace('@', '_')}"
+
+
+class Descriptions(Published):
+    """What catalogues link to."""
+
+    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        name, _, format = unquote(path).removeprefix(f"{DESCRIPTIONS}/").partition("/")
+        listing = await window.get(name)
+        access.agent = name
+        await serve_as(request, offered(window, listing, format or "a2a", request), format or "a2a")
+
+
+class Choice(Settings, frozen=True, kw_only=True):
+    agent: str = ""
+    """The public agent that stands for the node. By default, the only one."""
+
+
+class Card(WellKnown):
+    Publishing = Choice
+    format: str
+
+    async def chosen(self, window: Window) -> Listing:
+        found = [await window.get(self.settings.agent)] if self.settings.agent else await window.first(2)
+        if len(found) != 1 or not found[0].callable:
+            raise NotFound("no one agent stands for this node; /.well-known/ard.json lists the public ones")
+        return found[0]
+
+    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        await serve_as(request, offered(window, await self.chosen(window), self.format, request), self.format)
+
+
+class A2aCard(Card):
+    paths = WELL_KNOWN
+
+    def applies(self, target: Target) -> bool:
+        return _may_be_an_agent(target)
+
+    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        access.agent = (await self.chosen(window)).record.name
+        await HttpServer(window.site).serve(request, access.agent, path, access)
+
+
+class Thing(Card):
+    paths, format = ("/.well-known/wot",), "wot"
+
+
+class AgentsJson(Card):
+    paths, format = ("/.well-known/agents.json",), "agents-json"
+
+
+class McpCard(Card):
+    """Its specified place is beneath the server's address. Most cards are at the well-known path all the same."""
+
+    paths, format = ("/.well-known/mcp/server-card.json", f"/mcp{SERVER_CARD}"), "mcp-card"
+
+    def applies(self, target: Target) -> bool:
+        return _may_be_an_agent(target)
+
+    def places(self, url: URL) -> list[URL]:
+        if url.path == "/" or url.path.endswith(".json"):
+            return super().places(url)[:1]
+        path = url.raw_path.rstrip("/").removesuffix(SERVER_CARD) + SERVER_CARD
+        return [url.with_path(path, encoded=True, keep_query=True)]
+
+    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        if path == self.paths[1]:
+            await serve_as(request, _directory(window, request), self.format)
+            return
+        is_root = path == self.paths[0]
+        listing = await (self.chosen(window) if is_root else window.get(unquote(path.split("/")[2])))
+        await serve_as(request, offered(window, listing, self.format, request), self.format)
+
+
+def _may_be_an_agent(target: Target) -> bool:
+    """An agent's address may have a path, with its card beneath."""
+    url = target.url
+    return url is not None and url.suffix not in (".json", ".yaml", ".yml") and ".well-known" not in url.parts
+
+
+def _directory(window: Window, request: HttpRequest) -> Description:
+    """The server at `/mcp`."""
+    base = window.site.base_url(request.headers)
+    return Description(
+        "Sova",
+        "Finds agents by need, and calls them.",
+        identifier=_server_name(base, "_directory"),  # No agent's name begins so.
+        interfaces=[Interface(f"{base}/mcp", "mcp", mcp.HTTP)],
+        authentication=[Authentication("bearer")] if window.site.gate.needs_key else (),
+    )
