@@ -8,6 +8,7 @@ target.py     where to look
 crawler.py    fetching from strangers, politely and within bounds
 robots.py     what a host allows
 survey.py     trying every mechanism that applies, and following links
+merging.py    telling which sightings are of one agent
 window.py     the directory as the world may see it
 publisher.py  loading mechanisms, and routing to them
 """

@@ -87,7 +87,7 @@ class Survey:
         self.findings = Findings()
         self._crawler, self._limits, self._options = crawler, limits, options
         self._mechanisms = {name: mechanism.load(name) for name in mechanism.installed()}
-        self._visited: set[Target] = set()
+        self._visited: set[tuple[Target, frozenset[str]]] = set()
         self._unclear: list[Problem] = []
         self._size = 0
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
@@ -106,7 +106,7 @@ class Survey:
 
     def _visit(self, lead: Lead, way: _Way) -> None:
         target, limits = lead.target, self._limits
-        if (place := target._replace(media_type="")) in self._visited:
+        if (place := (target._replace(media_type=""), lead.proofs)) in self._visited:
             return
         names = applicable(target, self._mechanisms)
         if len(way.trail) > limits.depth:

@@ -29,11 +29,12 @@ class Target(NamedTuple):
             return cls("local", text)
         if re.match("https?://", text, re.IGNORECASE):
             return cls("url", HttpUrl.parse(text))
-        if text.startswith((".", "/")) or (os.path.lexists(text) and not _HOST.fullmatch(text)) or Path(text).is_file():
-            if not Path(text).exists():
-                raise ValueError("there is no such file or folder")
+        if os.path.lexists(text) and (Path(text).is_file() or not _HOST.fullmatch(text)):
             return cls("file", str(Path(text).absolute()))
+        if text.startswith((".", "/")):
+            raise ValueError("there is no such file or folder")
         if _HOST.fullmatch(text):
+            HttpUrl.parse(f"https://{text}")
             return cls("domain", text.lower())
         if _IMAGE.fullmatch(text):
             return cls("image", text)

@@ -96,8 +96,8 @@ class ApiCatalog(WellKnown):
             for it in await window.first()
             if it.callable
         ]
-        link = (b"link", f'<{URL(own)}>; rel="api-catalog"'.encode())
-        await serve_document(request, {"linkset": apis}, f'{LINKSET}; profile="{_PROFILE}"', [link])
+        links = [(b"link", f'<{URL(own)}>; rel="api-catalog"'.encode())] if request.method == "HEAD" else []
+        await serve_document(request, {"linkset": apis}, f'{LINKSET}; profile="{_PROFILE}"', links)
 
 
 class AgentDescriptions(WellKnown):

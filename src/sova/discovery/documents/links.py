@@ -99,11 +99,11 @@ class WellKnown(Published):
                     async for result in pages(page, crawler):
                         found = True
                         yield result
-                    break
+                    return
             except Unclear as error:
-                unclear = unclear or error
                 if found:
-                    break
+                    raise
+                unclear = unclear or error
         if unclear:
             raise unclear
 
