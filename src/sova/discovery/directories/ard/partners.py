@@ -1,0 +1,71 @@
+"""The registries to which a search is passed on, or to which its caller is referred."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from yarl import URL
+
+from sova.discovery.directories.ard.queries import MAX_PAGE, Query
+from sova.discovery.directories.asking import items_of
+from sova.discovery.documents.reading import REGISTRY
+from sova.discovery.window import Window
+from sova.model import json
+from sova.model.errors import SovaError
+from sova.model.json import Object
+from sova.net.client import Route
+from sova.net.tls import ClientTls
+
+DEADLINE = 2.0
+MAX_ANSWER_BYTES = 1024 * 1024
+
+_DOMAIN = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z]{2,63}")
+
+
+class Partner(NamedTuple):
+    """It has no key: what a partner federates with this node is not for this node's callers to see."""
+
+    name: str
+    url: URL
+    """Of its registry, such as https://agents.hotel.example/ard."""
+    tls: ClientTls | None = None
+
+
+def of(window: Window) -> Sequence[Partner]:
+    """The node's peers, as far as they may be named to anyone. Nothing else here knows where they come from."""
+    return ()
+
+
+def publisher(url: URL) -> str:
+    """An identifier needs a domain. ARD has this one stand in for a host that has none."""
+    return host if _DOMAIN.fullmatch(host := url.raw_host or "") else "agent.localhost"
+
+
+def referral(partner: Partner) -> Object:
+    identifier = f"urn:air:{publisher(partner.url)}:registry:agents"
+    return {"identifier": identifier, "displayName": partner.name, "type": REGISTRY, "url": str(partner.url / "search")}
+
+
+async def search(window: Window, query: Query) -> list[list[Object]]:
+    """The results of each partner that answers in time. They are told to ask no further, so a ring cannot loop."""
+    asked = {"text": query.text, "filter": query.conditions}
+    body = json.encode({"query": asked, "federation": "none", "pageSize": MAX_PAGE})
+    return await asyncio.gather(*(_results(window, it, body) for it in of(window)))
+
+
+async def _results(window: Window, partner: Partner, body: bytes) -> list[Object]:
+    url, route = partner.url / "search", Route(lambda _: True, tls=partner.tls)
+    with suppress(SovaError, TimeoutError):
+        async with asyncio.timeout(DEADLINE):
+            headers = {"Content-Type": "application/json"}
+            with await window.client.request("POST", url, route, headers, body, redirects=0) as response:
+                results = items_of(json.decode(await response.read(MAX_ANSWER_BYTES)), "results")
+        return [it | {"source": str(partner.url)} for it in results[:MAX_PAGE] if _is_result(it)]
+    return []
+
+
+def _is_result(result: Object) -> bool:
+    score = result.get("score")
+    return type(result.get("identifier")) is str and type(score) is int and 0 <= score <= 100
