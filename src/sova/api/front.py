@@ -63,7 +63,9 @@ class Front:
             if request.headers.get("user-agent") == self._own_user_agent:
                 # As when an agent's card advertises its address at Sova. The call then falls back to the agent.
                 raise Misdirected("this request came from this very node")
-            if target is not None:
+            if "aid-pka" in request.headers.get("accept-signature", "") and self._proves(request):
+                await self._publisher.serve("dns", request, path, access)
+            elif target is not None:
                 access.agent = target.agent
                 await self._protocols[target.protocol].serve(request, target.agent, target.path, access)
             elif path.startswith(CALLBACKS):
@@ -79,6 +81,10 @@ class Front:
         finally:
             access.status = request.status
             self._site.telemetry.finish(access)
+
+    def _proves(self, request: HttpRequest) -> bool:
+        """AID asks for its proof at an agent's own address, with no key."""
+        return request.method == "GET" and "dns" in self._publisher.window.serving
 
     async def _health(self, request: HttpRequest, path: str) -> None:
         problem = ""

@@ -15,6 +15,7 @@ from sova.cli import (
     demo,
     describe,
     directory,
+    dns,
     find,
     keys,
     login,
@@ -41,6 +42,7 @@ for command in (mcp.mcp, login.login, login.logout, slices.slices):
     app.command()(command)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
+app.add_typer(dns.app, name="dns")
 app.add_typer(keys.app, name="keys")
 app.add_typer(policy.app, name="policy")
 app.add_typer(trust.app, name="trust")

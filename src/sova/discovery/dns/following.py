@@ -1,0 +1,56 @@
+"""Following the public agents, for a mechanism that announces a few of them."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from sova.directory.listings import Listing
+from sova.discovery.window import PAGE, WORLD, Window
+from sova.model.errors import CursorExpired
+
+MAX_EXAMINED = 5000
+"""Public entries looked at in search of those that can be called."""
+SETTLE = 0.1
+"""Seconds. Changes come in bursts."""
+GLANCE = 2.0
+"""Seconds between looks at the settings, of which the feed tells nothing."""
+NEWS = ("added", "updated", "expired", "removed")
+
+
+async def reachable(window: Window, most: int) -> list[Listing]:
+    """The first public agents, by name, that have an address at Sova."""
+    found: list[Listing] = []
+    after = ""
+    for _ in range(0, MAX_EXAMINED, PAGE):
+        if len(found) >= most or not (page := await window.first(PAGE, after)):
+            break
+        found += [it for it in page if it.callable]
+        after = page[-1].record.name
+    return found[:most]
+
+
+class Watch:
+    """Mark, read the directory, and then wait: no change falls in between."""
+
+    def __init__(self, window: Window, kinds: Collection[str] = NEWS) -> None:
+        self._window, self._kinds = window, kinds
+
+    def _settings(self) -> object:
+        return self._window.site.public_url, self._window.site.gate.needs_key, set(self._window.serving)
+
+    async def mark(self) -> None:
+        self._marked, self._cursor = self._settings(), await self._window.directory.registry.feed.latest()
+
+    async def changed(self, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        with suppress(CursorExpired):
+            while self._marked == self._settings():
+                if (left := deadline - time.monotonic()) <= 0:
+                    return False
+                batch = await self._window.directory.listings.changes(self._cursor, 1000, WORLD, wait=min(left, GLANCE))
+                self._cursor = batch.cursor
+                if any(it.kind in self._kinds for it in batch.changes):
+                    break
+        await asyncio.sleep(SETTLE)
+        return True
