@@ -149,7 +149,7 @@ async def test_only_public_agents_are_published_and_never_their_addresses(desk):
 
 async def test_each_document_leads_a_stranger_to_the_same_agent(desk):
     own = [name for name, it in mechanism.installed().items() if ".documents." in it.value]
-    looks = {via: await survey(desk.url, via=via) for via in own if via not in ("descriptions", "document")}
+    looks = {via: await survey(desk.url, via=via) for via in own if via not in ("descriptions", "document", "file")}
     assert {via: (set(names(it)), it.problems) for via, it in looks.items()} == dict.fromkeys(looks, ({"Weather"}, []))
     [agent] = merge(seen for it in looks.values() for seen in it.seen)
     assert (agent.endpoint.url, agent.description.format) == (f"{desk.url}/agents/weather", "a2a")

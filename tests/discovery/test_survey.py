@@ -161,3 +161,13 @@ def test_the_order_of_sightings_changes_nothing_and_none_is_lost():
         agents = merge(sightings)
         assert agents == merge(chance.sample(sightings, 8))
         assert sum(len(it.seen) for it in agents) == 8
+
+
+async def test_an_agent_is_credited_to_every_mechanism_that_points_to_it(website):
+    website.pages = {"/.well-known/ard.json": catalog(entry("w", "/card")), "/robots.txt": "Agentmap: /card"}
+    website.pages["/card"] = WEATHER
+    found = await survey(website.url)
+    assert ([found.mechanisms_of(it) for it in found.seen], website.paths.count("/card")) == (
+        [["ai-catalog", "robots"]],
+        1,
+    )

@@ -24,6 +24,7 @@ MAX_AT_ONCE, MAX_AT_ONE_HOST = 64, 8
 BREATHE_EVERY = 100
 """Results, after which calls get their turn."""
 MAX_PROBLEMS = 100
+MAX_STEPS = 32
 
 
 class Limits(Settings, frozen=True, kw_only=True):
@@ -63,6 +64,22 @@ class Findings:
     problems: list[Problem] = field(default_factory=list)
     unfinished: set[str] = field(default_factory=set)
     """Steps. An agent that was reached by one of them before may be there still, though it was not seen."""
+    first_steps: dict[str, str] = field(default_factory=dict)
+    """Each with its mechanism."""
+    pointers: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """For each step, all those that pointed to it. A trail has only the one that happened to be first."""
+
+    def steps_to(self, seen: Seen) -> set[str]:
+        """On every way to it, unless those are very many."""
+        steps, waiting = set(seen.trail), list(seen.trail)
+        while waiting and len(steps) < MAX_STEPS:
+            earlier = sorted(self.pointers.get(waiting.pop(), set()) - steps)[:MAX_STEPS]
+            steps.update(earlier)
+            waiting += earlier
+        return steps
+
+    def mechanisms_of(self, seen: Seen) -> list[str]:
+        return sorted({self.first_steps[it] for it in self.steps_to(seen) if it in self.first_steps})
 
 
 class _Way(NamedTuple):
@@ -77,13 +94,17 @@ def _step(name: str, target: Target) -> str:
     return digest(name, content=target.text.encode(errors="replace")).hex()[:16]
 
 
+def _place(lead: Lead) -> tuple[Target, frozenset[str]]:
+    return lead.target._replace(media_type=""), lead.proofs
+
+
 def applicable(target: Target, mechanisms: Mapping[str, Mechanism]) -> list[str]:
     return [target.via] if target.via else [name for name, it in mechanisms.items() if it.applies(target)]
 
 
 class Survey:
     def __init__(self, crawler: Crawler, limits: Limits, options: Mapping[str, Any] = {}) -> None:
-        """`options` are each mechanism's, as given."""
+        """`options` are each mechanism's, as given or as read."""
         self.findings = Findings()
         self._crawler, self._limits, self._options = crawler, limits, options
         self._mechanisms = {name: mechanism.load(name) for name in mechanism.installed()}
@@ -96,7 +117,8 @@ class Survey:
 
     async def run(self, target: Target) -> Findings:
         self._deadline = asyncio.get_running_loop().time() + self._limits.timeout
-        if not applicable(target, self._mechanisms):
+        self.findings.first_steps = {_step(name, target): name for name in applicable(target, self._mechanisms)}
+        if not self.findings.first_steps:
             self._complain("", target, "no installed mechanism reads that kind of place")
         async with self._work:
             self._visit(Lead(target), _Way())
@@ -106,9 +128,12 @@ class Survey:
 
     def _visit(self, lead: Lead, way: _Way) -> None:
         target, limits = lead.target, self._limits
-        if (place := (target._replace(media_type=""), lead.proofs)) in self._visited:
+        names, is_new = applicable(target, self._mechanisms), (place := _place(lead)) not in self._visited
+        if not is_new or len(self._visited) < limits.places:
+            for name in names:
+                self.findings.pointers[_step(name, target)].update(way.trail[-1:])
+        if not is_new:
             return
-        names = applicable(target, self._mechanisms)
         if len(way.trail) > limits.depth:
             problem = f"it is more than {limits.depth} links away"
         elif len(self._visited) >= limits.places:
@@ -141,7 +166,8 @@ class Survey:
         try:
             if asyncio.get_running_loop().time() >= self._deadline:
                 raise TimeoutError
-            finding = it.find(target, self._crawler, it.Finding.read(self._options.get(name)))
+            given = self._options.get(name)
+            finding = it.find(target, self._crawler, given if isinstance(given, Settings) else it.Finding.read(given))
             async with asyncio.timeout_at(self._deadline), aclosing(finding) as results:
                 async for result in results:
                     count += 1
