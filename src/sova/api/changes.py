@@ -63,9 +63,9 @@ async def _frames(context: Context, batch: Batch) -> AsyncIterator[bytes]:
     feed = context.directory.registry.feed
     try:
         while not feed.closed:
-            caller = await context.site.identify(context.request, context.access)  # Its key may have been revoked.
+            await context.request.check_credential()
             frames = (sse.frame(_view(it).model_dump_json().encode(), it.number) for it in batch.changes)
             yield b"".join(frames) or sse.KEEP_ALIVE
-            batch = await context.directory.listings.changes(batch.cursor, MAX_LIMIT, caller, wait=HEARTBEAT)
+            batch = await context.directory.listings.changes(batch.cursor, MAX_LIMIT, context.caller, wait=HEARTBEAT)
     except SovaError as error:
         yield sse.error_frame(error_body(error))

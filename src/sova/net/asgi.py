@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, MutableMapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 from urllib.parse import parse_qsl
 
 from sova.model import errors, json
@@ -45,13 +45,27 @@ _STATUS: dict[type[SovaError], int] = {
 }
 
 
+class BadCredential(errors.Unauthenticated):
+    """One was shown, and is refused."""
+
+    def __init__(
+        self, message: str, challenge: str = 'Bearer realm="sova", error="invalid_token"', *, task_id: str = ""
+    ) -> None:
+        super().__init__(message, task_id=task_id)
+        self.challenge = challenge
+
+
 def status_of(error: SovaError) -> int:
     return next(_STATUS[kind] for kind in type(error).__mro__ if kind in _STATUS)
 
 
+def challenge_of(error: SovaError) -> str:
+    return error.challenge if isinstance(error, BadCredential) else 'Bearer realm="sova"'
+
+
 def headers_of(error: SovaError) -> Headers:
     if isinstance(error, errors.Unauthenticated):
-        return [(b"www-authenticate", b'Bearer realm="sova"')]
+        return [(b"www-authenticate", challenge_of(error).encode())]
     return (
         [(b"retry-after", b"%d" % max(1, math.ceil(error.retry_after)))]
         if isinstance(error, errors.Unavailable)
@@ -60,7 +74,19 @@ def headers_of(error: SovaError) -> Headers:
 
 
 class HttpRequest:
-    __slots__ = ("_written", "headers", "method", "receive", "scope", "send", "status")
+    __slots__ = (
+        "__weakref__",
+        "_kept",
+        "_written",
+        "confirm",
+        "headers",
+        "lapse",
+        "method",
+        "receive",
+        "scope",
+        "send",
+        "status",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.scope = scope
@@ -68,6 +94,11 @@ class HttpRequest:
         self.send = send
         self.method: str = scope["method"]
         self.status = self._written = 0
+        self._kept: bytes | None = None
+        self.confirm: Callable[[], Awaitable[None]] | None = None
+        """Raises if the credential with which it was let in no longer holds."""
+        self.lapse: SovaError | None = None
+        """What that raised."""
         self.headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
@@ -82,7 +113,15 @@ class HttpRequest:
         text = self.scope["query_string"]
         return dict(parse_qsl(text.decode("latin-1"))) if text else {}
 
+    async def peek(self) -> bytes:
+        """The body, which is kept for `body` to give."""
+        self._kept = await self.body()
+        return self._kept
+
     async def body(self) -> bytes:
+        if self._kept is not None:
+            kept, self._kept = self._kept, None
+            return kept
         if int(self.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:
             raise _too_large()
         chunks: list[bytes] = []
@@ -123,6 +162,7 @@ class HttpRequest:
         """Sends server-sent events until they end, or the client leaves or stops reading.
 
         An empty item is a heartbeat. Watching for a disconnect takes a task, so it starts at the first.
+        If the credential lapses, the error is thrown into `frames`: a generator that then yields it in its own form.
         """
         await self.start_stream(headers)
         gone: asyncio.Future[None] | None = None
@@ -132,7 +172,11 @@ class HttpRequest:
                     gone = asyncio.ensure_future(self.disconnected())
                 elif gone is not None and gone.done():
                     return
-                await self.write(data or KEEP_ALIVE, more=True)
+                try:
+                    await self.write(data or KEEP_ALIVE, more=True)
+                except SovaError as lapse:
+                    await self.write(await cast("AsyncGenerator[bytes, None]", frames).athrow(lapse), more=False)
+                    return
             await self.write(b"", more=False)
         except TimeoutError:
             return  # The server closes a connection whose response was left unfinished.
@@ -144,7 +188,12 @@ class HttpRequest:
         return self._start(200, [*_EVENT_STREAM, *headers])
 
     async def write(self, data: bytes, *, more: bool) -> None:
-        """To a stream that has started. Raises TimeoutError if the client has stopped reading."""
+        """To a stream that has started. Raises TimeoutError if the client has stopped reading.
+
+        Every stream has a heartbeat, so this is also where one ends when its credential lapses.
+        """
+        if more and self._written:
+            await self.check_credential()
         message = {"type": "http.response.body", "body": data, "more_body": more}
         if self._written < _SERVER_BUFFER:
             await self.send(message)
@@ -153,14 +202,28 @@ class HttpRequest:
                 await self.send(message)
         self._written += len(data)
 
+    async def check_credential(self) -> None:
+        if self.lapse is None and self.confirm is not None:
+            try:
+                await self.confirm()
+            except SovaError as error:
+                self.lapse = error
+        if self.lapse is not None:
+            raise self.lapse
+
     def _start(self, status: int, headers: Headers) -> Awaitable[None]:
         self.status = status
         return self.send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def disconnected(self) -> None:
-        """Returns when the client has left, or the answer has ended. Call it once the body has been read."""
+        """Returns when the client has left, or the answer has ended. Call it once the body has been read.
+
+        If Sova ended the answer because its credential lapsed, that is raised instead: the client has not hung up.
+        """
         while (await self.receive())["type"] != "http.disconnect":
             pass
+        if self.lapse is not None:
+            raise self.lapse
 
 
 def _too_large() -> TooLarge:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -29,9 +30,19 @@ def bind(address: Address) -> socket.socket:
 
 class _Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
-        """ASGI has no way to the socket, which a slice marks."""
+        """ASGI has no way to the socket, which a slice marks, nor to the client's certificate."""
         super().on_message_begin()
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
+
+
+def _following(tls: ServerTls) -> ssl.SSLContext:
+    """OpenSSL asks at each handshake, whether or not the client names a server."""
+
+    def choose(connection: Any, *_: object) -> None:
+        connection.context = tls.renewals.current().context
+
+    tls.context.sni_callback = choose
+    return tls.context
 
 
 class HttpServer:
@@ -50,7 +61,7 @@ class HttpServer:
             backlog=BACKLOG,
         )
         config.load()
-        config.ssl = tls.context() if tls else None
+        config.ssl = _following(tls) if tls else None
         self._server = uvicorn.Server(config)
         self._server.lifespan = config.lifespan_class(config)
 

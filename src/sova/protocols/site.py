@@ -2,8 +2,11 @@
 
 import logging
 import re
-from collections.abc import Mapping
+import weakref
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
@@ -14,11 +17,12 @@ from sova.model.call import Caller, principal_of
 from sova.model.errors import SovaError
 from sova.model.ids import derived_id
 from sova.net import lane
-from sova.net.address import Address
+from sova.net.address import Address, is_loopback
 from sova.net.asgi import HttpRequest
 from sova.net.tls import ServerTls
 from sova.security.audit import Audit
 from sova.security.gate import Gate
+from sova.security.identity.shown import Shown
 from sova.security.policy import Policy
 from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
@@ -50,6 +54,9 @@ class Site:
     public_url: str | None = None
     public_grpc: Address | None = None
 
+    def __post_init__(self) -> None:
+        self.gate.identities.tls = self.tls
+
     @property
     def scheme(self) -> str:
         return "https" if self.tls else "http"
@@ -63,11 +70,10 @@ class Site:
         return f"{self.base_url(headers)}/agents/{name}"
 
     async def identify(self, request: HttpRequest, access: Access) -> Caller:
-        """Comes first, so that a stranger's body is not read."""
-        old_http = request.scope["http_version"] == "1.0"
-        caller = await self.gate.identify(
-            request.headers, client=access.client, port=self.listen.port, old_http=old_http
-        )
+        """Comes first, so that no body is read without a credential."""
+        shown = _HttpShown(self, request, access.client)
+        caller = await self.gate.identify(shown)
+        request.confirm = partial(self.gate.confirm, shown)
         its = await self.let_in(caller, access)
         if its.lane.marks is not None:
             request.mark(its.lane.marks)
@@ -81,6 +87,39 @@ class Site:
         if its.level:
             await self.turnstile.enter(its, principal_of(caller.owner))
         return its
+
+
+class _HttpShown(Shown):
+    def __init__(self, site: Site, request: HttpRequest, client: str) -> None:
+        self.headers, self.method, self.client, self.port = request.headers, request.method, client, site.listen.port
+        self.old_http = request.scope["http_version"] == "1.0"
+        # The request will hold on to this, and a cycle would leave both to the collector.
+        self._site, self._scope, self._request = site, request.scope, weakref.ref(request)
+
+    def url(self) -> str:
+        scope, site = self._scope, self._site
+        host, port = scope["server"]
+        if is_loopback(host) and self.headers.get("host", "").partition(":")[0] == "localhost":
+            host = "localhost"
+        own = f"{site.scheme}://{Address(host, port)}".removesuffix(":443" if site.tls else ":80")
+        query = b"?" + scope["query_string"] if scope["query_string"] else b""
+        return (site.public_url or own).rstrip("/") + str(scope["raw_path"] + query, "latin-1")
+
+    async def body(self) -> bytes:
+        request = self._request()
+        assert request is not None
+        return await request.peek()
+
+    @cached_property
+    def _tls(self) -> Any:
+        return self._scope["transport"].get_extra_info("ssl_object")
+
+    def certificate(self) -> bytes | None:
+        return self._tls.getpeercert(binary_form=True) if self._tls else None
+
+    def chain(self) -> Sequence[bytes]:
+        """Python has a public name for this only from 3.13."""
+        return [it.public_bytes().encode() for it in self._tls._sslobj.get_unverified_chain() or ()]
 
 
 def explained(failure: Exception, access: Access) -> SovaError:

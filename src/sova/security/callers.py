@@ -1,15 +1,51 @@
 """The callers that the config names."""
 
+import re
+from typing import Any, Literal, Self
+
 from sova.model.call import Standing
 from sova.model.settings import BadSetting, Settings
+from sova.net.tls import TRUST_DOMAIN
 from sova.security.rights import Right
 
 MIN_KEY_LENGTH = 8
+WORKLOAD = re.compile(rf"(?:spiffe|wimse)://{TRUST_DOMAIN.pattern}(?:/(?!\.\.?(?:/|$))[A-Za-z0-9._-]+)+")
+_DID = re.compile(r"did:(?:\*|(?:key|web|wba)(?::[\w.%-]+)*:(?:[\w.%-]+|\*))", re.A)
+
+
+class WorkloadPattern(str):
+    """A star stands only for whole segments, so that `/prod/*` cannot take in `/production`."""
+
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if not WORKLOAD.fullmatch(re.sub(r"/\*$", "/any", str(value))):
+            raise ValueError("expected a SPIFFE or WIMSE id, which may end in /*, like spiffe://example.org/billing")
+        return cls(value)
+
+    @property
+    def domain(self) -> str:
+        return self.split("/")[2]
+
+
+class DidPattern(str):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if not _DID.fullmatch(str(value)):
+            raise ValueError("expected a did:key, did:web or did:wba, which may end in :*, like did:web:example.org")
+        return cls(value)
 
 
 class CallerSettings(Settings, frozen=True, kw_only=True):
     key: str = ""
-    """Without one, the other settings are for the keys that are issued in this name."""
+    """With no credential at all, the other settings are for the keys that are issued in this name."""
+    issuer: str = ""
+    """A name from `identity.issuers`, whose tokens match if they have this `subject` and these `claims`."""
+    subject: str = ""
+    claims: dict[str, Any] = {}
+    workload: WorkloadPattern | None = None
+    did: DidPattern | None = None
+    kind: Literal["human", "agent"] | None = None
+    """By default, what its credential suggests."""
     slice: str = ""
     allow: tuple[Right, ...] | None = None
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
@@ -18,14 +54,19 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         key = self.key.strip()
-        if not key:
-            if self.admin or self.peer or not (self.slice or self.allow is not None):
-                raise ValueError("`key` is missing; add it")
-        elif len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
+        if bool(self.issuer) != bool(self.subject or self.claims):
+            raise ValueError('give `issuer` together with `subject` or `claims`; `subject: "*"` matches all its tokens')
+        for name, value in self.claims.items():
+            if not isinstance(value, str | int):
+                raise BadSetting(("claims", name), "expected one value; write a nested claim as `outer.inner: value`")
+        if key and (len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable())):
             raise BadSetting(
                 ("key",),
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
             )
+        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.allow is not None)
+        if not (key or self.issuer or self.workload or self.did or for_issued_keys):
+            raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
         if self.admin and self.peer:
             raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
         if self.admin and self.allow is not None:

@@ -1,18 +1,21 @@
 """Turns a request on any protocol into a Caller, or refuses it."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
 from sova.model.call import Caller, Standing, Voucher
-from sova.model.errors import InvalidRequest, Unauthenticated
+from sova.model.errors import Forbidden, InvalidRequest, Unauthenticated, Unavailable
 from sova.model.ids import MAX_ID_LENGTH
 from sova.net.address import is_loopback
+from sova.net.asgi import BadCredential
 from sova.security.audit import Audit
 from sova.security.grants import Grants
 from sova.security.identity.identities import Identities
-from sova.security.keys import Keyring
+from sova.security.identity.shown import Shown, remember
+from sova.security.keys import ISSUER, Keyring
 
 _ANONYMOUS = Caller("sova", "anonymous", Standing.ANONYMOUS)
 _LOCAL = Caller("sova", "local", Standing.LOCAL)
@@ -42,10 +45,11 @@ class Gate:
         self.keyring, self.grants, self.identities, self._audit = keyring, grants, identities, audit
         self.anonymous = False
         self._private = private
+        self._acting: dict[tuple[int, str], tuple[Caller, Caller]] = {}
 
     @property
     def first_try(self) -> bool:
-        return not self.keyring.ever_used and self._private()
+        return not (self.keyring.ever_used or self.identities.configured) and self._private()
 
     @property
     def needs_key(self) -> bool:
@@ -53,45 +57,79 @@ class Gate:
 
     def supposed(self, name: str, issuer: str, claims: Mapping[str, Any]) -> Caller:
         """The caller that would come of a credential with this name or subject, for explaining the policy."""
-        known = (
-            None
-            if issuer
-            else self.keyring.named(name)
-            or {"anonymous": _ANONYMOUS, "local": _LOCAL, "admin": self.keyring.admin}.get(name)
-        )
-        return known or Caller(issuer or "unknown", name, Standing.STRANGER, claims=claims)
+        own = {"anonymous": _ANONYMOUS, "local": _LOCAL, "admin": self.keyring.admin}
+        known = None if issuer else self.keyring.named(name)
+        known = known or self.identities.supposed(name, issuer, claims) or own.get(name)
+        return known or Caller("unknown", name, Standing.STRANGER, claims=claims)
 
     def _as_now(self, who: Voucher) -> Caller | None:
         if who.issuer == _ANONYMOUS.issuer:
             return {"anonymous": self.anonymous and _ANONYMOUS, "local": self.first_try and _LOCAL}.get(
                 who.subject, self.keyring.admin
             ) or None
-        return self.keyring.named(who.name)
+        return self.keyring.named(who.name) if who.issuer == ISSUER else self.identities.as_now(who)
 
     def drop_placeholder(self, headers: dict[str, str]) -> None:
         """For clients that insist on a key. During a first try there is none to mistype, so a made-up one is none."""
         if self.first_try and self.keyring.caller(headers.get("authorization", "").partition(" ")[2]) is None:
             headers.pop("authorization", None)
 
-    async def identify(self, headers: Mapping[str, str], *, client: str, port: int, old_http: bool = False) -> Caller:
-        """`headers` has lower-case names; `client` is the peer's address and `port` the one it reached."""
-        if credential := headers.get("authorization"):
-            scheme, _, key = credential.partition(" ")
-            caller = self.keyring.caller(key) if scheme.lower() == "bearer" else None
-            if caller is None and scheme.lower() == "bearer" and key.count(".") == 2:
-                return await self.grants.caller(key.strip(), self._as_now)
-            if caller is None:
-                raise Unauthenticated(f"that key is unknown or revoked; {_HOW}")
-            user = headers.get("sova-on-behalf-of")
-            if user and len(user) > MAX_ID_LENGTH:
-                raise InvalidRequest(f"Sova-On-Behalf-Of is longer than {MAX_ID_LENGTH} characters")
-            return replace(caller, on_behalf_of=user) if user else caller
+    async def identify(self, shown: Shown) -> Caller:
+        try:
+            caller = await self._proved(shown)
+            if caller is not None and caller.grant is None and (user := shown.headers.get("sova-on-behalf-of")):
+                caller = self._acting_for(caller, user)
+        except (Unauthenticated, Forbidden) as error:
+            self._audit.refused(str(error), shown.client)
+            raise
+        caller = caller or self._keyless(shown)
+        shown.caller = shown.caller or caller
+        return caller
+
+    async def confirm(self, shown: Shown) -> None:
+        """For a request that was let in and still lasts. Raises if it would not be let in as the same caller now."""
+        with suppress(Unavailable):  # The store is away, which says nothing of the credential.
+            was, now = shown.caller, await self.identify(shown)
+            if was is not now and not (was and (was.standing, was.name) == (now.standing, now.name)):
+                self._audit.refused(problem := "the caller's entry in `callers` was removed or changed", shown.client)
+                raise BadCredential(problem)
+
+    async def _proved(self, shown: Shown) -> Caller | None:
+        """None if it shows no credential. The first that it shows decides, so a bad one is never passed over."""
+        ways = self.identities
+        if credential := shown.headers.get("authorization"):
+            scheme, _, token = credential.partition(" ")
+            bearer = scheme.lower() == "bearer"
+            if bearer and (caller := self.keyring.caller(token)):
+                return caller
+            if token.count(".") == 2 and (bearer or scheme.lower() == "dpop"):
+                token = token.strip()
+                foreign = None if bearer and self.grants.knows(token) else ways.tokens
+                if foreign and (caller := await foreign.caller(token, shown, dpop=not bearer)):
+                    return caller
+                if bearer:
+                    return await self.grants.caller(token, self._as_now)
+            raise BadCredential(f"that key is unknown or revoked; {_HOW}")
+        if ways.signatures and "signature-input" in shown.headers:
+            return await ways.signatures.caller(shown)
+        return ways.workloads.caller(shown) if ways.workloads else None
+
+    def _acting_for(self, caller: Caller, user: str) -> Caller:
+        if known := self._acting.get((id(caller), user)):
+            return known[0]
+        if caller.standing is Standing.STRANGER or caller.on_behalf_of:
+            raise Forbidden("Sova-On-Behalf-Of is for callers that the operator has named, acting in their own right")
+        if len(user) > MAX_ID_LENGTH:
+            raise InvalidRequest(f"Sova-On-Behalf-Of is longer than {MAX_ID_LENGTH} characters")
+        return remember(self._acting, (id(caller), user), (replace(caller, on_behalf_of=user), caller))[0]
+
+    def _keyless(self, shown: Shown) -> Caller:
         if self.anonymous:
             return _ANONYMOUS
         if not self.first_try:
             raise Unauthenticated(f"this request needs a key; {_HOW}")
         # nginx adds no header by default, but gives itself away by speaking HTTP/1.0.
-        if old_http or not _direct(headers, client, port):
+        if shown.old_http or not _direct(shown.headers, shown.client, shown.port):
             raise Unauthenticated(f"only direct clients on this machine may call without a key; {_HOW}")
         return _LOCAL
 

@@ -1,23 +1,27 @@
 """Sova's own tokens when they come back as credentials, and narrower ones on request."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from sova.model.call import Caller, Grant, Standing, Voucher
 from sova.model.errors import Forbidden, InvalidParams, Unauthenticated
 from sova.model.ids import new_id
-from sova.security.attestation import KIND, MAX_CACHED, SEALED, Attester
+from sova.net.asgi import BadCredential
+from sova.security.attestation import KIND, SEALED, Attester
+from sova.security.identity.shown import remember
 from sova.security.rights import Right
 
 MAX_LISTS = 64
 
 
-class _Presented(NamedTuple):
+@dataclass(slots=True)
+class _Presented:
     key_id: str
     expires_at: float
     voucher: Voucher
+    caller: Caller | None = None
 
 
 class Grants:
@@ -26,33 +30,41 @@ class Grants:
         self._attester, self._is_open = attester, is_open
         self._presented: dict[str, _Presented] = {}
 
+    def knows(self, token: str) -> bool:
+        return token in self._presented
+
     async def caller(self, token: str, as_now: Callable[[Voucher], Caller | None]) -> Caller:
         """`as_now` gives a caller's present standing, so that a grant is never worth more. Raises Unauthenticated."""
         attester = self._attester
-        key_id, expires_at, voucher = self._presented.get(token) or self._read(token)
-        grant = voucher.grant
+        it = self._presented.get(token) or self._read(token)
+        grant = it.voucher.grant
         assert grant is not None
-        if attester.clock() >= expires_at or not attester.signer.holds(key_id):
-            raise Unauthenticated("that token has expired; one for a task can be renewed in time at POST /api/grants")
+        if attester.clock() >= it.expires_at or not attester.signer.holds(it.key_id):
+            raise BadCredential("that token has expired; one for a task can be renewed in time at POST /api/grants")
         if grant.task and not await self._is_open(grant.task):
-            raise Unauthenticated("that token ended with its task")
-        if (granter := as_now(voucher)) is None:
-            raise Unauthenticated("the caller for whom that token was issued is no longer known")
+            raise BadCredential("that token ended with its task")
+        if (granter := as_now(it.voucher)) is None:
+            raise BadCredential("the caller for whom that token was issued is no longer known")
         if len(grant.chain) > attester.settings.max_hops:
             raise Forbidden(
                 f"the call has passed through {len(grant.chain)} hands, and may loop: {' > '.join(grant.chain)}"
             )
         standing = Standing.MEMBER if granter.standing is Standing.ADMIN else granter.standing
-        return voucher.caller(standing, granter.slice)
+        now, last = (standing, granter.slice, granter.name), it.caller
+        if last is None or (last.standing, last.slice, last.name) != now:
+            last = it.caller = replace(it.voucher, name=granter.name).caller(standing, granter.slice)
+        return last
 
     def _read(self, token: str) -> _Presented:
-        key_id, claims = self._attester.signer.verify(token, KIND)
+        try:
+            key_id, claims = self._attester.signer.verify(token, KIND)
+        except Unauthenticated as error:
+            raise BadCredential(str(error)) from None
         if SEALED not in claims:
             raise Forbidden(f"{claims['aud']!r} may not call onward; an operator allows that with its `may_call`")
-        if len(self._presented) >= MAX_CACHED:
-            self._presented.clear()
-        self._presented[token] = it = _Presented(key_id, claims["exp"], self._attester.unseal(claims[SEALED]))
-        return it
+        return remember(
+            self._presented, token, _Presented(key_id, claims["exp"], self._attester.unseal(claims[SEALED]))
+        )
 
     def narrowed(
         self, caller: Caller, *, allow: Sequence[Right] | None, purpose: str, task: str, holder: str, ttl: float | None

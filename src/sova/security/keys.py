@@ -12,6 +12,7 @@ from sova.security.vault import new_secret
 from sova.store.catalog import Catalog
 from sova.store.records import KeyRecord
 
+ISSUER = "key"
 _EVER_KEYED = "callers-configured"
 
 
@@ -27,7 +28,7 @@ class Keyring:
         self._admin = {_hash(admin_key): self.admin}
         self._named: dict[str, Caller] = {}
         self._configured: dict[bytes, Caller] = {}
-        self._slices: dict[str, str] = {}
+        self._entries: Mapping[str, CallerSettings] = {}
         self._callers = dict(self._admin)
         self.issued: list[KeyRecord] = []
         self.ever_used = False
@@ -47,7 +48,7 @@ class Keyring:
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
         if callers:
             await self._mark_used()
-        self._slices = {name: it.slice for name, it in callers.items()}
+        self._entries = callers
         self._configured = {_hash(it.key): self._caller(name, it.standing) for name, it in callers.items() if it.key}
         self._index()
 
@@ -78,7 +79,9 @@ class Keyring:
             self.ever_used = True
 
     def _caller(self, name: str, standing: Standing) -> Caller:
-        return Caller("key", name, standing, slice=self._slices.get(name, ""), name=name, proof="key")
+        entry = self._entries.get(name)
+        its_slice, kind = (entry.slice, entry.kind or "") if entry else ("", "")
+        return Caller(ISSUER, name, standing, slice=its_slice, name=name, kind=kind, proof="key")
 
     def _index(self) -> None:
         issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in self.issued}

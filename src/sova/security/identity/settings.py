@@ -1,4 +1,68 @@
-from sova.model.settings import Settings
+"""Whose word Sova takes for who a caller is."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from sova.model.settings import BadSetting, Duration, Settings, suggest
+from sova.net.address import HttpUrl
+from sova.net.tls import ClientTls, ServerTls
+from sova.security.callers import CallerSettings, DidPattern
+
+Algorithm: TypeAlias = Literal[
+    "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519"
+]
+ALGORITHMS: tuple[Algorithm, ...] = get_args(Algorithm)
+MAX_SKEW = 300
 
 
-class IdentitySettings(Settings, frozen=True, kw_only=True): ...
+class IssuerUrl(HttpUrl):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        if re.search("[?#]", url := super().parse(value)):
+            raise ValueError("an issuer has no query or fragment; write it exactly as its tokens' `iss` has it")
+        return url
+
+
+class IssuerSettings(Settings, frozen=True, kw_only=True):
+    url: IssuerUrl
+    """Exactly as `iss` has it."""
+    audience: tuple[str, ...]
+    """A token's `aud` must hold one of these."""
+    jwks: HttpUrl | None = None
+    """By default, what the issuer's metadata names."""
+    algorithms: tuple[Algorithm, ...] = ALGORITHMS
+    bound: bool = False
+    """Refuses tokens that are tied to no DPoP key and no certificate."""
+    tls: ClientTls | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("audience", "algorithms"):
+            if not (getattr(self, name) and all(getattr(self, name))):
+                raise BadSetting((name,), "give at least one, and none that is empty")
+
+
+class IdentitySettings(Settings, frozen=True, kw_only=True):
+    issuers: dict[str, IssuerSettings] = {}
+    dids: tuple[DidPattern, ...] = ()
+    """Those that may call as strangers. The ones in `callers` need not be here."""
+    skew: Duration = Duration(30)
+    """By how much another's clock may differ."""
+
+    def __post_init__(self) -> None:
+        if self.skew > MAX_SKEW:
+            raise BadSetting(("skew",), "it lengthens the life of every token; choose 5m or less")
+        names: dict[str, str] = {}
+        for name, it in self.issuers.items():
+            if (first := names.setdefault(it.url, name)) != name:
+                raise BadSetting(("issuers", name, "url"), f"{first!r} has the same URL; list both audiences there")
+
+    def check_callers(self, callers: Mapping[str, CallerSettings], tls: ServerTls | None) -> None:
+        """Raises BadSetting for an entry that nobody could ever match."""
+        for name, it in callers.items():
+            if it.issuer and it.issuer not in self.issuers:
+                advice = suggest(it.issuer, list(self.issuers)) if self.issuers else "add it there"
+                raise BadSetting(("callers", name, "issuer"), f"`identity.issuers` has no such name; {advice}")
+            if it.workload and not (tls and it.workload.domain in tls.trust_domains):
+                problem = "`tls.trust_domains` has no authority for its domain; `sova certs` makes one"
+                raise BadSetting(("callers", name, "workload"), problem)

@@ -1,6 +1,8 @@
 """A2A over gRPC, 1.0 and 0.3 on one port."""
 
 import math
+import ssl
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeAlias
 from urllib.parse import unquote
@@ -12,12 +14,14 @@ from sova.model.call import Caller
 from sova.model.errors import ConfigError, InvalidParams, SovaError, Unavailable
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.net.address import Address
+from sova.net.tls import ServerTls
 from sova.protocols.a2a.inbound.service import Ask, Service
 from sova.protocols.a2a.wire import dialect_of, protobuf
 from sova.protocols.a2a.wire.errors import codes_of, error_info
 from sova.protocols.a2a.wire.operation import STREAMING
 from sova.protocols.a2a.wire.protobuf import Method
 from sova.protocols.site import Site, explained
+from sova.security.identity.shown import Shown
 from sova.telemetry import Access
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -29,12 +33,54 @@ _OPTIONS = (
 _LONGEST_DRAIN = 24 * 3600
 
 
+class _GrpcShown(Shown):
+    """To a proof or a signature, a call is a POST of the serialized message to the method's path."""
+
+    def __init__(self, site: Site, method: Method, request: bytes, context: Context, client: str) -> None:
+        headers: dict[str, str] = {}
+        for name, value in context.invocation_metadata() or ():
+            if isinstance(value, str):
+                headers[name] = f"{headers[name]},{value}" if name in headers else value
+        self.headers, self.client, self.port = headers, client, site.grpc.port if site.grpc else 0
+        self._site, self._path, self._request, self._context = site, method.path, request, context
+
+    def url(self) -> str:
+        site = self._site
+        scheme = site.public_url.partition(":")[0] if site.public_url and site.public_grpc else site.scheme
+        return f"{scheme}://{site.public_grpc or site.grpc}{self._path}"
+
+    async def body(self) -> bytes:
+        return self._request
+
+    def certificate(self) -> bytes | None:
+        own = self._context.auth_context().get("x509_pem_cert", ())
+        return next((ssl.PEM_cert_to_DER_cert(it.decode()) for it in own), None)
+
+    def chain(self) -> Sequence[bytes]:
+        return list(self._context.auth_context().get("x509_pem_cert_chain", ()))
+
+
+def _credentials(tls: ServerTls) -> grpc.ServerCredentials:
+    """gRPC asks for the files at each handshake. It can demand a client's certificate, but not merely ask for one."""
+    given = tls
+
+    def configuration(it: ServerTls) -> grpc.ServerCertificateConfiguration:
+        authorities = b"\n".join(file.content for file in it.authorities)
+        return grpc.ssl_server_certificate_configuration([(it.key.content, it.cert.content)], authorities or None)
+
+    def renewed() -> Any:
+        nonlocal given
+        earlier, given = given, tls.renewals.current()
+        return None if given is earlier else configuration(given)
+
+    return grpc.dynamic_ssl_server_credentials(configuration(tls), renewed, bool(tls.authorities))
+
+
 class GrpcServer(grpc.GenericRpcHandler):
     def __init__(self, site: Site) -> None:
         self._site = site
         self._service = Service(site)
         self._server = grpc.aio.server(handlers=[self], options=_OPTIONS)
-        self._port = 0
         self._handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for methods in protobuf.METHODS.values():
             for method in methods.values():
@@ -50,18 +96,15 @@ class GrpcServer(grpc.GenericRpcHandler):
         tls = self._site.tls
         try:
             if tls is None:
-                self._port = self._server.add_insecure_port(str(address))
+                port = self._server.add_insecure_port(str(address))
             else:
-                client_ca = tls.client_ca.content if tls.client_ca else None
-                pair = (tls.key.content, tls.cert.content)
-                credentials = grpc.ssl_server_credentials([pair], client_ca, client_ca is not None)
-                self._port = self._server.add_secure_port(str(address), credentials)
+                port = self._server.add_secure_port(str(address), _credentials(tls))
         except RuntimeError:
             raise ConfigError(
                 f"cannot listen for gRPC on {address}; free the port, or set `grpc` to another address or to false"
             ) from None
         await self._server.start()
-        return Address(address.host, self._port)
+        return Address(address.host, port)
 
     async def stop(self, *, wait: bool) -> None:
         await self._server.stop(_LONGEST_DRAIN if wait else None)
@@ -70,7 +113,8 @@ class GrpcServer(grpc.GenericRpcHandler):
         client = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         access = Access.start("a2a/grpc", client)
         try:
-            ask = await self._read(method, request, context, access)
+            shown = _GrpcShown(self._site, method, request, context, client)
+            ask = await self._read(method, request, shown, access)
             result = await self._service.perform(ask)
             if ask.activated:
                 header = method.dialect.extensions_header.lower()
@@ -78,6 +122,7 @@ class GrpcServer(grpc.GenericRpcHandler):
             if method.operation not in STREAMING:
                 return protobuf.encode(result, method.response)
             async for batch in result:
+                await self._site.gate.confirm(shown)
                 for _, item in batch:
                     await context.write(protobuf.encode(item, method.response))
             return None
@@ -88,12 +133,8 @@ class GrpcServer(grpc.GenericRpcHandler):
         finally:
             self._site.telemetry.finish(access)
 
-    async def _read(self, method: Method, request: bytes, context: Context, access: Access) -> Ask:
-        headers: dict[str, str] = {}
-        for name, value in context.invocation_metadata() or ():
-            if isinstance(value, str):
-                headers[name] = f"{headers[name]},{value}" if name in headers else value
-        caller = await self._site.gate.identify(headers, client=access.client, port=self._port)
+    async def _read(self, method: Method, request: bytes, shown: Shown, access: Access) -> Ask:
+        headers, caller = shown.headers, await self._site.gate.identify(shown)
         await self._site.let_in(caller, access)
         if version := headers.get("a2a-version"):
             dialect_of(version)

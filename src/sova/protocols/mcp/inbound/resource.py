@@ -9,15 +9,11 @@ from sova.model.json import Object
 from sova.net.address import is_loopback
 from sova.net.asgi import Headers
 from sova.protocols.site import Site
+from sova.security.identity.settings import ALGORITHMS
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _ENDPOINT = re.compile(r"|/mcp|/agents/[^/]{1,300}/mcp")
-
-
-def issuers(site: Site) -> list[str]:
-    """The authorization servers whose tokens the gate takes. It takes none but its own keys."""
-    return []
 
 
 def metadata(site: Site, path: str, headers: Mapping[str, str]) -> Object:
@@ -25,7 +21,8 @@ def metadata(site: Site, path: str, headers: Mapping[str, str]) -> Object:
     if not _ENDPOINT.fullmatch(endpoint := path.removeprefix(WELL_KNOWN)):
         raise NotFound("there is no such resource; MCP is served at /mcp and /agents/NAME/mcp")
     about = {"resource": site.base_url(headers) + endpoint, "resource_name": "Sova"}
-    servers = {"authorization_servers": known} if (known := issuers(site)) else {}
+    issuers = list(site.gate.identities.issuers)
+    servers = {"authorization_servers": issuers, "dpop_signing_alg_values_supported": ALGORITHMS} if issuers else {}
     return about | {"bearer_methods_supported": ["header"]} | servers
 
 

@@ -1,0 +1,120 @@
+"""An issuer's signing keys: found by discovery, followed as they rotate, and kept for when it cannot be reached."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from joserfc import jwk
+from yarl import URL
+
+from sova.background import Background
+from sova.model import json
+from sova.model.errors import InvalidAgentResponse, SovaError, StoreUnavailable
+from sova.model.json import Object
+from sova.net.address import HttpUrl
+from sova.net.client import Route
+from sova.security.identity.jose import Jwt, public_key
+from sova.security.identity.settings import IssuerSettings
+from sova.security.plane import Plane
+
+log = logging.getLogger(__name__)
+
+REFRESH = 300.0
+"""Seconds, and so the longest that a key is believed after the issuer has withdrawn it."""
+COOLDOWN = 10.0
+"""Seconds between the fetches that tokens cause, since anyone can send one."""
+TIMEOUT = 5.0
+MAX_DOCUMENT = 1 << 20
+MAX_KEYS = 100
+
+
+class Issuer:
+    def __init__(self, settings: IssuerSettings, plane: Plane, clock: Callable[[], float]) -> None:
+        self.settings = settings
+        self.keys: list[jwk.Key] = []
+        """A new list whenever they change."""
+        self._plane, self._clock = plane, clock
+        self._written: Any = None
+        self._fact = "issuer-keys:" + hashlib.sha256(json.encode([str(settings.url), f"{settings.jwks}"])).hexdigest()
+        origins = {URL(it).origin() for it in (settings.url, settings.jwks) if it}
+        self._route = Route(lambda url: url.origin() in origins, tls=settings.tls)
+        self._cool_at, self._problem = 0.0, ""
+        self._work = Background()
+        self._recalling = self._work.spawn(self._recall())
+        self._fetching = self._work.spawn(self._refresh())
+        self._work.repeat(self.refresh, every=REFRESH)
+
+    async def has_signed(self, token: Jwt) -> bool:
+        await asyncio.wait([self._recalling])
+        if self._fits(token):
+            return True
+        if self._fetching.done():
+            if self._clock() < self._cool_at:
+                return False
+            self._cool_at = self._clock() + COOLDOWN
+        await self.refresh()
+        return self._fits(token)
+
+    def _fits(self, token: Jwt) -> bool:
+        key_id = token.header.get("kid")
+        return any(token.is_signed_by(it) for it in self.keys if key_id in (None, it.kid))
+
+    async def refresh(self) -> None:
+        """All who ask at one time share one fetch."""
+        if self._fetching.done():
+            self._fetching = self._work.spawn(self._refresh())
+        await asyncio.wait([self._fetching])
+
+    async def _recall(self) -> None:
+        """They are public, and sealed only so that nobody who can write to the store can add one."""
+        if sealed := await self._plane.catalog.fact(self._fact):
+            self._adopt(json.decode_trusted(self._plane.vault.open(bytes.fromhex(sealed))))
+
+    async def _refresh(self) -> None:
+        await asyncio.wait([self._recalling])
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                written = (await self._get(self.settings.jwks or await self._discover())).get("keys")
+            if type(written) is not list:
+                raise InvalidAgentResponse("it serves no JWKS")
+        except (SovaError, TimeoutError, ValueError) as error:
+            if self._problem != (problem := str(error) or "it does not answer"):
+                log.warning("the keys of %s cannot be fetched, so known ones serve: %s", self.settings.url, problem)
+            self._problem = problem
+            return
+        self._problem = ""
+        if written != self._written:
+            self._adopt(written)
+            try:
+                await self._plane.catalog.set_fact(self._fact, self._plane.vault.seal(json.encode(written)).hex())
+            except StoreUnavailable:
+                self._written = None  # The next refresh stores them.
+
+    def _adopt(self, written: list[Any]) -> None:
+        self._written, self.keys = written, [key for it in written[:MAX_KEYS] if (key := public_key(it)) is not None]
+
+    async def _discover(self) -> str:
+        """By OpenID Connect Discovery, or else RFC 8414."""
+        issuer = self.settings.url
+        origin, path = str(URL(issuer).origin()), URL(issuer).raw_path.rstrip("/")
+        about = await self._get(f"{origin}{path}/.well-known/openid-configuration") or await self._get(
+            f"{origin}/.well-known/oauth-authorization-server{path}"
+        )
+        if about.get("issuer") != issuer:
+            raise InvalidAgentResponse("it serves no metadata with exactly that `issuer`; check `url`, or set `jwks`")
+        url = URL(text := HttpUrl.parse(about.get("jwks_uri")))
+        if url.scheme != "https" and not self._route.trusts(url):
+            raise InvalidAgentResponse("its `jwks_uri` does not use https")
+        return text
+
+    async def _get(self, url: str) -> Object:
+        """Follows no redirect, which could lead to plain HTTP."""
+        accept = {"Accept": "application/json"}
+        with await self._plane.client.request("GET", URL(url), self._route, accept, redirects=0) as response:
+            document = json.decode(await response.read(MAX_DOCUMENT)) if response.status == 200 else None
+        return document if type(document) is dict else {}
+
+    async def close(self) -> None:
+        await self._work.close()

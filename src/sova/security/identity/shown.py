@@ -1,0 +1,51 @@
+"""What a request shows of its caller, on any protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+from sova.model.call import Caller
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+MAX_REMEMBERED = 10_000
+
+
+class Shown(ABC):
+    """A key needs only the headers, so the rest is worked out when it is asked for."""
+
+    headers: Mapping[str, str]
+    """With lower-case names."""
+    client: str
+    port: int
+    """The one that it reached."""
+    method = "POST"
+    old_http = False
+    caller: Caller | None = None
+    """Once it has been let in. What can be proved only once is not asked of it again."""
+    signer: object = None
+    """The key that signed it, if one did."""
+
+    @abstractmethod
+    def url(self) -> str:
+        """Its public address. No client can choose the host, or a proof for another server would be good here."""
+
+    @abstractmethod
+    async def body(self) -> bytes: ...
+
+    @abstractmethod
+    def certificate(self) -> bytes | None:
+        """The client's, in DER."""
+
+    @abstractmethod
+    def chain(self) -> Sequence[bytes]:
+        """All that the client sent with it, in PEM."""
+
+
+def remember(cache: dict[K, V], key: K, value: V) -> V:
+    """The policy knows a caller by its object, so each credential's is kept."""
+    if len(cache) >= MAX_REMEMBERED:
+        cache.clear()
+    cache[key] = value
+    return value
