@@ -90,7 +90,7 @@ class Tokens:
         return "must be bound to a DPoP key or a certificate" if issuer.settings.bound and not bound else ""
 
     async def _check_binding(self, token: str, verdict: _Verdict, shown: Shown, dpop: bool) -> None:
-        if verdict.certificate and verdict.certificate != _digest(shown.certificate() or b""):
+        if verdict.certificate and not ((own := shown.certificate()) and verdict.certificate == _digest(own)):
             raise _refused("that token is bound to a certificate that this connection does not show", dpop)
         if verdict.dpop_key and not dpop:
             raise _refused("that token is bound to a key; send it as `Authorization: DPoP`, with a proof", True)
