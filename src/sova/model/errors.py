@@ -59,6 +59,17 @@ class Unauthenticated(CallerFault, reason="UNAUTHENTICATED"): ...
 class Forbidden(CallerFault, reason="FORBIDDEN"): ...
 
 
+class Blocked(Forbidden, reason="BLOCKED"):
+    """By a guard."""
+
+
+class MessageBlocked(Blocked):
+    """For what its caller sent, and not for the agent's description."""
+
+
+class Quarantined(Forbidden, reason="QUARANTINED"): ...
+
+
 class NotFound(CallerFault, reason="NOT_FOUND"): ...
 
 
@@ -107,6 +118,12 @@ class NothingThere(Unreachable):
 class Overloaded(Unavailable, reason="OVERLOADED"): ...
 
 
+class AgentQuarantined(Unavailable, reason="AGENT_QUARANTINED"): ...
+
+
+class GuardUnavailable(Unavailable, reason="GUARD_UNAVAILABLE"): ...
+
+
 class StoreUnavailable(Unavailable, reason="STORE_UNAVAILABLE"): ...
 
 
@@ -126,6 +143,14 @@ class AgentError(AgentFault, reason="AGENT_ERROR"):
 
 
 class InvalidAgentResponse(AgentFault, reason="INVALID_AGENT_RESPONSE"): ...
+
+
+class ResultBlocked(AgentFault, reason="RESULT_BLOCKED"):
+    """By a guard."""
+
+
+class ResultUnchecked(ResultBlocked):
+    """By a guard that could not check it, which is not the agent's doing."""
 
 
 class AgentLost(AgentFault, reason="AGENT_LOST"):

@@ -1,7 +1,7 @@
 """Regular expressions that take time in proportion to their input, whoever wrote them. RE2 also lets go of the GIL."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 
@@ -10,7 +10,7 @@ class Pattern(str):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        import re2
+        import re2  # type: ignore[import-untyped]
 
         if not isinstance(value, str):
             raise ValueError("expected a regular expression; put it in quotes")
@@ -22,6 +22,12 @@ class Pattern(str):
         except re2.error:
             raise ValueError("expected a pattern in RE2's syntax, which has no lookaround or backreference") from None
         return pattern
+
+    @classmethod
+    def any_of(cls, texts: Iterable[str]) -> Self:
+        import re2
+
+        return cls.parse("|".join(map(re2.escape, texts)))
 
     def occurs_in(self, text: bytes) -> bool:
         return self._program.search(text) is not None
