@@ -19,6 +19,7 @@ from sova.model.call import Caller, Standing
 from sova.model.description import Description, Facts
 from sova.model.errors import NotFound
 from sova.security.conduct.conduct import Conduct
+from sova.security.conduct.reputation import Reputation
 from sova.security.policy import HELD, VISIBILITIES, Policy, Scope, Target
 from sova.store.records import AgentRecord
 
@@ -44,12 +45,14 @@ class Listing:
     def target(self) -> Target:
         return Target.of(self.record.name, self.record.visibility, self.record.trust, self.description)
 
-    def candidate(self, relevance: float) -> Candidate:
+    def candidate(self, relevance: float, reputation: Reputation | None) -> Candidate:
         """An agent is as busy as it says, or as Sova sees, whichever is more."""
         agent, load = self.agent, self.facts.load
         if agent and agent.pool.busy:
             load = max(load or 0.0, agent.load)
-        return Candidate(self.record.name, relevance, agent.observed if agent else None, load, self.facts.cost)
+        return Candidate(
+            self.record.name, relevance, agent.observed if agent else None, load, self.facts.cost, reputation
+        )
 
 
 class Found(NamedTuple):
@@ -99,6 +102,8 @@ class Listings:
     async def find(self, need: str, only: Filter, limit: int, caller: Caller) -> Found:
         """Best first. Allow lists are the index's mask, and rules are tried on its hits until there are enough."""
         check_search(need, only, limit)
+        conduct, now = self._conduct, time.time()
+        conduct.require_free(caller, now=now)
         indexer, wanted = self._registry.indexer, min(limit + RUNNERS_UP, MAX_LIMIT)
         live: dict[str, tuple[Listing, float]] = {}
         note = ""
@@ -114,7 +119,8 @@ class Listings:
                 tried.update(relevance)
                 # The index learns of a change a moment after the store, and of a failed call a moment after the agent.
                 async for it in self._shown((await self._registry.records(relevance)).values(), caller):
-                    if it.availability != "down" and it.record.visibility != HELD:
+                    closed = it.record.visibility == HELD or conduct.hides(it.record.name, caller, now=now)
+                    if it.availability != "down" and not closed:
                         live[it.record.name] = it, relevance[it.record.name]
                 if len(live) >= enough or len(hits) < depth:
                     break
@@ -122,8 +128,9 @@ class Listings:
                 note = (
                     f"Only the best {MAX_LIMIT:,} matches were checked against the rules; narrow the search for more."
                 )
-        candidates = [it.candidate(relevance) for it, relevance in sorted(live.values(), key=lambda it: -it[1])]
-        chosen = select(candidates, now=time.monotonic())[:limit]
+        ranked = sorted(live.values(), key=lambda it: -it[1])
+        candidates = [it.candidate(relevance, conduct.reputations.of(it.record.id)) for it, relevance in ranked]
+        chosen = select(candidates, now=now)[:limit]
         return Found(indexer.search.mode, indexer.note or note, [(live[it.name][0], it) for it in chosen])
 
     async def changes(self, cursor: int | None, limit: int, caller: Caller, *, wait: float = 0) -> Batch:

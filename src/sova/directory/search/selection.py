@@ -9,22 +9,22 @@ from dataclasses import dataclass
 
 from sova.model.content import Value
 from sova.model.description import Cost
+from sova.security.conduct.reputation import Reputation
 
 HALF_LIFE = 300.0
-"""Seconds. An agent that is passed over for its failures gets no calls with which to clear its name, so time does."""
+"""Seconds, for what is known of latency."""
 KEPT_PER_CALL = 0.98
 """A busy agent is judged by its last fifty calls or so."""
-WEIGHTS = {"failures": 0.15, "latency": 0.04, "load": 0.04, "cost": 0.02}
+WEIGHTS = {"reputation": 0.15, "latency": 0.04, "load": 0.04, "cost": 0.02}
 LATENCY_NOISE = 0.02
 """Seconds. Differences far below this do not matter."""
 
 
 @dataclass(slots=True)
 class Observed:
-    """An agent's recent calls, as sums in which older calls count for less."""
+    """How long an agent's recent calls took, as sums in which older calls count for less."""
 
     successes: float = 0.0
-    failures: float = 0.0
     seconds: float = 0.0
     """Taken by the successes. A quick failure is not a quick answer."""
     counted_at: float = 0.0
@@ -36,22 +36,15 @@ class Observed:
 
     def on_failure(self, *, now: float) -> None:
         self._age(now)
-        self.failures += 1
 
     @property
     def latency(self) -> float | None:
         """The mean, in seconds."""
         return self.seconds / self.successes if self.successes else None
 
-    def failure_rate(self, *, now: float) -> float:
-        """Counts one success more than there were, so that a little evidence, or old evidence, weighs little."""
-        kept = self._kept(now)
-        return self.failures * kept / ((self.failures + self.successes) * kept + 1)
-
     def _age(self, now: float) -> None:
         kept = KEPT_PER_CALL * self._kept(now)
         self.successes *= kept
-        self.failures *= kept
         self.seconds *= kept
         self.counted_at = now
 
@@ -66,6 +59,7 @@ class Candidate(Value):
     load: float | None = None
     """From 0, idle, to 1, full."""
     cost: Cost | None = None
+    reputation: Reputation | None = None
 
 
 class Factor(Value):
@@ -99,9 +93,10 @@ def select(candidates: Sequence[Candidate], *, now: float) -> list[Choice]:
 
     def choice(it: Candidate) -> Choice:
         factors = [Factor("relevance", it.relevance, "relevance")]
-        if it.observed and it.observed.failures:
-            rate = it.observed.failure_rate(now=now)
-            factors.append(penalty("failures", rate, f"fails about {rate:.0%} of calls"))
+        rate, reporters = it.reputation.repute(now=now) if it.reputation else (0.0, 0)
+        if rate:
+            by = f"{reporters} callers" if reporters > 1 else "one caller"
+            factors.append(penalty("reputation", rate, f"fails about {rate:.0%} of calls, going by {by}"))
         if it.observed and (latency := it.observed.latency) is not None:
             excess = _excess(latency + LATENCY_NOISE, fastest + LATENCY_NOISE)
             factors.append(penalty("latency", excess, f"answers in {latency * 1000:,.0f} ms"))
