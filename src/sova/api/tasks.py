@@ -81,7 +81,7 @@ async def get_task(context: Anyone, task_id: str) -> Response:
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(context: Anyone, task_id: str) -> Response:
     run = await _find(context, task_id, "cancel")
-    await context.site.exchange.cancel(run)
+    await context.site.exchange.cancel(context.caller, run)
     return _exact(*await _views([(run.record, run.task)], context))
 
 

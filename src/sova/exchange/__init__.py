@@ -1,7 +1,9 @@
 """The call path. Every protocol goes through `Exchange`, and nothing goes around it.
 
-exchange.py    guard; and get, list, subscribe and cancel
+exchange.py    send and relay; get, list, subscribe and cancel
 warden.py      resolve and authorize
+skills.py      which skill a message is for
+screen.py      guard what goes in and what comes out
 intake.py      deduplicate, admit, pick a replica, record
 courier.py     deliver and follow
 errand.py      what an endpoint may know of its task

@@ -7,10 +7,18 @@ from typing import Any
 from sova.directory.agent import Agent
 from sova.exchange.conversations import stranded
 from sova.exchange.errand import RunErrand
-from sova.exchange.recorder import retold
+from sova.exchange.recorder import retold, screened
 from sova.exchange.run import Run
-from sova.exchange.transcript import Transcript, ending
-from sova.model.errors import InvalidAgentResponse, NotCancelable, OutcomeUnknown, SovaError, TaskNotFound
+from sova.exchange.screen import Screen
+from sova.exchange.transcript import Transcript, ending, failure
+from sova.model.errors import (
+    InvalidAgentResponse,
+    NotCancelable,
+    OutcomeUnknown,
+    ResultBlocked,
+    SovaError,
+    TaskNotFound,
+)
 from sova.model.lifecycle import FINAL, Delivery, State
 from sova.model.task import Event, Task
 
@@ -18,7 +26,7 @@ NAMING_PATIENCE = 2.0
 """Seconds to wait for the agent to name a task that is being delivered, so that it can be told to stop."""
 
 
-async def cancel(run: Run, agent: Agent | None) -> None:
+async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
     """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     endpoint = agent.pool.replica(run.record.replica).endpoint if agent else None
     tethered = endpoint is not None and not endpoint.names_tasks
@@ -38,7 +46,7 @@ async def cancel(run: Run, agent: Agent | None) -> None:
             if endpoint is not None:
                 endpoint.abandon(RunErrand(run))
             return
-    theirs = await _ask(agent, run)
+    theirs = await _ask(agent, run, screen)
     async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return
@@ -46,12 +54,19 @@ async def cancel(run: Run, agent: Agent | None) -> None:
             await _finish(run, [_canceled(run, "when the agent had already forgotten it")])
         elif theirs.status.state in FINAL:
             transcript = Transcript(run.task, {record.remote_id: record.id}, opened=True)
-            await _finish(run, transcript.events(theirs, now=datetime.now(UTC)))
+            await _finish(run, await _passed(transcript.events(theirs, now=datetime.now(UTC)), run, screen))
         elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED):  # Nobody is listening for it to stop.
             await _finish(run, [_canceled(run, "with its agent's consent")])
 
 
-async def _ask(agent: Agent, run: Run) -> Task | None:
+async def _passed(events: list[Event], run: Run, screen: Screen | None) -> list[Event]:
+    try:
+        return await screen.events(events, run.task) if screen else events
+    except ResultBlocked as error:
+        return [failure(run.task, error, now=datetime.now(UTC))]
+
+
+async def _ask(agent: Agent, run: Run, screen: Screen | None) -> Task | None:
     record = run.record
     try:
         async with asyncio.timeout(agent.settings.timeouts.reconnect):
@@ -61,7 +76,7 @@ async def _ask(agent: Agent, run: Run) -> Task | None:
     except TimeoutError:
         raise OutcomeUnknown("the agent did not answer the request to cancel", task_id=record.id) from None
     except SovaError as error:
-        raise retold(error, record) from None
+        raise await screened(retold(error, record), screen, record.id) from None
     if theirs.id not in ("", record.remote_id):
         raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
     return theirs

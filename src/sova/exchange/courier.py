@@ -32,6 +32,8 @@ from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
 from sova.net import lane
 from sova.security import attestation
 from sova.security.attestation import Attester, Attribution
+from sova.security.conduct.conduct import Conduct
+from sova.security.guards.guards import Guards
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 
@@ -52,6 +54,8 @@ class Depot:
     metrics: Metrics
     retention: float
     attester: Attester
+    guards: Guards
+    conduct: Conduct
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
@@ -72,7 +76,7 @@ class Courier:
         self._timeouts = agent.settings.timeouts
         record = run.record
         self._replica = seat.replica if seat and seat.replica else agent.pool.replica(record.replica)
-        self._recorder = Recorder(run, agent, turn, depot.metrics, depot.retention)
+        self._recorder = Recorder(run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct)
         self._may_have_arrived = record.delivery is not Delivery.QUEUED and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
         self._heard_at = time.monotonic()
@@ -318,9 +322,12 @@ class Courier:
 
     async def _give_up(self, error: SovaError) -> None:
         run = self._run
-        if run.record.delivery in (Delivery.IDLE, Delivery.DONE):
+        blocked = isinstance(error, errors.ResultBlocked)
+        if run.record.delivery is Delivery.DONE or (run.record.delivery is Delivery.IDLE and not blocked):
             return
         await self._recorder.give_up(error)
+        if blocked:
+            self._replica.endpoint.abandon(RunErrand(run))
         if run.record.state in SETTLED or (self._seat and self._seat.replica is None):
             self._leave_seat()
         mistakable = self._replica.crowd and stranded(self._agent, run.record.replica, run.record.remote_id)

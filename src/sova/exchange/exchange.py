@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import islice
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -19,20 +20,25 @@ from sova.exchange.courier import Depot, seat_within
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
 from sova.exchange.push import Pusher, Render
+from sova.exchange.recorder import screen_of
 from sova.exchange.run import Run, Runs
+from sova.exchange.screen import Screen
 from sova.exchange.ticket import Ticket
 from sova.exchange.transcript import failure
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
-from sova.model import errors
+from sova.model import errors, json
 from sova.model.call import Call, Caller, Voucher, principal_of
+from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
+from sova.model.json import Object
 from sova.model.lifecycle import ACTIVE, FINAL, Delivery
-from sova.model.task import Task
+from sova.model.task import Event, Task
 from sova.net.client import Client
 from sova.security import standing
 from sova.security.attestation import Attester
+from sova.security.guards.content import Place
 from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
@@ -45,6 +51,18 @@ SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 FLUSH_PATIENCE = 5.0
 HALT_POLL = 0.02
+T = TypeVar("T")
+
+
+class Relay(NamedTuple):
+    endpoint: Endpoint
+    screen: Screen | None
+
+    async def passed(self, answer: T, place: Place = "results") -> T:
+        """Whatever the endpoint answers goes through this before a caller sees it."""
+        if self.screen is not None:
+            await self.screen.other(place, answer)
+        return answer
 
 
 class Exchange:
@@ -66,7 +84,7 @@ class Exchange:
         self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
-        self.depot = Depot(Conversations(store.tasks), metrics, retention, attester)
+        self.depot = Depot(Conversations(store.tasks), metrics, retention, attester, warden.guards, warden.conduct)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
 
@@ -77,30 +95,60 @@ class Exchange:
         """
         agent = await self.agent(call.caller, call.agent)
         agent.on_call()
-        _guard(call)
+        _check_form(call)
         run = None
         if call.alias:
             with suppress(errors.TaskNotFound):
                 run = await self._task(call.caller, agent, call.alias)
         elif task_id := call.request.message.task_id:
             run = await self._task(call.caller, agent, task_id)
-        # An answer goes to the skill that asked.
-        opening = run.turns()[0][1].request.message if run and run.record.state not in FINAL else call.request.message
-        self.warden.authorize(call.caller, "call", agent, await self.warden.skill_of(call.caller, agent, opening))
+        # An alias may be used again for a new task. An answer goes to the skill that asked.
+        going_on = run if run and not (call.alias and run.record.state in FINAL) else None
+        opening = going_on.turns()[0][1].request.message if going_on else call.request.message
+        for skill in await self.warden.skills_of(call.caller, agent, opening):
+            self.warden.authorize(call.caller, "call", agent, skill)
+        notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
-        taking = self._intake.take(call, agent, run)
+        taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
+    async def _guard(self, call: Call, agent: Agent, opening: Message, going_on: Run | None) -> list[Event]:
+        guards = self.warden.guards
+        if agent.description is None and guards.of(agent.target):  # It may be checked, and it holds the schemas.
+            await self.describe(agent)
+        screen = Screen.of(guards, agent, call.caller.owner, opening)
+        with self._counting_blocks(call.caller, agent):
+            return await screen.request(call.request, going_on.task if going_on else None) if screen else []
+
+    @contextmanager
+    def _counting_blocks(self, caller: Caller, agent: Agent) -> Iterator[None]:
+        try:
+            yield
+        except errors.MessageBlocked:
+            self.warden.conduct.on_call(caller, agent.name, refused=True)
+            raise
+
     @asynccontextmanager
-    async def relay(self, caller: Caller, name: str, *, seated: bool = True) -> AsyncIterator[Endpoint]:
+    async def relay(
+        self, caller: Caller, name: str, asked: Object | None = None, *, seated: bool = True, reads: bool = True
+    ) -> AsyncIterator[Relay]:
         """An endpoint, for an operation of its protocol that is not a task and is not recorded.
 
         It is admitted as a message is, and holds a seat unless it only listens. An owner always gets the same replica.
+        `asked` is all of the caller's that will be passed on. Unless it `reads`, the operation only serves calling,
+        and is open to whoever may call any skill.
         """
-        agent = await self.warden.agent(caller, name, "read")
-        self.warden.authorize(caller, "read", agent, "")
+        action: Action = "read" if reads else "call"
+        agent = await self.warden.agent(caller, name, action)
+        self.warden.authorize(caller, action, agent, "" if reads else None)
         agent.on_call()
+        screen = Screen.of(self.warden.guards, agent, caller.owner)
+        if screen and asked:
+            with self._counting_blocks(caller, agent):
+                await screen.other("messages", asked)
+        if seated:
+            self.warden.conduct.on_call(caller, agent.name, len(json.encode(asked)))
         replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
         self.depot.attribute(agent, Voucher.of(caller, claims=False))
         with ExitStack() as stack:
@@ -113,7 +161,7 @@ class Exchange:
                         replica = await seat.taken()
             try:
                 async with asyncio.timeout(timeouts.answer if seated else None):
-                    yield await replica.endpoint.resolved()
+                    yield Relay(await replica.endpoint.resolved(), screen)
             except TimeoutError:
                 raise errors.OutcomeUnknown(f"the agent said nothing for {timeouts.answer:g} seconds") from None
 
@@ -151,7 +199,7 @@ class Exchange:
     async def task(self, caller: Caller, agent_name: str, task_id: str, action: Action = "get") -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""
         agent = await self.warden.agent(caller, agent_name, action)
-        self.warden.authorize(caller, action, agent)
+        self._authorize_lookup(caller, action, agent)
         return await self._task(caller, agent, task_id)
 
     async def _task(self, caller: Caller, agent: Agent, task_id: str) -> Run:
@@ -174,7 +222,7 @@ class Exchange:
         agent = await self._roster.by_id(run.record.agent_id) if run and run.record.owner == caller.owner else None
         if run is None or agent is None:
             raise _no_task(task_id)
-        self.warden.authorize(caller, action, agent)
+        self._authorize_lookup(caller, action, agent)
         return run, agent
 
     async def any_task(self, caller: Caller, task_id: str, action: Action = "get") -> Run:
@@ -183,8 +231,12 @@ class Exchange:
         if run is None or standing.listed_owner(caller) not in (None, run.record.owner):
             raise _no_task(task_id)
         if agent := await self._roster.by_id(run.record.agent_id):
-            self.warden.authorize(caller, action, agent)
+            self._authorize_lookup(caller, action, agent)
         return run
+
+    def _authorize_lookup(self, caller: Caller, action: Action, agent: Agent) -> None:
+        if action != "cancel":  # `cancel` sees to that itself, however the task was found.
+            self.warden.authorize(caller, action, agent)
 
     async def tasks(self, caller: Caller, query: TaskQuery, agent_name: str = "") -> Page:
         if agent_name:
@@ -204,11 +256,12 @@ class Exchange:
         query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
         return await read_page(self._store.tasks, query)
 
-    async def cancel(self, run: Run) -> Task:
+    async def cancel(self, caller: Caller, run: Run) -> Task:
         async def work() -> None:
             if agent := await self._roster.by_id(run.record.agent_id):
+                self.warden.authorize(caller, "cancel", agent)
                 self.depot.attribute(agent, run.turns()[-1][1].caller)
-            await cancel(run, agent)
+            await cancel(run, agent, screen_of(self.warden.guards, agent, run) if agent else None)
             self.pusher.resume(run.record.id)
 
         await self._runs.background.shielded(work())
@@ -302,7 +355,7 @@ def _no_task(task_id: str) -> errors.TaskNotFound:
     return errors.TaskNotFound(f"there is no task {task_id[:100]!r}")
 
 
-def _guard(call: Call) -> None:
+def _check_form(call: Call) -> None:
     message = call.request.message
     if not message.parts:
         raise errors.InvalidParams("a message needs at least one part")

@@ -35,12 +35,15 @@ class Intake:
     def __init__(self, node: str, runs: Runs, depot: Depot, pusher: Pusher) -> None:
         self._node, self._runs, self._depot, self._pusher = node, runs, depot, pusher
 
-    async def take(self, call: Call, agent: Agent, run: Run | None) -> Ticket:
-        """`run` is the task that the call names, if it names one."""
+    async def take(
+        self, call: Call, agent: Agent, run: Run | None, *, continues: bool, notes: Sequence[Event]
+    ) -> Ticket:
+        """`run` is the task that the call names, if it names one. A message that `continues` it starts no other."""
         message = call.request.message
         if not message.id:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
+        self._depot.conduct.on_call(call.caller, agent.name, len(content))
         fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         caller = Voucher.of(call.caller, claims=bool(agent.settings.may_call))
@@ -51,11 +54,11 @@ class Intake:
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
-            if not (call.alias and run.record.state in FINAL):  # An alias may be used again for a new task.
-                return await self._continue(call, agent, run, turn, len(content))
+            if continues:
+                return await self._continue(call, agent, run, turn, len(content), notes)
         while True:
             try:
-                return await self._open(call, agent, turn, len(content), earlier=run)
+                return await self._open(call, agent, turn, len(content), notes, earlier=run)
             except (Claimed, Unavailable) as refusal:
                 if ticket := await self._earlier_try(agent, fingerprint):
                     return ticket
@@ -63,7 +66,9 @@ class Intake:
                     raise
                 # The earlier try has just turned out never to have left Sova, so this one goes ahead.
 
-    async def _open(self, call: Call, agent: Agent, turn: Turn, size: int, *, earlier: Run | None) -> Ticket:
+    async def _open(
+        self, call: Call, agent: Agent, turn: Turn, size: int, notes: Sequence[Event], *, earlier: Run | None
+    ) -> Ticket:
         now, message, task_id = time.time(), call.request.message, new_id()
         if earlier is not None and not message.context_id:
             message.context_id = earlier.record.context_id
@@ -72,7 +77,7 @@ class Intake:
             task_id, call.caller.owner, agent.id, context_id, call.alias, now, self._node, status_at=now
         )
         run = self._runs.create(record, [])
-        run.slice = self._runs.slices[turn.slice]
+        run.slice, run.sender = self._runs.slices[turn.slice], call.caller
         seat = None
         async with run.lock:
             try:
@@ -82,7 +87,7 @@ class Intake:
                     raise InvalidParams("the replica that held this context is gone; start a new context")
                 seat = agent.pool.admit(run.slice, principal_of(record.owner), place[0] if place else None, size)
                 await run.commit(
-                    [turn],
+                    [*notes, turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
                     readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
                     remote_context_id=place[1] if place else "",
@@ -95,7 +100,9 @@ class Intake:
                 raise
             return self._hand_over(run, agent, turn, seat, notify=call.webhook is not None)
 
-    async def _continue(self, call: Call, agent: Agent, run: Run, turn: Turn, size: int) -> Ticket:
+    async def _continue(
+        self, call: Call, agent: Agent, run: Run, turn: Turn, size: int, notes: Sequence[Event]
+    ) -> Ticket:
         if call.request.message.context_id not in ("", run.record.context_id):
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
         reader = await self._pusher.checked_reader(run, call.webhook) if call.webhook else None
@@ -115,14 +122,14 @@ class Intake:
             else:
                 run.slice.spend(caller, now=time.monotonic())
                 seat = pool.occupy(run.slice, caller, pool.replica(replica))
-            events: list[Event] = [StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]
+            events: list[Event] = [*notes, StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]
             try:
                 await run.commit(events, readers=readers, node=self._node, **self._placement(seat))
             except BaseException:
                 seat.release()
                 raise
             run.dismiss_courier()
-            run.acknowledged = False
+            run.acknowledged, run.sender = False, call.caller
             return self._hand_over(run, agent, turn, seat, notify=True)
 
     def _require_running(self) -> None:

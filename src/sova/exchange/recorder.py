@@ -9,6 +9,7 @@ from sova.directory.agent import Agent
 from sova.directory.endpoint import Report
 from sova.exchange.conversations import own_context_id
 from sova.exchange.run import Run
+from sova.exchange.screen import Screen
 from sova.exchange.transcript import Transcript, failure
 from sova.model import errors
 from sova.model.content import Message
@@ -26,6 +27,8 @@ from sova.model.task import (
     Task,
     Turn,
 )
+from sova.security.conduct.conduct import Conduct
+from sova.security.guards.guards import Guards
 from sova.store.records import Claim, Claimed, TaskRecord
 from sova.telemetry.metrics import Metrics
 
@@ -43,13 +46,31 @@ def retold(error: SovaError, record: TaskRecord) -> SovaError:
     return type(error)(text, task_id=record.id)
 
 
+def screen_of(guards: Guards, agent: Agent, run: Run) -> Screen | None:
+    return Screen.of(guards, agent, run.record.owner, run.turns()[0][1].request.message)
+
+
+async def screened(error: SovaError, screen: Screen | None, task_id: str) -> SovaError:
+    """An error may hold the agent's own words, which a guard may block."""
+    if screen is not None:
+        try:
+            await screen.other("results", str(error), task_id)
+        except errors.ResultBlocked as refusal:
+            return errors.AgentError(f"the agent answered with an error, and {refusal}", task_id=task_id)
+    return error
+
+
 class Recorder:
-    def __init__(self, run: Run, agent: Agent, turn: Turn, metrics: Metrics, retention: float) -> None:
+    def __init__(
+        self, run: Run, agent: Agent, turn: Turn, metrics: Metrics, retention: float, guards: Guards, conduct: Conduct
+    ) -> None:
         self.accepted = run.record.delivery is Delivery.ACCEPTED
         """There is no message left to deliver, only a task to follow."""
         self._run, self._agent, self._turn = run, agent, turn
-        self._metrics, self._retention = metrics, retention
-        self._began = time.monotonic()
+        self._metrics, self._retention, self._conduct = metrics, retention, conduct
+        self._began, self._size_before = time.monotonic(), run.record.size
+        self._cause: SovaError | None = None
+        self._screen = screen_of(guards, agent, run) if guards.configured else None
         self._our_ids = {run.record.remote_id: run.record.id}
         if turn.references:
             self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
@@ -82,7 +103,17 @@ class Recorder:
             await self._record(events)
 
     async def _record(self, events: list[Event], **fields: Any) -> None:
-        run, state = self._run, self._transcript.state
+        if self._screen is not None and events:
+            try:
+                events = await self._screen.events(events, self._run.task)
+            except errors.ResultBlocked:
+                if "remote_id" in fields:  # So that the agent can be told to stop.
+                    await self._store([Note()], State.WORKING, fields)
+                raise
+        await self._store(events, self._transcript.state, fields)
+
+    async def _store(self, events: list[Event], state: State, fields: dict[str, Any]) -> None:
+        run = self._run
         if run.record.size > MAX_TASK_BYTES or len(run.log) > MAX_TASK_EVENTS:
             raise errors.InvalidAgentResponse(
                 f"the agent sent more than {MAX_TASK_BYTES >> 20} MiB or {MAX_TASK_EVENTS:,} events for one task"
@@ -110,13 +141,16 @@ class Recorder:
     async def give_up(self, error: SovaError) -> None:
         """Ends the turn. A follow-up that did not get through leaves its task as it was."""
         run, before = self._run, self._turn.before
-        if run.record.state in PAUSED:
+        if run.record.state in PAUSED and not isinstance(error, errors.ResultBlocked):
             await self.commit(delivery=Delivery.IDLE)  # Only the watch is over; its caller may yet answer.
             return
         if isinstance(error, errors.TaskNotFound) and run.record.remote_id:
             error = errors.AgentLost("the agent no longer knows the task; it may have restarted")
         if agents_words := isinstance(error, CallerFault | errors.AgentError):
             error = retold(error, run.record)
+        self._cause = error
+        if not isinstance(error, Unavailable | errors.ResultBlocked):
+            error = await screened(error, self._screen, run.record.id)
         refused = agents_words and not self.accepted
         unsent = isinstance(error, Unavailable) and not self.accepted
         fault = Fault(error.reason, str(error)) if unsent or refused else None
@@ -143,6 +177,21 @@ class Recorder:
         if run.record.state in SETTLED and run.record.state is not earlier:
             self._metrics.turns(self._agent.name, run.record.state).inc()
             self._agent.on_turn(run.record.state, began=self._began)
+            self._report(run.record.state)
+
+    def _report(self, state: State) -> None:
+        """A refusal or a cancellation says nothing of the agent, and nor does a limit of Sova's or the caller's."""
+        who, cause, agent = self._turn.caller, self._cause, self._agent
+        hurried = (
+            isinstance(cause, errors.DeadlineExceeded)
+            and who
+            and who.grant
+            and who.grant.deadline == self._turn.deadline
+        )
+        blameless = hurried or isinstance(cause, errors.Overloaded | errors.ResultUnchecked)
+        if who is not None and state not in (State.REJECTED, State.CANCELED) and not blameless:
+            size, reached = self._run.record.size - self._size_before, not isinstance(cause, Unavailable)
+            self._conduct.on_turn(who, agent.id, agent.name, size, failed=state is State.FAILED, reached=reached)
 
 
 def _moved_on(run: Run) -> bool:

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from sova.background import Background
 from sova.infrastructure.slices import Slices
 from sova.model import json
+from sova.model.call import Caller
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
@@ -58,6 +59,7 @@ class Run:
         "record",
         "runs",
         "saved",
+        "sender",
         "slice",
         "task",
     )
@@ -73,6 +75,8 @@ class Run:
         self.task = fold(record, log)
         self.acknowledged = bool(log)
         """Its caller has been shown the task, and is not waiting to hear whether the send worked."""
+        self.sender: Caller | None = None
+        """Of its latest message, if that came while it was in memory."""
         self.lock = asyncio.Lock()
         self.courier: asyncio.Task[None] | None = None
         # Each epoch has its own range of ids, so those of chunks lost in a crash are never used again.

@@ -1,14 +1,15 @@
 """Resolves an agent for a caller, under the policy, and tells the audit log."""
 
-from contextlib import suppress
+import time
+from collections.abc import Sequence
 
 from sova.directory.agent import Agent
 from sova.directory.listings import absent
 from sova.directory.roster import Roster
+from sova.exchange.skills import reachable
 from sova.model.call import Caller
 from sova.model.content import Message
-from sova.model.errors import Forbidden, InvalidParams, SovaError
-from sova.model.invocation import invocation
+from sova.model.errors import Forbidden, SovaError, Unreachable
 from sova.security.audit import Audit
 from sova.security.conduct.conduct import Conduct
 from sova.security.guards.guards import Guards
@@ -32,25 +33,47 @@ class Warden:
             return verdict.allowed
 
         if (agent := await self._roster.agent(name, permitted)) is None:
+            self.conduct.on_call(caller, name, refused=True)
             raise refusal or absent(name)
         return agent
 
     def authorize(self, caller: Caller, action: Action, agent: Agent, skill: str | None = None) -> None:
         """For an action that is about to be taken. Why it is refused is for the audit log, and not for the caller."""
+        if self.conduct.quarantines and action != "cancel":
+            self._require_no_quarantine(caller, action, agent.name)
         allowed, reason = self._policy.decide(caller, action, agent.target, skill)
         self._audit.decided(allowed, caller.owner, action, agent.name, reason, skill)
         if not allowed:
+            self.conduct.on_call(caller, agent.name, refused=True)
             raise _forbidden(action, f"{agent.name}/{skill[:100]}" if skill else agent.name)
+
+    def _require_no_quarantine(self, caller: Caller, action: Action, agent: str) -> None:
+        """Tasks that an agent already has can still be read."""
+        try:
+            self.conduct.require_free(caller, now=time.time())
+            if action in ("call", "read"):
+                self.conduct.require_open(agent, caller, now=time.time())
+        except SovaError as error:
+            self._audit.decided(False, caller.owner, action, agent, str(error), None)
+            raise
 
     def permits(self, caller: Caller, agent: Agent, skill: str | None = None, *, action: Action = "call") -> bool:
         return self._policy.decide(caller, action, agent.target, skill).allowed
 
-    async def skill_of(self, caller: Caller, agent: Agent, message: Message) -> str:
-        """Empty unless the agent is bound by it: one that reads prose may do anything, whatever a message names."""
-        if self._policy.reads_skill(caller) and (await agent.pool.replica().endpoint.resolved()).binds_skills:
-            with suppress(InvalidParams):
-                return invocation(message, agent.description.skills if agent.description else ()).skill
-        return ""
+    def open_skills(self, caller: Caller, agent: Target, skills: Sequence[str]) -> set[str]:
+        if not self._policy.reads_skill(caller):
+            return set(skills)
+        return {it for it in skills if self._policy.decide(caller, "call", agent, it).allowed}
+
+    async def skills_of(self, caller: Caller, agent: Agent, message: Message) -> Sequence[str]:
+        """Those that it may run. An agent that reads prose may do anything, whatever a message names."""
+        if not (self._policy.reads_skill(caller) and (await agent.pool.replica().endpoint.resolved()).binds_skills):
+            return ("",)
+        if agent.description is None:
+            await self._roster.refresh(agent)
+        if agent.description is None:
+            raise Unreachable(f"the agent has not answered yet: {agent.problem}")
+        return reachable(message, agent.description.skills)
 
 
 def _forbidden(action: Action, what: str) -> Forbidden:

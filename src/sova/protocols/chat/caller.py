@@ -120,8 +120,9 @@ class HangUps:
         await request.disconnected()
         if run.record.state in SETTLED or run.runs.halted or any(type(it.event) is Turn for it in run.log[position:]):
             return
-        with suppress(SovaError):  # Nobody is left to tell.
-            await self._exchange.cancel(run)
+        if run.sender is not None:
+            with suppress(SovaError):  # Nobody is left to tell.
+                await self._exchange.cancel(run.sender, run)
 
     async def close(self) -> None:
         await self._background.close()

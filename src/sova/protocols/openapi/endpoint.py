@@ -45,6 +45,8 @@ class _Edition:
 
 
 class ApiEndpoint(Endpoint):
+    binds_skills = True
+
     def __init__(
         self, url: str, settings: AgentSettings, described: Description | None, reach: Reach, shelf: Shelf
     ) -> None:

@@ -65,6 +65,8 @@ class Jobs:
 
 
 class FunctionEndpoint(Endpoint):
+    binds_skills = True
+
     def __init__(self, hosted: Hosted, settings: AgentSettings, jobs: Jobs, described: Description | None) -> None:
         self._hosted, self._settings, self._jobs = hosted, settings, jobs
         self._description = described or hosted.description

@@ -63,7 +63,7 @@ class HttpServer:
             _pass_on(request, body, about)
         else:
             mark = f"sova-{digest(agent.id, content=ask.thread_id.encode()).hex()[:8]}-"
-            if not await self._translate(request, ask, body, about):
+            if not await self._translate(caller, request, ask, body, about):
                 return None, RunWriter(ask, about.run.record.id if about else "", 0)
             if speaks(agent, description, _FORGETFUL):
                 add_history(request, _said(ask, ask.messages[:-1]))
@@ -76,7 +76,9 @@ class HttpServer:
         task_id = ticket.run.record.id
         return ticket, PartWriter(ask, task_id, turn, mark) if mark else RunWriter(ask, task_id, turn)
 
-    async def _translate(self, request: Request, ask: RunInput, body: Object, about: Resumed | None) -> bool:
+    async def _translate(
+        self, caller: Caller, request: Request, ask: RunInput, body: Object, about: Resumed | None
+    ) -> bool:
         """Whether there is anything to send."""
         message, last = request.message, ask.messages[-1] if ask.messages else None
         if last and last.role == "user" and not (about and _was_sent(about, last.id, message.id)):
@@ -87,7 +89,7 @@ class HttpServer:
             message.parts, message.task_id = [*payloads, *message.parts] or [Part(data=None)], about.run.record.id
         elif about and about.is_open:
             with suppress(errors.NotCancelable):
-                await self._exchange.cancel(about.run)
+                await self._exchange.cancel(caller, about.run)
         if not (message.parts or ask.resume):
             raise errors.InvalidParams("this agent answers a user, so `messages` must end with something from one")
         fields = {key: body[key] for key in _FOR_THE_AGENT if body.get(key) not in (None, [], {})}

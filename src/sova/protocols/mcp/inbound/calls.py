@@ -66,7 +66,7 @@ async def _conduct(view: View, agent: str, run: Run, sent: Ticket | Silence, wai
     except Withdrawn:
         if ask.cancelled:
             with suppress(SovaError):  # Nobody is left to be told.
-                await ask.site.exchange.cancel(run)
+                await ask.site.exchange.cancel(ask.caller, run)
         raise
 
 
@@ -109,7 +109,7 @@ async def answer(view: View, agent: str, run: Run, turn: int, answers: Object) -
     request = view.follow_up(run, answers)
     if request is Silence.DECLINED:
         with suppress(NotCancelable):
-            await ask.site.exchange.cancel(run)
+            await ask.site.exchange.cancel(ask.caller, run)
     if isinstance(request, Silence):
         return request
     request.message.id, request.message.task_id = message_id, run.record.id

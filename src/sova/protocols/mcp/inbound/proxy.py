@@ -6,6 +6,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
+from sova.exchange.exchange import Relay
 from sova.model import errors
 from sova.model.content import Message, Request
 from sova.model.errors import InvalidParams
@@ -20,11 +21,13 @@ from sova.protocols.mcp.outbound.endpoint import McpEndpoint
 from sova.protocols.mcp.wire import rpc, subscriptions
 from sova.protocols.mcp.wire.content import KEY
 from sova.protocols.mcp.wire.rpc import RpcError, Server, object_in
+from sova.security.guards.content import Place
 
-RELAYED = (
-    *("tools/list", "resources/list", "resources/templates/list", "resources/read"),
-    *("prompts/list", "prompts/get", "completion/complete"),
-)
+READ = ("resources/read", "prompts/get", "completion/complete")
+LISTED = {"resources/list": "resources", "resources/templates/list": "resourceTemplates", "prompts/list": "prompts"}
+_FOR_CALLING = ("tools/list", "logging/setLevel")
+_FOR_READERS = ("resources", "prompts", "completions")
+"""The capabilities that are of no use without the `read` action."""
 RELISTEN_PAUSE = 1.0
 """Seconds before a session's stream is joined again to a server that has dropped it."""
 SUBSCRIBE_PATIENCE = 5.0
@@ -32,7 +35,8 @@ SUBSCRIBE_PATIENCE = 5.0
 
 class Proxy(Service):
     def __init__(self) -> None:
-        both = {"tools/call": self._call, **dict.fromkeys(RELAYED, self._relay)}
+        both = {"tools/call": self._call, "tools/list": self._list_tools}
+        both |= dict.fromkeys(READ, self._relay) | dict.fromkeys(LISTED, self._list)
         subscribing = dict.fromkeys(("resources/subscribe", "resources/unsubscribe"), self._subscribe)
         super().__init__(both, {"logging/setLevel": self._set_level, **subscribing}, {rpc.LISTEN: self._listen})
         self._listening: set[Ask] = set()
@@ -49,9 +53,11 @@ class Proxy(Service):
                 ask.withdraw()
 
     async def server(self, ask: Ask) -> Server:
-        async with _reaching(ask) as endpoint:
-            server = await endpoint.server(ask.caller.owner, client_of(ask))
-        return replace(server, info=ask.server_info | server.info)
+        client = client_of(ask)
+        async with _reaching(ask, {"client": client}, reads=False) as (endpoint, relay):
+            server = await relay.passed(await endpoint.server(ask.caller.owner, client), "descriptions")
+        offered = server.capabilities if await _may_read(ask) else rpc.without(server.capabilities, *_FOR_READERS)
+        return replace(server, info=ask.server_info | server.info, capabilities=offered)
 
     def view(self, ask: Ask) -> ToolView:
         return ToolView(ask)
@@ -59,6 +65,18 @@ class Proxy(Service):
     async def _call(self, ask: Ask) -> Object:
         message = Message(parts=[Invocation(*named_tool(ask)).as_part()])
         return await calls.call(ToolView(ask), ask.agent, Request(message, metadata={KEY: native(ask, ask.params)}))
+
+    async def _list_tools(self, ask: Ask) -> Object:
+        exchange, result = ask.site.exchange, await self._relay(ask)
+        if type(tools := result.get("tools")) is not list:
+            return result
+        agent, names = await exchange.agent(ask.caller, ask.agent), [str(object_in(it).get("name")) for it in tools]
+        allowed = exchange.warden.open_skills(ask.caller, agent.target, names)
+        return result | {"tools": [it for it, name in zip(tools, names, strict=True) if name in allowed]}
+
+    async def _list(self, ask: Ask) -> Object:
+        """Many hosts ask for every list, and give up on a server at the first error."""
+        return await self._relay(ask) if await _may_read(ask) else {LISTED[ask.method]: []}
 
     async def _relay(self, ask: Ask) -> Object:
         """The server's own `requestState` is sealed as well, because to the server all callers look alike."""
@@ -84,6 +102,9 @@ class Proxy(Service):
         """A stateless server has no such methods, so the session's stream listens anew."""
         session, uri, adding = _session(ask), ask.params.get("uri", 0), ask.method == "resources/subscribe"
         subscriptions.check_resources([*session.resources, uri] if adding else [uri])
+        exchange = ask.site.exchange
+        if not await _may_read(ask):
+            exchange.warden.authorize(ask.caller, "read", await exchange.agent(ask.caller, ask.agent), "")
         stateless = (await self.server(ask)).stateless
         result = {} if stateless else await self._relay(ask)
         (session.resources.add if adding else session.resources.discard)(uri)
@@ -139,41 +160,61 @@ class Proxy(Service):
 
     async def tell(self, ask: Ask, message: Object) -> None:
         """A notification, or the response to a request that came on the session's stream."""
-        async with _reaching(ask, seated=False) as endpoint:
+        async with _reaching(ask, message, seated=False, reads=False) as (endpoint, _):
             await endpoint.tell(ask.caller.owner, ask.client.session, message)
 
     async def hang_up(self, ask: Ask) -> None:
         self._end_streams(_session(ask))
-        async with _reaching(ask, seated=False) as endpoint:
+        async with _reaching(ask, None, seated=False, reads=False) as (endpoint, _):
             endpoint.hang_up(ask.caller.owner, ask.client.session)
 
 
 @asynccontextmanager
-async def _reaching(ask: Ask, *, seated: bool = True) -> AsyncIterator[McpEndpoint]:
-    async with ask.site.exchange.relay(ask.caller, ask.agent, seated=seated) as endpoint:
-        if not isinstance(endpoint, McpEndpoint):
+async def _reaching(
+    ask: Ask, asked: Object | None, *, seated: bool = True, reads: bool
+) -> AsyncIterator[tuple[McpEndpoint, Relay]]:
+    async with ask.site.exchange.relay(ask.caller, ask.agent, asked, seated=seated, reads=reads) as relay:
+        if not isinstance(relay.endpoint, McpEndpoint):
             raise errors.Unreachable("the agent has changed its protocol; try again")
-        yield endpoint
+        try:
+            yield relay.endpoint, relay
+        except RpcError as error:
+            await relay.passed(error.written())
+            raise
+
+
+async def _may_read(ask: Ask) -> bool:
+    exchange = ask.site.exchange
+    return exchange.warden.permits(ask.caller, await exchange.agent(ask.caller, ask.agent), "", action="read")
 
 
 async def _result(ask: Ask, params: Object) -> Object:
+    client, place = client_of(ask), _place(ask.method)
     async with (
-        _reaching(ask) as endpoint,
-        aclosing(endpoint.request(ask.caller.owner, client_of(ask), ask.method, params)) as batches,
+        _reaching(ask, {"params": params, "client": client}, reads=ask.method not in _FOR_CALLING) as (endpoint, relay),
+        aclosing(endpoint.request(ask.caller.owner, client, ask.method, params)) as batches,
     ):
         async for frames in batches:
+            await relay.passed(frames, place)
             await ask.send(filter(None, (passed_back(ask, it) for it in frames if "method" in it)))
     return object_in(frames[-1], "result")
 
 
+def _place(method: str) -> Place:
+    return "descriptions" if method.endswith("/list") else "results"
+
+
 async def _news(ask: Ask, wanted: Object) -> AsyncGenerator[list[Object], None]:
-    params = {"notifications": wanted}
+    client, reads = client_of(ask), await _may_read(ask)
+    params = {
+        "notifications": wanted if reads else {key: it for key, it in wanted.items() if key == "toolsListChanged"}
+    }
     async with (
-        _reaching(ask, seated=False) as endpoint,
-        aclosing(endpoint.request(ask.caller.owner, client_of(ask), rpc.LISTEN, params)) as batches,
+        _reaching(ask, {"params": params, "client": client}, seated=False, reads=reads) as (endpoint, relay),
+        aclosing(endpoint.request(ask.caller.owner, client, rpc.LISTEN, params)) as batches,
     ):
         async for frames in batches:
-            yield [it for it in frames if "method" in it]
+            yield await relay.passed([it for it in frames if "method" in it])
 
 
 async def _stream_news(ask: Ask, session: Session, current: asyncio.Event) -> None:

@@ -14,6 +14,7 @@ from sova.protocols.mcp.inbound.ask import Ask
 from sova.protocols.mcp.inbound.views import MAX_PROGRESS, View
 from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import RpcError, Server, object_in
+from sova.security.policy import Action
 
 Handler: TypeAlias = Callable[[Ask], Awaitable[Object]]
 Handlers: TypeAlias = Mapping[str, Handler]
@@ -53,7 +54,7 @@ class Service(ABC):
         greeting = {"supportedVersions": [rpc.STATELESS], "capabilities": capabilities}
         return greeting | {"_meta": {rpc.SERVER_INFO: server.info}} | _instructions(server)
 
-    async def _task(self, ask: Ask) -> tuple[Run, str]:
+    async def _task(self, ask: Ask, action: Action = "get") -> tuple[Run, str]:
         if not ask.takes_tasks:
             needed = {"requiredCapabilities": _TASKS}
             raise RpcError(
@@ -61,7 +62,7 @@ class Service(ABC):
             )
         if type(task_id := ask.params.get("taskId")) is not str:
             raise InvalidParams("`taskId` must be text")
-        return await own_task(ask, task_id)
+        return await own_task(ask, task_id, action)
 
     async def _get_task(self, ask: Ask) -> Object:
         """A tool that fails has `completed`, and so has one whose question this caller cannot be asked."""
@@ -98,15 +99,15 @@ class Service(ABC):
         return {}
 
     async def _cancel_task(self, ask: Ask) -> Object:
-        run, _ = await self._task(ask)
+        run, _ = await self._task(ask, "cancel")
         with suppress(NotCancelable):
-            await ask.site.exchange.cancel(run)
+            await ask.site.exchange.cancel(ask.caller, run)
         return {}
 
 
-async def own_task(ask: Ask, task_id: str) -> tuple[Run, str]:
+async def own_task(ask: Ask, task_id: str, action: Action = "get") -> tuple[Run, str]:
     """With its agent's name. An agent's address serves only that agent's tasks."""
-    run, agent = await ask.site.exchange.own_task(ask.caller, task_id)
+    run, agent = await ask.site.exchange.own_task(ask.caller, task_id, action)
     if ask.agent not in ("", agent.name):
         raise TaskNotFound(f"there is no task {task_id!r}")
     ask.access.agent, ask.access.task = agent.name, task_id

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
+from msgspec.structs import replace
 
 from sova.directory.search import Filter
 from sova.model.content import Message, Part, Request
+from sova.model.description import Description
 from sova.model.errors import InvalidParams
 from sova.model.invocation import Invocation
 from sova.model.json import Object
@@ -20,6 +22,7 @@ from sova.protocols.mcp.inbound.views import AgentView, rendering_for
 from sova.protocols.mcp.wire import rpc, summaries
 from sova.protocols.mcp.wire.content import as_json, text_block
 from sova.protocols.mcp.wire.rpc import Server
+from sova.security.policy import Target
 
 MAX_TOOL_NAME = 64
 """What the models' APIs take, with no dots."""
@@ -74,11 +77,17 @@ async def find_agents(ask: Ask, arguments: Finding) -> Object:
     render, only = rendering_for(ask, arguments.format or ""), Filter()
     found = await ask.site.listings.find(arguments.query, only, arguments.limit, ask.caller)
     agents = [
-        summaries.agent(it.record.name, it.description, arguments.query, callable=it.callable)
+        summaries.agent(it.record.name, _as_open(ask, it.target, it.description), arguments.query, callable=it.callable)
         for it, _ in found.matches
     ]
     result = {"content": [text_block(render({"agents": agents}))], "isError": False}
     return result | {"structuredContent": {"agents": agents}} if render is as_json else result
+
+
+def _as_open(ask: Ask, agent: Target, about: Description) -> Description:
+    """With only the skills that this caller may call."""
+    allowed = ask.site.exchange.warden.open_skills(ask.caller, agent, [it.id for it in about.skills])
+    return replace(about, skills=[it for it in about.skills if it.id in allowed])
 
 
 async def call_agent(ask: Ask, arguments: Calling) -> Object:
@@ -102,8 +111,8 @@ async def get_task(ask: Ask, arguments: Getting) -> Object:
 async def cancel_task(ask: Ask, arguments: Naming) -> Object:
     """Asks the agent to stop a task. One that is at work may take a moment to do so."""
     view = AgentView(ask)
-    run, _ = await own_task(ask, arguments.task_id)
-    await ask.site.exchange.cancel(run)
+    run, _ = await own_task(ask, arguments.task_id, "cancel")
+    await ask.site.exchange.cancel(ask.caller, run)
     return view.result(run) | {"isError": False}
 
 
@@ -198,7 +207,8 @@ class AgentTool(Toolbox):
 
     async def listed(self, ask: Ask) -> list[Object]:
         exchange = ask.site.exchange
-        about = await exchange.describe(await exchange.agent(ask.caller, ask.agent))
+        agent = await exchange.agent(ask.caller, ask.agent)
+        about = _as_open(ask, agent.target, await exchange.describe(agent))
         described = "\n\n".join(filter(None, (summaries.in_words(about), _AGENT_TOOL.listed["description"])))
         return [_AGENT_TOOL.listed | {"name": _tool_name(ask.agent), "title": about.name, "description": described}]
 

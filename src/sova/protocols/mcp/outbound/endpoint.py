@@ -32,6 +32,8 @@ _NOT_THE_CALLERS = ("name", "arguments", "requestState", "task")
 
 
 class McpEndpoint(Endpoint):
+    binds_skills = True
+
     def __init__(
         self, url: str, settings: AgentSettings, described: Description | None, reach: Reach, keeper: Keeper
     ) -> None:
