@@ -42,8 +42,11 @@ class HttpCaller:
     def __init__(self, connection: Connection, address: Address) -> None:
         self.connection = connection
         self._path = f"/agents/{address.agent}"
+        self.show(address.key)
+
+    def show(self, key: str) -> None:
         self._headers = (
-            f"Authorization: Bearer {address.key}\r\nA2A-Version: {self.version}\r\nContent-Type: application/json\r\n"
+            f"Authorization: Bearer {key}\r\nA2A-Version: {self.version}\r\nContent-Type: application/json\r\n"
         )
 
     @classmethod

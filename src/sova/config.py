@@ -98,6 +98,7 @@ class Config(Settings, frozen=True, kw_only=True):
             check_uses(self.slices, self.infrastructure)
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
+        self.identity.check_callers(self.callers, self.tls)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if caller.slice not in ("", DEFAULT_SLICE, *self.slices):

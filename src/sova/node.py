@@ -198,12 +198,12 @@ class Node:
         site = self.site
         await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
         await site.gate.keyring.configure(config.callers)
+        site.policy.configure(config.callers, config.rules)  # At once, so that no new caller is without its list.
         site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
         await site.gate.identities.configure(config.identity, config.callers)
         await site.trust.configure(config.trust)
-        await self.exchange.warden.guards.configure(config.guards)
+        await self.exchange.warden.guards.configure(config.guards, [it.key for it in config.callers.values()])
         await self.exchange.warden.conduct.configure(config.conduct)
-        site.policy.configure(config.callers, config.rules)
         self.exchange.depot.attester.settings = config.grants
         site.audit.settings = config.audit
         site.slices.configure(config.slices)

@@ -9,17 +9,22 @@ from a2a import types
 
 from sova.exchange import exchange
 from sova.protocols.chat import caller as chat
+from sova.protocols.mcp.wire import rpc as mcp
 from tests.calls.harness import KEYS, message, state
 from tests.identity.desk import bearer, rpc, trusting
 from tests.identity.test_dids import Holder
+from tests.peers.mcp_servers import StockMcpServer
 from tests.peers.scripted import PATIENCE
 
 USER = [{"id": "1", "role": "user", "content": "hello"}]
+META = {mcp.VERSION: mcp.STATELESS, mcp.CAPABILITIES: {}}
+MIRRORED = {"Mcp-Protocol-Version": mcp.STATELESS, "Mcp-Method": "tools/call", "Mcp-Name": "call_agent"}
 STREAMS = {
     "/agents/agent": rpc("SendStreamingMessage", message=message()),
     "/agents/agent/message:stream": json.dumps({"message": message()}).encode(),
     "/v1/chat/completions": json.dumps({"model": "agent", "stream": True, "messages": USER}).encode(),
     "/agents/agent/agui": json.dumps({"threadId": "t", "runId": "r", "messages": USER}).encode(),
+    "/mcp": rpc("tools/call", name="call_agent", arguments={"agent": "agent", "message": "hello"}, _meta=META),
 }
 
 
@@ -32,7 +37,7 @@ def quick(monkeypatch):
 
 
 async def opened(desk, path, headers, body):
-    headers = {"Accept": "application/json, text/event-stream", **headers}
+    headers = {"Accept": "application/json, text/event-stream", **MIRRORED, **headers}
     opening = asyncio.ensure_future(desk.session.post(desk.sova.url + path, headers=headers, data=body))
     turn = (await desk.agent.receive()).accept()
     return await opening, turn
@@ -70,6 +75,18 @@ async def test_a_revoked_key_ends_every_kind_of_stream_and_no_task(desk):
     await desk.knock(key, path="/agents/agent", body=rpc("ListTasks"))
     assert list(map(state, desk.answer["result"]["tasks"])) == ["working"] * len(turns)
     assert {it.job.state for it in turns} == {"working"}
+
+
+async def test_an_mcp_listener_is_told_that_its_key_has_gone(desk, tmp_path):
+    with StockMcpServer(tmp_path) as server:
+        agents = {"tools": {"url": f"{server.url}/mcp", "protocol": "mcp"}}
+        await desk.serve(agents=agents, callers={"bob": {"key": KEYS["bob"]}})
+        headers = MIRRORED | bearer(KEYS["bob"]) | {"Mcp-Method": mcp.LISTEN, "Accept": "text/event-stream"}
+        body = rpc(mcp.LISTEN, notifications={"toolsListChanged": True}, _meta=META)
+        response = await desk.session.post(f"{desk.sova.url}/agents/tools/mcp", headers=headers, data=body)
+        await desk.serve(agents=agents)
+        assert "UNAUTHENTICATED" in await last_event(response)
+        assert 'error="invalid_token", resource_metadata=' in await desk.knock(headers, path="/mcp", body=body)
 
 
 @pytest.mark.parametrize("cause", ["expired", "removed or changed", "neither in"])

@@ -47,6 +47,8 @@ async def test_a_real_providers_token_is_one_caller_on_every_protocol(desk, prov
     assert await desk.knock(bearer(await provider.token(session, "https://other.test"))) == INVALID
     assert await desk.knock(path="/.well-known/oauth-protected-resource/mcp") == 200
     assert desk.answer["authorization_servers"] == [provider.url]
+    await desk.knock(token, path="/agents/agent/.well-known/agent-card.json")
+    assert desk.answer["securitySchemes"]["oidc"]["openIdConnectUrl"] == provider.url + provider.ready_path
 
 
 async def test_a_bound_token_needs_a_new_proof_by_its_key_for_each_request(desk, provider, session):
@@ -215,6 +217,8 @@ async def test_an_issuer_ends_the_first_try(desk, issuer):
         ({"callers": {"a": {"issuer": "corp"}}}, "together with"),
         ({"callers": {"a": {"workload": "spiffe://a.test/prod*"}}}, "may end in /"),
         ({"callers": {"a": {"workload": "spiffe://a.test/a/../b"}}}, "SPIFFE"),
+        ({"callers": {"a": {"issuer": "corp", "subject": "a"}}}, "no such name"),
+        ({"callers": {"a": {"workload": "spiffe://a.test/a"}}}, "no authority"),
         ({"callers": {"a": {"did": "did:web:a.test*"}}}, "may end in :"),
     ],
 )

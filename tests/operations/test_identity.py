@@ -1,6 +1,7 @@
 """Who may do what."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 from a2a import types
@@ -141,7 +142,9 @@ async def test_a_first_try_is_for_direct_clients_only(serve, mock):
         assert b" 401 " in await reader.readline()
         writer.close()
         with pytest.raises(Unauthenticated):
-            door.node.site.gate.identify({}, client="192.0.2.1", port=port)
+            await door.node.site.gate.identify(
+                SimpleNamespace(headers={}, client="192.0.2.1", port=port, old_http=False)
+            )
         assert mock.posts == []
 
         here = {"host": f"localhost:{port}", "origin": f"http://localhost:{port}"}

@@ -80,6 +80,7 @@ class Front:
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
         if request.method == "GET" and path in OPEN_DOCUMENTS:
             access.operation, write = OPEN_DOCUMENTS[path]
+            await self._site.hold_back_stranger()
             await request.respond(200, json.encode(write(self._site)))
             return
         caller = await self._site.identify(request, access)

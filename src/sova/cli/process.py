@@ -173,6 +173,8 @@ def _greet(node: Node) -> None:
     lines.append(f"Try: {command('call', first.name, 'hello')}" if first else f"Add an agent: {command('add', 'URL')}")
     if site.tls and site.tls.client_ca:
         lines.append("Clients need a certificate. Give yours with --cert and --cert-key.")
+    if site.tls and site.tls.trust_domains and site.grpc:
+        lines.append("Every gRPC client needs a certificate.")
     if site.gate.anonymous:
         lines.append("Anyone who can reach Sova may call without a key, as one shared owner.")
     elif site.gate.first_try:

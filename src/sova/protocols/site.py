@@ -14,7 +14,7 @@ from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.model.call import Caller, principal_of
-from sova.model.errors import SovaError
+from sova.model.errors import SovaError, Unauthenticated
 from sova.model.ids import derived_id
 from sova.net import lane
 from sova.net.address import Address, is_loopback
@@ -72,21 +72,31 @@ class Site:
     async def identify(self, request: HttpRequest, access: Access) -> Caller:
         """Comes first, so that no body is read without a credential."""
         shown = _HttpShown(self, request, access.client)
-        caller = await self.gate.identify(shown)
+        caller, its = await self.let_in(shown, access)
         request.confirm = partial(self.gate.confirm, shown)
-        its = await self.let_in(caller, access)
         if its.lane.marks is not None:
             request.mark(its.lane.marks)
         return caller
 
-    async def let_in(self, caller: Caller, access: Access) -> Slice:
+    async def let_in(self, shown: Shown, access: Access) -> tuple[Caller, Slice]:
         """Waits while the gateway is busy with higher slices. From then on the request uses its slice's connections."""
+        try:
+            caller = await self.gate.identify(shown)
+        except Unauthenticated:
+            await self.hold_back_stranger()
+            raise
         access.caller, access.slice = caller.owner, caller.slice
         its = self.slices[caller.slice]
         lane.current.set(its.lane)
         if its.level:
             await self.turnstile.enter(its, principal_of(caller.owner))
-        return its
+        return caller, its
+
+    async def hold_back_stranger(self) -> None:
+        """A request with no identity waits as the lowest slice does, or leaving the key out would jump the queue."""
+        *_, lowest = self.slices
+        if lowest.level:
+            await self.turnstile.enter(lowest, "")
 
 
 class _HttpShown(Shown):

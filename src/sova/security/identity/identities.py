@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sova.background import Background
 from sova.model.call import Caller, Standing, Voucher
+from sova.model.description import Authentication
 from sova.net.tls import ServerTls
 from sova.security.callers import WORKLOAD, CallerSettings
 from sova.security.identity import names
@@ -71,6 +72,14 @@ class Identities:
 
         self._resolver = self._resolver or Resolver(self._plane.client, self._now)
         return Signatures(self._dids, self._resolver, self._names, self._replays, self._now)
+
+    def hints(self) -> list[Authentication]:
+        """For cards."""
+        discovered = (url.rstrip("/") for url, it in self.issuers.items() if not it.settings.jwks)
+        found = [Authentication("oidc", url=f"{it}/.well-known/openid-configuration") for it in discovered]
+        return found + [
+            Authentication(name) for name, way in (("mtls", self.workloads), ("didwba", self.signatures)) if way
+        ]
 
     def supposed(self, name: str, issuer: str, claims: Mapping[str, Any]) -> Caller | None:
         """`name` is a subject of the `issuer`, given by name or URL; or a workload, a DID or an entry's name."""

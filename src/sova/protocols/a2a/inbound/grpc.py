@@ -134,8 +134,7 @@ class GrpcServer(grpc.GenericRpcHandler):
             self._site.telemetry.finish(access)
 
     async def _read(self, method: Method, request: bytes, shown: Shown, access: Access) -> Ask:
-        headers, caller = shown.headers, await self._site.gate.identify(shown)
-        await self._site.let_in(caller, access)
+        headers, (caller, _) = shown.headers, await self._site.let_in(shown, access)
         if version := headers.get("a2a-version"):
             dialect_of(version)
         params = protobuf.decode(request, method.request)

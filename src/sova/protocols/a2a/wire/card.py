@@ -9,7 +9,7 @@ from sova.formats import a2a
 from sova.formats.a2a import GRPC, JSONRPC, REST
 from sova.formats.reader import Node
 from sova.formats.registry import finished
-from sova.model.description import Description, Interface
+from sova.model.description import Authentication, Description, Interface
 from sova.model.json import Object
 from sova.protocols.a2a.wire.shape import Malformed
 
@@ -30,11 +30,20 @@ def spoken_interfaces(description: Description) -> list[Interface]:
     return [it for it in description.interfaces if it.protocol == "a2a" and it.binding in (JSONRPC, REST, GRPC)]
 
 
-def write_card(description: Description, interfaces: Sequence[Interface], *, keyed: bool) -> Object:
-    """A pure 1.0 card. Streaming, push and security are Sova's, whatever the agent can do."""
-    card = a2a.write_card(replace(description, interfaces=interfaces, authentication=(), streams=True))
+def write_card(
+    description: Description, interfaces: Sequence[Interface], *, keyed: bool, ways: Sequence[Authentication] = ()
+) -> Object:
+    """A pure 1.0 card. Streaming, push and security are Sova's, whatever the agent can do.
+
+    `ways` are those to prove identity other than a key.
+    """
+    card = a2a.write_card(
+        replace(description, interfaces=interfaces, authentication=ways if keyed else (), streams=True)
+    )
     card["capabilities"]["pushNotifications"] = True
     if keyed:
-        card["securitySchemes"] = {"sova": {"httpAuthSecurityScheme": {"scheme": "bearer"}}}
-        card["securityRequirements"] = [{"schemes": {"sova": {"list": []}}}]
+        card["securitySchemes"] = {"sova": {"httpAuthSecurityScheme": {"scheme": "bearer"}}} | card.get(
+            "securitySchemes", {}
+        )
+        card["securityRequirements"] = [{"schemes": {name: {"list": []}}} for name in card["securitySchemes"]]
     return card

@@ -7,7 +7,7 @@ from typing import Any
 
 from sova.model import json
 from sova.model.call import Caller
-from sova.model.errors import InvalidParams
+from sova.model.errors import InvalidParams, SovaError
 from sova.model.ids import digest, new_id
 from sova.model.json import Object
 from sova.net import sse
@@ -79,7 +79,7 @@ class Ask:
 
     async def __aenter__(self) -> None:
         if self._withdrawn:
-            raise Withdrawn
+            raise self.request.lapse or Withdrawn
         self._scope = await asyncio.timeout(None).__aenter__()
         self._watch = asyncio.get_running_loop().call_later(WATCH_AFTER, self._start_watching)
 
@@ -90,7 +90,7 @@ class Ask:
         try:
             await scope.__aexit__(*failure)
         except TimeoutError:
-            raise Withdrawn from None
+            raise self.request.lapse or Withdrawn from None
 
     def _start_watching(self) -> None:
         self._watch = asyncio.create_task(self._keep_alive())
@@ -102,7 +102,11 @@ class Ask:
                     await self.request.disconnected()
                 self._on_gone()
             except TimeoutError:
-                await self._write(sse.KEEP_ALIVE)
+                try:
+                    await self._write(sse.KEEP_ALIVE)
+                except SovaError:  # Its credential has lapsed, which ends the wait and not the work.
+                    self.withdraw()
+                    return
 
     def _on_gone(self) -> None:
         """To leave is how a stateless caller cancels, unless its Idempotency-Key says that it means to come back."""

@@ -49,7 +49,11 @@ class HttpServer:
 
     async def _refuse(self, ask: Ask, error: SovaError) -> None:
         status, written = responses.write_error(error, stateless=ask.stateless, taken=ask.taken)
-        extra = resource.challenge(self._site, ask.agent, ask.request.headers) if status == 401 else headers_of(error)
+        extra = (
+            resource.challenge(self._site, ask.agent, ask.request.headers, error)
+            if status == 401
+            else headers_of(error)
+        )
         await ask.respond({"jsonrpc": "2.0", "id": ask.id, "error": written}, status, extra)
 
     async def _service(self, ask: Ask) -> Service:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
-from sova.model.errors import Forbidden, NotFound
+from sova.model.errors import Forbidden, NotFound, SovaError
 from sova.model.json import Object
 from sova.net.address import is_loopback
-from sova.net.asgi import Headers
+from sova.net.asgi import Headers, challenge_of
 from sova.protocols.site import Site
 from sova.security.identity.settings import ALGORITHMS
 
@@ -26,10 +26,10 @@ def metadata(site: Site, path: str, headers: Mapping[str, str]) -> Object:
     return about | {"bearer_methods_supported": ["header"]} | servers
 
 
-def challenge(site: Site, agent: str, headers: Mapping[str, str]) -> Headers:
+def challenge(site: Site, agent: str, headers: Mapping[str, str], error: SovaError) -> Headers:
     endpoint = f"/agents/{quote(agent, safe='@')}/mcp" if agent else "/mcp"
     url = quote(site.base_url(headers) + WELL_KNOWN, safe=":/[]%") + endpoint
-    return [(b"www-authenticate", f'Bearer realm="sova", resource_metadata="{url}"'.encode())]
+    return [(b"www-authenticate", f'{challenge_of(error)}, resource_metadata="{url}"'.encode())]
 
 
 def check_origin(site: Site, origin: str, host: str) -> None:
