@@ -11,10 +11,12 @@ def told(name):
 
 async def test_entries_are_saved_changed_and_removed(store):
     entries, bare = store.entries, AgentRecord("2", "bare", "http://two")
-    full = AgentRecord("1", "full", "http://one", "config", True, "public", 1.5, None, *[ALL_BYTES] * 7)
+    standing = ("verified", ALL_BYTES, "sova/alice", 7)
+    row = ("1", "full", "http://one", "config", True, "public", 1.5, None, *[ALL_BYTES] * 3, *standing)
+    full = AgentRecord(*row, *[ALL_BYTES] * 5)
     await entries.save([bare, full])
     assert await entries.residents() == await entries.named(["full", "absent"], whole=True) == [full]
-    assert await entries.page("", 9) == [bare, replace(full, interfaces=None, original=b"")]
+    assert await entries.page("", 9) == [bare, replace(full, interfaces=None, original=b"", review=None)]
     await entries.set_facts({"full": b"facts", "absent": b""}, [])
     await entries.set_vectors({"1": b"vectors"})
     await entries.remove("bare", [])

@@ -1,7 +1,8 @@
-"""`/api/agents`: any caller lists those that it may see, and an admin adds and removes them."""
+"""`/api/agents`: any caller lists those that it may see, an admin adds and removes them, and some may register."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
 
 import msgspec
@@ -13,11 +14,12 @@ from sova import formats
 from sova.api.context import Context
 from sova.api.parameters import Admin, Anyone, Name
 from sova.directory.agent import Availability
+from sova.directory.judge import grounds_of
 from sova.directory.listings import Listing
 from sova.model import json
-from sova.model.call import Standing
+from sova.model.call import Standing, principal_of
 from sova.model.description import Authentication, Facts, Interface
-from sova.model.errors import NotFound, Unreachable
+from sova.model.errors import Forbidden, NotFound, Unauthenticated, Unreachable
 from sova.model.json import Object
 from sova.net.client import Route
 from sova.security import standing
@@ -54,6 +56,11 @@ class AgentView(BaseModel):
     oddities: list[str]
     source: Source
     visibility: str
+    """`held` while it waits for review."""
+    trust: str
+    trust_reason: str
+    trust_problems: list[str] | None
+    """What is wrong with its signatures and badges. For admins, and for whoever registered it."""
     ttl: float | None
     expires_in: float | None
     replicas: list[Replica] | None
@@ -77,6 +84,10 @@ def _view(listing: Listing, context: Context) -> AgentView:
         Replica(url=it.url, reachable=it.reachable, busy=it.busy, breaker_open=it.breaker.open)
         for it in (agent.pool.replicas.values() if agent and not agent.pool.asleep else ())
     ]
+    grounds, caller = grounds_of(record), context.caller
+    is_concerned = caller.standing is Standing.ADMIN or (
+        not caller.grant and record.owner == principal_of(caller.owner)
+    )
     return AgentView(
         name=record.name,
         **msgspec.to_builtins(context.summary(listing)),
@@ -86,6 +97,8 @@ def _view(listing: Listing, context: Context) -> AgentView:
         oddities=list(about.oddities),
         source=record.source,
         visibility=record.visibility,
+        trust_reason=grounds.reason,
+        trust_problems=list(grounds.problems) if is_concerned else None,
         ttl=record.ttl,
         expires_in=listing.expires_in,
         replicas=replicas if context.caller.standing is Standing.ADMIN else None,
@@ -146,12 +159,40 @@ async def add_agent(context: Admin, settings: Given) -> AgentView:
 
 
 @router.put("/agents/{name}")
-async def put_agent(context: Admin, name: Name, settings: Given) -> AgentView:
+async def put_agent(context: Anyone, name: Name, settings: Given) -> AgentView:
     """Adds or replaces an entry, which is findable on return.
 
     A `url` is fetched and probed, and picked up later if it does not answer. A `description` contacts nobody.
+    A caller whom `trust.registration` names registers an outside agent this way, which is held until it is accepted.
     """
-    return await _put(context, name, settings)
+    caller = context.caller
+    async with _audited(context, "put_agent", name, registering=True):
+        if caller.standing is Standing.ADMIN:
+            return await _put(context, name, settings)
+        record = await context.directory.added.register(name, _with_bytes(settings, context), caller)
+        return _view(context.directory.listings.of(record), context)
+
+
+@asynccontextmanager
+async def _audited(context: Context, action: str, name: str, *, registering: bool) -> AsyncIterator[None]:
+    """As `Admin` does it, for a change that some others may make as well."""
+    caller, audit = context.caller, context.site.audit
+    what = {"caller": caller.owner, "action": action, "agent": name}
+    try:
+        if not registering:
+            record = await context.directory.registry.record(name)
+            standing.require_owner(caller, record.owner if record else "")
+        elif caller.standing is not Standing.ADMIN:
+            standing.require_registrant(caller, context.site.trust.settings.registration.callers)
+    except (Forbidden, Unauthenticated):
+        audit.note("denied", **what, reason="the caller is no admin")
+        raise
+    await audit.commit("change", **what, path=f"/api/agents/{name}")
+    try:
+        yield
+    except Exception as error:
+        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
+        raise
 
 
 async def _put(context: Context, name: str | None, settings: Object) -> AgentView:
@@ -170,11 +211,12 @@ async def import_agents(context: Admin, settings: Given) -> AgentList:
 
 
 @router.delete("/agents/{name}", status_code=204)
-async def remove_agent(context: Admin, name: Name) -> None:
-    """Its login ends too, unless another agent has the same address."""
-    directory = context.directory
-    settings = (agent := directory.get(name)) and agent.settings
-    await directory.added.remove(name)
+async def remove_agent(context: Anyone, name: Name) -> None:
+    """For an admin, or whoever registered it. Its login ends too, unless another agent has the same address."""
+    directory, agent = context.directory, context.directory.get(name)
+    settings = agent.settings if agent and not agent.definition.owner else None
+    async with _audited(context, "remove_agent", name, registering=False):
+        await directory.added.remove(name, context.caller)
     if settings and context.logins.held and all(it.settings.replicas != settings.replicas for it in directory):
         with suppress(NotFound):
             await context.logins.end(name, Route(tls=settings.tls), settings.replicas)

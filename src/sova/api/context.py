@@ -38,4 +38,5 @@ class Context:
             "availability": listing.availability,
             "callable": listing.callable,
             "facts": listing.facts,
+            "trust": listing.record.trust,
         }

@@ -12,7 +12,6 @@ from sova.directory.search import Choice
 from sova.model import json
 from sova.model.errors import InvalidParams
 from sova.model.json import Object
-from sova.security import standing
 
 DEFAULT_LIMIT = 10
 MAX_PATCH_BYTES = 16 * 1024
@@ -43,19 +42,18 @@ def _result(context: Context, listing: Listing, choice: Choice) -> Object:
 
 
 async def renew_lease(context: Context, name: str) -> Object:
-    """Gives an entry its whole `ttl` again. For an admin, or a caller with the entry's name."""
-    standing.require_own_entry(context.caller, name)
-    return {"name": name, "ttl": (await context.directory.added.renew(name)).ttl}
+    """Gives an entry its whole `ttl` again. For an admin, its registrant, or else a caller with its name."""
+    return {"name": name, "ttl": (await context.directory.added.renew(name, context.caller)).ttl}
 
 
 async def patch_facts(context: Context, name: str) -> Object:
-    """Changes an entry's facts by a JSON merge patch, and renews it. For an admin, or a caller with its name."""
-    standing.require_own_entry(context.caller, name)
+    """Changes an entry's facts by a JSON merge patch, and renews it. For those who may renew it."""
+    await context.directory.added.require_own(name, context.caller)
     body = await context.request.body()
     patch = json.decode(body) if len(body) <= MAX_PATCH_BYTES else None
     if type(patch) is not dict or patch.keys() != {"facts"}:
         raise InvalidParams('send a short patch such as {"facts": {"load": 0.5}}; all else is changed with PUT')
-    lease = await context.directory.added.renew(name)
+    lease = await context.directory.added.renew(name, context.caller)
     return {"name": name, "ttl": lease.ttl, "facts": context.directory.registry.patch(name, lease, patch["facts"])}
 
 

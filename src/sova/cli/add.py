@@ -48,6 +48,9 @@ def add(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="One of the protocol's own settings. Write a list or a map as JSON."),
     ] = None,
+    badge: Annotated[
+        list[str] | None, typer.Option(help="A credential that vouches for its description, or the URL of one.")
+    ] = None,
     config: Annotated[
         Path, typer.Option("--config", "-c", envvar="SOVA_CONFIG", help="Where a desktop host's servers go.")
     ] = DEFAULT_CONFIG,
@@ -59,10 +62,12 @@ def add(
     Exits with 1 if any file or server was refused. The others are added all the same.
     """
     given: Object = {"concurrency": concurrency, "visibility": visibility, "ttl": ttl, "protocol": protocol}
-    settings = {key: it for key, it in (given | {"options": _options(option)}).items() if it is not None}
+    settings = {
+        key: it for key, it in (given | {"options": _options(option), "badges": badge}).items() if it is not None
+    }
     urls = [it for it in sources if re.search(r"://|:\d+(/|$)", it) and not os.path.lexists(it)]
     if urls == sources:
-        _add_url(session, name, {**settings, "urls": urls, "auth": {"bearer": bearer}})
+        _add_url(session, name, {**settings, "urls": urls} | ({"auth": {"bearer": bearer}} if bearer else {}))
         return
     if urls:
         raise typer.BadParameter("give either URLs, or files and folders")
@@ -118,7 +123,11 @@ def _add_url(session: Session, name: str | None, settings: Object) -> None:
 
 def _show(agent: Object) -> None:
     where = f"is served at {agent['url']}" if agent["callable"] else "is listed, though Sova cannot call it"
+    if agent["visibility"] == "held":
+        where = f"is held: {agent['trust_reason']}"
     show(f"{agent['name']} {where}")
+    for problem in agent["trust_problems"] or ():
+        say(f"  not believed: {problem}")
     for oddity in agent["oddities"]:
         say(f"  odd: {oddity}")
 

@@ -6,6 +6,7 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.output import say, shortened, show, show_json, show_table
+from sova.model.json import Object
 
 
 @with_session
@@ -20,15 +21,24 @@ def agents(
         show_json(answer)
         return
     rows = (
-        (it["name"], status(it), it["url"] if it["callable"] else "-", it["problem"] or shortened(it["description"]))
+        (it["name"], status(it), it["trust"], it["url"] if it["callable"] else "-", _about(it))
         for it in answer["agents"]
     )
-    show_table(("NAME", "STATUS", "URL", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
+    show_table(("NAME", "STATUS", "TRUST", "URL", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
     if answer["cursor"]:
         say(f"There are more. Go on with: {session.command('agents', '--after', answer['cursor'])}")
 
 
+def _about(agent: Object) -> str:
+    doubts = [agent["trust_reason"]] if agent["visibility"] == "held" else []
+    return "; ".join(filter(None, (agent["problem"], *doubts, *(agent["trust_problems"] or ())[:1]))) or shortened(
+        agent["description"]
+    )
+
+
 def status(agent: dict[str, str]) -> str:
+    if agent.get("visibility") == "held":
+        return "held"
     return agent["availability"] if agent["callable"] else "listed"
 
 

@@ -1,23 +1,28 @@
 """Entries that come through the API. Each lasts until it is removed or, if it has a `ttl`, until it is not renewed."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from sova.directory import naming
+from sova.directory import naming, outside
 from sova.directory.agent import Agent
-from sova.directory.definition import Definition, Read
+from sova.directory.definition import Definition
+from sova.directory.judge import Judge, grounds_of
 from sova.directory.leases import Lease
 from sova.directory.listings import absent
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.settings import RUNS_CODE, AgentSettings, Document
 from sova.model import json
-from sova.model.errors import InvalidParams, StoreUnavailable, Unreachable
+from sova.model.call import Caller, Standing, principal_of
+from sova.model.errors import Forbidden, InvalidParams, Overloaded, StoreUnavailable, Unreachable
 from sova.model.json import Object
+from sova.security import standing
+from sova.security.trust.appraisal import Appraisal, Read
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord
 
@@ -29,18 +34,49 @@ class _Arrival(NamedTuple):
     names: list[str]
     """The one that was asked for, or those to choose from."""
     definition: Definition
+    appraisal: Appraisal
     probed: Agent | None = None
 
 
 class Added:
-    def __init__(self, registry: Registry, roster: Roster, vault: Vault, read: Read) -> None:
-        self._registry, self._roster, self._vault, self._read = registry, roster, vault, read
+    def __init__(self, registry: Registry, roster: Roster, judge: Judge, vault: Vault, read: Read) -> None:
+        self._registry, self._roster, self._judge, self._vault, self._read = registry, roster, judge, vault, read
+        self._registering: set[str] = set()
+
+    async def register(self, name: str, given: Object, caller: Caller) -> AgentRecord:
+        """Adds or replaces an outside agent. A caller does so one at a time, since each costs fetches and checks."""
+        owner = principal_of(caller.owner)
+        if owner in self._registering:
+            raise Overloaded("another registration of yours is under way; send this one when that has ended")
+        self._registering.add(owner)
+        try:
+            await self._require_room(name, owner, await self._registry.record(name))
+            definition = await self._define_one(outside.limited(given))
+            outside.check(definition.settings)
+            return await self._put(name, dataclasses.replace(definition, owner=owner, registrant=caller.name))
+        finally:
+            self._registering.discard(owner)
+
+    async def _require_room(self, name: str, owner: str, record: AgentRecord | None) -> None:
+        outside.require_free(name, owner, record)
+        if record is None:
+            (own, all_owned), most = await self._registry.entries.owned(owner), self._judge.trust.settings.registration
+            if own >= most.quota:
+                raise Forbidden(f"you have registered {own} names, which is your quota; remove one first")
+            if all_owned >= most.limit:
+                raise Forbidden("the directory has all the outside agents that `trust.registration.limit` allows")
 
     async def put(self, name: str | None, given: Object) -> AgentRecord:
         """Adds or replaces an entry. With no name it is named after its description, so it must have one."""
+        return await self._put(name, await self._define_one(given), recall=not name and "origin" in given)
+
+    async def _define_one(self, given: Object) -> Definition:
         definition, *others = await self._define(given)
         if others:
             raise InvalidParams(f"this describes {1 + len(others)} agents, not one; POST it to /api/imports")
+        return definition
+
+    async def _put(self, name: str | None, definition: Definition, *, recall: bool = False) -> AgentRecord:
         probed = None
         if definition.resident:
             probed = self._roster.recruit(definition)
@@ -50,10 +86,18 @@ class Added:
                     f"cannot read the agent's description: {probed.problem}; give a name to add it anyway"
                 )
         names = [name] if name else naming.names_for(definition, probed.description if probed else None)
-        [record] = await self._admit([_Arrival(names, definition, probed)], recall=not name and "origin" in given)
+        [record] = await self._admit([await self._arrival(names, definition, probed)], recall=recall)
         if probed and (agent := self._roster.get(record.name)) and agent is not probed:
             await self._roster.refresh(agent)
         return record
+
+    async def _arrival(self, names: list[str], definition: Definition, probed: Agent | None = None) -> _Arrival:
+        """One that does not answer keeps the description that it last had under that name."""
+        whole = definition.described or (probed and probed.whole)
+        earlier = None if whole else await self._registry.record(names[0], whole=True)
+        last = earlier.original if earlier and earlier.owner == definition.owner else b""
+        appraisal = await self._judge.appraise(definition, bytes(whole.original) if whole else last)
+        return _Arrival(names, definition, appraisal, probed)
 
     async def put_all(self, given: Object) -> list[AgentRecord]:
         """Adds every agent that a description tells of, with the same settings."""
@@ -63,7 +107,7 @@ class Added:
         records: list[AgentRecord] = []
         for start in range(0, len(definitions), BATCH):
             batch = definitions[start : start + BATCH]
-            arrivals = [_Arrival(naming.names_for(it), it) for it in batch]
+            arrivals = [await self._arrival(naming.names_for(it), it) for it in batch]
             records += await self._admit(arrivals, recall="origin" in given)
         return list({it.name: it for it in records}.values())  # A catalogue may list one agent twice.
 
@@ -95,13 +139,16 @@ class Added:
             known = dict(stored)
             admitted: dict[str, _Arrival] = {}
             for arrival in arrivals:
-                names, definition, probed = arrival
+                names, definition, appraisal, probed = arrival
                 name = naming.choose(names, definition, known, served=roster)
+                if definition.owner:
+                    await self._require_room(name, definition.owner, known.get(name))
                 self._require_added(name)
-                known[name] = record = definition.record(name, probed.whole if probed else None, known.get(name))
+                fetched = probed.whole if probed else None
+                known[name] = record = self._judge.record(name, definition, fetched, known.get(name), appraisal)
                 record.facts, admitted[name] = record.declared_facts, arrival
             indexed = await registry.save([(stored.get(name), known[name]) for name in admitted])
-            for name, (_, definition, probed) in admitted.items():
+            for name, (_, definition, _, probed) in admitted.items():
                 if lease := registry.leases.get(name):
                     lease.renew(now=time.monotonic())
                 if definition.resident or name in roster:
@@ -109,12 +156,15 @@ class Added:
         await indexed
         return [known[name] for name in admitted]
 
-    async def remove(self, name: str) -> None:
+    async def remove(self, name: str, caller: Caller) -> None:
         async with self._registry.lock:
-            self._require_added(name)
             record = await self._registry.record(name)
+            standing.require_owner(caller, record.owner if record else "")
+            self._require_added(name)
             if record is None or record.source != "api":
                 raise absent(name)
+            if caller.standing is not Standing.ADMIN and grounds_of(record).rejected:  # A rule might accept it anew.
+                raise Forbidden(f"an admin has rejected {name!r}, and only an admin can remove it")
             await self._registry.remove(record)
             self._roster.drop(name)
 
@@ -122,26 +172,41 @@ class Added:
         if (agent := self._roster.get(name)) and agent.definition.source != "api":
             raise InvalidParams(f"{name!r} comes from the {agent.definition.source}; change it there")
 
-    async def renew(self, name: str) -> Lease:
+    async def require_own(self, name: str, caller: Caller) -> None:
+        """Raises unless the caller may renew the entry."""
+        entry = self._registry.leases.get(name) or await self._registry.record(name)
+        standing.require_own_entry(caller, name, entry.owner if entry else "")
+
+    async def renew(self, name: str, caller: Caller) -> Lease:
         """An entry that lapsed not long ago comes back. Any entry may be renewed, whatever its source."""
-        lease = self._registry.leases.get(name) or await self._take_up(name)
+        lease = self._registry.leases.get(name) or await self._take_up(name, caller)
+        standing.require_own_entry(caller, name, lease.owner)
         lease.renew(now=time.monotonic())
         return lease
 
-    async def _take_up(self, name: str) -> Lease:
-        registry = self._registry
+    async def _take_up(self, name: str, caller: Caller) -> Lease:
+        """What vouched for an entry may have been revoked while it was away."""
+        registry, judge = self._registry, self._judge
+        seen = await registry.record(name, whole=True)
+        standing.require_own_entry(caller, name, seen.owner if seen else "")
+        appraisal = Appraisal(seen.original if seen else b"", judge.trust.settings)
+        if seen and seen.left_at and seen.grounds and seen.source == "api":
+            appraisal = await judge.appraise(Definition.stored(seen, self._vault), seen.original)
         async with registry.lock:
             record = await registry.record(name, whole=True)
+            standing.require_own_entry(caller, name, record.owner if record else "")
             if record is None or (record.left_at and record.source != "api"):
                 raise absent(name)
             if record.left_at is None:
                 return registry.leases.hold(record, now=time.monotonic())
-            revived = replace(record, left_at=None)
+            revived = replace(record, left_at=None, edition=record.edition + 1)
+            if record.grounds:
+                revived = judge.judged(revived, Definition.stored(record, self._vault), record, appraisal)
             indexed = await registry.save([(record, revived)])
             if revived.resident:
                 self._roster.wake(revived)
         await indexed
-        return await self.renew(name)
+        return await self.renew(name, caller)
 
     async def lapse(self, *, now: float) -> None:
         registry = self._registry

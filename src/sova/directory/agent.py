@@ -5,17 +5,18 @@ import logging
 import re
 import time
 from collections.abc import Collection
+from functools import partial
 from typing import Literal, TypeAlias
-
-from msgspec.structs import replace
 
 from sova.directory.breaker import RetryBudget
 from sova.directory.compute.vacancy import learn, stand_by
-from sova.directory.definition import Definition, masked
+from sova.directory.definition import Definition, description_of, masked
 from sova.directory.endpoint import Connect, Endpoint
+from sova.directory.judge import fingerprint, grounds_of
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
 from sova.directory.settings import AgentSettings, installed_protocols
+from sova.directory.vetted import Vetted
 from sova.model.description import Description
 from sova.model.errors import SovaError, Unreachable, Unsupported
 from sova.model.lifecycle import State
@@ -46,6 +47,9 @@ class Agent:
         """The `whole` that the store has."""
         self.target = Target("", HELD)
         """As the policy sees it."""
+        self.edition = 0
+        self.cleared = ""
+        """For an agent that is guarded, the fingerprint of the description that calls may follow."""
         self.version_problem = ""
         self.pool = Pool()
         self.retries = RetryBudget()
@@ -53,12 +57,18 @@ class Agent:
         self.called = False
         self.used_at = time.monotonic()
         self._connect = connect
+        self._vouched_for = b""
+        self.definition: Definition
         self.settings: AgentSettings
         self._apply(definition)
 
     def define(self, definition: Definition) -> None:
         """Calls in progress go on as they began."""
-        if definition.settings != self.settings:
+        changes_hands = definition.owner != self.definition.owner
+        if changes_hands:
+            self.description = None
+        if changes_hands or definition.settings != self.settings:
+            self.whole = self.recorded = None
             self._apply(definition)
         self.definition = definition
 
@@ -77,10 +87,17 @@ class Agent:
 
     def stand(self, record: AgentRecord) -> None:
         """Takes on the visibility and trust that its entry has been given."""
+        self.edition, self._vouched_for = record.edition, record.original if record.trust == "verified" else b""
+        self.cleared = "" if record.visibility == HELD else grounds_of(record).cleared
+        if self.definition.guarded:
+            self.description = description_of(record)
         self.target = Target.of(record.name, record.visibility, record.trust, self.description)
 
     def connect(self, url: str, definition: Definition) -> Endpoint:
-        return self._connect(url, replace(definition.settings, protocol=definition.protocol), definition.described)
+        connect = partial(self._connect, url, definition.reach, definition.described)
+        if not definition.guarded:
+            return connect()
+        return Vetted(connect, definition.described, partial(fingerprint, definition), lambda: self.cleared)
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown
@@ -141,10 +158,18 @@ class Agent:
             return
         definition = self.definition
         found = list(filter(None, await asyncio.gather(*map(self._probe, list(self.pool.replicas.values())))))
-        if found and definition.settings == self.settings:
+        if found and (definition.settings, definition.owner) == (self.settings, self.definition.owner):
             if found[0] is not self.whole:
-                self.whole, self.description = found[0], definition.shown(found[0])
+                self._learn(found[0])
             self._check_versions(found)
+
+    def _learn(self, whole: Description) -> None:
+        """Until it has been judged, a guarded agent is shown as it was, and no other counts as verified."""
+        self.whole = whole
+        if not (self.id and self.definition.guarded):
+            self.description = self.definition.shown(whole)
+            if self.target.trust == "verified" and whole.original != self._vouched_for:
+                self.target = self.target._replace(trust="accepted")
 
     async def _probe(self, replica: Replica) -> Description | None:
         try:

@@ -1,22 +1,21 @@
 """What an operator has said of an agent, and the record that follows from it. No I/O."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 from msgspec.structs import replace
 
-from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols
+from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, installed_protocols
 from sova.model import json
 from sova.model.description import Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
 from sova.net.address import HttpUrl
+from sova.security.guards import hidden
+from sova.security.trust.appraisal import Read
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord, Source
-
-Read: TypeAlias = Callable[[bytes], list[Description]]
-"""Reads a description in any format, which may tell of several agents. Raises InvalidParams."""
 
 _API, _API_FORMATS = "openapi", ("openapi", "agents-json")
 _SOURCES = "sources:"
@@ -75,6 +74,10 @@ class Definition:
     """The settings but for the description, as they came through the API."""
     described_identity: str = ""
     """For an added agent that has no URL. See `naming.identities`."""
+    owner: str = ""
+    """Set for an outside agent: one that a caller registered."""
+    registrant: str = ""
+    """That caller's name, at the time that it registers."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -88,11 +91,26 @@ class Definition:
         if record.interfaces is not None and (shown := description_of(record)):
             given["description"] = record.original
             described = replace(shown, interfaces=_decode_interfaces(record.interfaces), original=record.original)
-        return cls("api", AgentSettings.read(given), described, record.settings, record.identity)
+        return cls("api", AgentSettings.read(given), described, record.settings, record.identity, record.owner)
 
     @property
     def resident(self) -> bool:
         return self.source != "api" or bool(self.settings.replicas)
+
+    @property
+    def reviewed(self) -> bool:
+        return bool(self.owner) or self.settings.review
+
+    @property
+    def guarded(self) -> bool:
+        """No description of it is shown or followed before it has been judged."""
+        return self.reviewed or self.settings.verify
+
+    @property
+    def reach(self) -> AgentSettings:
+        """The settings for its endpoints. An outside agent's URL is left out of them, and so is not trusted."""
+        untrusted = {"url": None, "urls": (), "description": Document()} if self.owner else {}
+        return replace(self.settings, protocol=self.protocol, **untrusted)
 
     @property
     def identity(self) -> str:
@@ -129,6 +147,10 @@ class Definition:
             shown.interfaces = [it for it in shown.interfaces if it.protocol != "http"]
         if self.urls and not self.settings.python and all(it.protocol != protocol for it in shown.interfaces):
             shown.interfaces = [*shown.interfaces, Interface(protocol=protocol)]
+        if self.guarded:
+            shown.has_extended = False  # It would tell of skills that nobody has judged.
+        if signs := hidden.findings(shown):
+            shown.oddities = [*signs, *(it for it in shown.oddities if it not in signs)]
         return shown
 
     def facts(self, about: Description | None) -> Facts:
@@ -138,6 +160,8 @@ class Definition:
         """With no description yet, the earlier one stands in. Patched facts last until the declared ones change."""
         if earlier is None or (self.source == "api" and earlier.source != "api"):
             earlier = AgentRecord(new_id(), name, "")
+        elif earlier.owner != self.owner:  # The operator takes the name over, and nothing that was said under it.
+            earlier = AgentRecord(earlier.id, name, "")
         record = replace(
             earlier,
             identity=self.identity,
@@ -147,6 +171,7 @@ class Definition:
             ttl=self.settings.ttl and float(self.settings.ttl),
             left_at=None,
             settings=self.sealed,
+            owner=self.owner,
             interfaces=json.encode(self.described.interfaces) if self.described else None,
         )
         if whole := self.described or fetched:

@@ -8,17 +8,21 @@ from sova.background import Background
 from sova.directory.added import Added
 from sova.directory.agent import Agent
 from sova.directory.configured import Configured
-from sova.directory.definition import Read
 from sova.directory.endpoint import Connect
+from sova.directory.judge import Judge, grounds_of
 from sova.directory.listings import Listings
 from sova.directory.registry import Registry
+from sova.directory.reviews import Reviews
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings
+from sova.model.json import Object
 from sova.net.address import HttpUrl
 from sova.security.conduct.conduct import Conduct
-from sova.security.policy import Policy
+from sova.security.policy import HELD, Policy
+from sova.security.trust.appraisal import Read
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
+from sova.store.records import AgentRecord
 
 CHORE_INTERVAL = 0.25
 
@@ -35,16 +39,27 @@ class Directory:
         read: Read,
     ) -> None:
         self.registry, self.trust = registry, trust
-        self.roster = roster = Roster(registry, vault, connect)
+        judge = Judge(trust, read)
+        self.roster = roster = Roster(registry, vault, connect, judge)
         self.listings = Listings(registry, roster, policy, conduct)
-        self.configured = Configured(registry, roster, read)
-        self.added = Added(registry, roster, vault, read)
+        self.configured = Configured(registry, roster, judge, read)
+        self.added = Added(registry, roster, judge, vault, read)
+        self.reviews = trust.entries = Reviews(registry, roster, judge, vault)
+        registry.on_revised = self._audit
         self.get = roster.get
         self._chores = Background()
 
     def __iter__(self) -> Iterator[Agent]:
         """The agents that are in memory, which may be few of the entries."""
         return iter(self.roster)
+
+    def _audit(self, earlier: AgentRecord | None, record: AgentRecord) -> None:
+        """Tells of each change in an entry's standing, and of each new version that waits."""
+        if record.grounds != (earlier.grounds if earlier else None):
+            grounds, held = grounds_of(record), record.visibility == HELD
+            detail: Object = {"trust": record.trust, "version": grounds.version, "problems": grounds.problems}
+            about = {"caller": record.owner, "agent": record.name, "reason": grounds.reason}
+            self.trust.audit.note("trust.held" if held else "trust.judged", **about, **detail)
 
     @property
     def holds_credentials(self) -> bool:

@@ -19,6 +19,7 @@ class Lease(Struct, gc=False):
     ttl: float | None = None
     visibility: str = ""
     facts: bytes = b""
+    owner: str = ""
     expires_at: float = inf
     checked_at: float = inf
     """Its place in the queue. A renewal leaves that alone, and the check finds that there is time left."""
@@ -44,6 +45,7 @@ class Leases:
         """Starts the entry's lease, or brings it up to date. One that keeps its length is not renewed."""
         lease = self._leases.setdefault(record.name, Lease())
         lease.visibility, lease.facts = sys.intern(record.visibility), record.facts
+        lease.owner = record.owner
         if lease.ttl != record.ttl:
             lease.ttl = record.ttl
             lease.renew(now=now)

@@ -53,7 +53,7 @@ def choose(
     for name in names:
         record = records.get(name)
         taken = name in served or (record is not None and record.source == "api")
-        if record and (not taken or record.source == definition.source == "api"):
+        if record and not record.owner and (not taken or record.source == definition.source == "api"):
             if _is_copy(definition, record):
                 return name
             if _is_revision(definition, record):

@@ -41,6 +41,8 @@ class Registry:
         self.leases = Leases()
         self.feed = Feed(entries)
         self.indexer = Indexer(entries, self.leases, model, on_embedded)
+        self.on_revised: Callable[[AgentRecord | None, AgentRecord], object] = lambda *_: None
+        """Told of each record that has been stored, with the one that it replaced."""
         self._patched: dict[str, bool] = {}
         """Entries whose facts are not yet stored, and whether the feed is to tell of it."""
         self._untold: list[ChangeRecord] = []
@@ -71,6 +73,8 @@ class Registry:
         changed = [(earlier, record) for earlier, record in revisions if earlier != record]
         if records := [record for _, record in changed]:
             await self._write(self.entries.save, records, told=[it for pair in changed if (it := _told(*pair))])
+        for pair in changed:
+            self.on_revised(*pair)
         for earlier, record in revisions:
             if earlier and earlier.facts == record.facts:
                 self._current(record)  # It may have been patched meanwhile.

@@ -11,6 +11,7 @@ from sova.directory import health
 from sova.directory.agent import Agent
 from sova.directory.definition import Definition, description_of
 from sova.directory.endpoint import Connect
+from sova.directory.judge import Judge
 from sova.directory.registry import Registry
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.security.policy import Target
@@ -24,12 +25,12 @@ START_PATIENCE = 0.5
 
 
 class Roster:
-    def __init__(self, registry: Registry, vault: Vault, connect: Connect) -> None:
+    def __init__(self, registry: Registry, vault: Vault, connect: Connect, judge: Judge) -> None:
         self.on_join: Callable[[Agent], object] = lambda _: None
         """Told of each resident agent."""
         self.refused: set[Agent] = set()
         """For their version."""
-        self._registry, self._vault, self._connect = registry, vault, connect
+        self._registry, self._vault, self._connect, self._judge = registry, vault, connect, judge
         self._agents: dict[str, Agent] = {}
         self._by_id: dict[str, Agent] = {}
         self._tenders: dict[Agent, asyncio.Task[None]] = {}
@@ -123,19 +124,24 @@ class Roster:
                 await self._record(agent)
 
     async def _record(self, agent: Agent) -> None:
-        registry = self._registry
+        registry, definition, whole = self._registry, agent.definition, agent.whole
+        if whole is None or self.get(agent.name) is not agent:
+            return
+        seen = await registry.record(agent.name, whole=True) if agent.target.trust == "verified" else None
+        appraisal = await self._judge.appraise(definition, bytes((definition.described or whole).original), seen)
         async with registry.lock:
             if self.get(agent.name) is not agent or not (earlier := await registry.record(agent.name, whole=True)):
                 return
-            whole = agent.whole
-            record = agent.definition.record(agent.name, whole, earlier)
+            if agent.whole is not whole:  # It has been redefined or has changed again, and is recorded after that.
+                return
+            record = self._judge.record(agent.name, agent.definition, whole, earlier, appraisal)
             indexed = await registry.save([(earlier, record)])
             agent.stand(record)
             agent.recorded = whole
         await indexed
 
     async def meet(self, agents: Iterable[Agent]) -> None:
-        strangers = (it for it in agents if health.is_probed(it) and it.availability != "up")
+        strangers = (it for it in agents if health.is_probed(it) and not (it.availability == "up" and it.whole))
         if probes := [self._background.spawn(self.refresh(it)) for it in strangers]:
             await asyncio.wait(probes, timeout=START_PATIENCE)
 
@@ -159,7 +165,7 @@ class Roster:
         """Passes on what probes and calls have revealed."""
         if self.get(agent.name) is not agent:
             return
-        self._registry.set_down(agent.name, agent.settings.visibility, agent.availability == "down")
+        self._registry.set_down(agent.name, agent.target.visibility, agent.availability == "down")
         if not agent.version_problem:
             self.refused.discard(agent)
         elif agent not in self.refused:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import field
 
@@ -30,10 +30,13 @@ from sova.net.tls import ClientTls
 from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
 from sova.security.rights import Right
+from sova.security.trust.settings import Badge
 
 DEFAULT_PROTOCOL = "a2a"
 RUNS_CODE = ("command", "start", "kubernetes", "env", "cwd", "python")
 """The settings that come only from the config file or the command line, never through the API."""
+
+MAX_BADGES = 8
 
 _LOCAL = {"command": "mcp", "python": "python"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -181,6 +184,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     may_call: tuple[Right, ...] = ()
     """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None
+    trust: Literal["accepted", "trusted"] = "accepted"
+    verify: bool = False
+    """It is held unless a pinned root vouches for its description."""
+    review: bool = False
+    """It is held when it changes its endpoint, key or skills, as an outside agent is."""
+    badges: tuple[Badge, ...] = ()
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -215,6 +224,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("`auth` and `tls` are only for an address that you name; give `url` as well")
         if self.major_version is not None and self.major_version < 0:
             raise BadSetting(("major_version",), "expected 0 or more")
+        if len(self.badges) > MAX_BADGES:
+            raise BadSetting(("badges",), f"give {MAX_BADGES} at most")
         if self.concurrency < 1:
             raise BadSetting(("concurrency",), "expected 1 or more")
         if self.queue < 0:

@@ -1,18 +1,32 @@
 """What a caller may do with Sova itself, which follows from its standing alone."""
 
-from sova.model.call import Caller, Standing
+from collections.abc import Sequence
+
+from sova.model.call import Caller, Standing, principal_of
 from sova.model.errors import Forbidden, Unauthenticated
+from sova.security.rights import Right, covering
 
 _KEYLESS = (Standing.ANONYMOUS, Standing.LOCAL)
 
 
-def require_own_entry(caller: Caller, name: str) -> None:
-    """An agent keeps its own entry up to date with a key that was issued in its name."""
+def require_own_entry(caller: Caller, name: str, owner: str = "") -> None:
+    """An agent keeps its own entry up to date with a key in its name, unless some caller has registered that name."""
+    is_own = _owns(caller, owner) if owner else _is_member(caller) and caller.name == name
     _require(
         caller,
-        caller.standing is Standing.ADMIN or (_is_member(caller) and caller.name == name),
-        "this needs an admin key, or a key in the agent's own name; see `sova keys create`",
+        caller.standing is Standing.ADMIN or is_own,
+        "this needs an admin key, a key in the agent's own name, or the key that registered it; see `sova keys create`",
     )
+
+
+def require_owner(caller: Caller, owner: str) -> None:
+    allowed = caller.standing is Standing.ADMIN or _owns(caller, owner)
+    _require(caller, allowed, "this needs an admin key, or the key that registered the agent")
+
+
+def require_registrant(caller: Caller, registrants: Sequence[Right]) -> None:
+    allowed = _is_keyholder(caller) and covering(registrants, caller.name, None) is not None
+    _require(caller, allowed, "this needs an admin key, or that of a caller whom `trust.registration` names")
 
 
 def require_admin(caller: Caller) -> None:
@@ -39,6 +53,14 @@ def require_listing(caller: Caller) -> None:
 def listed_owner(caller: Caller) -> str | None:
     """Whose tasks management shows to this caller; None for everyone's."""
     return None if caller.standing is Standing.ADMIN else caller.owner
+
+
+def _owns(caller: Caller, owner: str) -> bool:
+    return _is_keyholder(caller) and principal_of(caller.owner) == owner
+
+
+def _is_keyholder(caller: Caller) -> bool:
+    return caller.standing in (Standing.MEMBER, Standing.PEER) and caller.grant is None and bool(caller.name)
 
 
 def _is_member(caller: Caller) -> bool:

@@ -9,12 +9,12 @@ from msgspec.structs import asdict
 
 from sova.store.database import Database
 from sova.store.records import AgentRecord, ChangeRecord
-from sova.store.schema import SHARED, agents, changes, descriptions
+from sova.store.schema import OWNED, SHARED, agents, changes, descriptions
 
 _BRIEF = sql.select(agents, descriptions.c.description, descriptions.c.vectors).join_from(
     agents, descriptions, agents.c.id == descriptions.c.id
 )
-_WHOLE = _BRIEF.add_columns(descriptions.c.interfaces, descriptions.c.original)
+_WHOLE = _BRIEF.add_columns(descriptions.c.interfaces, descriptions.c.original, descriptions.c.review)
 _NAMED = agents.c.name.in_(sql.bindparam("names", expanding=True))
 _BRIEF_NAMED, _WHOLE_NAMED = _BRIEF.where(_NAMED), _WHOLE.where(_NAMED)
 _SERVED = agents.c.left_at.is_(None)
@@ -26,7 +26,7 @@ Step = tuple[sql.Executable, Sequence[Mapping[str, Any]]]
 
 
 class Entries:
-    """Only `whole` records have their interfaces and original, so only those may be saved again."""
+    """Only `whole` records have their interfaces, original and review, so only those may be saved again."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -48,6 +48,18 @@ class Entries:
         for identity, name in await self._database.read(lambda connection: connection.execute(query).all()):
             names[identity].append(name)
         return names
+
+    async def owned(self, owner: str) -> tuple[int, int]:
+        """How many names this caller has registered, and how many all callers have. Lapsed ones count."""
+        query = sql.select(sql.func.count().filter(agents.c.owner == owner), sql.func.count()).where(OWNED)
+        own, all_owned = await self._database.read(lambda connection: connection.execute(query).one())
+        return own, all_owned
+
+    async def with_grounds(self, after: str, limit: int) -> list[str]:
+        """A page of the names of those that are served."""
+        query = sql.select(agents.c.name).where(agents.c.grounds.is_not(None), agents.c.name > after, _SERVED)
+        query = query.order_by(agents.c.name).limit(limit)
+        return await self._database.read(lambda connection: list(connection.scalars(query)))
 
     async def residents(self) -> list[AgentRecord]:
         """Whole, oldest first, and whether served or not."""
@@ -89,11 +101,16 @@ class Entries:
         await self._write((), _update(descriptions.c.vectors, descriptions.c.id, by_id))
 
     async def purge(self, *, lapsed_before: float, changes_kept: int) -> None:
-        """Forgets old changes, and some of the added entries that lapsed long ago."""
+        """Forgets old changes, and some of the added entries that lapsed long ago. A registered name is kept."""
         if not self._database.writable:
             return  # With nothing to forget it would succeed, and a full store would seem to have room again.
         lapsed = sql.select(agents.c.id).where(agents.c.left_at < lapsed_before, agents.c.source == "api")
-        some = lapsed.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
+        some = (
+            lapsed.where(agents.c.owner == "")
+            .order_by(agents.c.left_at, agents.c.id)
+            .limit(PURGE_BATCH)
+            .correlate(None)
+        )
         old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)
         await self._write((), *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
 

@@ -103,12 +103,20 @@ class AgentRecord(Struct, gc=False):
     facts: bytes = b"{}"
     """Those, as patched since."""
     trust: str = "accepted"
+    grounds: bytes | None = None
+    """Why it has that trust. None if that follows from its source alone."""
+    owner: str = ""
+    """The caller who registered it. Empty for an entry of the operator's."""
+    edition: int = 0
+    """Rises whenever its badges are to be revoked."""
     description: bytes | None = None
     """As callers see it."""
     vectors: bytes = b""
     interfaces: bytes | None = None
     """With their addresses. Set only if the description was given, and not fetched."""
     original: bytes = b""
+    review: bytes | None = None
+    """What was accepted of it, if its changes are reviewed."""
 
 
 class ChangeRecord(Struct, gc=False):

@@ -21,6 +21,7 @@ metadata = MetaData()
 # Ids must sort by their bytes, whatever the database's locale.
 Id = Text().with_variant(Text(collation="C"), "postgresql")
 _LEFT = text("left_at IS NOT NULL")
+OWNED, _GROUNDED = text("owner != ''"), text("grounds IS NOT NULL")
 SHARED = text("visibility != 'private'")
 
 # One row a task: what is needed to find it and to carry on with it. Its content is in `pages`.
@@ -100,10 +101,15 @@ agents = Table(
     Column("declared_facts", LargeBinary, nullable=False),
     Column("facts", LargeBinary, nullable=False),
     Column("trust", Text, nullable=False, server_default="accepted"),
+    Column("grounds", LargeBinary),
+    Column("owner", Text, nullable=False, server_default=""),
+    Column("edition", Integer, nullable=False, server_default="0"),
     Index("agents_by_identity", "identity"),
     Index("agents_by_residence", "resident"),
     Index("agents_by_leaving", "left_at", sqlite_where=_LEFT, postgresql_where=_LEFT),
     Index("agents_shared", "name", sqlite_where=SHARED, postgresql_where=SHARED),
+    Index("agents_by_owner", "owner", sqlite_where=OWNED, postgresql_where=OWNED),
+    Index("agents_with_grounds", "name", sqlite_where=_GROUNDED, postgresql_where=_GROUNDED),
 )
 
 descriptions = Table(
@@ -114,6 +120,7 @@ descriptions = Table(
     Column("vectors", LargeBinary, nullable=False),
     Column("interfaces", LargeBinary),
     Column("original", LargeBinary, nullable=False),
+    Column("review", LargeBinary),
 )
 
 # The directory's change feed. Numbers have no gaps, and the oldest rows are dropped.

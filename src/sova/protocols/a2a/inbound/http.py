@@ -1,15 +1,18 @@
-"""An agent's card, JSON-RPC and HTTP+JSON, all under `/agents/{name}`."""
+"""An agent's card and its badge, JSON-RPC and HTTP+JSON, all under `/agents/{name}`."""
 
 import hashlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+from sova.directory.agent import Agent
 from sova.formats.a2a import with_old_fields
 from sova.model import errors, json
 from sova.model.errors import SovaError
 from sova.model.json import Object
+from sova.model.settings import NAME
 from sova.net import sse
 from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols.a2a.inbound.service import Ask, Service, Stream
@@ -22,6 +25,7 @@ from sova.telemetry import Access
 
 MAX_WRITE = 64 * 1024
 """Events are gathered into one write up to this size."""
+BADGES, STATUSES = "/.well-known/vcs.json", "/.well-known/status/"
 
 # A method's name gives away its version, so a caller that forgets the header is still understood.
 _METHODS = {name: (dialect, operation) for dialect in (V01, V03, V10) for operation, name in dialect.methods.items()}
@@ -95,8 +99,8 @@ class HttpServer:
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         binding = _Rest() if path else _JsonRpc()
         try:
-            if path in WELL_KNOWN and request.method in ("GET", "HEAD"):
-                await self._card(request, agent, access)
+            if path and request.method in ("GET", "HEAD") and (document := self._document(path)):
+                await document(request, agent, access)
                 return
             caller = await self._site.identify(request, access)
             operation, params = await binding.read(request, path)
@@ -114,15 +118,50 @@ class HttpServer:
             if not request.status:
                 await request.respond(*binding.error(error), headers=headers_of(error))
 
-    async def _card(self, request: HttpRequest, name: str, access: Access) -> None:
+    def _document(self, path: str) -> Callable[[HttpRequest, str, Access], Awaitable[None]] | None:
+        if path.startswith(STATUSES):
+            return partial(self._status, path.removeprefix(STATUSES))
+        return self._card if path in WELL_KNOWN else self._badges if path == BADGES else None
+
+    async def _unsigned_card(self, request: HttpRequest, name: str, access: Access) -> tuple[Agent, Object]:
         """One that both generations of SDK can read, unless the caller says that it speaks 1.0."""
-        access.operation = "card"
         exchange = self._site.exchange
         agent = await exchange.public_agent(name) or await exchange.agent(
             await self._site.identify(request, access), name
         )
         card = await self._service.card(agent, request.headers)
-        body = json.encode(card if _version(request) is V10 else with_old_fields(card))
+        return agent, card if _version(request) is V10 else with_old_fields(card)
+
+    def _own_url(self, request: HttpRequest, name: str) -> str:
+        if self._service.own_base(request.headers) is None:
+            raise errors.Unsupported(
+                "Sova issues badges only for an address that it knows as its own; set `public_url`"
+            )
+        return self._site.agent_url(name, request.headers)
+
+    async def _badges(self, request: HttpRequest, name: str, access: Access) -> None:
+        """As an AGNTCY identity node lists them. The badge is of the card that the same request would get."""
+        access.operation = "badge"
+        agent, card = await self._unsigned_card(request, name, access)
+        trust, url = self._site.trust, self._own_url(request, agent.name)
+        status_url = url + STATUSES + trust.issuer.serial(agent.id, agent.edition)
+        badge = trust.issuer.badge(card, url, status_url, ttl=trust.settings.badge_ttl)
+        body = json.encode({"vcs": [{"envelopeType": "CREDENTIAL_ENVELOPE_TYPE_JOSE", "value": badge}]})
+        await request.respond(200, body, headers=[(b"cache-control", b"no-store")])
+
+    async def _status(self, serial: str, request: HttpRequest, name: str, access: Access) -> None:
+        """For whoever holds the badge, with no key. To anyone else it says revoked, whether or not the agent exists."""
+        access.operation = "badge_status"
+        if not (NAME.fullmatch(name) and re.fullmatch("[0-9a-f]{32}", serial)):
+            raise errors.NotFound("there is no such status list")
+        trust, url = self._site.trust, self._own_url(request, name) + STATUSES + serial
+        statuses = trust.issuer.status_list(url, revoked=not await trust.stands(name, serial))
+        await request.respond(200, statuses.encode(), b"application/vc+jwt", [(b"cache-control", b"no-store")])
+
+    async def _card(self, request: HttpRequest, name: str, access: Access) -> None:
+        access.operation = "card"
+        _, card = await self._unsigned_card(request, name, access)
+        body = json.encode(self._service.signed(card, request.headers))
         tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
         headers = [(b"etag", tag), (b"cache-control", b"private, max-age=60"), (b"vary", b"A2A-Version")]
         unchanged = tag.decode() in request.headers.get("if-none-match", "")

@@ -150,7 +150,7 @@ class Service:
 
     async def _cancel(self, ask: Ask) -> Object:
         run = await self._find(ask, ask.dialect.read_task_id(ask.params))
-        return _write_task(ask, run, await self._exchange.cancel(run))
+        return _write_task(ask, run, await self._exchange.cancel(ask.caller, run))
 
     async def _subscribe(self, ask: Ask) -> Stream:
         run = await self._find(ask, ask.dialect.read_task_id(ask.params))
@@ -211,7 +211,20 @@ class Service:
 
     async def _extended_card(self, ask: Ask) -> Object:
         card = await self.card(await self._exchange.agent(ask.caller, ask.agent), ask.headers, extended=True)
-        return card if ask.dialect is V10 else with_old_fields(card, proto=ask.over_grpc)
+        if ask.dialect is not V10 and ask.over_grpc:  # In that shape no verifier could rebuild what was signed.
+            return with_old_fields(card, proto=True)
+        return self.signed(card if ask.dialect is V10 else with_old_fields(card), ask.headers)
+
+    def own_base(self, headers: Mapping[str, str]) -> str | None:
+        """Sova's address, if it is sure of it. Signing for any `Host` would vouch for a host of the caller's choice."""
+        site = self._site
+        hosts = (site.listen.host, "localhost", "127.0.0.1", "::1")
+        own = (f"{site.scheme}://{Address(it, site.listen.port)}" for it in hosts)
+        return base if (base := site.base_url(headers)) in own or site.public_url else None
+
+    def signed(self, card: Object, headers: Mapping[str, str]) -> Object:
+        base = self.own_base(headers)
+        return self._site.trust.issuer.signed(card, f"{base}/.well-known/jwks.json") if base else card
 
     async def card(self, agent: Agent, headers: Mapping[str, str], *, extended: bool = False) -> Object:
         site = self._site
@@ -221,7 +234,7 @@ class Service:
         if site.grpc is not None and (site.public_grpc or not site.public_url):
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
             interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
-        return write_card(description, interfaces, keyed=site.gate.needs_key)
+        return write_card(description, interfaces, keyed=site.gate.needs_key, ways=site.gate.identities.hints())
 
 
 def _last_event(ask: Ask) -> int | None:

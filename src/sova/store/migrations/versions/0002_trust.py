@@ -1,4 +1,4 @@
-"""The audit log, and how far each entry is trusted."""
+"""The audit log, how far each entry is trusted and why, and who registered it."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -18,3 +18,10 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("number"),
     )
     op.add_column("agents", sa.Column("trust", sa.Text(), server_default="accepted", nullable=False))
+    op.add_column("agents", sa.Column("grounds", sa.LargeBinary()))
+    op.add_column("agents", sa.Column("owner", sa.Text(), server_default="", nullable=False))
+    op.add_column("agents", sa.Column("edition", sa.Integer(), server_default="0", nullable=False))
+    op.add_column("descriptions", sa.Column("review", sa.LargeBinary()))
+    owned, grounded = sa.text("owner != ''"), sa.text("grounds IS NOT NULL")
+    op.create_index("agents_by_owner", "agents", ["owner"], sqlite_where=owned, postgresql_where=owned)
+    op.create_index("agents_with_grounds", "agents", ["name"], sqlite_where=grounded, postgresql_where=grounded)

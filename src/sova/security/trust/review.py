@@ -1,0 +1,94 @@
+"""What was accepted of an agent, what it says now, and whether that must wait for someone. No I/O."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sova.model import json
+from sova.security.rights import covering
+from sova.security.trust.settings import AcceptRule
+
+Outline: TypeAlias = dict[str, list[str]]
+"""What is reviewed of an agent, by aspect: `url`, `endpoints`, `skills`, `labels`, `key` and `signer`."""
+
+
+class Review(Struct, omit_defaults=True):
+    registrant: str = ""
+    """The name of the caller who registered it. Empty for an agent of the operator's."""
+    current: Outline | None = None
+    """None until it has a description."""
+    accepted: Outline | None = None
+    rule: str = ""
+    """The one that accepted it, if no admin did. It stays accepted only while some rule would."""
+    rejected: bool = False
+
+
+class Grounds(Struct, omit_defaults=True):
+    """Why an entry has its level, or is held."""
+
+    reason: str
+    problems: Sequence[str] = ()
+    """With its signatures and badges. These may name the agent's host."""
+    version: str = ""
+    """Of an entry that is under review: all that an admin is shown of it."""
+    cleared: str = ""
+    """The fingerprint of the description that calls may follow."""
+    rejected: bool = False
+
+
+def changes(accepted: Outline, current: Outline) -> list[str]:
+    """The aspects that differ. Gaining a root's word is no change, and losing it is."""
+    changed = [it for it in current if it != "signer" and current[it] != accepted.get(it)]
+    if accepted.get("signer") and set(accepted["signer"]).isdisjoint(current["signer"]):
+        changed.append("signer")
+    return changed
+
+
+def settled(review: Review, name: str, roots: Collection[str], rules: Mapping[str, AcceptRule]) -> tuple[Review, str]:
+    """The review after all that needs no admin, and why the entry is still held, if it is."""
+    current, accepted = review.current, review.accepted
+    if review.rejected:
+        return review, "an admin has rejected it"
+    if current is None:
+        return review, "it has no description yet" if review.registrant else ""
+    if accepted is None and not review.registrant:
+        return replace(review, accepted=current), ""
+    fitting = {key: it for key, it in rules.items() if review.registrant and _fits(it, review.registrant, name, roots)}
+    changed = changes(accepted, current) if accepted else []
+    if accepted and not changed:
+        if review.rule and not fitting:
+            return review, f"the rule {review.rule!r} no longer accepts it"
+        return replace(review, accepted=current, rule=review.rule and next(iter(fitting))), ""
+    if rule := next((key for key, it in fitting.items() if it.changes or not accepted), ""):
+        return replace(review, accepted=current, rule=rule), ""
+    return review, f"it has changed its {' and '.join(changed)}" if changed else "it is new"
+
+
+def _fits(rule: AcceptRule, registrant: str, name: str, roots: Collection[str]) -> bool:
+    return bool(
+        covering(rule.agents, name, None)
+        and (not rule.callers or covering(rule.callers, registrant, None))
+        and (not rule.roots or set(rule.roots).intersection(roots))
+    )
+
+
+def difference(review: Review) -> list[str]:
+    """From what was accepted to what is there now, as a unified diff."""
+    before, after = _lines(review.accepted or {}), _lines(review.current or {})
+    return list(difflib.unified_diff(before, after, "accepted", "now", lineterm=""))
+
+
+def _lines(outline: Outline) -> list[str]:
+    lines = []
+    for aspect, items in outline.items():
+        for item in items:
+            if aspect == "skills":
+                its_id = json.encode(json.decode_trusted(item).get("id", "")).decode()
+                lines += [f"skill {its_id}:{it}" for it in msgspec.json.format(item).split("\n")[1:-1]]
+            else:
+                lines.append(f"{aspect}: {item if item.isprintable() else ascii(item)}")
+    return lines
