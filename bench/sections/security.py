@@ -65,8 +65,8 @@ def _showing(tokens: Sequence[str]) -> type[JsonRpcCaller]:
 async def run(options: Options) -> None:
     report.heading(
         "Security",
-        f"Blocking calls on {CONNECTIONS} connections; {options.rounds} x {options.seconds:g} s, taken in turns. Tokens "
-        f"are RS256, each call bears the next user's, and a user is let in by the last of {RULES} CEL rules.",
+        f"Blocking calls on {CONNECTIONS} connections; {options.rounds} x {options.seconds:g} s, taken in turns. "
+        f"Tokens are RS256, each call bears the next user's, and a user is let in by the last of {RULES} CEL rules.",
     )
     key = RSAKey.generate_key(2048, auto_kid=True)
     async with AsyncExitStack() as stack:
