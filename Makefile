@@ -8,7 +8,7 @@ demo: .venv/ready
 	$(BIN)/sova demo
 
 test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready $(NODE_PEERS)/node_modules/ready
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
 	$(BIN)/ruff check .

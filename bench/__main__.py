@@ -52,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
         help="the sizes of directory to search (default: %(default)s)",
     )
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
+    add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
     add("--keep", action="store_true", help="keep data and logs even if the run succeeds")
@@ -87,6 +88,7 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         task_seconds=arguments.task_seconds,
         entries=arguments.entries,
         leases=arguments.leases,
+        plot=arguments.plot,
     )
     try:
         await SECTIONS[name](options)

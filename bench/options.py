@@ -14,6 +14,7 @@ class Options:
     task_seconds: float
     entries: list[int]
     leases: int
+    plot: Path | None
 
     def among(self, *targets: str) -> list[str]:
         """Those of a section's targets that were asked for."""

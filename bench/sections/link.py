@@ -24,7 +24,7 @@ from bench.load import PATIENCE_SECONDS, together
 from bench.namespaces import Namespace
 from bench.options import Options
 from bench.process import Server, free_port
-from bench.sections.slices import CASES, EMERGENCY_KEY, RAMP, SLICED, UNLOADED, UNSLICED, Outcome
+from bench.sections.floods import CASES, EMERGENCY_KEY, RAMP, SLICED, UNLOADED, UNSLICED, Outcome
 
 LINK_MBIT, SHAPED_MBIT, BUFFER_MS = 20, 19, 100
 WORK = 0.03
@@ -141,7 +141,3 @@ async def measure(options: Options) -> dict[str, list[float]]:
         met = report.verdict("at most 2", slowdown <= 2)
         print(f"With {work * 1e3:g} ms of work, emergency p99 is {slowdown:.2f}x unloaded ({met}).")
     return {case: it.latencies for case, it in runs[WORK].items()}
-
-
-async def run(options: Options) -> None:
-    await measure(options)

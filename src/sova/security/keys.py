@@ -25,7 +25,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         key = self.key.strip()
-        if not key:
+        if not self.key:
             if self.admin or self.peer or not self.slice:
                 raise ValueError("`key` is missing; add it")
         elif len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable()):
