@@ -154,7 +154,7 @@ async def test_a_wrong_secret_is_told_and_a_new_one_keeps_the_session(sova, serv
     await serve()
     before = set(operator.held)
     await serve(oauth=operator.settings()["oauth"] | {"client_secret": "wrong"})
-    assert "status 401 (invalid_client)" in problems(sova)
+    assert "refused a token (invalid_client)" in problems(sova)
     await serve()
     assert (standings(sova), set(operator.held)) == (["granted"], before)
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from sova.protocols.mcp.outbound import dialer, stdio
+from sova.infrastructure.compute.child import INHERITED
+from sova.protocols.mcp.outbound import dialer
 from tests.calls.harness import Refused, failure, said, state, until
 from tests.mcp.hosts import HANDSHAKE, STATELESS, Failed, messages
 from tests.peers.processes import ROOT
@@ -39,7 +40,7 @@ async def test_a_program_gets_only_its_own_environment_and_ends_with_sova(gatewa
     monkeypatch.setenv("SOVA_SECRET", "sovas-own-secret")
     await gateway.serving(it=program(env={"TOKEN": SECRET}, cwd=str(tmp_path)))
     it = await about(a2a("it"), "fork")
-    assert it["env"].keys() - {*stdio.INHERITED, "LC_CTYPE"} == {"TOKEN"} and it["cwd"] == str(tmp_path)
+    assert it["env"].keys() - {*INHERITED, "LC_CTYPE"} == {"TOKEN"} and it["cwd"] == str(tmp_path)
     assert said(await a2a("it").send("leak")) == "bad token ***"
     assert runs(it["pid"]) and runs(it["child"])
     await gateway.stop()

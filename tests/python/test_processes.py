@@ -189,6 +189,8 @@ def test_a_stream_that_is_dropped_unclosed_makes_no_noise(caplog, recwarn):
         async for _ in sova.AsyncClient().stream("hosted", "chunks 2 600"):
             break
 
+    gc.collect()  # What earlier tests left.
+    recwarn.clear()
     asyncio.run(leave())
     gc.collect()
     assert (caplog.text, list(recwarn)) == ("", [])
