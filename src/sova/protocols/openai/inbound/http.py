@@ -98,6 +98,7 @@ class HttpServer:
         message = Message(keyed_message_id(caller, headers))
         if speaks(agent, description, NAME):
             message.parts, message.context_id = [lift(body["messages"])], ids.context or ids.chat
+            message.task_id = ids.task
             call = Call(caller, name, Request(message, trace=trace_of(headers), metadata={NAME: body}))
             ticket = await self._exchange.send(call, cancellable=False)
             return ticket, Answer(ticket.run.record, name), bool(ask.stream)
