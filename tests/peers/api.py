@@ -1,7 +1,7 @@
 """An HTTP API on FastAPI, described by the document that FastAPI generates for it.
 
 The skill `act` does what `behaviour` describes, as far as a request and its answer can: it echoes text, and knows
-`chunks N`, `fail`, `reject` and `work SECONDS`. `echo_data` and `echo_bytes` echo the rest. It cannot ask.
+`chunks N [SECONDS]`, `fail`, `reject` and `work SECONDS`. `echo_data` and `echo_bytes` echo the rest. It cannot ask.
 """
 
 import argparse
@@ -26,6 +26,12 @@ class Order(BaseModel):
     quantity: int = 1
 
 
+async def chunks(count, seconds):
+    for number in range(count):
+        yield f"{number} "
+        await asyncio.sleep(seconds)
+
+
 def create_app():
     app = FastAPI(title="Stock API", version="1.2.3", generate_unique_id_function=lambda route: route.name)
     runs, working = Counter(), set()
@@ -42,8 +48,8 @@ def create_app():
                 return PlainTextResponse(FAILURE, 500)
             case ["reject", *_]:
                 return PlainTextResponse(REFUSAL, 403)
-            case ["chunks", count]:
-                return StreamingResponse((f"{it} " for it in range(int(count))), media_type="text/plain")
+            case ["chunks", count, *pause]:
+                return StreamingResponse(chunks(int(count), float(pause[0]) if pause else 0), media_type="text/plain")
             case ["work", seconds, *_]:
                 working.add(text)
                 hung_up = asyncio.ensure_future(request.receive())

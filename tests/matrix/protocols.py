@@ -1,0 +1,44 @@
+"""The sides of the matrix. A protocol joins by a line here, and its adapter in `callers/` or `agents.py`."""
+
+from typing import NamedTuple
+
+from tests.matrix import agents, limits
+from tests.matrix.callers import a2a, chat, mcp, python
+
+
+class Side(NamedTuple):
+    name: str
+    """In the ids of tests, and as the agent's name."""
+    title: str
+    adapter: type
+    limits: tuple = ()
+
+
+_TOOL = limits.NO_FILES, limits.PROGRESS_ONLY
+
+CALLERS = [
+    Side("a2a", "A2A", a2a.A2a),
+    Side("mcp", "MCP stateless", mcp.Stateless, (limits.AS_PROGRESS,)),
+    Side("mcp-handshake", "MCP handshake", mcp.Handshake, (limits.AS_PROGRESS,)),
+    Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
+    Side("openai", "OpenAI-style", chat.OpenAi, (limits.LINK, limits.CODE_BLOCK)),
+    Side("agui", "AG-UI", chat.AgUi),
+    Side("python", "Python client", python.Python),
+]
+
+AGENTS = [
+    Side("a2a", "A2A", agents.A2a),
+    Side("mcp", "MCP stateless", agents.McpStateless, _TOOL),
+    Side("mcp-handshake", "MCP handshake", agents.McpHandshake, _TOOL),
+    Side("stdio", "MCP stdio", agents.McpStdio, _TOOL),
+    Side("stdio-handshake", "MCP stdio (handshake)", agents.McpStdioHandshake, _TOOL),
+    Side("openai", "OpenAI-style", agents.OpenAi, (limits.TEXT_ONLY, limits.JSON_TEXT, limits.ASKS_IN_WORDS)),
+    Side("agui", "AG-UI", agents.AgUi, (limits.JSON_TEXT,)),
+    Side("openapi", "OpenAPI", agents.OpenApi, (limits.WHOLE, limits.CANNOT_ASK)),
+    Side("python", "Hosted Python", agents.Hosted),
+]
+
+
+def limits_of(caller, agent):
+    declared = [*caller.limits, *agent.limits]
+    return [it for it in declared if not any(other in declared for other in it.moot_under)]
