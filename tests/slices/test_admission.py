@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from sova.directory.breaker import FAILURES_TO_OPEN, Breaker
 from sova.directory.pool import Pool
-from sova.infrastructure.admission import MAX_QUEUED_BYTES, MIN_SAMPLES
+from sova.infrastructure.admission import MAX_QUEUED_BYTES, SAMPLES, STALE_AFTER
 from sova.infrastructure.settings import SliceSettings
 from sova.infrastructure.slices import Slices, footprint
 from sova.model.errors import Overloaded, Unreachable
@@ -34,6 +34,12 @@ class Hall:
 
     def admit(self, name="", caller="ann", *, pinned="", size=0):
         return self.pool.admit(self.slices[name], caller, pinned, size)
+
+    def work(self, lengths, name=""):
+        for length in lengths:
+            seat = self.admit(name)
+            self.now += length
+            seat.release()
 
     def crowd(self, flows, seconds):
         """Each flow is (slice, caller, calls kept open, length of a call). Returns each one's seconds in a seat."""
@@ -118,16 +124,39 @@ async def test_a_queue_is_limited_in_bytes_too():
 
 async def test_a_call_that_cannot_start_in_time_is_refused_at_once_and_told_when_to_come_back():
     hall = Hall(seats=2, default={"wait": "10s"})
-    for _ in range(MIN_SAMPLES):
-        seat = hall.admit()
-        hall.now += 8
-        seat.release()
+    hall.work([8] * SAMPLES)
     for _ in range(2 + 3):  # A seat comes free every four seconds.
         hall.admit(caller="flood")
     with pytest.raises(Overloaded, match="busy for about 12 seconds") as refusal:
         hall.admit(caller="flood")
     assert refusal.value.retry_after == 2
     assert hall.admit(caller="polite").waiting  # Its turn comes second.
+
+
+@pytest.mark.parametrize(
+    ("lengths", "rest"),
+    [
+        pytest.param([0.05] * 20 + [600], 0, id="one long task"),
+        pytest.param([60] * 40 + [0.05] * (SAMPLES // 2), 0, id="fast again"),
+        pytest.param([60] * 40, STALE_AFTER + 1, id="slow long ago"),
+    ],
+)
+async def test_a_burst_is_not_refused_for_tasks_that_say_nothing_of_it(lengths, rest):
+    hall = Hall(seats=2, default={"wait": "5s"})
+    hall.work(lengths)
+    hall.now += rest
+    assert sum(hall.admit().waiting for _ in range(50)) == 48
+
+
+async def test_a_heavier_slice_counts_against_a_wait_only_for_the_tasks_that_it_has():
+    hall = Hall(seats=1, light={"weight": 1, "wait": "30s"}, heavy={"weight": 16})
+    hall.work([1] * SAMPLES, "light")
+    hall.admit("light"), hall.admit("heavy")
+    assert all(hall.admit("light").waiting for _ in range(20))
+    for _ in range(100):
+        hall.admit("heavy")
+    with pytest.raises(Overloaded, match=r"busy for about 11\d seconds"):
+        hall.admit("light")
 
 
 async def test_rates_are_limited_for_a_caller_and_for_its_slice():
@@ -221,7 +250,7 @@ async def test_no_seat_is_ever_overfilled_lent_left_idle_or_lost(seed):
         seat.release()
     assert (pool.busy, pool.queued, hall.slices.held) == (0, 0, 0)
     assert not any(it.busy or it.queued for it in hall.slices)
-    assert not any(it.at_work or it.waiting or it.waiting_bytes for it in pool.admission.lines.values())
+    assert not any(it.at_work or it.waiting or it.waiting_bytes or it.rotas for it in pool.admission.lines.values())
 
 
 async def test_a_newcomer_does_not_pass_the_queue_when_a_replica_recovers():

@@ -4,9 +4,12 @@ Each slice has a line of its own, with its own bounds. While anyone waits, a lin
 tasks spend in shared seats, divided by its weight, and a free seat goes to the line that has been charged least. So
 weights divide time and not calls, and long tasks gain nothing. Within a line it goes to the caller with the fewest
 tasks at work.
+
+A call that is refused could perhaps have been served, while one that waits in vain loses only its time. So the estimate
+of a wait errs low: it takes the median of the last few tasks, and counts no work that has yet to arrive.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -16,8 +19,10 @@ from sova.infrastructure.slices import Slice, footprint
 
 MAX_QUEUED_BYTES = 256 * 1024 * 1024
 """For each line. Queued messages are held in memory as well as in the store."""
-MIN_SAMPLES = 8
-"""Tasks that must have ended before their mean length is believed."""
+SAMPLES = 8
+"""Tasks whose lengths an estimate needs."""
+STALE_AFTER = 10.0
+"""Seconds with no task, after which those lengths say nothing of the next burst."""
 SMOOTHING = 32
 MAX_RETRY_AFTER = 60.0
 
@@ -61,11 +66,22 @@ class Line(Generic[P]):
     ended: int = 0
     mean_hold: float = 0.0
     """Seconds for which its recent tasks have held a seat."""
+    last_holds: deque[float] = field(default_factory=lambda: deque(maxlen=SAMPLES))
+    ended_at: float = 0.0
     at_work: Tally = field(default_factory=Tally)
     waiting: Tally = field(default_factory=Tally)
     waiting_bytes: Tally = field(default_factory=Tally)
     rotas: defaultdict[str | None, Rota[P]] = field(default_factory=lambda: defaultdict(Rota))
-    """One for each pinned replica, so that a full replica holds up only its own."""
+    """One for each pinned replica, so that a full replica holds up only its own. None is empty."""
+
+    @property
+    def usual_hold(self) -> float:
+        """Zero if it is not known."""
+        return sorted(self.last_holds)[(SAMPLES - 1) // 2] if len(self.last_holds) == SAMPLES else 0.0
+
+    def forget_if_stale(self, now: float) -> None:
+        if not (self.busy or self.queued) and now - self.ended_at > STALE_AFTER:
+            self.last_holds.clear()
 
 
 class Admission(Generic[P]):
@@ -86,7 +102,7 @@ class Admission(Generic[P]):
         callers, seats = len(line.waiting), self._seats_for(line)
         if not seats:
             raise its.refusal("queue", "other slices have reserved all of the agent's seats", MAX_RETRY_AFTER)
-        pace = line.mean_hold / seats if line.ended >= MIN_SAMPLES else 0.0
+        pace = line.usual_hold / seats
         if not (
             _fits(line.queued, line.waiting[caller], callers, limit)
             and _fits(line.queued_bytes, line.waiting_bytes.get(caller, 0), callers, MAX_QUEUED_BYTES)
@@ -101,9 +117,12 @@ class Admission(Generic[P]):
                 raise its.refusal("wait", problem, min(wait - patience, MAX_RETRY_AFTER))
 
     def _seats_for(self, line: Line[P]) -> float:
-        seating = line.slice.all.seating(self.seats)
-        rivals = sum(it.slice.settings.weight for it in self.lines.values() if it.queued)
-        shared = seating.shared * line.slice.settings.weight / rivals
+        """On average until its queue has been served. A rival has its share only for as long as its own lasts."""
+        seating, hold = line.slice.all.seating(self.seats), line.usual_hold
+        shared = seating.shared / sum(
+            min(it.slice.settings.weight / line.slice.settings.weight, it.queued / line.queued * _ratio(it, hold))
+            for it in self.lines.values()
+        )
         return (seating.reserved.get(line.slice.name, 0) + shared) * self.replicas
 
     def candidates(self, *, now: float) -> Iterator[P]:
@@ -115,7 +134,7 @@ class Admission(Generic[P]):
             hold = max(it.mean_hold for it in lines) or 1.0
             lines.sort(key=lambda it: it.charged + hold * (self._shared_by(it) + 1) / it.slice.settings.weight)
         for line in lines:
-            heads = [rota.next(line.at_work) for pinned, rota in line.rotas.items() if rota and pinned is not None]
+            heads = [rota.next(line.at_work) for pinned, rota in line.rotas.items() if pinned is not None]
             yield from sorted(heads, key=lambda it: (line.at_work.get(it.caller, 0), it.since))
 
     def _shared_by(self, line: Line[P]) -> int:
@@ -131,6 +150,7 @@ class Admission(Generic[P]):
     def join(self, place: P, *, now: float) -> None:
         self._charge(now)
         line = self._line(place.slice)
+        line.forget_if_stale(now)
         if not line.queued:  # Being away earns no credit.
             line.charged = max(line.charged, min((it.charged for it in self.lines.values() if it.queued), default=0))
         line.rotas[place.pinned].add(place.caller, place)
@@ -140,6 +160,8 @@ class Admission(Generic[P]):
     def leave(self, place: P, *, served: bool) -> None:
         line = self._line(place.slice)
         line.rotas[place.pinned].remove(place.caller, place, served=served)
+        if not line.rotas[place.pinned]:
+            del line.rotas[place.pinned]
         place.waiting = False
         self._count_waiting(line, place, -1)
 
@@ -154,12 +176,14 @@ class Admission(Generic[P]):
 
     def sit(self, place: P, *, now: float) -> None:
         place.since = now
+        self._line(place.slice).forget_if_stale(now)
         self._count_busy(place, 1, now)
 
     def rise(self, place: P, *, now: float, used: bool) -> None:
         line = self._count_busy(place, -1, now)
         if used:
-            line.ended += 1
+            line.ended, line.ended_at = line.ended + 1, now
+            line.last_holds.append(now - place.since)
             line.mean_hold += (now - place.since - line.mean_hold) / min(line.ended, SMOOTHING)
 
     def _count_busy(self, place: P, sign: int, now: float) -> Line[P]:
@@ -174,8 +198,14 @@ class Admission(Generic[P]):
 
     def resize(self, place: P, size: int) -> None:
         """For a task at work, which grows as its agent answers."""
-        place.slice.all.held += footprint(size) - footprint(place.size)
-        place.size = size
+        if size > place.size:  # One that is not stored yet has no stored size.
+            place.slice.all.held += footprint(size) - footprint(place.size)
+            place.size = size
+
+
+def _ratio(line: Line[P], hold: float) -> float:
+    """How many times as long its tasks are."""
+    return line.usual_hold / hold if hold and line.usual_hold else 1.0
 
 
 def _fits(total: int, own: int, callers: int, limit: int) -> bool:
