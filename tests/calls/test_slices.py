@@ -3,10 +3,14 @@
 import asyncio
 import random
 import sqlite3
+import threading
 from contextlib import closing, suppress
 
 import pytest
 
+from sova.infrastructure.slices import footprint
+from sova.store import tasks
+from sova.store.database import READERS
 from tests.calls.harness import KEYS, Refused, failure, message, output, state, until
 
 
@@ -62,6 +66,44 @@ async def test_each_slice_has_its_own_connections(sova, agent, alice, bob):
     await sova.serve(agent, config=sliced())
     ports = {caller: {(await caller.completed(agent))[1].connection for _ in range(3)} for caller in (alice, bob)}
     assert not ports[alice] & ports[bob]
+
+
+async def test_a_lower_slices_reads_leave_a_reader_for_the_highest(sova, agent, alice, bob, monkeypatch):
+    await sova.serve(agent, config=sliced(profile="urllc"))
+    await bob.completed(agent)
+    slow, reading, read_log = threading.Event(), [], tasks._log
+    monkeypatch.setattr(tasks, "_log", lambda *it: reading.append(it) or (slow.wait(), read_log(*it))[1])
+    listings = asyncio.gather(*(bob.tasks() for _ in range(READERS + 1)))
+    try:
+        await until(lambda: reading)
+        for _ in range(3):
+            assert state((await alice.completed(agent, contextId="hers"))[0]) == "completed"
+    finally:
+        slow.set()
+    await listings
+
+
+async def test_a_follow_up_to_a_task_at_work_needs_memory_too(sova, agent, alice):
+    await sova.serve(agent, config={"memory": "1MB"})
+    task, _ = await alice.working(agent)
+    with pytest.raises(Refused, match="memory for tasks is full"):
+        await alice.send("x" * 400_000, task=task, wait=False)
+
+
+async def test_agents_that_join_together_share_the_look_for_their_tasks(sova, agent, monkeypatch):
+    await sova.serve(agent)
+    looks = []
+
+    async def active():
+        looks.append(None)
+        return []
+
+    monkeypatch.setattr(sova.node.store.tasks, "active", active)
+    for expected in (1, 2):
+        for _ in range(10):
+            sova.node.exchange.on_join(sova.node.directory.get("agent"))
+        await asyncio.sleep(0)
+        assert len(looks) == expected
 
 
 async def test_queue_depth_is_a_metric_by_agent_and_slice(sova, agent, alice, session):
@@ -138,6 +180,21 @@ class TestWithoutDurability:
         assert (await alice.send(first))["id"] == task["id"]
         _, second = await alice.completed(agent, contextId=task["contextId"])
         assert second.message["contextId"] == turn.job.context_id
+
+    async def test_a_task_counts_against_the_memory_before_it_is_stored(self, sova, agent, alice, monkeypatch):
+        monkeypatch.setattr("sova.exchange.run.CHUNK_LAG", 60)
+        await alice.working(agent, "x" * 100_000)
+        assert sova.node.site.slices.held >= footprint(100_000)
+
+    async def test_a_crash_does_not_send_what_was_canceled_in_the_queue(self, sova, agent, alice, bob, monkeypatch):
+        await sova.serve(agent, concurrency=1, config=sliced(durable=False))
+        await bob.working(agent)
+        task = await alice.send(wait=False)
+        await until(lambda: task["id"] in stored(sova))
+        monkeypatch.setattr("sova.exchange.run.CHUNK_LAG", 60)
+        await alice.cancel(task)
+        await sova.restart()
+        assert state(await alice.get(task)) == "canceled"
 
     async def test_an_answer_with_another_owners_task_still_fails(self, agent, alice, bob):
         _, his = await bob.working(agent)

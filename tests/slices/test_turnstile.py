@@ -14,7 +14,7 @@ from sova.model.errors import Overloaded
 class Door:
     def __init__(self):
         self.slices, self.behind, self.entered = Slices(), False, []
-        given = {"top": "urllc", "low": "mmtc", "hasty": {"profile": "mmtc", "wait": "20ms"}}
+        given = {"top": "urllc", "low": "mmtc", "least": {"priority": 0}, "hasty": {"profile": "mmtc", "wait": "20ms"}}
         self.slices.configure({name: SliceSettings.read(it) for name, it in given.items()})
         self.turnstile = Turnstile(lambda: self.behind)
 
@@ -36,11 +36,11 @@ async def test_a_flood_enters_a_few_to_a_pass():
     assert max(after - before for before, after in zip([0, *counts], counts, strict=False)) == limits.PER_PASS
 
 
-async def test_the_lowest_slice_goes_last_but_does_not_starve():
+async def test_lower_slices_go_last_but_none_starves():
     door = Door()
-    await asyncio.gather(door.knock("low", times=100), door.knock("default", times=100))
-    early = [name for name, _ in door.entered[limits.PER_PASS :][: 4 * limits.LOWEST_EVERY]]
-    assert early.count("low") == 4
+    await asyncio.gather(*(door.knock(name, times=100) for name in ("least", "low", "default")))
+    early = [name for name, _ in door.entered[limits.PER_PASS :][: 4 * limits.SPARE_EVERY]]
+    assert (early.count("low"), early.count("least")) == (2, 2)
 
 
 async def test_a_caller_does_not_wait_behind_anothers_flood():
@@ -49,7 +49,8 @@ async def test_a_caller_does_not_wait_behind_anothers_flood():
     assert door.entered.index(("low", "polite")) == limits.PER_PASS + 1
 
 
-async def test_nobody_enters_while_the_store_is_behind_and_those_who_give_up_leave_no_trace():
+async def test_nobody_enters_while_the_store_is_behind_and_those_who_give_up_leave_no_trace(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SHUT", 60)
     door = Door()
     door.behind = True
     patient, gone = door.knock("low", times=3), door.knock("low", "gone", 3)
@@ -62,3 +63,11 @@ async def test_nobody_enters_while_the_store_is_behind_and_those_who_give_up_lea
     await asyncio.gather(gone, return_exceptions=True)
     assert door.entered == [("low", "ann")] * 3
     assert not any(door.turnstile.held.values())
+
+
+async def test_a_store_that_stays_behind_does_not_shut_everyone_out(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_SHUT", 0.01)
+    door = Door()
+    door.behind = True
+    await door.knock("default", "operator")
+    assert door.entered == [("default", "operator")]

@@ -63,6 +63,7 @@ class Exchange:
         self.depot = Depot(Conversations(store.tasks), metrics, retention)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
+        self._rescan_due, self._rescanning = False, asyncio.Lock()
 
     async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
         """Returns once the message is durable. From then on the task goes on, whatever its caller does.
@@ -201,7 +202,15 @@ class Exchange:
             agent.pool.serve_queue()
 
     def on_join(self, agent: Agent) -> None:
-        self._chores.spawn(self.resume())
+        """It may have tasks from before. Agents that join together share one look for them."""
+        if not self._rescan_due:
+            self._rescan_due = True
+            self._chores.spawn(self._rescan())
+
+    async def _rescan(self) -> None:
+        async with self._rescanning:
+            self._rescan_due = False
+            await self.resume()
 
     async def resume(self) -> None:
         """Gives a courier to each active task that has none. Those at work come first, as they hold seats."""

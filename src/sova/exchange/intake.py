@@ -111,6 +111,7 @@ class Intake:
             if turn.before.state in PAUSED:
                 seat = pool.admit(run.slice, caller, replica, size)
             else:
+                run.slice.check_memory(size)
                 run.slice.spend(caller, now=time.monotonic())
                 seat = pool.occupy(run.slice, caller, pool.replica(replica))
             events: list[Event] = [StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]

@@ -162,8 +162,9 @@ class Run:
         self._show(entries)
 
     def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
-        """A task that is stored as unsent would be sent again after a crash, so it may not leave unrecorded."""
-        leaving = self.saved and fields.get("delivery") is Delivery.DISPATCHING
+        """A task that is stored as unsent is sent after a crash, so it may neither leave nor end unrecorded."""
+        queued = self.record.delivery is Delivery.QUEUED
+        leaving = self.saved and (queued or fields.get("delivery") is Delivery.DISPATCHING)
         return not (leaving or self.record.alias) and len(self.runs.ahead) < MAX_AHEAD
 
     async def _run_ahead(self, events: Sequence[Event], claim: Claim | None, fields: dict[str, Any]) -> None:
@@ -272,6 +273,7 @@ class Runs:
 
     def __init__(self, store: Tasks, slices: Slices) -> None:
         self.store, self.slices = store, slices
+        store.gives_way = slices.serving_lower
         self.ahead: set[Run] = set()
         """Those whose record is newer than the store's, in slices that are not durable."""
         self.claims: dict[bytes, Claim] = {}

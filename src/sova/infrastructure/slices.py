@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from sova.infrastructure.bucket import Bucket
 from sova.infrastructure.settings import DEFAULT_SLICE, Rate, SliceSettings
 from sova.model.errors import Overloaded
+from sova.net import lane
 from sova.net.lane import Lane
 
 Cause: TypeAlias = Literal["rate", "queue", "wait", "memory", "gateway"]
@@ -119,6 +120,10 @@ class Slices:
     def __iter__(self) -> Iterator[Slice]:
         """Highest priority first."""
         return iter(self._by_name.values())
+
+    def serving_lower(self) -> bool:
+        """Whether the running code works for a slice below the highest priority."""
+        return self[lane.current.get().name].level > 0
 
     def _seating(self, seats: int) -> Seating:
         """Shares are rounded up, in order of priority. A seat is left to share, unless 100% is reserved for those."""

@@ -2,7 +2,7 @@
 
 An event loop has no priorities: a call takes a dozen passes of the loop, and each lasts as long as all the work that
 is ready. So the way to keep one call quick is to keep the passes short. Requests below the highest priority are let
-in a few to a pass, before their bodies are read, and not at all while the store is behind, since all that one commit
+in a few to a pass, before their bodies are read, and hardly at all while the store is behind, since all that one commit
 holds wakes in one pass. An idle loop passes in microseconds, and then nobody waits.
 """
 
@@ -14,8 +14,10 @@ from sova.infrastructure.slices import Slice
 
 PER_PASS = 2
 STORE_POLL = 0.001
-LOWEST_EVERY = 16
-"""One turn in this many goes to the lowest slice that waits, so that none starves."""
+SPARE_EVERY = 16
+"""One turn in this many goes to the lower priorities that wait, each in its turn, so that none starves."""
+MAX_SHUT = 0.25
+"""Seconds. While the store stays behind, a few still enter this often: they may have come to see what is wrong."""
 MAX_HELD = 10_000
 """For each slice. Each is an open connection."""
 MAX_WAIT = 10.0
@@ -30,12 +32,13 @@ class Turnstile:
         """By level. None is empty."""
         self._room = PER_PASS
         self._turns = 0
+        self._opened_at = 0.0
         self._ticking = False
 
     async def enter(self, its: Slice, caller: str) -> None:
         """For a slice below the highest. Raises Overloaded if the request's turn does not come in time."""
         if not self._ticking:
-            self._ticking = True
+            self._ticking, self._opened_at = True, self._loop.time()
             self._loop.call_soon(self._tick)
         if self._room and not self._rotas and not self._store_is_behind():
             self._room -= 1
@@ -55,9 +58,10 @@ class Turnstile:
 
     def _tick(self) -> None:
         self._room = PER_PASS
-        if self._rotas and self._store_is_behind():
+        if self._rotas and self._store_is_behind() and self._loop.time() < self._opened_at + MAX_SHUT:
             self._loop.call_later(STORE_POLL, self._tick)
             return
+        self._opened_at = self._loop.time()
         while self._rotas and self._room:
             self._let_one_in()
         self._ticking = self._room < PER_PASS
@@ -66,7 +70,9 @@ class Turnstile:
 
     def _let_one_in(self) -> None:
         self._turns += 1
-        level = min(self._rotas) if self._turns % LOWEST_EVERY else max(self._rotas)
+        level, *lower = sorted(self._rotas)
+        if lower and not self._turns % SPARE_EVERY:
+            level = lower[self._turns // SPARE_EVERY % len(lower)]
         rota = self._rotas[level]
         caller, turn = waiter = rota.next({})
         rota.remove(caller, waiter, served=True)

@@ -1,19 +1,22 @@
 """Reading tasks back, taking them over, and purging them. They are written through the journal."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sql
 
 from sova.model import json
 from sova.model.lifecycle import ACTIVE
 from sova.model.task import Entry
-from sova.store.database import Database, as_records
+from sova.store.database import READERS, Database, as_records
 from sova.store.journal import Journal
 from sova.store.predecessors import Predecessors
 from sova.store.records import Claim, TaskQuery, TaskRecord
 from sova.store.schema import claims, outbox, pages, tasks
+
+T = TypeVar("T")
 
 PURGE_BATCH = 500
 """Small, because calls wait for the writer while a batch is deleted."""
@@ -44,9 +47,18 @@ class Tasks:
         self._database = database
         self.journal = Journal(database)
         self.predecessor = Predecessors(database).of
+        self.gives_way: Callable[[], bool] = lambda: False
+        """Whether the running code must leave a reader free for more urgent work."""
+        self._spare_readers = asyncio.Semaphore(READERS - 1)
+
+    async def _read(self, work: Callable[[sql.Connection], T]) -> T:
+        if not self.gives_way():
+            return await self._database.read(work)
+        async with self._spare_readers:
+            return await self._database.read(work)
 
     async def _one(self, query: sql.Select[Any], **values: str) -> TaskRecord | None:
-        rows = await self._database.read(lambda connection: connection.execute(query, values).all())
+        rows = await self._read(lambda connection: connection.execute(query, values).all())
         return as_records(TaskRecord, rows)[0] if rows else None
 
     async def record(self, task_id: str) -> TaskRecord | None:
@@ -61,10 +73,10 @@ class Tasks:
             records = as_records(TaskRecord, connection.execute(_BY_ID, {"id": task_id}).all())
             return (records[0], _log(connection, task_id)) if records else None
 
-        return await self._database.read(read)
+        return await self._read(read)
 
     async def logs(self, task_ids: Sequence[str]) -> list[list[Entry]]:
-        return await self._database.read(lambda connection: [_log(connection, it) for it in task_ids])
+        return await self._read(lambda connection: [_log(connection, it) for it in task_ids])
 
     async def conversation(self, of: TaskRecord, *, tasks_at_most: int, bytes_at_most: int) -> list[list[Entry]]:
         """The logs of the latest earlier tasks of the same conversation, oldest first."""
@@ -76,11 +88,12 @@ class Tasks:
             ids = [task_id for (task_id, _), size in zip(found, sizes, strict=True) if size <= bytes_at_most]
             return [_log(connection, it) for it in reversed(ids)]
 
-        return await self._database.read(read)
+        return await self._read(read)
 
     async def claim(self, key: bytes) -> Claim | None:
-        found = await self._database.records(Claim, claims.select().where(claims.c.key == key))
-        return found[0] if found else None
+        query = claims.select().where(claims.c.key == key)
+        rows = await self._read(lambda connection: connection.execute(query).all())
+        return as_records(Claim, rows)[0] if rows else None
 
     async def search(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
         """A page and one task more, latest status first, and the number of matches on all pages."""
@@ -102,7 +115,7 @@ class Tasks:
             rows = connection.execute(page.limit(query.limit + 1)).all()
             return as_records(TaskRecord, rows), connection.scalar(count) or 0
 
-        return await self._database.read(read)
+        return await self._read(read)
 
     async def take_over(self, node: str) -> None:
         """Makes every task that another node was carrying this node's, and fences that node off."""
@@ -111,6 +124,12 @@ class Tasks:
             .where(_UNFINISHED, tasks.c.delivery.in_(sorted(ACTIVE)), tasks.c.node != node)
             .values(node=node, epoch=tasks.c.epoch + 1)
         )
+
+    async def unfinished(self, agent_ids: Sequence[str], *, limit: int) -> list[TaskRecord]:
+        """Those that wait for an agent first, then the latest."""
+        order = tasks.c.delivery.in_(sorted(ACTIVE)).desc(), tasks.c.status_at.desc()
+        query = tasks.select().where(_UNFINISHED, tasks.c.agent_id.in_(agent_ids)).order_by(*order).limit(limit)
+        return await self._database.records(TaskRecord, query)
 
     async def active(self) -> list[TaskRecord]:
         """The tasks that wait for an agent, oldest first."""
