@@ -62,10 +62,11 @@ async def test_the_size_that_was_found_is_put_back(sova, serve, cluster, agent, 
     await until(lambda: cluster.size == 2)
 
 
-async def test_a_stop_leaves_pods_that_have_a_question(sova, serve, cluster, agent, alice):
+async def test_a_stop_leaves_pods_that_have_a_question(sova, serve, cluster, agent, alice, caplog):
     await serve()
     task, _ = await alice.paused(agent)
     await sova.stop()
+    assert "not released" not in caplog.text
     await sova.start()
     await past_idle()
     assert cluster.sizes == [1]

@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -191,10 +190,11 @@ async def test_a_whole_group_that_ignores_sigterm_is_killed(sova, small):
     await until(lambda: small.started and not small.running)
 
 
-async def test_a_replica_does_not_outlive_its_warden(sova, small, alice):
-    await sova.serve(**small(scale=LONG))
-    pid = (await whoami(alice))["pid"]
-    os.kill(int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]), signal.SIGKILL)
+async def test_nothing_that_a_command_started_outlives_its_warden(sova, small, alice):
+    await sova.serve(**small(scale=LONG) | {"start": ["sh", "-c", 'WARDEN=$PPID "$@" & wait', "sh", *small.command]})
+    it = await whoami(alice)
+    pid = it["pid"]
+    os.kill(int(it["env"]["WARDEN"]), signal.SIGKILL)
     await until(lambda: not is_alive(pid) and small.running)
 
 
@@ -263,10 +263,11 @@ async def test_a_drain_waits_for_tasks_that_nobody_waits_for(sova, small, alice,
     await draining
 
 
-async def test_a_restart_takes_up_a_replica_with_its_question(sova, small, alice):
+async def test_a_restart_takes_up_a_replica_with_its_question(sova, small, alice, caplog):
     await sova.serve(**small(scale={"orphan": "10s"}))
     task = await alice.send("ask")
     await sova.stop()
+    assert "not released" not in caplog.text
     await sova.start()
     await past_idle()
     assert output(await alice.send("Lisbon", task=task)) == "Lisbon"

@@ -65,10 +65,11 @@ class Keeper:
             await asyncio.wait(attempts, timeout=within)
 
     async def close(self) -> None:
-        for reservation in self:
+        ending = [it for it in self if not it.stays]
+        for reservation in ending:
             reservation.want(None)
         try:
-            await self.settle(self, within=STOP_PATIENCE)
+            await self.settle(ending, within=STOP_PATIENCE)
         finally:
             await self._background.close()
 

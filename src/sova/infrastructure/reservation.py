@@ -34,6 +34,8 @@ class Reservation:
         self.offer: Offer | None = None
         self.trouble = ""
         self.gone = False
+        self.stays = False
+        """The node's stop does not release it, so the next start takes it up."""
         self.follows: Sequence[Reservation] = ()
         """Those that it replaces, which are given one chance to get out of its way."""
         self._ledger, self._client, self._on_change = ledger, client, on_change

@@ -3,6 +3,7 @@
 Kubernetes chooses which pod stops, and any may have a task. So it shrinks only while the agent has none.
 """
 
+import math
 import time
 from contextlib import suppress
 
@@ -70,12 +71,12 @@ class Deployment(Fleet):
         if self._replica is not None:
             self._replica.endpoint = self._connect(str(self.settings.url))
 
-    async def take_up(self, *, restart: bool) -> None:
+    async def take_up(self, recalled: holds.Recalled | None) -> None:
         """From what is stored, so that tasks go on even if Kubernetes cannot be asked."""
         self._reservation = self._hold(self._demand(None))
-        if restart and (pods := self._pods).ready:
+        if recalled is not None and (pods := self._pods).ready:
             url = str(self.settings.url)
-            self._holds = (await holds.recall(self._base.tasks, self.agent.id))[named(url, pods.life)]
+            self._holds = recalled.get((self.agent.id, named(url, pods.life)), {})
             self._replica = self._enlist(url, pods.life, self._connect(url), self._holds)
         self._show()
 
@@ -143,12 +144,12 @@ class Deployment(Fleet):
         for replica in self.replicas:
             replica.takes = "none" if time.monotonic() < self._closed_until else "any"
             replica.crowd = max(most, self._pods.size) > 1
-        self._publish(seats=self.settings.concurrency * ready, expected=max(1, most // ready), starting=False)
+        self._publish(seats=self.settings.concurrency * ready, expected=math.ceil(most / ready), starting=False)
 
     async def _part(self) -> None:
         with suppress(StoreUnavailable):
             await holds.verify(self._holds, self._base.tasks)
-        if self._holds or any(it.busy for it in self.replicas):
-            self._driver.leave()
+        if self._reservation and (self._holds or any(it.busy for it in self.replicas)):
+            self._reservation.stays = True
         elif self._replica:
             self._replica.takes = "none"

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from sova.background import Background
 from sova.directory.agent import Agent
+from sova.directory.compute.holds import Recalled
 from sova.directory.compute.vacancy import Stopped, Vacancy, vacancy
 from sova.directory.definition import Definition, masked
 from sova.directory.endpoint import Endpoint
@@ -77,8 +78,8 @@ class Fleet(ABC):
         """Nothing runs, or is on its way up or down."""
 
     @abstractmethod
-    async def take_up(self, *, restart: bool) -> None:
-        """With `restart`, it looks for what the last run of Sova left running."""
+    async def take_up(self, recalled: Recalled | None) -> None:
+        """Given what is recalled at a restart, it looks for what the last run of Sova left running."""
 
     @abstractmethod
     async def _step(self) -> None: ...

@@ -7,6 +7,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.compute.deployment import Deployment
 from sova.directory.compute.fleet import Base, Fleet
+from sova.directory.compute.holds import recall
 from sova.directory.compute.processes import Processes
 from sova.directory.settings import AgentSettings
 
@@ -28,18 +29,20 @@ class Fleets:
                 self._current.pop(agent).dismiss(replaced=served)
             elif agent.settings != fleet.settings:
                 fleet.define(agent.definition)
-        for agent in [it for it in self._base.roster if it.settings.on_demand and it not in self._current]:
+        new = [it for it in self._base.roster if it.settings.on_demand and it not in self._current]
+        recalled = await recall(self._base.tasks, [it.id for it in new]) if restart and new else None
+        for agent in new:
             fleet = self._current[agent] = (Processes if agent.settings.start else Deployment)(agent, self._base)
             # Two must not size one Deployment.
             same = [task for it, task in self._running.items() if _place(it.settings) == _place(agent.settings)]
             if not (earlier := same if agent.settings.kubernetes else []):
-                await fleet.take_up(restart=restart)
+                await fleet.take_up(recalled)
             self._running[fleet] = self._background.spawn(self._run(fleet, earlier))
 
     async def _run(self, fleet: Fleet, earlier: Sequence[asyncio.Task[None]]) -> None:
         if earlier:
             await asyncio.wait(earlier)
-            await fleet.take_up(restart=False)
+            await fleet.take_up(None)
         await fleet.run()
         await fleet.close()
         del self._running[fleet]

@@ -4,10 +4,10 @@ Couriers note them on the replica. A task may end with no courier, so the store 
 """
 
 import time
-from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from sova.model.lifecycle import PAUSED
-from sova.store.records import TaskQuery
 from sova.store.tasks import Tasks
 
 MAX_HOLDS = 10_000
@@ -15,16 +15,17 @@ MAX_HOLDS = 10_000
 STORE_LAG = 1.0
 """Seconds. A slice without durability shows a task before it is stored."""
 
+Recalled: TypeAlias = dict[tuple[str, str], dict[str, float]]
+"""By agent id and replica."""
 
-async def recall(store: Tasks, agent_id: str) -> defaultdict[str, dict[str, float]]:
-    """By replica, after a restart. Those at work count too, as they have no seats yet."""
-    found = [(time.time(), it) for it in await store.active() if it.agent_id == agent_id]
-    for state in PAUSED:
-        paused, _ = await store.search(TaskQuery(agent_id=agent_id, state=state, limit=MAX_HOLDS))
-        found += [(it.status_at, it) for it in paused]
-    holds: defaultdict[str, dict[str, float]] = defaultdict(dict)
+
+async def recall(store: Tasks, agent_ids: Sequence[str]) -> Recalled:
+    """After a restart. Those at work count too, as they have no seats yet."""
+    records = await store.unfinished(agent_ids, limit=MAX_HOLDS * len(agent_ids))
+    found = [(it.status_at if it.state in PAUSED else time.time(), it) for it in records]
+    holds: Recalled = {}
     for since, record in sorted(found, key=lambda it: it[0]):
-        holds[record.replica][record.id] = since
+        holds.setdefault((record.agent_id, record.replica), {})[record.id] = since
     return holds
 
 

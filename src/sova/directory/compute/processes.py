@@ -87,15 +87,14 @@ class Processes(Fleet):
             if member.replica and member.version == self._launch.version:
                 member.replica.endpoint = self._connect(member.url)
 
-    async def take_up(self, *, restart: bool) -> None:
-        records = [it.record for it in self._base.keeper] if restart else []
-        left = [it for it in records if it.service == SERVICE and it.holder.startswith(self._holder)]
-        waiting = await holds.recall(self._base.tasks, self.agent.id) if left else {}
-        for record in left:
-            if record.grant is not None:
-                running = Running.of(record.grant)
-                held = waiting.get(named(at_port(record.recipe.settings["url"], running.port), running.life), {})
-                self._add(record.holder, record.recipe, running.version).holds = held
+    async def take_up(self, recalled: holds.Recalled | None) -> None:
+        if recalled is not None:
+            for record in [it.record for it in self._base.keeper if it.record.service == SERVICE]:
+                if record.holder.startswith(self._holder) and record.grant is not None:
+                    running = Running.of(record.grant)
+                    replica = named(at_port(record.recipe.settings["url"], running.port), running.life)
+                    member = self._add(record.holder, record.recipe, running.version)
+                    member.holds = recalled.get((self.agent.id, replica), {})
         if starters := [it.starter for it in self._members if it.starter]:
             await asyncio.wait(starters, timeout=TAKE_UP_PATIENCE)
             await asyncio.gather(*(it.reservation.settle() for it in self._members))
@@ -201,6 +200,7 @@ class Processes(Fleet):
             with suppress(StoreUnavailable):
                 await holds.verify(member.holds, self._base.tasks)
             if member.in_use:
+                member.reservation.stays = True
                 member.driver.leave()
             elif member.replica:
                 member.replica.takes = "none"

@@ -67,7 +67,6 @@ class Kubernetes(Driver):
 
     def __init__(self, settings: KubernetesSettings, client: Client) -> None:
         self.settings, self._client = settings, client
-        self._left = False
 
     @classmethod
     def build(cls, settings: Object, client: Client) -> Self:
@@ -76,10 +75,6 @@ class Kubernetes(Driver):
     @property
     def recipe(self) -> Recipe:
         return Recipe("kubernetes", msgspec.to_builtins(self.settings, enc_hook=str))
-
-    def leave(self) -> None:
-        """Keeps its size, and the record of the one that was found, for the next Sova."""
-        self._left = True
 
     async def offer(self) -> Offer:
         return Offer(kind="compute", summary="The pods of a Kubernetes Deployment.")
@@ -102,8 +97,6 @@ class Kubernetes(Driver):
         return _grant(Pods(before.found, size, ready, life))
 
     async def release(self, held: Grant) -> None:
-        if self._left:
-            raise DriverError("it has unfinished tasks, and keeps its size until the next start")
         await self._resize(Pods.of(held).found)
 
     async def _resize(self, size: int) -> None:

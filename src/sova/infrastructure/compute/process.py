@@ -13,7 +13,7 @@ from yarl import URL
 
 from sova.infrastructure.compute.child import Child
 from sova.infrastructure.compute.settings import PORT, ScaleSettings, has_open_port
-from sova.infrastructure.driver import Declined, Demand, Driver, DriverError, Grant, Offer, Standing
+from sova.infrastructure.driver import Declined, Demand, Driver, Grant, Offer, Standing
 from sova.model.ids import digest
 from sova.model.json import Object
 from sova.net.client import Client
@@ -60,7 +60,7 @@ class Process(Driver):
         """With no launch, it can only find and release what an earlier Sova started."""
         self._launch, self._on_end = launch, on_end
         self._child: Child | None = None
-        self._lost = self._left = False
+        self._lost = False
 
     @classmethod
     def build(cls, settings: Object, client: Client) -> Self:
@@ -107,14 +107,11 @@ class Process(Driver):
         return grant if self._launch is None and self._find(grant) else None
 
     async def release(self, held: Grant) -> None:
-        if self._left:
-            raise DriverError("it has unfinished tasks, and is left running for a while, for the next start")
         if child := self._find(held):
             await child.stop()
 
     def leave(self) -> None:
         """Lets it run on, for the next Sova."""
-        self._left = True
         if self._child is not None:
             self._child.leave()
 

@@ -7,7 +7,7 @@ It stops the command when it is sent a byte or a signal, or has had no Sova for 
 how the command ended, and closes the socket once the whole group is gone.
 """
 
-import ctypes
+import fcntl
 import os
 import select
 import signal
@@ -20,7 +20,6 @@ from contextlib import suppress
 
 MAX_LOG_BYTES = 8 * 1024 * 1024
 """Then the file takes the place of the one before it."""
-PR_SET_PDEATHSIG = 1
 
 
 def is_own(connection: socket.socket) -> bool:
@@ -54,9 +53,11 @@ class Warden:
         self._told_to_stop = True
 
     def run(self, command: list[str]) -> None:
-        output, into = os.pipe()
+        (output, into), lifeline = os.pipe(), os.pipe()
         try:
-            child = subprocess.Popen(command, stdout=into, stderr=into, process_group=0, preexec_fn=_die_with_warden)
+            child = subprocess.Popen(
+                command, stdout=into, stderr=into, process_group=0, preexec_fn=lambda: _tie_group_to(lifeline)
+            )
         except OSError as error:
             self._report(f"its command cannot be run: {error.strerror}")
             return
@@ -110,8 +111,15 @@ class Warden:
                 self._sova.sendall(f"{ending}\n".encode())
 
 
-def _die_with_warden() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+def _tie_group_to(lifeline: tuple[int, int]) -> None:
+    """Has the kernel kill this process's group when the warden dies, however that happens.
+
+    Only the warden keeps the pipe open. Whichever end closes first, the other raises its signal for I/O.
+    """
+    for end in lifeline:
+        fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def _signal_group(leader: int, number: int) -> None:
