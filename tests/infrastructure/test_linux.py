@@ -14,7 +14,7 @@ import pytest
 
 from bench import Failure
 from bench.namespaces import Namespace
-from sova.infrastructure.network.htb import MIN_LUMP, Htb
+from sova.infrastructure.network.htb import Htb
 from sova.model.errors import ConfigError
 from tests.calls.harness import KEYS, until
 from tests.infrastructure.showing import problems, stands, using, view
@@ -106,7 +106,7 @@ async def test_each_slice_is_sent_in_its_class_and_a_stop_leaves_nothing(sova, a
     assert sent(tc)[hers] == 0
     await alice.completed(agent, "a" * 50_000)
     assert sent(tc)[hers] > 50_000 > sent(tc)["50fa:2"] > 20_000
-    assert 1000 < max(map(len, arrived())) <= MIN_LUMP
+    assert 1000 < max(map(len, arrived())) <= 2 * 1500
 
     await sova.serve(agent, config=using(TC | {"bandwidth": "30Mbit/s"}, bandwidth="7Mbit/s"))
     assert re.search(rf"{hers} .*rate 7Mbit ceil 30Mbit", tc("class show"))
@@ -159,6 +159,13 @@ async def test_a_tree_that_is_removed_is_built_again(sova, agent, tc, hurry):
     await sova.serve(agent, config=using(TC))
     tc("qdisc del", "root")
     await until(lambda: len(sent(tc)) == 3)
+    await stands(sova, "granted")
+
+
+async def test_the_queues_follow_a_larger_mtu(spaces, sova, agent, tc, hurry):
+    await sova.serve(agent, config=using(TC))
+    spaces[0].run("ip link set sova-test mtu 9000")
+    await until(lambda: len(re.findall(r"tbf .* burst 1[78]\d{3}b", tc("qdisc show"))) == 2)
     await stands(sova, "granted")
 
 

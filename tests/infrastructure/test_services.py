@@ -43,6 +43,8 @@ def two(service, **settings):
         (using(TC, bandwidth="5MB/s"), r"slices\.hers\.bandwidth: expected bits a second"),
         (using(TC, bandwidth="5Mbit/s", uses=None), "only a service can give that"),
         (two(TC, bandwidth="11Mbit/s"), r"slices\.b\.bandwidth: .* take 22Mbit/s of 'net', which offers 20Mbit/s"),
+        (using(TC, uses=["net", "b"]) | {"infrastructure": {"net": TC, "b": TC}}, "both manage the interface eth0"),
+        (using(TC, bandwidth="5mbps"), "expected bits a second"),
         (two("dscp"), "needs a `profile`"),
         (two(QOD | {"qos_profile": "QOS_E"}), "one set of flows"),
         (using(QOD), "`qos_profile` is missing"),
@@ -54,6 +56,13 @@ def two(service, **settings):
 def test_a_mistake_is_refused_with_its_key_and_cause(config, message):
     with pytest.raises(ConfigError, match=message):
         Config.read(config)
+
+
+@pytest.mark.parametrize("bandwidth", ["20mbit", "20 Mb/s", "20 Mbps", "20MBit/s", "0.02Gbit/s"])
+def test_units_and_profiles_are_read_as_people_write_them(bandwidth):
+    config = Config.read(using(TC | {"bandwidth": bandwidth, "profile": "eMBB"}, rate="120/minute"))
+    service = config.infrastructure["net"].settings
+    assert (service.bandwidth, service.profile, config.slices["hers"].rate) == (20e6, "embb", 2)
 
 
 async def get(sova, session, caller, path):

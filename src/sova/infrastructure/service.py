@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import msgspec
 
 from sova.infrastructure.driver import Demand, Driver, Offer, Recipe, installed_drivers
-from sova.infrastructure.settings import Bandwidth, Profile, SliceSettings
+from sova.infrastructure.settings import Bandwidth, Profile, SliceSettings, with_profile_in_small_letters
 from sova.model.description import Cost
 from sova.model.json import Object
 from sova.model.settings import BadSetting, Duration, Settings, suggest, within
@@ -39,6 +39,15 @@ class ServiceSettings(Settings, frozen=True, kw_only=True):
     """Who may see it, besides admins and the callers of the slices that use it."""
     visibility: Visibility | None = None
     """Makes it a directory entry, for all who may see an agent with that visibility."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return with_profile_in_small_letters(value)
+
+    @property
+    def occupies(self) -> str:
+        """What no other service can manage beside it, in words."""
+        return ""
 
     def check(self, demand: Demand) -> None:
         """Raises ValueError if a slice asks for what the service cannot give."""
@@ -119,6 +128,7 @@ class Service:
 def check_uses(slices: Mapping[str, SliceSettings], services: Mapping[str, Service]) -> None:
     taken: dict[str, float] = defaultdict(float)
     first: dict[str, str] = {}
+    occupant: dict[str, str] = {}
     for name, its in slices.items():
         for used in dict.fromkeys(its.uses):
             if (service := services.get(used)) is None:
@@ -127,6 +137,8 @@ def check_uses(slices: Mapping[str, SliceSettings], services: Mapping[str, Servi
             if first.setdefault(used, name) != name and service.kind.exclusive:
                 problem = f"{used!r} treats one set of flows, and {first[used]!r} uses it; give each slice its own"
                 raise BadSetting((name, "uses"), problem)
+            if (place := service.settings.occupies) and (other := occupant.setdefault(place, used)) != used:
+                raise BadSetting((name, "uses"), f"{other!r} and {used!r} both manage {place}; use only one of them")
             taken[used] += its.bandwidth or 0
             if (offered := service.settings.bandwidth) and taken[used] > offered:
                 problem = f"with this the slices take {Bandwidth(taken[used])} of {used!r}, which offers {offered}"

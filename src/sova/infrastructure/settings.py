@@ -37,7 +37,7 @@ class Rate(float):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        match = re.fullmatch(r"(\d{1,9}) ?/ ?(s|m|min|h|d)", str(value).strip())
+        match = re.fullmatch(r"(\d{1,9}) ?/ ?(s|sec|second|m|min|minute|h|hour|d|day)", str(value).strip())
         if not match or not int(match[1]):
             raise ValueError("expected calls in a length of time, like 50/s, 600/m or 1000/h")
         rate = cls(int(match[1]) / Duration.parse(f"1{match[2][0]}"))
@@ -59,7 +59,8 @@ class Bandwidth(float):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        match = re.fullmatch(f"{_NUMBER}([kKMG])(?:bit/s|bit|bps)", str(value).strip())
+        """A capital B alone means bytes, and so does `mbps` to `tc`."""
+        match = re.fullmatch(f"{_NUMBER}([kKmMgG])(?:[bB]it(?:/s)?|b/s|(?<![mg])bps)", str(value).strip())
         if not match or not 1e3 <= (bits := float(match[1]) * 1000 ** " KMG".index(match[2].upper())) <= 1e12:
             raise ValueError("expected bits a second, like 500kbit/s, 5Mbit/s or 1Gbit/s")
         return cls(bits)
@@ -67,6 +68,13 @@ class Bandwidth(float):
     def __str__(self) -> str:
         size, prefix = next((it for it in ((1e9, "G"), (1e6, "M")) if self >= it[0]), (1e3, "k"))
         return f"{self / size:g}{prefix}bit/s"
+
+
+def with_profile_in_small_letters(settings: Any) -> Any:
+    """3GPP writes URLLC, eMBB and mMTC."""
+    if isinstance(settings, Mapping) and isinstance(profile := settings.get("profile"), str):
+        return {**settings, "profile": profile.lower()}
+    return settings
 
 
 class SliceSettings(Settings, frozen=True, kw_only=True):
@@ -92,12 +100,11 @@ class SliceSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        value = {"profile": value} if isinstance(value, str) else value
+        value = with_profile_in_small_letters({"profile": value} if isinstance(value, str) else value)
         if not isinstance(value, Mapping) or not isinstance(value.get("profile"), str):
             return value
-        profile: Any = value["profile"].lower()
-        preset = {name: it for name, it in PROFILES.get(profile, {}).items() if value.get(name) is None}
-        return {**value, **preset, "profile": profile}
+        preset = {name: it for name, it in PROFILES.get(value["profile"], {}).items() if value.get(name) is None}
+        return {**value, **preset}
 
     def __post_init__(self) -> None:
         if not 1 <= self.weight <= 1_000_000:

@@ -30,8 +30,6 @@ MINORS = range(0x10, 0x5000)
 FLOOR = 0.01
 """The share of the link that a class with no bandwidth is sure of, so that priority starves nobody."""
 UNMARKED_PRIORITY = 2
-MIN_LUMP = 10_000
-"""Bytes that may leave in one piece. A single packet that is larger is dropped, so this allows for jumbo frames."""
 MIN_QUEUE = 1_500_000
 """Bytes, like the kernel's usual 1,000 packets."""
 TIMEOUT = 10.0
@@ -97,11 +95,12 @@ class Htb:
         if any(it.get("parent") == parent and it["handle"] not in (handle, "0:") for it in self._qdiscs()):
             return
         a_millisecond = round(link / 8000)
-        lump, queue = max(MIN_LUMP, 2 * self._mtu(), a_millisecond), max(MIN_QUEUE, 20 * a_millisecond)
+        # No more than a lump leaves in one piece, and a single packet that is larger is dropped.
+        lump, queue = max(2 * self.mtu(), a_millisecond), max(MIN_QUEUE, 20 * a_millisecond)
         bucket = ("rate", f"{4 * link:.0f}bit", "burst", str(lump), "limit", str(queue))
         self._tc("qdisc", "replace", "parent", parent, "handle", handle, "tbf", *bucket)
 
-    def _mtu(self) -> int:
+    def mtu(self) -> int:
         with socket.socket() as any_socket:
             answer = fcntl.ioctl(any_socket, _SIOCGIFMTU, struct.pack("40s", self._interface.encode()))
         return int(struct.unpack_from("i", answer, 16)[0])

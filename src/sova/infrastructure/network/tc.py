@@ -34,6 +34,10 @@ class TcSettings(ServiceSettings, frozen=True, kw_only=True):
         if self.bandwidth is None:
             raise ValueError("`bandwidth` is missing; give a little less than the link carries")
 
+    @property
+    def occupies(self) -> str:
+        return f"the interface {self.interface}"
+
 
 class Tc(NetworkDriver[TcSettings]):
     takes = TcSettings
@@ -52,14 +56,15 @@ class Tc(NetworkDriver[TcSettings]):
         minor = held.handle["minor"] if held else _minor(demand)
         dscp, link = CODES.get(demand.profile, 0) if self.settings.dscp else 0, self.settings.bandwidth or 0
 
-        def put(htb: Htb) -> None:
+        def put(htb: Htb) -> int:
             if held is None and minor in htb.classes():
                 raise Declined(f"the class {class_id(minor)} is somebody else's")
+            mtu = htb.mtu()
             htb.put(minor, link=link, rate=demand.bandwidth, priority=demand.priority, dscp=dscp)
+            return mtu
 
-        await self._with(put)
-        marks = Marks(dscp, MAJOR << 16 | minor)
-        return Grant(Standing.GRANTED, {"minor": minor}, f"class {class_id(minor)}", marks=marks)
+        handle, marks = {"minor": minor, "mtu": await self._with(put)}, Marks(dscp, MAJOR << 16 | minor)
+        return Grant(Standing.GRANTED, handle, f"class {class_id(minor)}", marks=marks)
 
     async def find(self, demand: Demand) -> Grant | None:
         """The class that holds this claim's place, or else the bare qdisc that was made for it."""
@@ -67,9 +72,11 @@ class Tc(NetworkDriver[TcSettings]):
         return Grant(Standing.REQUESTED, {"minor": minor}) if minor in classes or classes <= {LINK, UNMARKED} else None
 
     async def status(self, held: Grant) -> Grant:
-        if await self._with(Htb.classes) >= {LINK, UNMARKED, held.handle["minor"]}:
-            return held
-        return replace(held, standing=Standing.ENDED, detail="its class has been removed from the interface")
+        if not await self._with(Htb.classes) >= {LINK, UNMARKED, held.handle["minor"]}:
+            return replace(held, standing=Standing.ENDED, detail="its class has been removed from the interface")
+        if await self._with(Htb.mtu) != held.handle.get("mtu"):
+            return replace(held, standing=Standing.ENDED, detail="the interface's MTU has changed")
+        return held
 
     async def release(self, held: Grant) -> None:
         if self._has_interface():
