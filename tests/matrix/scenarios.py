@@ -156,6 +156,6 @@ SCENARIOS = {
     questions: "The agent asks, the caller answers, and the same task completes",
     failure: "A failed task is an error to the caller, with the agent's words",
     cancel: "The agent itself stops working, and the task is canceled",
-    long_task: "The caller leaves, repeats its request with the same message id or `Idempotency-Key`, and gets the result",
+    long_task: "The caller leaves, repeats its request under its message id or `Idempotency-Key`, and is answered",
     ownership: "Another caller's task cannot be read, answered or canceled, and looks like one that does not exist",
 }
