@@ -16,7 +16,7 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, directory, latency, sizes, slices, start, streams
+from bench.sections import bindings, cpu, crash, directory, latency, pairs, sizes, slices, start, streams
 
 SECTIONS = {
     "cpu": cpu.run,
@@ -25,6 +25,7 @@ SECTIONS = {
     "start": start.run,
     "sizes": sizes.run,
     "bindings": bindings.run,
+    "pairs": pairs.run,
     "crash": crash.run,
     "directory": directory.run,
     "slices": slices.run,

@@ -5,6 +5,9 @@ write, each in its own HTTP chunk. Besides the card and JSON-RPC, which any othe
 
     GET /runs       how often each remembered messageId ran
     POST /release   finish every working task now
+    /echo           the same agent, but it echoes a message that has no script
+
+and the agents of other protocols that `echoes` lists.
 """
 
 import argparse
@@ -18,10 +21,12 @@ import httptools
 import msgspec
 import uvloop
 
+from bench import echoes
 from bench.calls import COMPLETED, WORKING, Json, Script
 from bench.connection import HOST
 
 JSON_HEAD = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+TEXT_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\n\r\n"
 SSE_HEAD = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nX-Accel-Buffering: no\r\nTransfer-Encoding: chunked\r\n\r\n"
 )
@@ -102,8 +107,7 @@ class Reply:
             self._write()
 
     def _event(self, result: Json) -> bytes:
-        event = b"data: %b\n\n" % msgspec.json.encode(self._envelope | {"result": result})
-        return b"%x\r\n%b\r\n" % (len(event), event)
+        return _event_chunk(self._envelope | {"result": result})
 
     def _write(self, *pieces: bytes) -> None:
         if not self._transport.is_closing():
@@ -116,8 +120,23 @@ def _json_response(document: object, status: bytes = b"200 OK") -> bytes:
     return JSON_HEAD % (status, len(body)) + body
 
 
+def _event_chunk(data: Json | bytes) -> bytes:
+    event = b"data: %b\n\n" % (data if type(data) is bytes else msgspec.json.encode(data))
+    return b"%x\r\n%b\r\n" % (len(event), event)
+
+
+def _response(answer: echoes.Answer) -> bytes:
+    if type(answer) is list:
+        return b"".join((SSE_HEAD, *map(_event_chunk, answer), LAST_CHUNK))
+    if type(answer) is str:
+        body = answer.encode()
+        return TEXT_HEAD % len(body) + body
+    return _json_response(answer)
+
+
 class Agent:
-    def __init__(self) -> None:
+    def __init__(self, usual_script: Json) -> None:
+        self._usual_script = usual_script
         prefix = uuid4().hex[:24]  # With a counter, as long as a UUID and much cheaper.
         self._ids = (f"{prefix}-{number:011}" for number in count())
         self._jobs: dict[str, Job] = {}
@@ -144,7 +163,7 @@ class Agent:
 
     def _send(self, params: Json, reply: Reply, *, stream: bool) -> None:
         message = params["message"]
-        script = msgspec.convert(message.get("metadata", {}), Script, strict=False)
+        script = msgspec.convert(self._usual_script | message.get("metadata", {}), Script, strict=False)
         job = Job(next(self._ids), script, message["parts"][0]["text"])
         if script.remember or script.seconds:
             self._jobs[job.id] = job
@@ -166,8 +185,8 @@ class Session(asyncio.Protocol):
 
     _transport: asyncio.Transport
 
-    def __init__(self, agent: Agent, url: str) -> None:
-        self._agent = agent
+    def __init__(self, agent: Agent, echo: Agent, url: str) -> None:
+        self._agent, self._echo = agent, echo
         self._url = url
         self._parser = httptools.HttpRequestParser(self)
         self._path = b""
@@ -190,15 +209,20 @@ class Session(asyncio.Protocol):
         self._path, self._body = b"", []
         write = self._transport.write
         match self._parser.get_method(), path:
+            case route if route in echoes.ROUTES:
+                write(_response(echoes.ROUTES[route](body and msgspec.json.decode(body))))
             case b"POST", b"/release":
                 self._agent.release()
                 write(_json_response({}))
             case b"POST", _:
                 request = msgspec.json.decode(body)
                 reply = Reply(self._transport, request["id"])
-                self._agent.call(request["method"], request.get("params", {}), reply)
+                agent = self._echo if path == b"/echo" else self._agent
+                agent.call(request["method"], request.get("params", {}), reply)
             case b"GET", b"/.well-known/agent-card.json":
                 write(_json_response(card(self._url)))
+            case b"GET", b"/echo/.well-known/agent-card.json":
+                write(_json_response(card(f"{self._url}/echo")))
             case b"GET", b"/runs":
                 write(_json_response(dict(self._agent.runs)))
             case b"GET", b"/readyz":
@@ -208,9 +232,9 @@ class Session(asyncio.Protocol):
 
 
 async def serve(port: int) -> None:
-    agent, url = Agent(), f"http://{HOST}:{port}"
+    agent, echo, url = Agent({}), Agent({"echo": True}), f"http://{HOST}:{port}"
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Session(agent, url), HOST, port, backlog=BACKLOG)
+    server = await loop.create_server(lambda: Session(agent, echo, url), HOST, port, backlog=BACKLOG)
     await server.serve_forever()
 
 

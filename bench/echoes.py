@@ -1,0 +1,70 @@
+"""The upstream's agents that say a text back, one in each protocol but A2A. Each answers in one write."""
+
+from collections.abc import Callable
+
+from bench.calls import Json
+
+STATELESS = "2026-07-28"
+MODEL = "echo"
+TOOL = "mcp"
+"""As its agent is named, so that one MCP request suits every agent."""
+
+Answer = Json | list[Json | bytes] | str
+"""A JSON document, a stream of events, or plain text."""
+
+_ARGUMENTS = {"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]}
+
+
+def mcp(request: Json) -> Answer:
+    match request["method"]:
+        case "tools/call":
+            result = {"content": [{"type": "text", "text": request["params"]["arguments"]["message"]}]}
+        case "tools/list":
+            result = {"tools": [{"name": TOOL, "inputSchema": _ARGUMENTS}]}
+        case _:
+            result = {"supportedVersions": [STATELESS], "capabilities": {"tools": {}}}
+    return {"jsonrpc": "2.0", "id": request["id"], "result": {"resultType": "complete", **result}}
+
+
+def chat(request: Json) -> Answer:
+    head = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
+    said = {"role": "assistant", "content": request["messages"][-1]["content"]}
+    usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}
+    if not request.get("stream"):
+        choice = {"index": 0, "message": said, "finish_reason": "stop"}
+        return {**head, "object": "chat.completion", "choices": [choice], **usage}
+    head["object"] = "chat.completion.chunk"
+    return [
+        {**head, "choices": [{"index": 0, "delta": said, "finish_reason": None}]},
+        {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
+        {**head, "choices": [], **usage},
+        b"[DONE]",
+    ]
+
+
+def run(request: Json) -> Answer:
+    ids, message = {"threadId": request["threadId"], "runId": request["runId"]}, {"messageId": request["runId"]}
+    return [
+        {"type": "RUN_STARTED", **ids},
+        {"type": "TEXT_MESSAGE_START", **message, "role": "assistant"},
+        {"type": "TEXT_MESSAGE_CONTENT", **message, "delta": request["messages"][-1]["content"]},
+        {"type": "TEXT_MESSAGE_END", **message},
+        {"type": "RUN_FINISHED", **ids},
+    ]
+
+
+_OPERATION = {
+    "operationId": "echo",
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _ARGUMENTS}}},
+    "responses": {"200": {"description": "The message.", "content": {"text/plain": {}}}},
+}
+_DOCUMENT = {"openapi": "3.1.0", "info": {"title": "Echo", "version": "1"}, "paths": {"/api": {"post": _OPERATION}}}
+
+ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
+    (b"POST", b"/mcp"): mcp,
+    (b"GET", b"/v1/models"): lambda _: {"object": "list", "data": [{"id": MODEL}]},
+    (b"POST", b"/v1/chat/completions"): chat,
+    (b"POST", b"/agui"): run,
+    (b"GET", b"/openapi.json"): lambda _: _DOCUMENT,
+    (b"POST", b"/api"): lambda request: request["message"],
+}

@@ -1,0 +1,82 @@
+"""A caller for each protocol but A2A. Each sends a call's text and no script, so its agent must be one that echoes."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from bench import Failure
+from bench.callers import Address, HttpCaller
+from bench.calls import COMPLETED, Call, Json
+from bench.connection import Connection
+from bench.echoes import STATELESS
+from bench.replies import Task, sse_data
+
+_META = {"io.modelcontextprotocol/protocolVersion": STATELESS, "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+class _Caller(HttpCaller):
+    def __init__(self, connection: Connection, address: Address) -> None:
+        super().__init__(connection, address)
+        self._agent = address.agent
+        self._headers = f"Authorization: Bearer {address.key}\r\nContent-Type: application/json\r\n"
+
+    async def _ask(
+        self, path: str, headers: str, request: Json, read: Callable[[list[Json]], tuple[bool, str]]
+    ) -> tuple[Task, float]:
+        """`read` takes the reply or its events, and gives whether it says that it succeeded, and its text."""
+        response = await self.connection.request("POST", path, self._headers + headers, msgspec.json.encode(request))
+        try:
+            documents = [response.body] if response.body.startswith(b"{") else sse_data(response.body)
+            succeeded, text = read(list(map(msgspec.json.decode, documents)))
+            if response.status != 200 or not succeeded:
+                raise ValueError("it is no success")
+        except (msgspec.DecodeError, LookupError, TypeError, ValueError) as error:
+            raise Failure(f"no answer ({error!r}) in HTTP {response.status}: {response.body[-600:]}") from error
+        return Task("the answer", COMPLETED, text, None), response.seconds
+
+
+class McpCaller(_Caller):
+    """Of the stateless era, at the agent's own address."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(messages: list[Json]) -> tuple[bool, str]:
+            result = messages[-1]["result"]
+            succeeded = messages[-1]["id"] == message_id and not result.get("isError")
+            return succeeded, "".join(block["text"] for block in result["content"])
+
+        headers = (
+            f"Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: {STATELESS}\r\n"
+            f"Mcp-Method: tools/call\r\nMcp-Name: {self._agent}\r\n"
+        )
+        params = {"name": self._agent, "arguments": {"message": call.text}, "_meta": _META}
+        request = {"jsonrpc": "2.0", "id": message_id, "method": "tools/call", "params": params}
+        return await self._ask(f"{self._path}/mcp", headers, request, read)
+
+
+class ChatCaller(_Caller):
+    """Blocking calls only."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(completions: list[Json]) -> tuple[bool, str]:
+            [choice] = completions[0]["choices"]
+            text, _, _handle = choice["message"]["content"].partition("\n\n[//]: # (sova:")
+            return choice["finish_reason"] == "stop", text
+
+        request = {"model": self._agent, "messages": [{"role": "user", "content": call.text}]}
+        return await self._ask("/v1/chat/completions", "", request, read)
+
+
+class AgUiCaller(_Caller):
+    """Each run opens a thread, and is streamed, as all of AG-UI is."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(events: list[Json]) -> tuple[bool, str]:
+            end = events[-1]
+            succeeded = end["type"] == "RUN_FINISHED" and end.get("outcome", {}).get("type", "success") == "success"
+            text = "".join(it["delta"] for it in events if it["type"] == "TEXT_MESSAGE_CONTENT")
+            return succeeded and end["runId"] == message_id, text
+
+        messages = [{"id": message_id, "role": "user", "content": call.text}]
+        request = {"threadId": message_id, "runId": message_id, "messages": messages}
+        request |= {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
+        return await self._ask(f"{self._path}/agui", "Accept: text/event-stream\r\n", request, read)
