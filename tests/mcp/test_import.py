@@ -41,13 +41,13 @@ def agents(path=CONFIG):
 
 
 def test_servers_become_agents_in_a_new_private_file_and_a_second_run_changes_nothing(add):
-    servers = {"files": FILES, "Remote Docs": REMOTE, "surf": {"serverUrl": "https://b.example.com/mcp"}}
+    servers = {"files": FILES, "Remote Docs": REMOTE, "surf": {"serverUrl": "https://b.example.com/sse", "type": "sse"}}
     code, out, _ = add(servers)
     assert (code, out.splitlines()[1]) == (0, "Remote Docs is added to sova.yaml as remote-docs")
     files, remote, surf = agents().values()
     assert (files.command, files.env) == (("npx", "-y", "@acme/files", "/my files"), {"TOKEN": "s3cret", "PORT": "80"})
     assert (remote.url, remote.protocol, remote.auth.headers) == (REMOTE["url"], "mcp", {"X-Key": "k"})
-    assert surf.url == "https://b.example.com/mcp"
+    assert surf.url == "https://b.example.com/sse"
     assert stat.S_IMODE(CONFIG.stat().st_mode) == 0o600
     CONFIG.write_text(edited := CONFIG.read_text() + "    concurrency: 2\n")
     assert [it["result"] for it in add(servers, "--json").json["servers"]] == ["present"] * 3
@@ -131,7 +131,6 @@ def test_configs_of_any_shape_keep_their_comments_and_meaning(add, text):
         (TIME | {"cwd": "${workspaceFolder}"}, 1, "only the host knows"),
         (TIME | {"envFile": ".env"}, 1, "envFile"),
         (TIME | {"disabledTools": ["delete"]}, 1, "hides some tools"),
-        (REMOTE | {"type": "sse"}, 1, "HTTP+SSE"),
         ({"url": "ftp://example.com"}, 1, "expected an HTTP URL"),
         ({"command": "a", "args": "b"}, 1, "a list in `args`"),
         ({}, 1, "either a `command` or a `url`"),

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from sova.infrastructure.compute.child import INHERITED
-from sova.protocols.mcp.outbound import dialer
+from sova.protocols.mcp.outbound import dialer, link, session
 from tests.calls.harness import Refused, failure, said, state, until
 from tests.mcp.hosts import HANDSHAKE, STATELESS, Failed, messages
-from tests.peers.processes import ROOT
+from tests.operations import calls
+from tests.peers.processes import ROOT, Sova, wait_until
 
 SECRET = "the-servers-own-token"
 
@@ -131,3 +132,29 @@ async def test_a_handshake_that_the_program_refuses_is_its_callers_fault_alone(g
     with pytest.raises(Failed, match=r"400 -32602 .*Wrong capabilities"):
         await (await gateway.wire(STATELESS, "it", {"wrong": {}})).call("act", message="about")
     assert gateway.node.directory.get("it").availability == "up"
+
+
+async def test_noise_is_passed_over_unread_and_a_batch_is_read(gateway, a2a, monkeypatch):
+    await gateway.serving(it=program())
+    await about(a2a("it"))
+    read, read_messages = [], link.read_messages
+    monkeypatch.setattr(link, "read_messages", lambda it: read.append(it) or read_messages(it))
+    assert (state(await a2a("it").send("noise")), len(read)) == ("completed", 2)
+
+
+async def test_replies_to_a_flood_of_requests_are_bounded(gateway, a2a, monkeypatch):
+    monkeypatch.setattr(session, "MAX_POSTS", 3)
+    await gateway.serving(it=program())
+    await a2a("it").send("pings")
+    assert (await about(a2a("it")))["heard"].count("response") == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux signals the program")
+def test_a_program_that_hangs_ends_when_sova_is_killed(tmp_path):
+    with Sova(tmp_path, {"grpc": False, "agents": {"it": program()}}) as sova:
+        it = calls.send(sova, "it", "fork")["artifacts"][0]["parts"][0]["data"]
+        task = calls.send(sova, "it", "block", wait=False)
+        url = f"{sova.agent_url('it')}/tasks/{task['id']}"
+        wait_until(lambda: state(calls.http.get(url).json()) == "working", "the program to hang")
+        assert runs(it["pid"]) and runs(it["child"])
+    wait_until(lambda: not runs(it["pid"]) and not runs(it["child"]), "the program to end")

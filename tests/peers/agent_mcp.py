@@ -3,6 +3,7 @@
 Its one tool, `act`, does what the first word of `message` says, as in `behaviour`: ask, fail, reject, work and chunks
 (as progress; a result comes whole). Besides:
 
+    pair            ask two questions at once, in the stateless era
     sample, roots   ask the client for these, and echo its answer
     log             log at the levels info and error
     touch           say that the resource NOTE has changed
@@ -75,6 +76,11 @@ async def act(
                 case types.ListRootsResult():
                     return text(str(answer.roots[0].uri))
             return answer
+        case ["pair"]:
+            if context.input_responses:
+                return text(" ".join(context.input_responses[it].content["city"] for it in ("from", "to")))
+            form = types.ElicitRequest(params=types.ElicitRequestFormParams(message=QUESTION, requested_schema=CITY))
+            return types.InputRequiredResult(input_requests={"from": form, "to": form})
         case ["fail", *_]:
             return text(FAILURE, is_error=True)
         case ["reject", *_]:
@@ -127,9 +133,13 @@ async def agree(context, params):
 
 
 def gate(app, *, handshakes):
+    old_transport = server.sse_app()
+
     async def serve(scope, receive, send):
         old = scope["type"] == "http" and (b"mcp-protocol-version", STATELESS.encode()) not in scope["headers"]
-        if scope.get("path") == "/control/journal":
+        if scope.get("path") in ("/sse", "/messages/"):
+            await old_transport(scope, receive, send)
+        elif scope.get("path") == "/control/journal":
             await JSONResponse({"working": working})(scope, receive, send)
         elif old and not handshakes:
             error = {"code": -32022, "message": "Stateless only.", "data": {"supported": [STATELESS], "requested": ""}}

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 TOOL = {"name": "act", "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}}
@@ -25,6 +26,15 @@ def act(request_id, params):
             print('{"jsonrpc": "2.0", "id": ', flush=True)
         case "hang":
             say(method="notifications/progress", params={**params["_meta"], "progress": 0})
+        case "block":
+            say(method="notifications/progress", params={**params["_meta"], "progress": 0})
+            time.sleep(60)
+        case "noise":
+            print("y\n" * 100_000 + '[INFO] "jsonrpc"')
+            print(json.dumps([{"jsonrpc": "2.0", "id": request_id, "result": {"content": []}}]), flush=True)
+        case "pings":
+            print("\n".join(json.dumps({"jsonrpc": "2.0", "id": it, "method": "ping"}) for it in range(20)), flush=True)
+            say(id=request_id, result={"content": []})
         case "leak":
             say(id=request_id, error={"code": -32603, "message": f"bad token {os.environ['TOKEN']}"})
         case "ask":

@@ -27,7 +27,7 @@ def everything_command():
 
 
 class StockMcpServer(Server):
-    """Does what `agent_mcp` describes, at `/mcp`."""
+    """Does what `agent_mcp` describes, at `/mcp`, and over HTTP+SSE at `/sse`."""
 
     ready_path = "/control/journal"
 
@@ -43,10 +43,10 @@ class StockMcpServer(Server):
 class Everything(Server):
     ready_path = "/mcp"
 
-    def __init__(self, folder):
+    def __init__(self, folder, transport="streamableHttp"):
         super().__init__(folder)
         node, script = everything_command()
-        self.command, self.env = [node, "--import", _ON_LOOPBACK, script, "streamableHttp"], {"PORT": str(self.port)}
+        self.command, self.env = [node, "--import", _ON_LOOPBACK, script, transport], {"PORT": str(self.port)}
 
     def _ready(self):
         with socket.socket() as probe:

@@ -100,8 +100,6 @@ class Translation:
         return self._remote(url, entry) if url else self._local(entry)
 
     def _remote(self, url: Any, entry: Object) -> Object:
-        if any(str(entry.get(key)).lower() == "sse" for key in _KINDS):
-            raise InvalidParams("Sova does not speak the old HTTP+SSE transport; give its Streamable HTTP address")
         headers = self._mapping(entry, "headers")
         return {"url": self._text(url, "url"), "protocol": "mcp"} | ({"auth": {"headers": headers}} if headers else {})
 

@@ -11,12 +11,14 @@ from contextlib import asynccontextmanager, suppress
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.formats import mcp as formats
 from sova.model import errors, json
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.protocols.mcp.outbound.http import HttpSession, StatelessLink
 from sova.protocols.mcp.outbound.link import Link
 from sova.protocols.mcp.outbound.links import PROBE, Keeper, Key, Links
 from sova.protocols.mcp.outbound.session import Session
+from sova.protocols.mcp.outbound.sse import SseSession
 from sova.protocols.mcp.outbound.stdio import StdioSession
 from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError
@@ -62,7 +64,7 @@ class Dialer:
         self._upstream = None if settings.command else Upstream(url, settings, reach)
         limit = self._options.sessions or (MAX_PROCESSES if settings.command else MAX_SESSIONS)
         self.links = Links(keeper, limit=limit, idle=self._options.idle)
-        self._url = URL(url)
+        self._url, self.binding = URL(url), formats.STDIO if settings.command else formats.HTTP
         self._found: Link | None = None
         self._handshakes = True
         self._last_words = ""
@@ -84,7 +86,7 @@ class Dialer:
         if not found.server.stateless or (self._handshakes and client.version != rpc.STATELESS):
             key = Key(owner, client.session, json.encode_sorted(client.capabilities))
             try:
-                return await self.links.get(key, lambda: self._greeted(self._url, client))
+                return await self.links.get(key, lambda: self._greeted(client))
             except _Declined as refusal:
                 if await self._takes_handshakes():
                     raise errors.InvalidParams(f"the server refuses this client's handshake: {refusal.cause}") from None
@@ -97,7 +99,7 @@ class Dialer:
     async def _takes_handshakes(self) -> bool:
         """Sova's own, since what one caller says of itself must not change how the others are served."""
         try:
-            self._keeper.end(await self._greeted(self._url, None))
+            self._keeper.end(await self._greeted(None))
         except _Declined:
             return False
         return True
@@ -112,15 +114,25 @@ class Dialer:
         if given.path == "/":
             with suppress(errors.NothingThere):
                 return await self._find_at(upstream, given)
-            given = given.with_path("/mcp", keep_query=True)
-        return await self._find_at(upstream, given)
+        usual, old = (given.with_path(it, keep_query=True) if given.path == "/" else given for it in ("/mcp", "/sse"))
+        try:
+            return await self._find_at(upstream, usual)
+        except _Declined as refusal:
+            try:
+                link = await self._greeted_over_sse(upstream, old, STAND_IN)
+            except errors.NothingThere:
+                raise refusal from None
+            except errors.Unavailable as error:  # It may yet be an agent of another protocol.
+                raise errors.NothingThere(str(error)) from None
+        self._url, self.binding = old, formats.SSE
+        return link
 
     async def _find_at(self, upstream: Upstream, url: URL) -> Link:
         link: Link = StatelessLink(upstream, url)
         async with self._greeting(link):
             stateless = not self._options.handshake and await link.discover()
-        link = link if stateless else await self._greeted(url, None)
-        self._url = url
+        link = link if stateless else await self._greeted_over_http(upstream, url, None)
+        self._url, self.binding = url, formats.HTTP
         return link
 
     async def _find_program(self) -> Link:
@@ -138,7 +150,7 @@ class Dialer:
                     return session
                 except (errors.Unreachable, errors.OutcomeUnknown):
                     self._keeper.end(session)  # Some crash on a method that they do not know.
-        return await self._greeted(self._url, None)
+        return await self._greeted(None)
 
     async def _started(self) -> Link:
         async with self._program() as session:
@@ -146,13 +158,25 @@ class Dialer:
                 raise errors.Unreachable("its process does not answer as it did")
         return session
 
-    async def _greeted(self, url: URL, client: Client | None) -> Session:
+    async def _greeted(self, client: Client | None) -> Session:
         """With no client, for the probe."""
         if self._upstream is None:
             async with self._program() as program:
                 await program.initialize(client or STAND_IN)
             return program
-        session = HttpSession(self._upstream, url, self._keeper.background)
+        if self.binding == formats.SSE:
+            return await self._greeted_over_sse(self._upstream, self._url, client or STAND_IN)
+        return await self._greeted_over_http(self._upstream, self._url, client)
+
+    async def _greeted_over_sse(self, upstream: Upstream, url: URL, client: Client) -> Session:
+        session = SseSession(upstream, url, self._keeper.background)
+        async with self._greeting(session):
+            await session.start()
+            await session.initialize(client)
+        return session
+
+    async def _greeted_over_http(self, upstream: Upstream, url: URL, client: Client | None) -> Session:
+        session = HttpSession(upstream, url, self._keeper.background)
         async with self._greeting(session):
             await session.initialize(client or STAND_IN)
             if client is not None:

@@ -37,7 +37,6 @@ class McpEndpoint(Endpoint):
     ) -> None:
         self._dialer = Dialer(url, settings, reach, keeper)
         self._described = described
-        self._interface = Interface(protocol="mcp", binding=formats.STDIO if settings.command else formats.HTTP)
         slow = replace(settings.timeouts, connect=Duration(START_PATIENCE))
         self._timeouts = slow if settings.command else settings.timeouts
         self._description: Description | None = None
@@ -82,7 +81,7 @@ class McpEndpoint(Endpoint):
             output_modes=_MODES,
             skills=self._skills,
             identifier=info.text("name"),
-            interfaces=[replace(self._interface, version=server.version)],
+            interfaces=[Interface(protocol="mcp", binding=self._dialer.binding, version=server.version)],
         )
 
     async def _link(self, owner: str, client: Client) -> Link:

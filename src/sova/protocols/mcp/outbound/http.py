@@ -13,7 +13,7 @@ from sova.model.json import Object
 from sova.net import sse
 from sova.net.client import Response
 from sova.protocols.mcp.outbound.inbox import Call
-from sova.protocols.mcp.outbound.link import MAX_MESSAGE_BYTES, Frames, Link, SessionGone, addressed
+from sova.protocols.mcp.outbound.link import MAX_MESSAGE_BYTES, Frames, Link, SessionGone, addressed, read_messages
 from sova.protocols.mcp.outbound.session import Session
 from sova.protocols.mcp.wire import headers, rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in
@@ -26,7 +26,8 @@ TELL_PATIENCE, FAREWELL = 30.0, 1.0
 MIN_PAUSE, MAX_PAUSE = 0.1, 5.0
 """Seconds before a stream that the server has closed is opened again."""
 
-_POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+ACCEPT_STREAM = {"Accept": "text/event-stream"}
 _CUT_OFF = "the server's answer ended before its result"
 
 
@@ -40,7 +41,7 @@ class StatelessLink(Link):
 
     async def request(self, method: str, params: Object, client: Client, hold: str = "") -> Frames:
         number = next(self._numbers)
-        sent = _POST | headers.mirrored(method, params) | _trace(params)
+        sent = POST | headers.mirrored(method, params) | _trace(params)
         if client.headers:
             sent |= headers.passed_on(client.headers)
         body = json.encode(rpc.request(number, method, addressed(params, number, client)))
@@ -74,7 +75,7 @@ class HttpSession(Session):
     async def _carry(self, message: Object, call: Call) -> None:
         parser = sse.Parser(MAX_MESSAGE_BYTES)
         try:
-            with await self._exchange("POST", _POST | _trace(message["params"]), json.encode(message)) as response:
+            with await self._exchange("POST", POST | _trace(message["params"]), json.encode(message)) as response:
                 if call.method == "initialize" and (name := response.headers.get("Mcp-Session-Id")):
                     self._named["Mcp-Session-Id"] = name
                 if response.status != 200 or not is_stream(response):
@@ -105,8 +106,8 @@ class HttpSession(Session):
     async def _read(self, response: Response, parser: sse.Parser, call: Call | None) -> None:
         with suppress(errors.OutcomeUnknown):  # A stream that breaks is taken up again like one that ends.
             while not (call and call.answered) and (events := await response.events(parser)):
-                for data in events:
-                    self._receive(read_object(data), call)
+                for message in itertools.chain.from_iterable(map(read_messages, events)):
+                    self._receive(message, call)
 
     async def open_stream(self) -> None:
         """The one for whatever the server sends outside any response."""
@@ -131,9 +132,7 @@ class HttpSession(Session):
     async def _get(self, last_id: bytes) -> Response:
         after = last_id.decode("ascii", "ignore")
         resuming = {"Last-Event-ID": after} if after and after.isprintable() else {}
-        return await self._upstream.request(
-            "GET", self._url, {"Accept": "text/event-stream", **self._named, **resuming}
-        )
+        return await self._upstream.request("GET", self._url, ACCEPT_STREAM | self._named | resuming)
 
     async def _exchange(self, method: str, sent: dict[str, str], body: bytes) -> Response:
         """The specification has 404 for a session that is unknown, and many servers 400."""
@@ -152,7 +151,7 @@ class HttpSession(Session):
         ping = json.encode(rpc.request(next(self._numbers), "ping", {}))
         with (
             suppress(SovaError),
-            await self._upstream.request("POST", self._url, self._named | _POST, ping) as response,
+            await self._upstream.request("POST", self._url, self._named | POST, ping) as response,
         ):
             return response.status == 200
         return False
@@ -161,17 +160,17 @@ class HttpSession(Session):
         self._named["MCP-Protocol-Version"] = self.server.version
         try:
             async with asyncio.timeout(TELL_PATIENCE):
-                with await self._exchange("POST", _POST, json.encode(message)) as response:
+                with await self._exchange("POST", POST, json.encode(message)) as response:
                     if response.status >= 300:
-                        raise await _refusal(response)
+                        raise await refusal_of(response)
         except TimeoutError:
             raise errors.OutcomeUnknown("the server does not answer") from None
 
     async def close(self) -> None:
         known = not self.ended and "Mcp-Session-Id" in self._named
         await super().close()
-        for task in filter(None, (self._stream, *(it.reader for it in self._calls.values()))):
-            task.cancel()
+        if self._stream is not None:
+            self._stream.cancel()
         if known:
             with suppress(SovaError, TimeoutError):
                 async with asyncio.timeout(FAREWELL):
@@ -196,13 +195,13 @@ def _until_response(events: list[bytes]) -> list[Object]:
 async def _whole_answer(response: Response) -> Object:
     if response.status == 200:
         return rpc.without(read_object(await response.read(MAX_MESSAGE_BYTES)), "method")
-    error = await _refusal(response)
+    error = await refusal_of(response)
     if isinstance(error, RpcError):
         return {"error": error.written()}
     raise error
 
 
-async def _refusal(response: Response) -> SovaError:
+async def refusal_of(response: Response) -> SovaError:
     if response.status == 401 and "bearer" in response.headers.get("WWW-Authenticate", "").lower():
         return errors.Unreachable(
             "it answered with HTTP status 401; sign in with `sova login NAME`, or check its `auth` setting"

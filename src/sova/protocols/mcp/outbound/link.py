@@ -2,21 +2,24 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing, suppress
 from typing import TypeAlias
 
-from sova.model import errors
+from sova.model import errors, json
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES
 from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError, Server, object_in
 from sova.protocols.mcp.wire.tool import STAND_IN
+from sova.protocols.upstream import read_object
 
 Frames: TypeAlias = AsyncGenerator[list[Object], None]
 """Batches of notifications. The last ends with the response."""
 
 MAX_MESSAGE_BYTES = MAX_TASK_BYTES
+MARK = b'"jsonrpc"'
+"""What every message has, and noise seldom."""
 
 
 class SessionGone(errors.Unreachable):
@@ -74,6 +77,25 @@ class Link(ABC):
 
 def read_server(greeting: Object, agreed: str, info: Object) -> Server:
     return Server(agreed, object_in(greeting, "capabilities"), info, str(greeting.get("instructions") or ""))
+
+
+def read_messages(data: bytes) -> list[Object]:
+    """One, or a batch as 2025-03-26 allows."""
+    if data.startswith(b"["):
+        with suppress(errors.CallerFault):
+            return [it for it in json.decode(data) if type(it) is dict]
+    return [read_object(data)]
+
+
+def messages_among(texts: Iterable[bytes]) -> Iterator[Object]:
+    """Many servers say other things too. But a call would wait in vain for a response that cannot be read."""
+    for text in texts:
+        if MARK in text:
+            try:
+                yield from (it for it in read_messages(text) if "jsonrpc" in it)
+            except errors.InvalidAgentResponse:
+                if text.startswith(b"{"):
+                    raise
 
 
 def result_of(response: Object) -> Object:

@@ -4,6 +4,7 @@ A server of the handshake era asks a question with a request of its own. The ses
 gives the question as a result. The retry that bears the answer takes the call up again.
 """
 
+import asyncio
 import itertools
 import time
 from abc import abstractmethod
@@ -22,6 +23,8 @@ from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in
 
 MAX_HELD = 256
 """Calls that wait for an answer. One more cancels the oldest."""
+MAX_POSTS = 256
+"""Messages under way to the server, past which its own requests get no reply. Over HTTP each takes a connection."""
 _OPENING = ("initialize", "server/discover")
 
 
@@ -38,6 +41,7 @@ class Session(Link):
         """For a caller with a session of its own: all that belongs to no call, whether or not it is listening yet."""
         self._level = ""
         self._subscribed: set[str] = set()
+        self._posts: set[asyncio.Task[None]] = set()
 
     @abstractmethod
     def _send(self, message: Object, call: Call) -> None:
@@ -142,12 +146,12 @@ class Session(Link):
 
     def _finish(self, call: Call) -> None:
         del self._calls[call.id]
+        if call.reader is not None:
+            call.reader.cancel()
         if call.answered:
             for question in call.questions.values():  # They were another call's.
                 self._receive(question)
             return
-        if call.reader is not None:
-            call.reader.cancel()
         if call.method not in _OPENING:
             self._post(rpc.notification(rpc.CANCELLED, {"requestId": call.id}))
         for question in call.questions.values():
@@ -155,7 +159,12 @@ class Session(Link):
 
     def _post(self, message: Object) -> None:
         if not self.ended:
-            self._background.spawn(self.tell(message))
+            self._posts.add(post := self._background.spawn(self.tell(message)))
+            post.add_done_callback(self._posts.discard)
+
+    def _reply(self, question: Object, outcome: Object) -> None:
+        if len(self._posts) < MAX_POSTS:
+            self._post(rpc.response(question["id"], outcome))
 
     def _receive(self, message: Object, related: Call | None = None) -> None:
         """`related` is the call on whose response the message came."""
@@ -178,12 +187,12 @@ class Session(Link):
 
     def _route_question(self, question: Object, related: Call | None) -> None:
         if question["method"] == "ping":
-            self._post(rpc.response(question["id"], {}))
+            self._reply(question, {})
             return
         call = related if related and related.method in rpc.MAY_ASK else self._likeliest(held=False)
         inbox = call or self._mailbox or self._likeliest(held=True)
         if not (self._handshake and inbox and inbox.put(question)):
-            self._post(rpc.response(question["id"], rpc.failed("no caller is there to be asked")))
+            self._reply(question, rpc.failed("no caller is there to be asked"))
 
     def _call(self, request_id: Any) -> Call | None:
         return self._calls.get(request_id) if type(request_id) is int else None
@@ -237,6 +246,8 @@ class Session(Link):
 
     async def close(self) -> None:
         self._end(errors.OutcomeUnknown("the session with the server was ended"))
+        for task in filter(None, (*self._posts, *(it.reader for it in self._calls.values()))):
+            task.cancel()
 
 
 def _rank(level: Any) -> int:

@@ -1,8 +1,10 @@
 """A server that Sova starts, and speaks to on its standard input and output."""
 
 import asyncio
+import fcntl
 import os
 import signal
+import sys
 from contextlib import suppress
 from typing import cast
 
@@ -12,9 +14,8 @@ from sova.infrastructure.compute.child import environment
 from sova.model import errors, json
 from sova.model.json import Object
 from sova.protocols.mcp.outbound.inbox import Call
-from sova.protocols.mcp.outbound.link import MAX_MESSAGE_BYTES
+from sova.protocols.mcp.outbound.link import MARK, MAX_MESSAGE_BYTES, messages_among
 from sova.protocols.mcp.outbound.session import Session
-from sova.protocols.upstream import read_object
 
 STOP_PATIENCE = 1.0
 """Seconds between closing its input, SIGTERM and SIGKILL."""
@@ -30,18 +31,33 @@ class StdioSession(Session, asyncio.SubprocessProtocol):
         self._line: list[bytes] = []
         self._line_bytes = 0
         self._complaints = b""
+        self._lifeline: list[int] = []
 
     async def start(self) -> None:
         settings = self._settings
         assert settings.command is not None
         env = environment(settings.env)
         try:
-            await asyncio.get_running_loop().subprocess_exec(
+            process, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: self, *settings.command, env=env, cwd=settings.cwd and str(settings.cwd), start_new_session=True
             )
+            self._tie(process.get_pid())
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or "its `env` cannot be used"
             raise errors.Unreachable(f"its `command` cannot be started: {cause.lower()}") from None
+
+    def _tie(self, group: int) -> None:
+        """Has Linux terminate the group if Sova is killed: a busy or hung program does not see its input close.
+
+        Only Sova holds this pipe. Whichever end closes first, the other raises its signal for I/O.
+        """
+        if sys.platform == "linux":
+            self._lifeline += os.pipe()
+            with suppress(ProcessLookupError):
+                for end in self._lifeline:
+                    fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+                    fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGTERM)
+                    fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
 
     @property
     def last_words(self) -> str:
@@ -55,26 +71,23 @@ class StdioSession(Session, asyncio.SubprocessProtocol):
         if fd == 2:
             self._complaints = (self._complaints + data)[-MAX_LAST_WORDS:]
             return
-        *ends, rest = data.split(b"\n")
-        for end in ends:
-            line, self._line, self._line_bytes = b"".join((*self._line, end)), [], 0
-            self._on_line(line)
+        lines, newline, rest = data.rpartition(b"\n")
+        if newline:
+            lines, self._line, self._line_bytes = b"".join((*self._line, lines)), [], 0
+            if MARK in lines:  # A flood of noise must not hold up the whole node.
+                self._on_lines(lines)
         if rest and not self.ended:
             self._line.append(rest)
             self._line_bytes += len(rest)
             if self._line_bytes > MAX_MESSAGE_BYTES:
                 self._break(f"the server sent a message of more than {MAX_MESSAGE_BYTES >> 20} MiB")
 
-    def _on_line(self, line: bytes) -> None:
-        """Many servers print other things too. But a call would wait in vain for a response that cannot be read."""
+    def _on_lines(self, lines: bytes) -> None:
         try:
-            message = read_object(line)
-        except errors.InvalidAgentResponse as error:
-            if line.startswith(b"{") and b'"jsonrpc"' in line:
-                self._break(str(error))
-        else:
-            if "jsonrpc" in message:
+            for message in messages_among(lines.split(b"\n")):
                 self._receive(message)
+        except errors.InvalidAgentResponse as error:
+            self._break(str(error))
 
     def _break(self, problem: str) -> None:
         self._end(errors.InvalidAgentResponse(problem))
@@ -127,3 +140,5 @@ class StdioSession(Session, asyncio.SubprocessProtocol):
         finally:
             self._signal(signal.SIGKILL)
             self._process.close()
+            while self._lifeline:
+                os.close(self._lifeline.pop())
