@@ -7,10 +7,12 @@ from urllib.parse import urlsplit
 
 import pytest
 import toon_format
+from mcp import MCPError
 
 from sova.protocols.mcp.inbound import calls, sessions
 from sova.protocols.mcp.wire import rpc
 from tests.calls.harness import KEYS, until
+from tests.infrastructure.showing import using
 from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, META, STATELESS, TASKS, Failed, answering, messages, texts
 from tests.peers.behaviour import CHALLENGE, FAILURE, QUESTION, REFUSAL
 from tests.peers.processes import ROOT, require
@@ -303,3 +305,31 @@ async def test_an_overloaded_agent_is_a_429(gateway, stock_agent, era):
     await wire.call("echo", message="work 0.3", wait=0)
     async with wire.post("tools/call", ASK) as response:
         assert (response.status, "Retry-After" in response.headers) == (429, True)
+
+
+async def test_each_message_of_a_batch_is_answered_in_the_version_that_has_them(sova):
+    def request(number, method, **params):
+        return {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
+
+    wire, notice = await sova.wire("2025-03-26", "echo"), {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    call = request(1, "tools/call", name="echo", arguments={"message": "work 0.2"})
+    async with wire.http("POST", json=[call, notice, 7, request(2, "initialize"), request(3, "ping")]) as response:
+        done, *refused, pong = [it async for it in messages(response)]
+    assert (done["id"], texts(done["result"]), pong["id"], pong["result"]) == (1, ["work 0.2"], 3, {})
+    assert [(it["id"], it["error"]["code"]) for it in refused] == [(None, -32600), (2, -32600)]
+    newer = await sova.wire(HANDSHAKE, "echo")
+    for sender, batch, status in (wire, [notice], 202), (wire, [notice] * 101, 400), (newer, [notice], 400):
+        async with sender.http("POST", json=batch) as response:
+            assert response.status == status
+
+
+@both_eras
+async def test_infrastructure_is_a_tool_only_for_those_to_whom_a_service_is_open(gateway, era):
+    await gateway.serving(using({"driver": "dscp", "bandwidth": "1Mbit/s"}))
+    async with gateway.host(era) as alice, gateway.host(era, name="bob") as bob:
+        hers, his = [{tool.name for tool in (await it.list_tools()).tools} for it in (alice, bob)]
+        assert hers - his == {"get_infrastructure"}
+        view = (await alice.call_tool("get_infrastructure", {})).structured_content
+        assert [[it["name"] for it in view[kind]] for kind in ("slices", "services")] == [["hers"], ["net"]]
+        with pytest.raises(MCPError, match="there is no tool"):
+            await bob.call_tool("get_infrastructure", {})

@@ -266,3 +266,18 @@ async def test_callers_reach_the_servers_tools_once_sova_is_signed_in(serve, ser
             transport = streamable_http_client(f"{door.url}/agents/guarded/mcp", http_client=http)
             async with mcp.Client(transport) as client:
                 assert (await client.call_tool("whoami")).content[0].text == CLIENT_ID
+
+
+async def test_removing_the_last_agent_at_an_address_ends_its_login(serve, server):  # noqa: F811
+    async with serve() as door:
+        for name in ("guarded", "twin"):
+            body = {"url": server.mcp_url, "protocol": "mcp"}
+            (await door.request("PUT", f"/api/agents/{name}", door.admin, json=body)).raise_for_status()
+        await sign_in(door, server)
+        (await door.request("DELETE", "/api/agents/guarded", door.admin)).raise_for_status()
+        assert door.node.logins.held and server.control()["tokens"]
+        with started("remove", "twin", "--data", door.node.home.path) as command:
+            assert await asyncio.to_thread(command.wait, PATIENCE) == 0
+        assert (door.node.logins.held, server.control()["tokens"]) == ({}, [])
+    async with serve() as door:
+        assert not door.node.logins.held

@@ -12,7 +12,7 @@ from mcp import Client, MCPError, types
 
 from tests.calls.harness import KEYS, Refused, failure, message, output, said, state, until
 from tests.interop import client_1_0
-from tests.mcp.hosts import ERAS, HANDSHAKE, META, STATELESS, Failed, answering, messages, texts
+from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, META, STATELESS, TASKS, Failed, answering, messages, texts
 from tests.peers.agent_mcp import NOTE
 from tests.peers.behaviour import FAILURE, QUESTION, REFUSAL
 from tests.peers.mcp_servers import STOCK_COMMAND, everything_command
@@ -282,3 +282,29 @@ async def test_a_server_that_wants_oauth_is_down_with_advice(gateway):
     async with Mock(app, host="127.0.0.1") as server:
         await gateway.serving(it=str(server.make_url("/")))
         assert "sova login NAME" in await until(lambda: gateway.node.directory.get("it").problem)
+
+
+async def test_a_tasks_questions_can_be_answered_one_at_a_time(sova, a2a):
+    wire, task = await sova.wire(STATELESS, "new", ASKABLE | TASKS), await a2a("new").send("pair")
+
+    async def open_questions():
+        return list((await wire.request("tasks/get", taskId=task["id"]))["inputRequests"])
+
+    async def answer(key, city):
+        given = {key: {"action": "accept", "content": {"city": city}}}
+        await wire.request("tasks/update", taskId=task["id"], inputResponses=given)
+
+    first, second = await open_questions()
+    with pytest.raises(Failed, match="too long to keep"):
+        await answer(second, "Rome" * 20_000)
+    await answer(second, "Rome")
+    assert await open_questions() == [first]
+    await answer(first, "Oslo")
+    assert output(await a2a("new").sees(task, "completed")) == "Oslo Rome"
+
+
+async def test_a_skills_arguments_may_come_as_json_text(sova):
+    wire = await sova.wire(STATELESS)
+    added = await wire.call("call_agent", agent="everything", skill="get-sum", data='{"a": 2, "b": 3}')
+    assert texts(added) == ["The sum of 2 and 3 is 5."]
+    assert "an object in `data`" in texts(await wire.call("call_agent", agent="everything", skill="echo", data="{"))[0]

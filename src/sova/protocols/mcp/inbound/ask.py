@@ -47,7 +47,8 @@ class Ask:
     """The caller wants the work stopped, and has not just lost its connection."""
     taken = False
     """It has been understood, and its agent and session are known."""
-    _withdrawn = _gone = False
+    gone = False
+    _withdrawn = False
     _scope: asyncio.Timeout | None = None
     _watch: asyncio.TimerHandle | asyncio.Task[None]
 
@@ -96,7 +97,7 @@ class Ask:
         self._watch = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
-        while not self._gone:
+        while not self.gone:
             try:
                 async with asyncio.timeout(HEARTBEAT):
                     await self.request.disconnected()
@@ -106,7 +107,7 @@ class Ask:
 
     def _on_gone(self) -> None:
         """To leave is how a stateless caller cancels, unless its Idempotency-Key says that it means to come back."""
-        self._gone = True
+        self.gone = True
         self.cancelled |= self.stateless and "idempotency-key" not in self.request.headers
         self.withdraw()
 
@@ -128,7 +129,7 @@ class Ask:
         await self._write(sse.KEEP_ALIVE)
 
     async def _write(self, data: bytes, *, more: bool = True) -> None:
-        if self.streams and not self._gone:
+        if self.streams and not self.gone:
             if not self.request.status:
                 await self.request.start_stream()
             try:

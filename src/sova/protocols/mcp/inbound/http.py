@@ -19,6 +19,9 @@ from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in
 from sova.protocols.site import Site, explained
 from sova.telemetry import Access
 
+MAX_BATCH = 100
+_LAST_WITH_BATCHES = "2025-03-26"
+
 
 class HttpServer:
     def __init__(self, site: Site) -> None:
@@ -69,11 +72,40 @@ class HttpServer:
         return bool(ways) and ways[0].protocol == "mcp"
 
     async def _post(self, ask: Ask) -> None:
-        message = _read(ask, await ask.request.json())
+        if type(body := await ask.request.json()) is list:
+            await self._batch(ask, body)
+            return
+        response, opened = await self._take(ask, _read(ask, body))
+        await ask.respond(response, 200 if response else 202, opened)
+
+    async def _batch(self, whole: Ask, messages: list[Any]) -> None:
+        """In order, and each held back as if it had come alone. Responses are streamed, so that none is kept."""
+        self._join(whole)
+        if whole.client.version > _LAST_WITH_BATCHES or not whole.streams or not 0 < len(messages) <= MAX_BATCH:
+            needs = f"MCP {_LAST_WITH_BATCHES}, text/event-stream in Accept, and 1 to {MAX_BATCH} messages"
+            raise InvalidRequest(f"expected one JSON-RPC message; a batch needs {needs}")
+        await self._service(whole)
+        for message in messages:
+            ask = Ask(self._site, whole.request, whole.agent, whole.access)
+            try:
+                ask.caller, message = whole.caller, _read(ask, message)
+                if ask.method == "initialize" or _is_stateless(ask):
+                    raise InvalidRequest("this request cannot be part of a batch")
+                await self._site.let_in(ask.caller, ask.access)
+                response, _ = await self._take(ask, message)
+            except Exception as failure:  # noqa: BLE001 - this message ends here
+                _, written = responses.write_error(explained(failure, ask.access), stateless=False, taken=True)
+                response = rpc.response(ask.id, {"error": written})
+            await ask.send([response] if response else ())
+            if ask.gone:
+                return
+        await whole.respond(None, 202)
+
+    async def _take(self, ask: Ask, message: Object) -> tuple[Object | None, Headers]:
+        """The response, if it is a request."""
         if "method" not in message or "id" not in message:
             await self._hear(ask, message)
-            await ask.respond(None, 202)
-            return
+            return None, ()
         opened: Headers = ()
         if _is_stateless(ask):
             _read_envelope(ask)
@@ -92,7 +124,7 @@ class HttpServer:
             result = responses.stateless_result(ask.method, result, ask.server_info)
         else:
             result = responses.handshake_result(ask.method, result)
-        await ask.respond({"jsonrpc": "2.0", "id": ask.id, "result": result}, headers=opened)
+        return {"jsonrpc": "2.0", "id": ask.id, "result": result}, opened
 
     def _join(self, ask: Ask) -> Session | None:
         """A request without a session is served all the same, as from a client that can do nothing in return."""
@@ -144,7 +176,7 @@ class HttpServer:
 
 def _read(ask: Ask, message: Any) -> Object:
     if type(message) is not dict:
-        raise InvalidRequest("expected one JSON-RPC message; batches are not supported")
+        raise InvalidRequest("a JSON-RPC message is an object")
     if "id" in message and type(message["id"]) not in (str, int):
         raise InvalidRequest("`id` must be a string or an integer")
     ask.id, method, params = message.get("id"), message.get("method"), message.get("params")

@@ -11,6 +11,7 @@ from sova.model.json import Object
 from sova.model.lifecycle import PAUSED, SETTLED, State
 from sova.protocols.mcp.inbound import calls
 from sova.protocols.mcp.inbound.ask import Ask
+from sova.protocols.mcp.inbound.drafts import Drafts
 from sova.protocols.mcp.inbound.views import MAX_PROGRESS, View
 from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import RpcError, Server, object_in
@@ -25,6 +26,7 @@ class Service(ABC):
     def __init__(self, both: Handlers, handshake: Handlers, stateless: Handlers) -> None:
         """Takes its own methods, by the era that has them."""
         tasks = {"tasks/get": self._get_task, "tasks/update": self._update_task, "tasks/cancel": self._cancel_task}
+        self._drafts = Drafts()
         self._handlers = {
             False: {"initialize": self._initialize, "ping": _pong, **both, **handshake},
             True: {"server/discover": self._discover, **tasks, **both, **stateless},
@@ -75,6 +77,7 @@ class Service(ABC):
             return task | {"status": "cancelled"}
         if state in PAUSED and (questions := view.questions(run)):
             turn = calls.turn_of(run)  # No key may be used twice in a task.
+            questions = rpc.without(questions, *self._drafts.of(run.record.id, turn))
             return task | {
                 "status": "input_required",
                 "inputRequests": {f"{turn}:{k}": questions[k] for k in questions},
@@ -92,9 +95,11 @@ class Service(ABC):
             raise InvalidParams("`inputResponses` must be an object")
         asked = view.questions(run) if run.record.state in PAUSED else {}
         if answers := {key: given[f"{turn}:{key}"] for key in asked if f"{turn}:{key}" in given}:
+            answers = self._drafts.of(run.record.id, turn) | answers
             if len(answers) < len(asked):
-                raise InvalidParams("answer all of the task's `inputRequests` in one update")
-            await calls.answer(view, agent, run, turn, answers)
+                self._drafts.keep(run.record.id, turn, answers)
+            else:
+                await calls.answer(view, agent, run, turn, answers)
         return {}
 
     async def _cancel_task(self, ask: Ask) -> Object:

@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, UnsetType
 from sova.directory.search import Filter
 from sova.model.content import Message, Part, Request
 from sova.model.errors import InvalidParams
-from sova.model.invocation import Invocation
+from sova.model.invocation import Invocation, value_of
 from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.protocols.mcp.inbound import calls
@@ -140,6 +140,8 @@ def _parts(arguments: Sending) -> list[Part]:
     text, data = arguments.message, arguments.data
     parts = list(map(_file, arguments.files))
     if arguments.skill and (data is not UNSET or not text):
+        if type(data) is str:  # Hosts write an argument that has no type as JSON text.
+            data = data if (value := value_of(Message(parts=[Part(data)]))) is UNSET else value
         if data is not UNSET and type(data) is not dict:
             raise InvalidParams("a skill's arguments are an object in `data`")
         parts.insert(0, Invocation(arguments.skill, data or {}).as_part())
