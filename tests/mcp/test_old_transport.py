@@ -23,12 +23,12 @@ def server(tmp_path_factory):
 
 @pytest.mark.parametrize("era", ERAS)
 async def test_the_official_client_has_all_of_such_a_server(gateway, server, era):
-    await gateway.serving(it={"url": f"{server.url}/sse", "protocol": "mcp"})
+    await gateway.serving(it={"url": f"{server.url}/sse"})
     await exercise(lambda **options: gateway.host(era, "it", **options))
 
 
 async def test_cancelling_a_task_stops_the_tool(gateway, a2a, server):
-    await gateway.serving(it={"url": f"{server.url}/sse", "protocol": "mcp"})
+    await gateway.serving(it={"url": f"{server.url}/sse"})
     alice = a2a("it")
     task = await alice.sees(await alice.send("work 60", wait=False), "working")
     assert server.working() == ["work 60"]
@@ -77,7 +77,7 @@ async def test_nothing_is_posted_without_an_endpoint_of_its_own(gateway, a2a, mo
     app = web.Application()
     app.add_routes([web.get("/sse", stream), web.post("/messages", take)])
     async with Mock(app) as mock:
-        await gateway.serving(it={"url": str(mock.make_url("/sse")), "protocol": "mcp"})
+        await gateway.serving(it={"url": str(mock.make_url("/sse"))})
         with pytest.raises(Refused, match=told):
             await a2a("it").send()
     assert not posted

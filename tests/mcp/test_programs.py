@@ -59,6 +59,14 @@ async def test_a_crash_fails_only_the_calls_in_flight_at_that_process(gateway, a
     assert ((await about(bob))["pid"], state(await bob.get(his))) == (bobs, "working")
 
 
+async def test_a_question_that_may_be_either_of_two_calls_is_put_to_neither(gateway, a2a):
+    await gateway.serving(it=program())
+    alice = a2a("it")
+    other = await alice.sees(await alice.send("hang", wait=False), "working")
+    assert "one at a time" in said(await alice.send("ask"))
+    assert state(await alice.get(other)) == "working"
+
+
 @pytest.mark.parametrize("manner", ["ignore", "crash"])
 async def test_a_program_that_cannot_cope_with_discovery_still_gets_its_handshake(gateway, a2a, monkeypatch, manner):
     monkeypatch.setattr(dialer, "DISCOVERY_PATIENCE", 0.2)

@@ -153,6 +153,7 @@ MISTAKES = [
     ("slices:\n  a: {reserve: 0.25}", "2: slices.a.reserve:", "like 25%"),
     ("slices:\n  a: {profile: urlc}", "2: slices.a.profile:", "did you mean `urllc`"),
     ("slices:\n  a: {rate: 100}", "2: slices.a.rate:", "like 50/s"),
+    ("agents:\n  a: {command: cd x && serve}", "2: agents.a.command:", "no shell runs this"),
     ("memory: 2", "1: memory:", "like 512MiB"),
     ('peers:\n  hotel: {url: https://h.test, key: "${SECRET}"}', "1: peers:", LATER),
     ("systems:\n  sth: {roles: {}}", "1: systems:", LATER),

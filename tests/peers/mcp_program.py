@@ -54,7 +54,7 @@ def act(request_id, params):
             say(id=request_id, result={"content": [], "structuredContent": about})
 
 
-heard = []
+heard, asker = [], None
 print("Starting up.", flush=True)
 for line in sys.stdin:
     message = json.loads(line)
@@ -63,7 +63,10 @@ for line in sys.stdin:
         say(id=message["id"], error={"code": -32602, "message": "Wrong capabilities."})
     elif method in ("initialize", "tools/list"):
         say(id=message["id"], result=HELLO if method == "initialize" else {"tools": [TOOL]})
+    elif message.get("id") == "q" and "error" in message:
+        say(id=asker, error=message["error"])
     elif method == "tools/call":
+        asker = message["id"]
         act(message["id"], message["params"])
     elif "id" in message and method != "response" and sys.argv[1] != "ignore":
         assert sys.argv[1] == "refuse"

@@ -91,6 +91,8 @@ class Command(tuple[str, ...]):
     @classmethod
     def parse(cls, value: Any) -> Self:
         words = shlex.split(value) if isinstance(value, str) else value
+        if isinstance(value, str) and re.search(r"\s(&&|\|\|?|;|>>?|<)\s", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)):
+            raise ValueError("no shell runs this; use `cwd` and `env`, or write [sh, -c, ...]")
         usable = isinstance(words, list) and words and all(isinstance(it, str | int) for it in words)
         if not usable or any(isinstance(it, bool) or "\0" in str(it) for it in words):
             raise ValueError("expected a program and its arguments, like [npx, -y, some-server]; quote any number")

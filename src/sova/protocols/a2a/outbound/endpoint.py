@@ -25,7 +25,7 @@ from sova.protocols.a2a.wire import V01, Dialect
 from sova.protocols.a2a.wire.card import WELL_KNOWN, read_card, spoken_interfaces
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
 from sova.protocols.a2a.wire.shape import Malformed
-from sova.protocols.upstream import Reach, discreet, meet, origin_of, read_http_status
+from sova.protocols.upstream import Reach, discreet, is_stream, meet, origin_of, read_http_status
 
 MAX_CARD_BYTES = 1024 * 1024
 """Fifty times the largest real card seen."""
@@ -71,7 +71,7 @@ class A2AEndpoint(Endpoint):
                 if response.status in (401, 403) or response.status >= 500:
                     problem = problem or f"its card cannot be fetched: {read_http_status(response.status)}"
                 ailing = ailing or response.status in (429, 502, 503, 504)
-                if response.status != 200:
+                if response.status != 200 or is_stream(response):
                     continue
                 try:
                     body = await response.read(MAX_CARD_BYTES)

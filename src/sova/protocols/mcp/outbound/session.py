@@ -179,7 +179,7 @@ class Session(Link):
         elif method == rpc.PROGRESS or rpc.SUBSCRIPTION in object_in(params, "_meta"):
             if call := self._call(params.get("progressToken", object_in(params, "_meta").get(rpc.SUBSCRIPTION))):
                 call.put(message)
-        elif method == rpc.LOG and (call := related or self._likeliest(held=False)):
+        elif method == rpc.LOG and (call := related or next(iter(self._askable(held=False)), None)):
             call.put(message)
         else:
             for inbox in [self._mailbox] if self._mailbox else self._listeners:
@@ -189,18 +189,24 @@ class Session(Link):
         if question["method"] == "ping":
             self._reply(question, {})
             return
-        call = related if related and related.method in rpc.MAY_ASK else self._likeliest(held=False)
-        inbox = call or self._mailbox or self._likeliest(held=True)
+        calls = [related] if related and related.method in rpc.MAY_ASK else self._askable(held=False)
+        problem = "no caller is there to be asked"
+        inbox: Inbox | None
+        if len(calls) > 1 and question["method"] != "roots/list":  # A guess could get one task's yes for another.
+            inbox = self._mailbox if self._listeners else None
+            problem = "several calls are open, and nothing says which one this is about; make them one at a time"
+        else:
+            inbox = next(iter(calls), None) or self._mailbox or next(iter(self._askable(held=True)), None)
         if not (self._handshake and inbox and inbox.put(question)):
-            self._reply(question, rpc.failed("no caller is there to be asked"))
+            self._reply(question, rpc.failed(problem))
 
     def _call(self, request_id: Any) -> Call | None:
         return self._calls.get(request_id) if type(request_id) is int else None
 
-    def _likeliest(self, *, held: bool) -> Call | None:
-        """The latest call. Standard output does not say which one a message is about, but all are one caller's."""
+    def _askable(self, *, held: bool) -> list[Call]:
+        """Latest first. Standard output does not say which one a message is about, but all are one caller's."""
         calls = (it for it in reversed(self._calls.values()) if it.method in rpc.MAY_ASK and not it.answered)
-        return next((it for it in calls if (it.held_at is not None) == held), None)
+        return [it for it in calls if (it.held_at is not None) == held]
 
     async def _listen(self, wanted: Object, client: Client) -> Frames:
         inbox = self._mailbox or Inbox()
