@@ -77,7 +77,7 @@ async def test_nothing_is_posted_without_an_endpoint_of_its_own(gateway, a2a, mo
     app = web.Application()
     app.add_routes([web.get("/sse", stream), web.post("/messages", take)])
     async with Mock(app) as mock:
-        await gateway.serving(it={"url": str(mock.make_url("/sse"))})
+        await gateway.serving(it={"url": str(mock.make_url("/sse")), "protocol": "mcp"})
         with pytest.raises(Refused, match=told):
             await a2a("it").send()
     assert not posted
