@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import chdir
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +16,7 @@ from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
+from sova.model.paths import relative_to
 from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
@@ -140,7 +140,7 @@ def load(path: Path) -> Config:
     except (YAMLError, ValueError, RecursionError):
         raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
     try:
-        with chdir(path.parent):  # Files that it names are relative to it.
+        with relative_to(path.parent):
             return Config.read(_substituted(document, ()))
     except BadSetting as error:
         raise ConfigError(f"{path}:{_line(document, error.key)}: {error}") from None

@@ -24,6 +24,7 @@ from sova.infrastructure.compute.settings import (
 )
 from sova.model.description import Facts
 from sova.model.errors import InvalidParams
+from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
@@ -80,7 +81,7 @@ class Document(bytes):
         if not isinstance(value, str):
             return cls(value if isinstance(value, bytes) else _as_json(value))
         try:
-            return cls(Path(value).read_bytes())
+            return cls(located(value).read_bytes())
         except (OSError, ValueError):
             raise ValueError("cannot read that file; name one that describes the agent, such as its card") from None
 
@@ -102,9 +103,9 @@ class Command(tuple[str, ...]):
 class Folder(str):
     @classmethod
     def parse(cls, value: Any) -> Self:
-        if not isinstance(value, str) or not (path := Path(value).expanduser()).is_dir():
+        if not isinstance(value, str) or not (path := located(Path(value).expanduser())).is_dir():
             raise ValueError("there is no such folder")
-        return cls(path.absolute())
+        return cls(path)
 
 
 class Source(NamedTuple):
@@ -115,9 +116,9 @@ class Source(NamedTuple):
     @classmethod
     def parse(cls, value: Any) -> Self:
         match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(value))
-        if not match or not Path(match[1]).is_file():
+        if not match or not located(match[1]).is_file():
             raise ValueError("there is no such file; expected FILE.py, or FILE.py:FUNCTION")
-        return cls(Path(match[1]).absolute(), match[2] or "")
+        return cls(located(match[1]), match[2] or "")
 
 
 class DeclaredFacts(Facts):
@@ -252,7 +253,7 @@ class ModelSource(str):
             return cls()
         if not isinstance(value, str | Path):
             raise ValueError("expected a model's name, a folder, or none")
-        return cls(Path(value).absolute() if value and Path(value).is_dir() else value)
+        return cls(located(value) if value and located(value).is_dir() else value)
 
     @classmethod
     def default(cls) -> Self:

@@ -9,6 +9,7 @@ from typing import Any, Self
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from sova.model.paths import located
 from sova.model.settings import Settings
 
 
@@ -21,7 +22,7 @@ class PemFile(str):
     def parse(cls, value: Any) -> Self:
         if "-----" in str(value) or not str(value).isprintable():
             raise ValueError("expected the path of a PEM file, not what it holds")
-        file = cls(Path(os.path.expanduser(str(value))).absolute())  # noqa: PTH111 - Path's raises for an unknown user
+        file = cls(located(os.path.expanduser(str(value))))  # noqa: PTH111 - Path's raises for an unknown user
         try:
             file.content = Path(file).read_bytes()
         except OSError as error:

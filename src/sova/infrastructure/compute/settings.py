@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import Address, HttpUrl
 from sova.net.tls import ClientTls
@@ -64,9 +65,9 @@ class TokenFile(str):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        if not isinstance(value, str) or not os.access(value, os.R_OK) or not Path(value).is_file():
+        if not isinstance(value, str) or not os.access(file := located(value), os.R_OK) or not file.is_file():
             raise ValueError("cannot read that file; name the one that holds the token")
-        return cls(Path(value).absolute())
+        return cls(file)
 
 
 class KubernetesSettings(Settings, frozen=True, kw_only=True):
