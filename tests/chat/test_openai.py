@@ -199,6 +199,20 @@ async def test_a_regenerated_answer_starts_from_what_the_chat_shows(served, agen
     assert (texts(second), texts(again).rpartition(":\n\n")[2]) == ("two", "user: one\n\nassistant: 1")
 
 
+@pytest.mark.parametrize("edited", [False, True])
+async def test_going_on_past_a_failure_keeps_to_the_branch_that_the_chat_shows(served, agent, client, edited):
+    chat = Chat(client())
+    first = await exchanged(chat, agent, "one", "1")
+    if edited:
+        await exchanged(chat, agent, "two", "2")
+        chat = chat.rewound(2)
+    saying = chat.say("three")
+    (await agent.receive()).accept().status("failed", "no")
+    with pytest.raises(openai.InternalServerError):
+        await saying
+    assert ((await exchanged(chat, agent, "four")).job.context_id == first.job.context_id) is not edited
+
+
 async def test_the_answer_to_a_canceled_question_is_a_new_task_in_its_context(served, agent, client, alice):
     chat = Chat(client())
     asked = await exchanged(chat, agent, "book a room", "Which city?")
@@ -287,6 +301,16 @@ async def test_hanging_up_cancels_the_task_unless_the_caller_may_come_back(serve
         saying.cancel()
     await until(lambda: alice.tasks(status="TASK_STATE_CANCELED"))
     assert [it.job.state for it in agent.turns] == ["working", "canceled"]
+
+
+async def test_a_client_that_times_out_does_not_run_the_work_again(served, agent, client):
+    agent.on["send"] = lambda turn: turn.accept()
+    with pytest.raises(openai.BadRequestError, match="not run again"):
+        await Chat(client().with_options(timeout=1)).say("pay")
+    assert len(agent.turns) == 1
+    agent.on["send"] = echo
+    assert await Chat(client()).say("pay") == "pay"
+    assert await Chat(client("bob"), extra_headers={"X-Stainless-Retry-Count": "1"}).say("pay") == "pay"
 
 
 async def test_only_what_never_left_sova_may_be_retried(served, agent, client):

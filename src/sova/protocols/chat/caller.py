@@ -1,7 +1,7 @@
 """A caller that waits on its connection for one turn, and has no other way to say stop than to hang up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -101,25 +101,28 @@ class HangUps:
         self._exchange, self._background = exchange, Background()
 
     @contextmanager
-    def watched(self, request: HttpRequest, run: Run) -> Iterator[None]:
+    def watched(self, request: HttpRequest, run: Run, on_gone: Callable[[], None] = lambda: None) -> Iterator[None]:
         if "idempotency-key" in request.headers or run.record.state in SETTLED:
             yield
             return
-        timer = asyncio.get_running_loop().call_later(WATCH_AFTER, self._watch, request, run, len(run.log))
+        timer = asyncio.get_running_loop().call_later(WATCH_AFTER, self._watch, request, run, len(run.log), on_gone)
         try:
             yield
         finally:
             if run.record.state in SETTLED:
                 timer.cancel()
 
-    def _watch(self, request: HttpRequest, run: Run, position: int) -> None:
+    def _watch(self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]) -> None:
         if not run.runs.halted:
-            self._background.spawn(self._cancel_when_gone(request, run, position))
+            self._background.spawn(self._cancel_when_gone(request, run, position, on_gone))
 
-    async def _cancel_when_gone(self, request: HttpRequest, run: Run, position: int) -> None:
+    async def _cancel_when_gone(
+        self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]
+    ) -> None:
         await request.disconnected()
         if run.record.state in SETTLED or run.runs.halted or any(type(it.event) is Turn for it in run.log[position:]):
             return
+        on_gone()
         with suppress(SovaError):  # Nobody is left to tell.
             await self._exchange.cancel(run)
 

@@ -12,14 +12,14 @@ from sova.directory.agent import Agent
 from sova.exchange.exchange import Exchange
 from sova.exchange.run import Run
 from sova.model.call import Caller
-from sova.model.content import Message
-from sova.model.errors import InvalidParams, TaskNotFound
+from sova.model.content import Message, Role
+from sova.model.errors import AgentLost, InvalidParams, TaskNotFound
 from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
-from sova.model.lifecycle import PAUSED
+from sova.model.lifecycle import PAUSED, State
 from sova.model.round import rounds
-from sova.model.task import Status, Task
-from sova.protocols.chat.caller import UNSUCCESSFUL
+from sova.model.task import Task
+from sova.protocols.chat.caller import UNSUCCESSFUL, error_of
 from sova.protocols.chat.content import INSTRUCTING
 from sova.protocols.chat.prose import text_of
 from sova.protocols.openai.wire.handle import Handle
@@ -91,8 +91,10 @@ class Chat:
         if sent := self._retry_in(latest):
             task_id = "" if sent is latest.history[0] else latest.id
             return Place(Message(sent.id, parts=sent.parts, context_id=context_id, task_id=task_id), repeat=True)
-        if latest.status.state in PAUSED and (answered is None or _asks(self.earlier[answered], latest.status)):
+        if latest.status.state in PAUSED and (answered is None or _asks(self.earlier[answered], latest.status.message)):
             message.task_id = latest.id
+        elif answered == len(self.earlier) - 1 and _has_lapsed(self.earlier[-1], latest):
+            raise error_of(latest.status, latest.metadata, latest.id)
         instructions = sum(it["role"] in INSTRUCTING for it in self.earlier)
         return Place(message, instructions if answered is None else answered + 1)
 
@@ -104,25 +106,28 @@ class Chat:
             message.task_id = record.id
             return Place(message, seen, handle.turn + 1)
         if seen < len(self.earlier):  # The caller has gone on past an answer that failed or was stopped.
-            went_back = False
+            since = [*(it.request.message for it in later), *(it.history[0] for it in await self._tasks_after(run))]
+            shown = [read_content(it.get("content"))[:1] for it in self.earlier[seen:] if it["role"] == "user"]
+            went_back = any(it.id != message.id and it.parts[:1] not in shown for it in since)
         elif later:
             sent = later[0].request.message
             if sent.parts == message.parts and len(later) == 1 and record.state not in UNSUCCESSFUL:
                 return Place(sent, turn=handle.turn + 1, repeat=True)
             went_back = True
+        elif record.state is State.FAILED:  # It bears a handle, so it was a question that has lapsed since.
+            raise error_of(run.task.status, run.task.metadata, record.id)
         else:
-            page = await self.exchange.conversation(self.caller, self.agent, record.context_id, LOOK_BACK)
-            others = [it for it, _ in page.tasks]
-            went_back = any(it.id > record.id and it.replica for it in others)
-            went_back = went_back and not (message.id and await self._is_retry(others[0].id))
+            others = await self._tasks_after(run)
+            went_back = bool(others) and not (message.id and self._retry_in(others[0]))
         if went_back:
             return Place(message, turn=1)
         message.context_id = record.context_id
         return Place(message, seen, 1)
 
-    async def _is_retry(self, task_id: str) -> bool:
-        run = await self._own(task_id)
-        return run is not None and self._retry_in(run.task) is not None
+    async def _tasks_after(self, run: Run) -> list[Task]:
+        """Of its conversation, that have reached the agent. Latest first."""
+        page = await self.exchange.conversation(self.caller, self.agent, run.record.context_id, LOOK_BACK)
+        return [task for record, task in page.tasks if record.id > run.record.id and record.replica]
 
     def _retry_in(self, task: Task) -> Message | None:
         """The first try has moved the conversation on, so a retry would else be placed somewhere new."""
@@ -152,7 +157,14 @@ class Chat:
         return None
 
 
-def _asks(answer: Object, status: Status) -> bool:
+def _asks(answer: Object, question: Message | None) -> bool:
     """Whether the caller has this question before it, and not an earlier one."""
     shown = text_of(read_content(answer.get("content")))
-    return all(it.text.strip() in shown for it in (status.message.parts if status.message else ()) if it.text)
+    return all(it.text.strip() in shown for it in (question.parts if question else ()) if it.text)
+
+
+def _has_lapsed(answer: Object, task: Task) -> bool:
+    """Whether the task failed on the question that the caller has before it. The answer would else be a new task."""
+    last = task.history[-1]
+    lost = task.status.state is State.FAILED and (task.metadata or {}).get("sova") == {"reason": AgentLost.reason}
+    return lost and last.role is Role.AGENT and _asks(answer, last)

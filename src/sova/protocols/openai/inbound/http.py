@@ -1,5 +1,6 @@
 """`/v1/models` and `/v1/chat/completions`, and the same for one agent beneath `/agents/{name}/openai`."""
 
+import time
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
@@ -19,6 +20,7 @@ from sova.protocols.chat.native import lift, speaks
 from sova.protocols.openai import NAME
 from sova.protocols.openai.inbound.answer import Answer, ProseAnswer
 from sova.protocols.openai.inbound.conversation import ID_FIELDS, Chat, Ids, Place
+from sova.protocols.openai.inbound.retries import Retries
 from sova.protocols.openai.wire.errors import write_error
 from sova.protocols.openai.wire.handle import take_handles, write_handle
 from sova.protocols.openai.wire.messages import ChatRequest, read_content
@@ -34,7 +36,7 @@ _ABOUT_THE_CALL = ("messages", "stream", "stream_options")
 class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site, self._exchange = site, site.exchange
-        self.hang_ups = HangUps(site.exchange)
+        self.hang_ups, self._retries = HangUps(site.exchange), Retries()
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         try:
@@ -76,7 +78,12 @@ class HttpServer:
         ticket, answer, streams = await self._send(request, caller, name, access)
         run = ticket.run
         access.task = run.record.id
-        with self.hang_ups.watched(request, run):
+
+        def on_gone() -> None:
+            sent, now = run.turns()[-1][1].request.message, time.monotonic()
+            self._retries.on_hang_up(caller.owner, run.record.agent_id, request.headers, sent, run.record.id, now=now)
+
+        with self.hang_ups.watched(request, run, on_gone):
             if streams:
                 await request.stream(frames(await ticket.feed(), answer, access), id_headers(run))
             else:
@@ -105,6 +112,7 @@ class HttpServer:
         _check_for_agent(ask)
         *earlier, last = body["messages"]
         message.parts = read_content(last.get("content"))
+        self._retries.check(caller.owner, agent.id, headers, message, now=time.monotonic())
         place = await Chat(self._exchange, caller, agent, earlier, message).place(ids, handle)
         call = Call(caller, name, _request(place, earlier, body, description, headers))
         ticket = await self._exchange.send(call, cancellable=False)
