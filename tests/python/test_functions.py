@@ -8,12 +8,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
+import jsonschema
+import openai
+import pydantic
 import pytest
 
 import sova
 from sova.protocols.python import job
 from sova.protocols.python.endpoint import FunctionEndpoint
-from tests.calls.harness import until
+from tests.calls.harness import KEYS, until
 from tests.peers.processes import PATIENCE
 
 
@@ -95,6 +98,43 @@ async def test_typed_parameters_are_a_schema_and_are_validated(host):
         with pytest.raises(sova.CallerFault, match=told):
             await client.call("it", message, **options)
     assert runs == [["-"]]
+
+
+class Line(pydantic.BaseModel):
+    price: Decimal
+    count: int = pydantic.Field(1, gt=0, alias="howMany")
+
+
+class Basket(pydantic.BaseModel):
+    lines: list[Line]
+    inner: "Basket | None" = None
+
+
+async def test_pydantic_models_are_parameters_and_results(host):
+    def last(basket: Basket, spare: Line = Line(price=1), more: list[Line] | None = None):  # noqa: B008
+        return {"lines": [basket.lines[-1], spare, *more]}
+
+    client = await host(last)
+    schema = host.node.directory.get("it").description.skills[0].input_schema
+    price = Decimal("0.1234567890123456789012345")
+    given = {"basket": {"lines": [{"price": price, "howMany": 2**70}]}, "more": [Line(price=2)]}
+    lines = [(it["price"], it["howMany"]) for it in (await client.call("it", given)).data["lines"]]
+    assert lines == [(str(price), 2**70), ("1", 1), ("2", 1)]
+    wrong = {"basket": {"lines": [], "inner": {"lines": [{"price": 1, "howMany": 0}]}}}
+    with pytest.raises(sova.CallerFault, match=r"inner.lines.0.howMany`: .*greater than 0.*\$.basket"):
+        await client.call("it", wrong)
+    validator = jsonschema.Draft202012Validator(schema)
+    assert (validator.is_valid({"basket": {"lines": [{"price": 1}]}}), validator.is_valid(wrong)) == (True, False)
+
+
+async def test_a_file_may_be_optional(host):
+    def size(text: str, file: sova.File | None = None):
+        return [text, file and len(file.content)]
+
+    client = await host(size)
+    assert [(await client.call("it", "a", files=it)).data for it in ([], [b"12"])] == [["a", None], ["a", 2]]
+    with pytest.raises(sova.CallerFault, match="takes one file"):
+        await client.call("it", "a", files=[b"1", b"2"])
 
 
 async def test_files_go_in_and_come_out_apart(host, tmp_path):
@@ -259,15 +299,31 @@ async def test_whoever_leaves_the_most_questions_open_loses_their_oldest(host, a
     bobs, oldest, _ = await host.bob.call("it", "go"), await client.call("it", "go"), await client.call("it", "go")
     await until(lambda: asker.released == [oldest.id])
     assert (await host.bob.answer(bobs, "yes")).text == "yes"
+    assert [it.id for it in await until(lambda: client.tasks(state="failed"))] == [oldest.id]
 
 
-@pytest.mark.parametrize("cause", ["timeout", "restart"])
-async def test_an_answer_that_nothing_waits_for_fails_and_reruns_nothing(host, asker, cause):
-    client = await host(asker, options={"question_timeout": "1ms" if cause == "timeout" else "1h"})
+async def test_a_question_that_is_open_too_long_fails_its_task(host, asker):
+    client = await host(asker, options={"question_timeout": "1ms"})
+    asked = await client.start("it", "go")
+    await until(lambda: client.tasks(state="failed"))
+    await until(lambda: asker.released == [asked.id])
+    assert (await client.task(asked)).task.metadata["sova"]["reason"] == "AGENT_LOST"
+    with pytest.raises(sova.CallerFault, match="is failed"):
+        await client.answer(asked, "late")
+    assert asker.started == [asked.id]
+
+
+async def test_an_answer_that_is_data_is_not_lost(host, asker):
+    client = await host(asker)
+    for data, text in (4, "4"), (False, "false"), ("Oslo", "Oslo"), ({"n": 2**70}, f'{{"n":{2**70}}}'):
+        assert (await client.answer(await client.call("it", "go"), data=data)).text == text
+
+
+async def test_an_answer_after_a_restart_fails_and_reruns_nothing(host, asker):
+    client = await host(asker)
     asked = await client.call("it", "go")
-    if cause == "restart":
-        await host.stack.aclose()
-        await host(asker)
+    await host.stack.aclose()
+    await host(asker)
     await until(lambda: asker.released == [asked.id])
     with pytest.raises(sova.TaskFailed, match="no longer waiting") as failure:
         await client.answer(asked, "late")
@@ -338,3 +394,23 @@ async def test_progress_is_thinned_out_so_that_it_cannot_fill_a_task(host, monke
 
     reports = [it.progress async for it in (await host(chatty)).stream("it", "go")]
     assert reports == list(map(str, range(job.FREE_PROGRESS)))
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "chat"}], ids=["handle", "named"])
+async def test_a_chats_answer_to_a_lapsed_question_is_not_run_as_a_new_task(host, asker, headers):
+    client = await host(asker, options={"max_questions": 1})
+    messages, http = [], openai.DefaultAsyncHttpxClient(trust_env=False, verify=False)
+    async with openai.AsyncOpenAI(base_url=f"{host.node.url}/v1", api_key=KEYS["alice"], http_client=http) as chat:
+
+        async def say(text):
+            messages.append({"role": "user", "content": text})
+            answer = await chat.chat.completions.create(model="it", messages=messages, extra_headers=headers)
+            messages.append({"role": "assistant", "content": answer.choices[0].message.content})
+
+        await say("go")
+        await client.call("it", "another")
+        await until(lambda: client.tasks(state="failed"))
+        with pytest.raises(openai.InternalServerError, match="among too many"):
+            await say("late")
+        await say("go again")
+    assert len(asker.started) == 3

@@ -2,6 +2,7 @@
 
 import pytest
 
+from sova.config import load
 from sova.directory.settings import AgentSettings, Source
 from sova.model.errors import ConfigError
 from sova.protocols.python.loading import agent_at, with_hosted
@@ -62,6 +63,8 @@ def test_the_config_alone_makes_an_agent_visible_and_can_only_lower_its_concurre
         (agent("a", parameters="*words"), "", "cannot be passed by name"),
         (agent("a", parameters="it: 'Absent'"), "", "'Absent' is not defined"),
         (agent("a", parameters="it: complex"), "", "complex.*use JSON's own types"),
+        ("import pydantic\n" + agent("a", parameters="it: list[pydantic.PositiveInt]"), "", "would not check `it`"),
+        ("import pydantic\n" + agent("a", parameters="it: int = pydantic.Field(1)"), "", "would not check `it`"),
         (agent("a") + agent("b", "name='a'"), "", r"app\.py:b and .*app\.py:a are both named 'a'"),
         (agent("taken"), "", "an agent in the config are both named"),
     ],
@@ -74,3 +77,10 @@ def test_a_mistake_is_explained(write, code, function, told):
 def test_the_config_must_choose_among_several(write):
     with pytest.raises(ConfigError, match="one of a, b"):
         served(it={"python": str(write("app.py", agent("a") + agent("b")))})
+
+
+def test_reading_the_config_leaves_the_working_folder_to_hosted_threads(write, monkeypatch):
+    monkeypatch.delattr("os.chdir")
+    app = write("conf/app.py", agent("a"))
+    agents = load(write("conf/sova.yaml", "agents: {a: {python: app.py}, b: {command: server}}")).agents
+    assert (agents["a"].python.file, agents["b"].cwd) == (app, str(app.parent))

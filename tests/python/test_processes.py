@@ -28,13 +28,13 @@ BLOCKS = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 FILES = dict(match.groups() for it in BLOCKS if (match := re.match(r"# (\w+\.py)\n(.*)", it, re.DOTALL)))
 SCRIPTS = [it for it in BLOCKS if not it.startswith("#")]
 UNRULY = """
-import asyncio, logging, sys, sova
+import asyncio, logging, sova
 logging.basicConfig()
 
 @sova.agent
-async def unruly():
+async def unruly(text: str):
     async def leave():
-        sys.exit(3)
+        raise {"SystemExit": SystemExit, "KeyboardInterrupt": KeyboardInterrupt}[text](3)
     await asyncio.gather(leave())
 """
 
@@ -221,11 +221,12 @@ def test_sova_call_names_a_skill_and_its_arguments():
     assert (refused.returncode, "not valid JSON" in refused.stderr) == (2, True)
 
 
-def test_an_exit_in_a_task_that_an_agent_started_leaves_sova_running(client, gateway):
+@pytest.mark.parametrize("kind", ["SystemExit", "KeyboardInterrupt"])
+def test_an_exit_in_a_task_that_an_agent_started_leaves_sova_running(client, gateway, kind):
     with pytest.raises(sova.TaskFailed):
-        client.call("unruly", "go")
+        client.call("unruly", kind)
     assert client.call("hosted", "still here").text == "still here"
-    wait_until(lambda: re.search(r'"level":"error".*SystemExit: 3', gateway.log.read_text()), "the traceback")
+    wait_until(lambda: re.search(f'"level":"error".*{kind}: 3', gateway.log.read_text()), "the traceback")
 
 
 def test_a_crash_loses_no_stream_and_reruns_no_function(client, gateway, stock):

@@ -67,11 +67,11 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) ->
 
 
 def _run_to_end(work: Coroutine[Any, Any, None]) -> None:
-    """asyncio lets SystemExit out of any task, such as one that a hosted agent starts. Its awaiter gets it too."""
+    """asyncio lets these two out of any task, such as one that a hosted agent starts. Its awaiter gets them too."""
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         task = runner.get_loop().create_task(work)
         while not task.done():
-            with suppress(SystemExit):
+            with suppress(SystemExit, KeyboardInterrupt):  # Ctrl-C itself comes as a signal.
                 runner.get_loop().run_until_complete(task)
         task.result()
 

@@ -1,11 +1,18 @@
 """What an endpoint may know of the task that it is sent."""
 
+from datetime import UTC, datetime
+
 from sova.exchange.run import Run
+from sova.exchange.transcript import failure
+from sova.model.errors import SovaError
 from sova.model.json import MAX_REQUEST_BYTES
+from sova.model.lifecycle import PAUSED, SETTLED, Delivery
 from sova.model.round import Round, rounds
 
 MAX_RECALLED, MAX_RECALLED_BYTES = 1_000, 2 * MAX_REQUEST_BYTES
 """Of a conversation's latest tasks. It is more than any model's window holds."""
+PAUSE_PATIENCE = 30.0
+"""Seconds. A question may lapse before it has been recorded."""
 
 
 class RunErrand:
@@ -29,3 +36,11 @@ class RunErrand:
             run.record, tasks_at_most=MAX_RECALLED, bytes_at_most=MAX_RECALLED_BYTES
         )
         return [*(it for log in logs for it in rounds(log)), *self.rounds()]
+
+    async def lapse(self, cause: SovaError) -> None:
+        """Fails a tethered task whose question can no longer be answered, unless an answer is on its way."""
+        run = self._run
+        await run.until(lambda: run.record.state in SETTLED, timeout=PAUSE_PATIENCE)
+        async with run.lock:
+            if run.record.state in PAUSED:
+                await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Literal
 
+from msgspec import UNSET
+
+from sova.model import json
 from sova.model.content import Part
 from sova.model.json import Object
 from sova.model.round import Round
@@ -58,9 +61,11 @@ class Context(Content):
         self._job.progress(parts_of(text))
 
     async def ask(self, question: object) -> str:
-        """Pauses the task until the caller answers, and returns the answer's text."""
+        """Pauses the task until the caller answers, and returns the answer's text. One that is only data is JSON."""
         await self._job.ask(parts_of(question))
-        return self.text
+        if self.text or all(it.data is UNSET for it in self.parts):
+            return self.text
+        return self.data if type(self.data) is str else json.encode(self.data).decode()
 
     def ask_blocking(self, question: object) -> str:
         """`ask`, for a function that is not async."""

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from sova.background import Background
 from sova.directory.endpoint import Endpoint, Errand, Reports
@@ -22,7 +24,7 @@ GATHER = 0.01
 
 class Options(Settings, frozen=True, kw_only=True):
     question_timeout: Duration = Duration(3600)
-    """For an answer. Then the function is canceled."""
+    """For an answer. Then the function is canceled, and its task fails."""
     max_questions: int = 1000
     """Functions that may wait for an answer at once."""
 
@@ -34,18 +36,26 @@ class Options(Settings, frozen=True, kw_only=True):
 class Jobs:
     """Those of one function. They outlast a reload, which makes a new endpoint."""
 
-    def __init__(self) -> None:
-        self.floor, self.background = Floor(), Background()
+    def __init__(self, lapse: Callable[[Errand, AgentLost], Coroutine[Any, Any, None]]) -> None:
+        self.floor, self.background, self._lapse = Floor(), Background(), lapse
         self._waiting: dict[str, tuple[Job, asyncio.TimerHandle]] = {}
 
     def keep(self, job: Job, options: Options) -> None:
         """When there are too many, whoever has the most loses their oldest, so that no caller can crowd out another."""
         task_id, loop = job.errand.task_id, asyncio.get_running_loop()
-        self._waiting[task_id] = job, loop.call_later(options.question_timeout, self.drop, task_id)
+        self._waiting[task_id] = (
+            job,
+            loop.call_later(options.question_timeout, self._expire, job.errand, "for too long"),
+        )
         while len(self._waiting) > options.max_questions:
             errands = [it.errand for it, _ in self._waiting.values()]
             [(owner, _)] = Counter(it.owner for it in errands).most_common(1)
-            self.drop(next(it.task_id for it in errands if it.owner == owner))
+            self._expire(next(it for it in errands if it.owner == owner), "among too many")
+
+    def _expire(self, errand: Errand, how: str) -> None:
+        self.drop(errand.task_id)
+        cause = AgentLost(f"the agent is no longer waiting for an answer, as its question was open {how}; start anew")
+        self.background.spawn(self._lapse(errand, cause))
 
     def claim(self, task_id: str) -> Job | None:
         if task_id not in self._waiting:
@@ -97,10 +107,7 @@ class FunctionEndpoint(Endpoint):
             job.resume(message, errand)
             return job
         if errand.rounds():  # Running it again from the top would repeat whatever it did before it asked.
-            raise AgentLost(
-                "the agent is no longer waiting for this answer, because Sova has restarted, or the question was open "
-                "too long or among too many; start a new task"
-            )
+            raise AgentLost("the agent is no longer waiting for this answer, as after a restart of Sova; start anew")
         hosted = self._hosted
         job = Job(message, errand, self._jobs.floor, self._settings.concurrency)
         job.start(hosted.name, hosted.function, hosted.signature.bind(message, Context(job)), self._jobs.background)

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 
+from sova.directory.endpoint import Errand
 from sova.directory.settings import AgentSettings
+from sova.exchange.errand import RunErrand
 from sova.model.description import Description
+from sova.model.errors import AgentLost
 from sova.model.settings import BadSetting
 from sova.protocols.plugin import Plugin
 from sova.protocols.python.endpoint import FunctionEndpoint, Jobs, Options
 from sova.protocols.python.loading import agent_at
+from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 
 
@@ -16,7 +20,15 @@ class Python(Plugin):
 
     def __init__(self, reach: Reach) -> None:
         super().__init__(reach)
-        self._jobs: defaultdict[object, Jobs] = defaultdict(Jobs)
+        self._jobs: defaultdict[object, Jobs] = defaultdict(lambda: Jobs(self._lapse))
+
+    def attach(self, site: Site) -> None:
+        self._pusher = site.exchange.pusher
+
+    async def _lapse(self, errand: Errand, cause: AgentLost) -> None:
+        assert isinstance(errand, RunErrand)
+        await errand.lapse(cause)
+        self._pusher.resume(errand.task_id)
 
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> FunctionEndpoint:
         if settings.python is None:

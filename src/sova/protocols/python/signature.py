@@ -15,6 +15,7 @@ from sova.model.errors import ContentTypeNotSupported, InvalidParams
 from sova.model.invocation import invocation, named_in
 from sova.model.json import Object
 from sova.protocols.python.context import Context
+from sova.protocols.python.models import has_rule, model_schema, read_model
 from sova.protocols.python.values import File, text_of
 
 _STRUCT = "SovaArguments"
@@ -25,7 +26,7 @@ class Signature:
         """Raises TypeError or NameError for parameters that no message can fill."""
         hints = get_type_hints(function, include_extras=True)
         self._context = self._files = self._text = ""
-        self._one_file = False
+        self._one_file = self._needs_file = False
         fields = []
         for it in inspect.signature(function).parameters.values():
             if it.kind not in (it.POSITIONAL_OR_KEYWORD, it.KEYWORD_ONLY):
@@ -33,16 +34,19 @@ class Signature:
             kind = hints.get(it.name, Context if it.name == "ctx" else Any)
             if kind in (Context, Context | None):
                 self._context = it.name
-            elif kind in (File, list[File]):
+            elif kind in (File, File | None, list[File]):
                 if self._files:
                     raise TypeError("only one parameter can take the files; make it a list[sova.File]")
-                self._files, self._one_file = it.name, kind is File
+                self._files, self._one_file, self._needs_file = it.name, kind != list[File], kind is File
+            elif has_rule(kind) or has_rule(it.default):
+                raise TypeError(f"pydantic would not check `{it.name}`; put it in a model, or use msgspec.Meta")
             else:
                 fields.append((it.name, kind, _default(it)))
         if len(fields) == 1 and hints.get(fields[0][0], str) is str:
             self._text, fields = fields[0][0], [(fields[0][0], str, fields[0][2])]
         arguments = msgspec.defstruct(_STRUCT, fields, kw_only=True, forbid_unknown_fields=True)
-        self._decode = json.decoder(arguments).decode
+        exactly = json.decoder(object).float_hook
+        self._decode = msgspec.json.Decoder(arguments, float_hook=exactly, dec_hook=read_model).decode
         self._skill = Skill(name, input_schema=_schema(arguments))
         self._names = [it[0] for it in fields]
 
@@ -62,9 +66,9 @@ class Signature:
         parts = message.parts
         if self._files:
             files = context.files
-            if self._one_file and len(files) != 1:
+            if self._one_file and not self._needs_file <= len(files) <= 1:
                 raise InvalidParams(f"this agent takes one file, with its bytes, and the message has {len(files)}")
-            bound[self._files] = files[0] if self._one_file else files
+            bound[self._files] = next(iter(files), None) if self._one_file else files
         if self._files or self._context:
             parts = [it for it in parts if it.raw is None and not (self._context and it.url is not None)]
         if any(it.text is None and it.data is UNSET for it in parts):
@@ -97,11 +101,13 @@ def _default(parameter: inspect.Parameter) -> Any:
 
 def _schema(arguments: type) -> Object:
     """An object at the top, as tools need, in place of a reference to one."""
+    definitions: Object = {}
     try:
-        definitions: Object = json.decode_trusted(json.encode(msgspec.json.schema(arguments)))["$defs"]
+        whole = msgspec.json.schema(arguments, schema_hook=lambda kind: model_schema(kind, definitions))
+        definitions |= json.decode_trusted(json.encode(whole))["$defs"]
     except TypeError as error:
         problem = str(error).rpartition("\n")[2]  # The rest is advice for those who call msgspec themselves.
-        raise TypeError(f"{problem}; use JSON's own types, dataclasses or TypedDicts") from None
+        raise TypeError(f"{problem}; use JSON's own types, dataclasses, TypedDicts or pydantic models") from None
     schema: Object = definitions.pop(_STRUCT)
     del schema["title"]
     return schema | ({"$defs": definitions} if definitions else {})

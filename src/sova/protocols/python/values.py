@@ -9,13 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 from msgspec import UNSET
 
 from sova.model import json
 from sova.model.content import Part
 from sova.model.errors import SovaError
+from sova.protocols.python.models import write_model
 
 _ANY_BYTES = "application/octet-stream"
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=write_model).encode
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,4 +123,4 @@ def parts_of(value: object) -> list[Part]:
 
 def data_part(value: object) -> Part:
     """It holds a copy in JSON's own types, so a later change to the value changes nothing."""
-    return Part(data=json.decode(json.encode(value)))
+    return Part(data=json.decode(_encode(value)))
