@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import chdir, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +16,7 @@ from sova.home import Home
 from sova.model.errors import ConfigError, InvalidParams, SovaError
 from sova.model.ids import slug
 from sova.model.json import Object
+from sova.model.paths import relative_to
 from sova.model.settings import NAME, BadSetting
 
 _IDENTITY = ("command", "env", "cwd", "url", "auth")
@@ -71,7 +72,7 @@ class _Import:
                 return Outcome(server, "present", name if name in same else same[0])
             if name in known or self._was_added(name):
                 raise InvalidParams(f"another agent is named {name!r}; rename or remove one of the two")
-            with chdir(self.target.path.parent):
+            with relative_to(self.target.path.parent):
                 Config.read({"agents": {name: Translation(file, resolved=True).settings(entry) | self._extra}})
         except Skipped as reason:
             return Outcome(server, "skipped", notes=[str(reason)])

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 from sova.directory.settings import AgentSettings
 from sova.model.content import Request
 from sova.model.description import Description
-from sova.model.errors import TaskNotFound, Unsupported
+from sova.model.errors import SovaError, TaskNotFound, Unsupported
 from sova.model.round import Round
 from sova.model.task import Note, Task, Update
 
@@ -31,6 +31,9 @@ class Errand(Protocol):
 
     async def conversation(self) -> list[Round]:
         """Those, after the turns of the context's earlier tasks. It reads the store if the caller named a context."""
+
+    async def lapse(self, cause: SovaError) -> None:
+        """Fails a tethered task whose question can no longer be answered, unless an answer is on its way."""
 
 
 class Endpoint(ABC):

@@ -38,7 +38,6 @@ class RunErrand:
         return [*(it for log in logs for it in rounds(log)), *self.rounds()]
 
     async def lapse(self, cause: SovaError) -> None:
-        """Fails a tethered task whose question can no longer be answered, unless an answer is on its way."""
         run = self._run
         await run.until(lambda: run.record.state in SETTLED, timeout=PAUSE_PATIENCE)
         async with run.lock:

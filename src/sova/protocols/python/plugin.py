@@ -4,7 +4,6 @@ from collections import defaultdict
 
 from sova.directory.endpoint import Errand
 from sova.directory.settings import AgentSettings
-from sova.exchange.errand import RunErrand
 from sova.model.description import Description
 from sova.model.errors import AgentLost
 from sova.model.settings import BadSetting
@@ -26,7 +25,6 @@ class Python(Plugin):
         self._pusher = site.exchange.pusher
 
     async def _lapse(self, errand: Errand, cause: AgentLost) -> None:
-        assert isinstance(errand, RunErrand)
         await errand.lapse(cause)
         self._pusher.resume(errand.task_id)
 
