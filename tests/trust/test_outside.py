@@ -11,7 +11,8 @@ from sova.directory.registry import LAPSED_KEPT
 from sova.model.errors import Unreachable
 from sova.security.trust.review import Review, settled
 from sova.security.trust.settings import AcceptRule
-from tests.operations.calls import KEY, state
+from tests.operations.calls import KEY, message, state
+from tests.peers.mcp_servers import StockMcpServer
 from tests.trust.parties import BOB, CALLERS, CARD, SKILL, Issuer
 
 OPEN = {"registration": {"callers": ["*"]}}
@@ -198,6 +199,17 @@ async def test_the_operators_agents_are_followed_unless_it_asks_for_review(start
         assert state(await sova.send("watched", KEY)) == "COMPLETED"
 
 
+async def test_an_outside_mcp_server_is_detected_reviewed_and_called(start, tmp_path):
+    with StockMcpServer(tmp_path) as server:
+        async with start(trust=OPEN) as sova:
+            await accepted(sova, "tools", url=f"{server.url}/mcp")
+            call = message(parts=[{"data": {"skill": "act", "arguments": {"message": "hello"}}}])
+            for _ in range(2):
+                answer = await sova.request("POST", "/agents/tools/message:send", KEY, json={"message": call})
+                assert state(answer) == "COMPLETED"
+                await sova.probe("tools")
+
+
 async def test_an_admin_who_takes_a_name_over_inherits_nothing_that_was_held(start, mock):
     mock.down = True
     async with start(trust=OPEN) as sova:
@@ -215,7 +227,8 @@ async def test_the_commands_list_show_accept_and_reject(start, cli, mock):
         assert (await run("add", mock.url, "--name", "echo", key=KEY)).out == "echo is held: it is new\n"
         assert (await run("trust", "list", key=KEY)).code != 0
         assert "it is new" in (await run("trust", "list")).out
-        assert (await run("agents")).out.splitlines()[1].split()[:3] == ["echo", "held", "unverified"]
+        row = f"echo held {sova.url}/agents/echo unverified Echoes. (it is new)"
+        assert (await run("agents")).out.splitlines()[1].split() == row.split()
         shown = await run("trust", "show", "echo")
         assert f"+url: {mock.url}" in shown.out.splitlines()
         version = shown.err.partition("accept echo ")[2].split()[0]

@@ -1,6 +1,8 @@
 """Descriptions that others have signed."""
 
+import asyncio
 import json
+import subprocess
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from sova.security.trust import evidence
 from sova.security.trust.settings import TrustSettings
 from tests.directory.desk import NOWHERE
 from tests.operations.calls import KEY, state
+from tests.peers.processes import python_for
 from tests.trust.parties import CARD, SKILL, DidIssuer, Issuer, base64url
 
 GOOD = ("verified", "")
@@ -48,6 +51,18 @@ async def test_cards_are_verified_in_the_sdks_form_and_in_the_specifications(sta
         assert entry["trust_reason"] == "the root 'acme' vouches for it by the card's signature"
         assert entry["trust_problems"] is None
         assert (await sova.read("search", q="forecasts"))["results"][0]["trust"] == "verified"
+
+
+async def test_a_card_is_verified_in_the_form_of_the_0_3_sdk(start, acme):
+    card = {key: it for key, it in CARD.items() if key != "supportedInterfaces"} | {"name": "Weather", "url": NOWHERE}
+    card |= {"protocolVersion": "0.3.0", "preferredTransport": "JSONRPC", "defaultOutputModes": []}
+    program = (
+        "import sys; from a2a.types import AgentCard; from a2a.utils.helpers import canonicalize_agent_card;"
+        "print(canonicalize_agent_card(AgentCard.model_validate_json(sys.argv[1])))"
+    )
+    form = await asyncio.to_thread(subprocess.check_output, [python_for("0.3"), "-c", program, json.dumps(card)])
+    async with start(trust={"roots": {"acme": acme.root()}}) as sova:
+        assert await sova.judged(with_signature(card, acme, json.loads(form))) == GOOD
 
 
 async def test_a_bad_signature_is_reported_with_its_cause(start, acme, shelf):

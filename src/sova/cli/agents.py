@@ -21,19 +21,19 @@ def agents(
         show_json(answer)
         return
     rows = (
-        (it["name"], status(it), it["trust"], it["url"] if it["callable"] else "-", _about(it))
+        (it["name"], status(it), it["url"] if it["callable"] else "-", it["trust"], _about(it))
         for it in answer["agents"]
     )
-    show_table(("NAME", "STATUS", "TRUST", "URL", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
+    show_table(("NAME", "STATUS", "URL", "TRUST", "ABOUT"), rows, empty="No agents yet. Add one with `sova add URL`.")
     if answer["cursor"]:
         say(f"There are more. Go on with: {session.command('agents', '--after', answer['cursor'])}")
 
 
 def _about(agent: Object) -> str:
-    doubts = [agent["trust_reason"]] if agent["visibility"] == "held" else []
-    return "; ".join(filter(None, (agent["problem"], *doubts, *(agent["trust_problems"] or ())[:1]))) or shortened(
-        agent["description"]
-    )
+    """With the reason for any level but the usual one."""
+    why = [agent["trust_reason"]] if agent["trust"] != "accepted" else []
+    notes = "; ".join([*why, *(agent["trust_problems"] or ())[:1]])
+    return f"{agent['problem'] or shortened(agent['description'])}{notes and f' ({notes})'}"
 
 
 def status(agent: dict[str, str]) -> str:
