@@ -16,8 +16,7 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, directory, latency, security, sizes, slices, start, streams
-from bench.sections import bindings, cpu, crash, directory, latency, pairs, sizes, slices, start, streams
+from bench.sections import bindings, cpu, crash, directory, latency, pairs, security, sizes, slices, start, streams
 
 SECTIONS = {
     "cpu": cpu.run,

@@ -9,10 +9,13 @@ import pytest
 from sova import config
 from sova.directory.settings import AgentSettings, Timeouts
 from sova.infrastructure.settings import SliceSettings
-from sova.security.keys import CallerSettings
+from sova.security.callers import CallerSettings
 
 ROOT = Path(__file__).parents[2]
-PAGES = {path: path.read_text("utf-8") for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {
+    path: path.read_text("utf-8")
+    for path in (ROOT / "README.md", ROOT / "SECURITY.md", *sorted(ROOT.glob("docs/*.md")))
+}
 EXAMPLES = [block for text in PAGES.values() for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)]
 
 

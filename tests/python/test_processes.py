@@ -82,6 +82,12 @@ def test_the_manuals_scripts_print_what_their_comments_say(script, capsys):
     assert capsys.readouterr().out.splitlines() == re.findall(r"# (.*)", script)
 
 
+def test_a_hosted_agent_calls_onward_for_its_caller(peers):
+    gateway, *_ = peers
+    assert "costs" in sova.Client(key=KEY).call("clerk", "pen").text
+    wait_until(lambda: '"caller":"key/alice//clerk","agent":"quote"' in gateway.log.read_text(), "the onward call")
+
+
 def test_the_manuals_config_and_the_examples_work(write, capsys):
     for name, code in FILES.items():
         write(name, code)

@@ -143,11 +143,9 @@ class Agent:
         self.called = True
 
     def on_turn(self, state: State, *, began: float) -> None:
-        """A task has paused or finished. A refusal or a cancellation says nothing of the agent's quality."""
+        """A task has paused or finished. A quick failure or refusal is not a quick answer."""
         now = self.used_at = time.monotonic()
-        if state is State.FAILED:
-            self.observed.on_failure(now=now)
-        elif state is not State.REJECTED and state is not State.CANCELED:
+        if state not in (State.FAILED, State.REJECTED, State.CANCELED):
             self.observed.on_success(now - began, now=now)
 
     async def probe(self) -> None:

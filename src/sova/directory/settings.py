@@ -203,6 +203,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             if implied is None:
                 return value
             folder = {"cwd": value.get("cwd") or "."} if value.get("command") else {}
+            if value.get("python") and value.get("may_call") is None:  # It is the operator's own code.
+                value = {**value, "may_call": ["*"]}
             return {**value, "protocol": value.get("protocol") or implied, **folder}
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 

@@ -30,8 +30,9 @@ from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
 from sova.net import lane
-from sova.security import attestation
-from sova.security.attestation import Attester, Attribution
+from sova.security import attribution
+from sova.security.attestation import Attester
+from sova.security.attribution import Attribution
 from sova.security.conduct.conduct import Conduct
 from sova.security.guards.guards import Guards
 from sova.store.records import Fenced
@@ -61,7 +62,7 @@ class Depot:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
         it = agent.settings
         about = (agent.name, it.replicas, it.may_call, task_id, deadline)
-        attestation.current.set(None if who is None else Attribution(self.attester, who, *about))
+        attribution.current.set(None if who is None else Attribution(self.attester, who, *about))
 
     def send_out(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None = None) -> None:
         """With no seat, the courier takes up a turn that was left waiting, or left by another node."""

@@ -89,8 +89,13 @@ class Site:
         its = self.slices[caller.slice]
         lane.current.set(its.lane)
         if its.level:
-            await self.turnstile.enter(its, principal_of(caller.owner))
+            await self.take_turn(caller)
         return caller, its
+
+    async def take_turn(self, caller: Caller) -> None:
+        """Each call in a request that holds several takes its own."""
+        if (its := self.slices[caller.slice]).level:
+            await self.turnstile.enter(its, principal_of(caller.owner))
 
     async def hold_back_stranger(self) -> None:
         """A request with no identity waits as the lowest slice does, or leaving the key out would jump the queue."""

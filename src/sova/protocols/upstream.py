@@ -16,7 +16,7 @@ from sova.model.description import without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
-from sova.security import attestation
+from sova.security import attribution
 from sova.security.logins import Logins
 from sova.security.oauth import OAuthClient, OAuthTokens
 
@@ -36,7 +36,7 @@ class Reach:
             trusts if replicas else lambda _: False, auth.as_headers(), settings.tls, settings.timeouts.connect
         )
         if auth.identity:
-            route = replace(route, attestation=partial(attestation.headers_for, replicas))
+            route = replace(route, attestation=partial(attribution.headers_for, replicas))
         if auth.oauth:
             tokens = OAuthTokens(auth.oauth, replicas, self.client, self._renewals)
             return replace(route, credential=self._tokens.setdefault((auth.oauth, replicas), tokens).credential)

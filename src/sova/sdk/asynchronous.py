@@ -166,7 +166,7 @@ class AsyncClient:
     def _connect(self) -> "_Connection":
         """The node is looked up each time, because it may have started or stopped since the last."""
         connections = self._connections or Client()
-        sova = Sova(*self._location.or_environment().locate()).over(connections, self._user)
+        sova = Sova(*self._location.for_now().locate()).over(connections, self._user)
         return _Connection(sova, None if self._connections else connections)
 
 

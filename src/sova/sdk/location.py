@@ -9,6 +9,7 @@ from sova.home import Home
 from sova.model.errors import ConfigError
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls, PinnedTls
+from sova.security.attribution import attribution_at
 
 DEFAULT_URL = "http://127.0.0.1:8700"
 
@@ -31,6 +32,13 @@ class Location:
     def or_environment(self) -> Self:
         unset = (it.name for it in fields(self) if not getattr(self, it.name))
         return replace(self, **{name: os.environ.get(f"SOVA_{name.upper()}") for name in unset})
+
+    def for_now(self) -> Self:
+        """In a hosted agent, a client that was given no node or key calls onward for the caller of its task."""
+        call = attribution_at(("python:",))
+        if call is None or self.url or self.key:
+            return self.or_environment()
+        return replace(self.or_environment(), url=None, key=call.token())
 
     def locate(self) -> Whereabouts:
         """Raises ConfigError."""

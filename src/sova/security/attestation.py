@@ -6,21 +6,15 @@ come back, is sealed in one more, so that the claims of the caller's own credent
 
 import base64
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass
-
-from msgspec.structs import replace
+from collections.abc import Callable
 
 from sova.model import json
 from sova.model.call import Grant, Voucher
 from sova.model.json import Object
 from sova.model.settings import BadSetting, Duration, Settings
-from sova.security.rights import Right
 from sova.security.signing import Signer
 from sova.security.vault import Vault
 
-HEADER = "Sova-Identity"
 KIND = "sova+jwt"
 SEALED = "sova"
 MAX_CACHED = 10_000
@@ -92,40 +86,3 @@ def _about(who: Voucher, sealed: Voucher | None) -> Object:
         "purpose": grant.purpose,
         "task": task,
     }
-
-
-@dataclass(slots=True)
-class Attribution:
-    """For whom an agent is being called just now."""
-
-    attester: Attester
-    who: Voucher
-    agent: str
-    replicas: Sequence[str]
-    may_call: Sequence[Right] = ()
-    task_id: str = ""
-    deadline: float | None = None
-
-    def token(self, *, onward: bool = True) -> str:
-        """One with which the agent may call onward, if it has that right and is working on a task."""
-        if not (onward and self.may_call and self.task_id):
-            return self.attester.informing(self.who, self.agent)
-        held = self.who.grant or _NO_GRANT
-        rights = [*held.rights, list(map(str, self.may_call))]
-        grant = Grant(rights, [*held.chain, self.agent], held.purpose, self.task_id, self.deadline)
-        expires_at = self.attester.clock() + self.attester.settings.ttl
-        return self.attester.issue(self.who, self.agent, expires_at=expires_at, sealed=replace(self.who, grant=grant))
-
-
-current: ContextVar[Attribution | None] = ContextVar("attribution", default=None)
-"""Set for the length of a call, so that no protocol has to pass it down."""
-
-
-def attribution_at(replicas: Sequence[str]) -> Attribution | None:
-    """A task that a call starts inherits its context, and may go on to deal with another agent."""
-    it = current.get()
-    return it if it is not None and it.replicas == replicas else None
-
-
-def headers_for(replicas: Sequence[str]) -> Mapping[str, str]:
-    return {HEADER: it.token()} if (it := attribution_at(replicas)) else {}

@@ -108,7 +108,7 @@ class Gate:
                 if foreign and (caller := await foreign.caller(token, shown, dpop=not bearer)):
                     return caller
                 if bearer:
-                    return await self.grants.caller(token, self._as_now)
+                    return await self.grants.caller(token, self._as_now, again=shown.caller is not None)
             raise BadCredential(f"that key is unknown or revoked; {_HOW}")
         if ways.signatures and "signature-input" in shown.headers:
             return await ways.signatures.caller(shown)

@@ -33,13 +33,17 @@ class Grants:
     def knows(self, token: str) -> bool:
         return token in self._presented
 
-    async def caller(self, token: str, as_now: Callable[[Voucher], Caller | None]) -> Caller:
-        """`as_now` gives a caller's present standing, so that a grant is never worth more. Raises Unauthenticated."""
+    async def caller(self, token: str, as_now: Callable[[Voucher], Caller | None], *, again: bool) -> Caller:
+        """`as_now` gives a caller's present standing, so that a grant is never worth more. Raises Unauthenticated.
+
+        `again` is for a request that was let in and still lasts. If its token is tied to a task, so is the request.
+        """
         attester = self._attester
         it = self._presented.get(token) or self._read(token)
         grant = it.voucher.grant
         assert grant is not None
-        if attester.clock() >= it.expires_at or not attester.signer.holds(it.key_id):
+        expired = attester.clock() >= it.expires_at and not (again and grant.task)
+        if expired or not attester.signer.holds(it.key_id):
             raise BadCredential("that token has expired; one for a task can be renewed in time at POST /api/grants")
         if grant.task and not await self._is_open(grant.task):
             raise BadCredential("that token ended with its task")

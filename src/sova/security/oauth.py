@@ -11,7 +11,7 @@ from sova.model.settings import Settings
 from sova.net.address import HttpUrl
 from sova.net.client import Client, Credential, Route
 from sova.net.tls import ClientTls
-from sova.security.attestation import attribution_at
+from sova.security.attribution import attribution_at
 from sova.security.tokens import Bearer, Token, TokenEndpoint
 
 MAX_EXCHANGED = 10_000

@@ -26,16 +26,13 @@ class Observed:
 
     successes: float = 0.0
     seconds: float = 0.0
-    """Taken by the successes. A quick failure is not a quick answer."""
+    """Taken by the successes."""
     counted_at: float = 0.0
 
     def on_success(self, seconds: float, *, now: float) -> None:
         self._age(now)
         self.successes += 1
         self.seconds += seconds
-
-    def on_failure(self, *, now: float) -> None:
-        self._age(now)
 
     @property
     def latency(self) -> float | None:

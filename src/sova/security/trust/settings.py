@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from joserfc import jwk
@@ -10,6 +9,7 @@ from joserfc.errors import JoseError
 from yarl import URL
 
 from sova.model import json
+from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings, check_name, suggest, within
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.tls import ClientTls
@@ -40,7 +40,7 @@ def _jwk_in(path: str) -> Any:
     from cryptography.hazmat.primitives.asymmetric import ec, rsa
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-    if (data := Path(path).read_bytes()).lstrip().startswith(b"{"):
+    if (data := located(path).read_bytes()).lstrip().startswith(b"{"):
         return json.decode_trusted(data)
     key = load_pem_public_key(data)
     kind = "EC" if isinstance(key, ec.EllipticCurvePublicKey) else "RSA" if isinstance(key, rsa.RSAPublicKey) else "OKP"

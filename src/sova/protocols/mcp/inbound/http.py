@@ -95,7 +95,7 @@ class HttpServer:
                 ask.caller, message = whole.caller, _read(ask, message)
                 if ask.method == "initialize" or _is_stateless(ask):
                     raise InvalidRequest("this request cannot be part of a batch")
-                await self._site.let_in(ask.caller, ask.access)
+                await self._site.take_turn(ask.caller)
                 response, _ = await self._take(ask, message)
             except Exception as failure:  # noqa: BLE001 - this message ends here
                 _, written = responses.write_error(explained(failure, ask.access), stateless=False, taken=True)
