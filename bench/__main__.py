@@ -16,7 +16,7 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, directory, latency, sizes, slices, start, streams
+from bench.sections import bindings, cpu, crash, directory, latency, pairs, security, sizes, slices, start, streams
 
 SECTIONS = {
     "cpu": cpu.run,
@@ -25,6 +25,8 @@ SECTIONS = {
     "start": start.run,
     "sizes": sizes.run,
     "bindings": bindings.run,
+    "security": security.run,
+    "pairs": pairs.run,
     "crash": crash.run,
     "directory": directory.run,
     "slices": slices.run,
@@ -52,6 +54,7 @@ def parse_arguments() -> argparse.Namespace:
         help="the sizes of directory to search (default: %(default)s)",
     )
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
+    add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
     add("--keep", action="store_true", help="keep data and logs even if the run succeeds")
@@ -87,6 +90,7 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         task_seconds=arguments.task_seconds,
         entries=arguments.entries,
         leases=arguments.leases,
+        plot=arguments.plot,
     )
     try:
         await SECTIONS[name](options)

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 TOOL = {"name": "act", "inputSchema": {"type": "object", "properties": {"message": {"type": "string"}}}}
@@ -25,6 +26,15 @@ def act(request_id, params):
             print('{"jsonrpc": "2.0", "id": ', flush=True)
         case "hang":
             say(method="notifications/progress", params={**params["_meta"], "progress": 0})
+        case "block":
+            say(method="notifications/progress", params={**params["_meta"], "progress": 0})
+            time.sleep(60)
+        case "noise":
+            print("y\n" * 100_000 + '[INFO] "jsonrpc"')
+            print(json.dumps([{"jsonrpc": "2.0", "id": request_id, "result": {"content": []}}]), flush=True)
+        case "pings":
+            print("\n".join(json.dumps({"jsonrpc": "2.0", "id": it, "method": "ping"}) for it in range(20)), flush=True)
+            say(id=request_id, result={"content": []})
         case "leak":
             say(id=request_id, error={"code": -32603, "message": f"bad token {os.environ['TOKEN']}"})
         case "ask":
@@ -44,7 +54,7 @@ def act(request_id, params):
             say(id=request_id, result={"content": [], "structuredContent": about})
 
 
-heard = []
+heard, asker = [], None
 print("Starting up.", flush=True)
 for line in sys.stdin:
     message = json.loads(line)
@@ -53,7 +63,10 @@ for line in sys.stdin:
         say(id=message["id"], error={"code": -32602, "message": "Wrong capabilities."})
     elif method in ("initialize", "tools/list"):
         say(id=message["id"], result=HELLO if method == "initialize" else {"tools": [TOOL]})
+    elif message.get("id") == "q" and "error" in message:
+        say(id=asker, error=message["error"])
     elif method == "tools/call":
+        asker = message["id"]
         act(message["id"], message["params"])
     elif "id" in message and method != "response" and sys.argv[1] != "ignore":
         assert sys.argv[1] == "refuse"

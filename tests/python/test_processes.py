@@ -28,13 +28,13 @@ BLOCKS = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
 FILES = dict(match.groups() for it in BLOCKS if (match := re.match(r"# (\w+\.py)\n(.*)", it, re.DOTALL)))
 SCRIPTS = [it for it in BLOCKS if not it.startswith("#")]
 UNRULY = """
-import asyncio, logging, sys, sova
+import asyncio, logging, sova
 logging.basicConfig()
 
 @sova.agent
-async def unruly():
+async def unruly(text: str):
     async def leave():
-        sys.exit(3)
+        raise {"SystemExit": SystemExit, "KeyboardInterrupt": KeyboardInterrupt}[text](3)
     await asyncio.gather(leave())
 """
 
@@ -80,6 +80,12 @@ def said(text, **fields):
 def test_the_manuals_scripts_print_what_their_comments_say(script, capsys):
     exec(script, {})
     assert capsys.readouterr().out.splitlines() == re.findall(r"# (.*)", script)
+
+
+def test_a_hosted_agent_calls_onward_for_its_caller(peers):
+    gateway, *_ = peers
+    assert "costs" in sova.Client(key=KEY).call("clerk", "pen").text
+    wait_until(lambda: '"caller":"key/alice//clerk","agent":"quote"' in gateway.log.read_text(), "the onward call")
 
 
 def test_the_manuals_config_and_the_examples_work(write, capsys):
@@ -189,6 +195,8 @@ def test_a_stream_that_is_dropped_unclosed_makes_no_noise(caplog, recwarn):
         async for _ in sova.AsyncClient().stream("hosted", "chunks 2 600"):
             break
 
+    gc.collect()  # What earlier tests left.
+    recwarn.clear()
     asyncio.run(leave())
     gc.collect()
     assert (caplog.text, list(recwarn)) == ("", [])
@@ -219,11 +227,12 @@ def test_sova_call_names_a_skill_and_its_arguments():
     assert (refused.returncode, "not valid JSON" in refused.stderr) == (2, True)
 
 
-def test_an_exit_in_a_task_that_an_agent_started_leaves_sova_running(client, gateway):
+@pytest.mark.parametrize("kind", ["SystemExit", "KeyboardInterrupt"])
+def test_an_exit_in_a_task_that_an_agent_started_leaves_sova_running(client, gateway, kind):
     with pytest.raises(sova.TaskFailed):
-        client.call("unruly", "go")
+        client.call("unruly", kind)
     assert client.call("hosted", "still here").text == "still here"
-    wait_until(lambda: re.search(r'"level":"error".*SystemExit: 3', gateway.log.read_text()), "the traceback")
+    wait_until(lambda: re.search(f'"level":"error".*{kind}: 3', gateway.log.read_text()), "the traceback")
 
 
 def test_a_crash_loses_no_stream_and_reruns_no_function(client, gateway, stock):

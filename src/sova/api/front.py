@@ -98,6 +98,7 @@ class Front:
             return
         if request.method == "GET" and path in OPEN_DOCUMENTS:
             access.operation, write = OPEN_DOCUMENTS[path]
+            await self._site.hold_back_stranger()
             await request.respond(200, json.encode(write(self._site)))
             return
         caller = await self._site.identify(request, access)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import field
 
@@ -24,16 +24,20 @@ from sova.infrastructure.compute.settings import (
 )
 from sova.model.description import Facts
 from sova.model.errors import InvalidParams
+from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
 from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
 from sova.security.rights import Right
+from sova.security.trust.settings import Badge
 
 DEFAULT_PROTOCOL = "a2a"
 RUNS_CODE = ("command", "start", "kubernetes", "env", "cwd", "python")
 """The settings that come only from the config file or the command line, never through the API."""
+
+MAX_BADGES = 8
 
 _LOCAL = {"command": "mcp", "python": "python"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
@@ -87,7 +91,7 @@ class Document(bytes):
         if not isinstance(value, str):
             return cls(value if isinstance(value, bytes) else _as_json(value))
         try:
-            return cls(Path(value).read_bytes())
+            return cls(located(value).read_bytes())
         except (OSError, ValueError):
             raise ValueError("cannot read that file; name one that describes the agent, such as its card") from None
 
@@ -98,6 +102,8 @@ class Command(tuple[str, ...]):
     @classmethod
     def parse(cls, value: Any) -> Self:
         words = shlex.split(value) if isinstance(value, str) else value
+        if isinstance(value, str) and re.search(r"\s(&&|\|\|?|;|>>?|<)\s", re.sub(r"'[^']*'|\"[^\"]*\"", "", value)):
+            raise ValueError("no shell runs this; use `cwd` and `env`, or write [sh, -c, ...]")
         usable = isinstance(words, list) and words and all(isinstance(it, str | int) for it in words)
         if not usable or any(isinstance(it, bool) or "\0" in str(it) for it in words):
             raise ValueError("expected a program and its arguments, like [npx, -y, some-server]; quote any number")
@@ -107,9 +113,9 @@ class Command(tuple[str, ...]):
 class Folder(str):
     @classmethod
     def parse(cls, value: Any) -> Self:
-        if not isinstance(value, str) or not (path := Path(value).expanduser()).is_dir():
+        if not isinstance(value, str) or not (path := located(Path(value).expanduser())).is_dir():
             raise ValueError("there is no such folder")
-        return cls(path.absolute())
+        return cls(path)
 
 
 class Source(NamedTuple):
@@ -120,9 +126,9 @@ class Source(NamedTuple):
     @classmethod
     def parse(cls, value: Any) -> Self:
         match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(value))
-        if not match or not Path(match[1]).is_file():
+        if not match or not located(match[1]).is_file():
             raise ValueError("there is no such file; expected FILE.py, or FILE.py:FUNCTION")
-        return cls(Path(match[1]).absolute(), match[2] or "")
+        return cls(located(match[1]), match[2] or "")
 
 
 class DeclaredFacts(Facts):
@@ -181,6 +187,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     may_call: tuple[Right, ...] = ()
     """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None
+    trust: Literal["accepted", "trusted"] = "accepted"
+    verify: bool = False
+    """It is held unless a pinned root vouches for its description."""
+    review: bool = False
+    """It is held when it changes its endpoint, key or skills, as an outside agent is."""
+    badges: tuple[Badge, ...] = ()
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -191,6 +203,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             if implied is None:
                 return value
             folder = {"cwd": value.get("cwd") or "."} if value.get("command") else {}
+            if value.get("python") and value.get("may_call") is None:  # It is the operator's own code.
+                value = {**value, "may_call": ["*"]}
             return {**value, "protocol": value.get("protocol") or implied, **folder}
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 
@@ -215,6 +229,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("`auth` and `tls` are only for an address that you name; give `url` as well")
         if self.major_version is not None and self.major_version < 0:
             raise BadSetting(("major_version",), "expected 0 or more")
+        if len(self.badges) > MAX_BADGES:
+            raise BadSetting(("badges",), f"give {MAX_BADGES} at most")
         if self.concurrency < 1:
             raise BadSetting(("concurrency",), "expected 1 or more")
         if self.queue < 0:
@@ -263,7 +279,7 @@ class ModelSource(str):
             return cls()
         if not isinstance(value, str | Path):
             raise ValueError("expected a model's name, a folder, or none")
-        return cls(Path(value).absolute() if value and Path(value).is_dir() else value)
+        return cls(located(value) if value and located(value).is_dir() else value)
 
     @classmethod
     def default(cls) -> Self:

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 from sova.background import Background
 from sova.infrastructure.slices import Slices
 from sova.model import json
+from sova.model.call import Caller
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
@@ -58,6 +59,7 @@ class Run:
         "record",
         "runs",
         "saved",
+        "sender",
         "slice",
         "task",
     )
@@ -73,6 +75,8 @@ class Run:
         self.task = fold(record, log)
         self.acknowledged = bool(log)
         """Its caller has been shown the task, and is not waiting to hear whether the send worked."""
+        self.sender: Caller | None = None
+        """Of its latest message, if that came while it was in memory."""
         self.lock = asyncio.Lock()
         self.courier: asyncio.Task[None] | None = None
         # Each epoch has its own range of ids, so those of chunks lost in a crash are never used again.
@@ -162,8 +166,9 @@ class Run:
         self._show(entries)
 
     def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
-        """A task that is stored as unsent would be sent again after a crash, so it may not leave unrecorded."""
-        leaving = self.saved and fields.get("delivery") is Delivery.DISPATCHING
+        """A task that is stored as unsent is sent after a crash, so it may neither leave nor end unrecorded."""
+        queued = self.record.delivery is Delivery.QUEUED
+        leaving = self.saved and (queued or fields.get("delivery") is Delivery.DISPATCHING)
         return not (leaving or self.record.alias) and len(self.runs.ahead) < MAX_AHEAD
 
     async def _run_ahead(self, events: Sequence[Event], claim: Claim | None, fields: dict[str, Any]) -> None:
@@ -272,6 +277,7 @@ class Runs:
 
     def __init__(self, store: Tasks, slices: Slices) -> None:
         self.store, self.slices = store, slices
+        store.gives_way = slices.serving_lower
         self.ahead: set[Run] = set()
         """Those whose record is newer than the store's, in slices that are not durable."""
         self.claims: dict[bytes, Claim] = {}

@@ -7,7 +7,7 @@ from typing import Any
 
 from sova.model import json
 from sova.model.call import Caller
-from sova.model.errors import InvalidParams
+from sova.model.errors import InvalidParams, SovaError
 from sova.model.ids import digest, new_id
 from sova.model.json import Object
 from sova.net import sse
@@ -47,7 +47,8 @@ class Ask:
     """The caller wants the work stopped, and has not just lost its connection."""
     taken = False
     """It has been understood, and its agent and session are known."""
-    _withdrawn = _gone = False
+    gone = False
+    _withdrawn = False
     _scope: asyncio.Timeout | None = None
     _watch: asyncio.TimerHandle | asyncio.Task[None]
 
@@ -79,7 +80,7 @@ class Ask:
 
     async def __aenter__(self) -> None:
         if self._withdrawn:
-            raise Withdrawn
+            raise self.request.lapse or Withdrawn
         self._scope = await asyncio.timeout(None).__aenter__()
         self._watch = asyncio.get_running_loop().call_later(WATCH_AFTER, self._start_watching)
 
@@ -90,23 +91,27 @@ class Ask:
         try:
             await scope.__aexit__(*failure)
         except TimeoutError:
-            raise Withdrawn from None
+            raise self.request.lapse or Withdrawn from None
 
     def _start_watching(self) -> None:
         self._watch = asyncio.create_task(self._keep_alive())
 
     async def _keep_alive(self) -> None:
-        while not self._gone:
+        while not self.gone:
             try:
                 async with asyncio.timeout(HEARTBEAT):
                     await self.request.disconnected()
                 self._on_gone()
             except TimeoutError:
-                await self._write(sse.KEEP_ALIVE)
+                try:
+                    await self._write(sse.KEEP_ALIVE)
+                except SovaError:  # Its credential has lapsed, which ends the wait and not the work.
+                    self.withdraw()
+                    return
 
     def _on_gone(self) -> None:
         """To leave is how a stateless caller cancels, unless its Idempotency-Key says that it means to come back."""
-        self._gone = True
+        self.gone = True
         self.cancelled |= self.stateless and "idempotency-key" not in self.request.headers
         self.withdraw()
 
@@ -128,7 +133,7 @@ class Ask:
         await self._write(sse.KEEP_ALIVE)
 
     async def _write(self, data: bytes, *, more: bool = True) -> None:
-        if self.streams and not self._gone:
+        if self.streams and not self.gone:
             if not self.request.status:
                 await self.request.start_stream()
             try:

@@ -4,20 +4,16 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
-from sova.model.errors import Forbidden, NotFound
+from sova.model.errors import Forbidden, NotFound, SovaError
 from sova.model.json import Object
 from sova.net.address import is_loopback
-from sova.net.asgi import Headers
+from sova.net.asgi import Headers, challenge_of
 from sova.protocols.site import Site
+from sova.security.identity.settings import ALGORITHMS
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 
 _ENDPOINT = re.compile(r"|/mcp|/agents/[^/]{1,300}/mcp")
-
-
-def issuers(site: Site) -> list[str]:
-    """The authorization servers whose tokens the gate takes. It takes none but its own keys."""
-    return []
 
 
 def metadata(site: Site, path: str, headers: Mapping[str, str]) -> Object:
@@ -25,14 +21,15 @@ def metadata(site: Site, path: str, headers: Mapping[str, str]) -> Object:
     if not _ENDPOINT.fullmatch(endpoint := path.removeprefix(WELL_KNOWN)):
         raise NotFound("there is no such resource; MCP is served at /mcp and /agents/NAME/mcp")
     about = {"resource": site.base_url(headers) + endpoint, "resource_name": "Sova"}
-    servers = {"authorization_servers": known} if (known := issuers(site)) else {}
+    issuers = list(site.gate.identities.issuers)
+    servers = {"authorization_servers": issuers, "dpop_signing_alg_values_supported": ALGORITHMS} if issuers else {}
     return about | {"bearer_methods_supported": ["header"]} | servers
 
 
-def challenge(site: Site, agent: str, headers: Mapping[str, str]) -> Headers:
+def challenge(site: Site, agent: str, headers: Mapping[str, str], error: SovaError) -> Headers:
     endpoint = f"/agents/{quote(agent, safe='@')}/mcp" if agent else "/mcp"
     url = quote(site.base_url(headers) + WELL_KNOWN, safe=":/[]%") + endpoint
-    return [(b"www-authenticate", f'Bearer realm="sova", resource_metadata="{url}"'.encode())]
+    return [(b"www-authenticate", f'{challenge_of(error)}, resource_metadata="{url}"'.encode())]
 
 
 def check_origin(site: Site, origin: str, host: str) -> None:

@@ -11,9 +11,11 @@ from sova.model.json import Object
 from sova.model.lifecycle import PAUSED, SETTLED, State
 from sova.protocols.mcp.inbound import calls
 from sova.protocols.mcp.inbound.ask import Ask
+from sova.protocols.mcp.inbound.drafts import Drafts
 from sova.protocols.mcp.inbound.views import MAX_PROGRESS, View
 from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import RpcError, Server, object_in
+from sova.security.policy import Action
 
 Handler: TypeAlias = Callable[[Ask], Awaitable[Object]]
 Handlers: TypeAlias = Mapping[str, Handler]
@@ -25,6 +27,7 @@ class Service(ABC):
     def __init__(self, both: Handlers, handshake: Handlers, stateless: Handlers) -> None:
         """Takes its own methods, by the era that has them."""
         tasks = {"tasks/get": self._get_task, "tasks/update": self._update_task, "tasks/cancel": self._cancel_task}
+        self._drafts = Drafts()
         self._handlers = {
             False: {"initialize": self._initialize, "ping": _pong, **both, **handshake},
             True: {"server/discover": self._discover, **tasks, **both, **stateless},
@@ -53,7 +56,7 @@ class Service(ABC):
         greeting = {"supportedVersions": [rpc.STATELESS], "capabilities": capabilities}
         return greeting | {"_meta": {rpc.SERVER_INFO: server.info}} | _instructions(server)
 
-    async def _task(self, ask: Ask) -> tuple[Run, str]:
+    async def _task(self, ask: Ask, action: Action = "get") -> tuple[Run, str]:
         if not ask.takes_tasks:
             needed = {"requiredCapabilities": _TASKS}
             raise RpcError(
@@ -61,7 +64,7 @@ class Service(ABC):
             )
         if type(task_id := ask.params.get("taskId")) is not str:
             raise InvalidParams("`taskId` must be text")
-        return await own_task(ask, task_id)
+        return await own_task(ask, task_id, action)
 
     async def _get_task(self, ask: Ask) -> Object:
         """A tool that fails has `completed`, and so has one whose question this caller cannot be asked."""
@@ -75,6 +78,7 @@ class Service(ABC):
             return task | {"status": "cancelled"}
         if state in PAUSED and (questions := view.questions(run)):
             turn = calls.turn_of(run)  # No key may be used twice in a task.
+            questions = rpc.without(questions, *self._drafts.of(run.record.id, turn))
             return task | {
                 "status": "input_required",
                 "inputRequests": {f"{turn}:{k}": questions[k] for k in questions},
@@ -92,21 +96,23 @@ class Service(ABC):
             raise InvalidParams("`inputResponses` must be an object")
         asked = view.questions(run) if run.record.state in PAUSED else {}
         if answers := {key: given[f"{turn}:{key}"] for key in asked if f"{turn}:{key}" in given}:
+            answers = self._drafts.of(run.record.id, turn) | answers
             if len(answers) < len(asked):
-                raise InvalidParams("answer all of the task's `inputRequests` in one update")
-            await calls.answer(view, agent, run, turn, answers)
+                self._drafts.keep(run.record.id, turn, answers)
+            else:
+                await calls.answer(view, agent, run, turn, answers)
         return {}
 
     async def _cancel_task(self, ask: Ask) -> Object:
-        run, _ = await self._task(ask)
+        run, _ = await self._task(ask, "cancel")
         with suppress(NotCancelable):
-            await ask.site.exchange.cancel(run)
+            await ask.site.exchange.cancel(ask.caller, run)
         return {}
 
 
-async def own_task(ask: Ask, task_id: str) -> tuple[Run, str]:
+async def own_task(ask: Ask, task_id: str, action: Action = "get") -> tuple[Run, str]:
     """With its agent's name. An agent's address serves only that agent's tasks."""
-    run, agent = await ask.site.exchange.own_task(ask.caller, task_id)
+    run, agent = await ask.site.exchange.own_task(ask.caller, task_id, action)
     if ask.agent not in ("", agent.name):
         raise TaskNotFound(f"there is no task {task_id!r}")
     ask.access.agent, ask.access.task = agent.name, task_id
