@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
@@ -81,6 +81,12 @@ class Ask:
     def shaped(self, kind: type[T]) -> T:
         return shaped(self.document(), kind, "the request")
 
+    async def read_body(self, limit: int) -> None:
+        request = self.request
+        if int(request.headers.get("content-length", 0)) > limit or len(body := await request.body()) > limit:
+            raise TooLarge(f"the body is over {limit >> 10:,} KiB")
+        self.body = body
+
     def number(self, name: str, default: int, least: int = 0) -> int:
         text = self.query.get(name, str(default))
         if not re.fullmatch("[0-9]{1,18}", text) or int(text) < least:
@@ -139,9 +145,9 @@ class Api(Mechanism):
         if self.shows_peers_more and "authorization" in request.headers:
             caller = await site.identify(request, ask.access)
             ask.caller = caller if caller.standing is Standing.PEER else WORLD
-        else:
-            await site.let_in(replace(WORLD, slice=[*site.slices][-1].name), ask.access)
-        ask.body = await body_of(request, MAX_QUERY_BYTES)
+        elif (lowest := [*site.slices][-1]).level:
+            await site.turnstile.enter(lowest, "")
+        await ask.read_body(MAX_QUERY_BYTES)
         if route.kind == "stream":
             return await route.handle(ask, *given)
         if self._reads >= MAX_READS:
@@ -162,12 +168,6 @@ class Api(Mechanism):
         if here:
             raise WrongMethod(f"this path takes {', '.join(dict.fromkeys(it.method for it, _ in here))}")
         raise NotFound("this API has no such path")
-
-
-async def body_of(request: HttpRequest, limit: int) -> bytes:
-    if int(request.headers.get("content-length", 0)) > limit or len(body := await request.body()) > limit:
-        raise TooLarge(f"the body is over {limit >> 10:,} KiB")
-    return body
 
 
 class Scan(NamedTuple):

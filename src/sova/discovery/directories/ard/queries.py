@@ -99,7 +99,8 @@ def list_filter(text: str) -> Callable[[Object, str], bool]:
 
 
 def _words(text: str) -> list[str]:
-    return [it.strip() for it in text.split(",")]
+    """Neither a media type nor a domain has a space, so one was a + that the client did not escape."""
+    return [it.strip().replace(" ", "+") for it in text.split(",")]
 
 
 def merged(*rankings: Iterable[Object]) -> list[Object]:
