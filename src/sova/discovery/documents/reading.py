@@ -121,7 +121,9 @@ def _placed(description: Description, card_url: URL) -> Iterator[Interface]:
         url = parse_url(it, card_url) if is_own_card and it in spoken_interfaces(description) else None
         if url and url.host in _ITSELF and it.binding != a2a.GRPC:
             ways = candidates([it], card_url, card_url, replicated=False)
-            yield replace(it, url=str(ways[0].url)) if ways else it
+            yield (
+                replace(it, url=str(ways[0].url)) if ways and str(ways[0].url).rstrip("/") != it.url.rstrip("/") else it
+            )
         elif it.url.startswith("/"):
             yield replace(it, url=str(resolved(card_url, it.url) or it.url))
         else:
