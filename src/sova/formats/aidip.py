@@ -1,13 +1,19 @@
 """Agent metadata of AIDIP (draft-cui-ai-agent-discovery-invocation)."""
 
-from sova.formats import facts, schemes
+from urllib.parse import urlsplit
+
+from sova.formats import calling, facts, schemes
 from sova.formats.reader import Node
-from sova.formats.registry import Format, Match
-from sova.formats.writing import NO_VERSION, about, domain, endpoint, keyed, present, publisher, summary
+from sova.formats.registry import Format, Match, read_as
+from sova.formats.writing import NO_VERSION, about, domain, endpoint, keyed, present, publisher, summary, uri
 from sova.model import json
 from sova.model.description import Description, Interface, Provider, Skill
 from sova.model.ids import derived_id
 from sova.model.json import Object
+
+INVOKE = "invoke"
+"""The one operation of an agent that has no skills."""
+SELECTOR = "operation"
 
 
 def _recognise(agent: Node) -> Match:
@@ -49,6 +55,25 @@ def _skill(operation: Node) -> Skill:
     return Skill(name, name, operation.text("description"), examples=examples, input_schema=takes, output_schema=gives)
 
 
+def callable_form(agent: Object) -> Object:
+    """As OpenAPI if it is invoked as AIDIP has it. Where there are several operations, each takes its own name."""
+    [described] = read_as("aidip", Node(agent))
+    if not described.interfaces or described.interfaces[0].protocol != "http":
+        return agent
+    parts, skills = urlsplit(uri(described.interfaces[0].url)), keyed(described.skills) or [Skill(INVOKE)]
+    path, paths = f"{parts.path or '/'}?{parts.query}".removesuffix("?"), {}
+    for index, skill in enumerate(skills):
+        takes = {"type": "object"} | (skill.input_schema or {})
+        if len(skills) > 1:
+            known = Node(takes)
+            takes["properties"] = (known.object("properties") or {}) | {SELECTOR: {"enum": [skill.id]}}
+            takes["required"] = [SELECTOR, *(it for it in known.texts("required") if it != SELECTOR)]
+        # A path holds one POST. A fragment tells them apart, and is never sent.
+        paths[f"{path}#{index}"] = {"post": calling.operation(skill.id, skill.description, takes, skill.output_schema)}
+    described.interfaces = [Interface(f"{parts.scheme}://{parts.netloc}")]
+    return calling.as_openapi(described, agent, paths)
+
+
 def _write(description: Description) -> Object:
     where, skills = endpoint(description, "http"), keyed(description.skills)
     hints = [
@@ -58,7 +83,7 @@ def _write(description: Description) -> Object:
     operations = [
         {"name": it.id, "description": about(it), "inputs": it.input_schema or {}, "outputs": it.output_schema or {}}
         | present({"examples": [{"input": example} for example in it.examples]})
-        for it in skills or [Skill("invoke", description=summary(description))]
+        for it in skills or [Skill(INVOKE, description=summary(description))]
     ]
     return {
         "id": description.identifier or derived_id("aidip", domain(description), content=description.name.encode()),

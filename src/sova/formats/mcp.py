@@ -13,6 +13,8 @@ from sova.model.json import Object
 
 CARD_MEDIA_TYPE = "application/mcp-server-card+json"
 HTTP, SSE, STDIO = "streamable-http", "sse", "stdio"
+STATUS = "io.modelcontextprotocol.registry/official"
+"""The key of `_meta` under which a registry says what it knows of a server."""
 
 _SCHEMAS = "https://static.modelcontextprotocol.io/schemas"
 _NAME = re.compile(r"(?=.{3,200}\Z)[a-zA-Z0-9.-]+/[a-zA-Z0-9._-]+")
@@ -39,7 +41,14 @@ def _recognise_card(card: Node) -> Match:
     return Match.SHAPED if is_like else Match.NO
 
 
+def is_deleted(listed: Object) -> bool:
+    """A registry goes on listing what it has deleted, which is often spam or malware."""
+    return Node(listed).child("_meta").child(STATUS).text("status") == "deleted"
+
+
 def read_server(server: Node) -> Description:
+    if is_deleted(server.value):
+        raise server.refusal("", "has been deleted from its registry")
     if not server.has("name"):
         server = server.child("server") or server  # As a registry lists it.
     info = server.child("serverInfo")

@@ -1,15 +1,24 @@
 """OASF records, AGNTCY's format: 0.7 to 1.1 are read, and 1.1 is written."""
 
+import base64
+import hashlib
+import math
+import re
 from datetime import UTC, datetime
+from typing import Any
 
+import rfc8785
 from msgspec.structs import replace
 
 from sova.formats import a2a, facts, mcp, oasf_skills
 from sova.formats.reader import Node, Unusable, fold
 from sova.formats.registry import Format, Match, absorb
 from sova.formats.writing import NO_VERSION, keyed, present, publisher, summary, uri
+from sova.model import json
 from sova.model.description import Description, Link, Package, Provider, Skill
 from sova.model.json import Object
+
+_GO_ESCAPES = re.compile("[<>&\u2028\u2029]")
 
 
 def _recognise(record: Node) -> Match:
@@ -113,6 +122,30 @@ def _write(description: Description) -> Object:
             "annotations": facts.field(description, as_text=True),
         }
     )
+
+
+def canonical(value: Any) -> bytes:
+    """As AGNTCY's directory stores a record, which is how Go writes JSON. Raises Unusable.
+
+    It differs from RFC 8785 in the order of keys beyond the basic plane, in its escapes, and in keeping -0.
+    """
+    if type(value) is dict:
+        return b"{%b}" % b",".join(canonical(key) + b":" + canonical(value[key]) for key in sorted(value))
+    if type(value) is list:
+        return b"[%b]" % b",".join(map(canonical, value))
+    if type(value) is str:
+        return _GO_ESCAPES.sub(lambda it: f"\\u{ord(it[0]):04x}", json.encode(value).decode()).encode()
+    if value is None or type(value) is bool:
+        return json.encode(value)
+    if not math.isfinite(number := float(str(value))):
+        raise Unusable("the record holds a number that is too large for a directory to keep")
+    return b"-0" if str(number) == "-0.0" else rfc8785.dumps(number)
+
+
+def cid(record: Object) -> str:
+    """The content identifier that AGNTCY's directory gives a record: version 1, codec 1, SHA2-256, in base 32."""
+    hashed = b"\x01\x01\x12\x20" + hashlib.sha256(canonical(record)).digest()
+    return "b" + base64.b32encode(hashed).decode().lower().rstrip("=")
 
 
 FORMAT = Format("OASF record", _recognise, _read, _write)
