@@ -2,10 +2,9 @@
 
 import json
 from urllib.parse import parse_qsl, urlsplit
+from uuid import UUID
 
-from msgspec.structs import replace
-
-from tests.directory.desk import NOWHERE, card
+from tests.directory.desk import CALLERS, NOWHERE, card
 from tests.peers.website import Website
 
 SKILLS = [
@@ -20,11 +19,9 @@ async def populate(desk):
     forecasts = "Forecasts the weather for any city."
     await desk.put("weather", card("Weather", forecasts, skills=SKILLS), visibility="public")
     await desk.put("translator", card("Translator", "Translates text."), visibility="public")
-    for name, visibility in zip(UNSEEN, ("private", "federated", "private"), strict=True):
-        await desk.put(name, card(name, forecasts, skills=SKILLS), visibility=visibility)
-    registry = desk.directory.registry
-    record = await registry.record("unseen-held", whole=True)
-    await (await registry.save([(record, replace(record, visibility="held"))]))
+    for name, visibility in zip(UNSEEN, ("private", "federated", "public"), strict=True):
+        await desk.put(name, card(name, forecasts, skills=SKILLS), visibility=visibility, verify=name == "unseen-held")
+    assert await held(desk) == ["unseen-held"]
 
 
 def discreet(answer):
@@ -60,3 +57,51 @@ class Api(Website):
                 self.do_GET()
 
         self.RequestHandlerClass = Handler
+
+
+OTHER = "the-key-of-another-lab"
+LAB = "the-key-of-a-lab"
+REGISTRANTS = {
+    "callers": {**CALLERS, "lab": {"key": LAB}, "lab2": {"key": OTHER}},
+    "trust": {"registration": {"callers": ["lab*"], "quota": 2}},
+}
+
+
+async def accept(desk, name):
+    version = (await desk.read(f"trust/{name}", desk.admin))["version"]
+    (await desk.request("POST", f"/api/trust/{name}/accept", desk.admin, json={"version": version})).raise_for_status()
+
+
+async def held(desk):
+    return [it["name"] for it in (await desk.read("agents", desk.admin))["agents"] if it["visibility"] == "held"]
+
+
+def a2a_registry(count):
+    """As a2aregistry.org's server answers."""
+    agents = [
+        {
+            "protocolVersion": "0.3.0",
+            "name": f"Agent {number}",
+            "description": "Works.",
+            "author": "Acme",
+            "wellKnownURI": f"https://agent-{number}.example/.well-known/agent.json",
+            "url": f"https://agent-{number}.example/rpc",
+            "version": "1.0.0",
+            "provider": None,
+            "capabilities": {"streaming": False},
+            "defaultInputModes": ["text/plain"],
+            "defaultOutputModes": ["text/plain"],
+            "skills": SKILLS,
+            "id": str(UUID(int=number)),
+            "is_healthy": True,
+            "last_health_check": "2026-01-01T00:00:00Z",
+        }
+        for number in range(count)
+    ]
+
+    def listing(query, _):
+        found = [it for it in agents if query.get("search", "") in it["name"]]
+        offset, limit = int(query.get("offset", 0)), min(int(query.get("limit", 50)), 100)
+        return {"agents": found[offset : offset + limit], "total": len(found), "limit": limit, "offset": offset}
+
+    return Api({"GET /api/agents": listing})

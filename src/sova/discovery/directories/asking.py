@@ -70,7 +70,7 @@ def text_at(value: Any, *keys: str) -> str:
     return value if type(value) is str else ""
 
 
-def next_link(page: Page) -> URL | None:
+def next_link(page: Page, document: Any) -> URL | None:
     match = _NEXT.search(page.link_header)
     return resolved(page.url, match[1]) if match else None
 
@@ -94,8 +94,9 @@ async def pages(
 class Harvest:
     """Reads entries, and keeps what is wrong with any until the others have been given."""
 
-    def __init__(self, read: Callable[[Object], list[Description]] = formats.read_value) -> None:
-        self._read = read
+    def __init__(self, restate: Callable[[Any], Any] = lambda it: it) -> None:
+        """`restate` gives the document that an item's entry is to keep."""
+        self._restate = restate
         self._gap: Unreachable | None = None
 
     async def of(self, page: Page, items: Iterable[Object], proofs: Iterable[str] = ()) -> list[Sighting]:
@@ -106,7 +107,7 @@ class Harvest:
         found = []
         for item in items:
             try:
-                found += self._read(item)
+                found += formats.read_value(self._restate(item))
             except formats.Unusable as error:
                 self.skipped(error)
         return found

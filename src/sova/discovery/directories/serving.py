@@ -2,8 +2,9 @@
 
 import asyncio
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -17,7 +18,7 @@ from sova.discovery.mechanism import Mechanism
 from sova.discovery.window import PAGE, WORLD, Window
 from sova.model import json
 from sova.model.call import Caller, Standing
-from sova.model.errors import CallerFault, InvalidParams, NotFound, Overloaded, SovaError, TooLarge
+from sova.model.errors import AgentFault, CallerFault, InvalidParams, NotFound, Overloaded, SovaError, TooLarge
 from sova.model.json import Object
 from sova.model.settings import NAME
 from sova.net.asgi import Headers, HttpRequest, headers_of, status_of
@@ -31,8 +32,9 @@ T = TypeVar("T")
 MAX_SCANNED = 2048
 """Entries that one read looks at."""
 MAX_QUERY_BYTES = 16 * 1024
-READS_AT_ONCE, MAX_READS = 2, 256
+READS_AT_ONCE = 2
 """Of one API. The others wait."""
+MAX_OPEN = {"read": 256, "stream": 64}
 
 
 class NotOffered(CallerFault, reason="NOT_IMPLEMENTED"):
@@ -45,7 +47,7 @@ class WrongMethod(CallerFault, reason="METHOD_NOT_ALLOWED"): ...
 class Conflict(CallerFault, reason="CONFLICT"): ...
 
 
-_STATUS: dict[type[SovaError], int] = {NotOffered: 501, WrongMethod: 405, Conflict: 409}
+_STATUS: dict[type[SovaError], int] = {NotOffered: 501, WrongMethod: 405, Conflict: 409, AgentFault: 502}
 
 
 class Reply(NamedTuple):
@@ -72,6 +74,9 @@ class Ask:
     @property
     def base(self) -> str:
         return self.window.site.base_url(self.request.headers)
+
+    def url(self, path: str) -> URL:
+        return URL(self.base + path)
 
     def document(self) -> Object:
         if type(value := json.decode(self.body)) is not dict:
@@ -100,7 +105,7 @@ class Ask:
         return text
 
     def next_link(self, path: str, **changed: str | int) -> tuple[bytes, bytes]:
-        return b"link", f'<{URL(self.base + path).with_query({**self.query, **changed})}>; rel="next"'.encode()
+        return b"link", f'<{self.url(path).with_query({**self.query, **changed})}>; rel="next"'.encode()
 
 
 class Route(NamedTuple):
@@ -113,11 +118,11 @@ class Route(NamedTuple):
 
 
 class Api(Mechanism):
-    routes: ClassVar[Sequence[Route]] = ()
+    routes: Sequence[Route] = ()
     shows_peers_more: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        self._turns, self._reads = asyncio.Semaphore(READS_AT_ONCE), 0
+        self._turns, self._open = asyncio.Semaphore(READS_AT_ONCE), Counter[str]()
 
     def refusal(self, error: SovaError, status: int) -> Reply:
         """As RFC 9457 has it, unless the API has a form of its own."""
@@ -129,8 +134,9 @@ class Api(Mechanism):
             reply = await self._answer(Ask(request, window, access, self.settings, request.query()), path)
         except Exception as failure:  # noqa: BLE001 - the request ends here
             error = explained(failure, access)
-            reply = self.refusal(error, _STATUS.get(type(error)) or status_of(error))
-            reply = reply._replace(headers=[*reply.headers, *headers_of(error)])
+            status = next((it for kind, it in _STATUS.items() if isinstance(error, kind)), 0) or status_of(error)
+            task = [(b"sova-task-id", error.task_id.encode())] if error.task_id else []
+            reply = self.refusal(error, status)._replace(headers=[*headers_of(error), *task])
         if reply is not None and not request.status:
             document = b"" if reply.document is None else reply.document
             body = document if type(document) is bytes else json.encode(document)
@@ -145,20 +151,20 @@ class Api(Mechanism):
         if self.shows_peers_more and "authorization" in request.headers:
             caller = await site.identify(request, ask.access)
             ask.caller = caller if caller.standing is Standing.PEER else WORLD
-        elif (lowest := [*site.slices][-1]).level:
-            await site.turnstile.enter(lowest, "")
-        await ask.read_body(MAX_QUERY_BYTES)
-        if route.kind == "stream":
-            return await route.handle(ask, *given)
-        if self._reads >= MAX_READS:
-            raise Overloaded("too many reads are waiting; try again later")
-        self._reads += 1
+        else:
+            await site.hold_back_stranger()
+        if request.method == "POST":
+            await ask.read_body(MAX_QUERY_BYTES)
+        if self._open[route.kind] >= MAX_OPEN[route.kind]:
+            raise Overloaded(f"too many {route.kind}s are under way; try again later")
+        self._open[route.kind] += 1
         try:
             async with ask.turn:
-                await ask.turn.enter_async_context(self._turns)
+                if route.kind == "read":
+                    await ask.turn.enter_async_context(self._turns)
                 return await route.handle(ask, *given)
         finally:
-            self._reads -= 1
+            self._open[route.kind] -= 1
 
     def _route(self, method: str, path: str) -> tuple[Route, list[str]]:
         here = [(it, match) for it in self.routes if (match := re.fullmatch(f"{it.path}/?", path))]
@@ -199,6 +205,15 @@ async def scan(
     if skip:
         raise InvalidParams("that is too far into the listing to jump to; follow the `next` links from its start")
     return Scan(found, after)
+
+
+async def spelt(ask: Ask, written: str) -> list[Listing]:
+    """Those that a name may stand for where it has `_` in place of `@`."""
+    found = []
+    for name in dict.fromkeys((written, "@".join(written.rsplit("_", 1)))):
+        with suppress(NotFound):
+            found.append(await ask.window.directory.listings.get(name, ask.caller))
+    return found
 
 
 def timestamp(seconds: float) -> str:

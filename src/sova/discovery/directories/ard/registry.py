@@ -15,7 +15,7 @@ from sova.discovery.crawler import Crawler, Page
 from sova.discovery.directories import asking
 from sova.discovery.directories.ard import partners, queries
 from sova.discovery.directories.ard.queries import MAX_PAGE, Query
-from sova.discovery.directories.serving import MAX_SCANNED, Api, Ask, Reply, Route, added_at, scan
+from sova.discovery.directories.serving import MAX_SCANNED, Api, Ask, Reply, Route, added_at, scan, spelt
 from sova.discovery.documents import reading
 from sova.discovery.documents.catalogs import _entries as catalog_entries
 from sova.discovery.mechanism import Lead, Sighting, Unclear
@@ -112,12 +112,10 @@ async def _list(ask: Ask) -> Reply:
 
 
 async def _get(ask: Ask, identifier: str) -> Reply:
-    written = identifier.rpartition(":")[2]
-    for name in dict.fromkeys((written, "@".join(written.rsplit("_", 1)))):  # An identifier has no room for `@`.
-        with suppress(NotFound):
-            for entry in _entries(ask, await ask.window.directory.listings.get(name, ask.caller)):
-                if entry["identifier"] == identifier:
-                    return Reply(entry)
+    for listing in await spelt(ask, identifier.rpartition(":")[2]):
+        for entry in _entries(ask, listing):
+            if entry["identifier"] == identifier:
+                return Reply(entry)
     raise NotFound("there is no entry with that identifier; GET /ard/agents lists them")
 
 
