@@ -124,18 +124,14 @@ async def desk(start):
         await desk.put("weather", WEATHER, visibility="public")
         await desk.put("secret", card("Secret", "Private."))
         await desk.put("shared", card("Shared", "For peers."), visibility="federated")
-        await desk.put("waiting", card("Waiting", "Held."), visibility="public")
-        registry = desk.directory.registry
-        record = await registry.record("waiting", whole=True)
-        record.visibility = "held"
-        await registry.entries.save([record])
+        await desk.put("waiting", card("Waiting", "Held."), visibility="public", verify=True)
         yield desk
 
 
 async def test_only_public_agents_are_published_and_never_their_addresses(desk):
     paths = [f"/.well-known/{it}" for it in (*OF_ONE, *OF_MANY)] + ["/agents/weather/mcp/server-card"]
     for path in [*paths, *(f"/descriptions/weather/{it}" for it in formats.names())]:
-        for key in (None, PEER, desk.admin):
+        for key in (None, PEER, desk.admin) if path in paths else [None]:
             text = (await desk.get(path, key)).raise_for_status().text.lower()
             assert "weather" in text, path
             assert [

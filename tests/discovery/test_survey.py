@@ -131,8 +131,9 @@ def test_a_stranger_with_an_endpoint_of_its_own_stays_apart_whatever_else_it_nam
 
 def test_a_domain_speaks_for_the_hosts_beneath_it():
     document = card("Bank", "Pays.", "https://api.bank.example/rpc")
-    hands = {it: merge([seen(document, it)])[0].hand for it in ("_agent.bank.example.", "ank.example", "image:1")}
-    assert list(hands.values()) == [Hand.DOMAIN, Hand.HEARSAY, Hand.HEARSAY]
+    own = "_agent.bank.example.", "https://bank.example/card"
+    others = "ank.example", "https://bank.example:8443/card", "docker://bank.example", "image:1"
+    assert [merge([seen(document, it)])[0].hand for it in own + others] == [Hand.DOMAIN] * 2 + [Hand.HEARSAY] * 4
 
 
 def test_agents_that_one_list_has_at_one_endpoint_stay_apart():

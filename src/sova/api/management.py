@@ -10,7 +10,21 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from sova.api import agents, audit, changes, conduct, grants, infrastructure, keys, logins, policy, quick, tasks, trust
+from sova.api import (
+    agents,
+    audit,
+    changes,
+    conduct,
+    discovery,
+    grants,
+    infrastructure,
+    keys,
+    logins,
+    policy,
+    quick,
+    tasks,
+    trust,
+)
 from sova.api.context import Context
 from sova.api.front import error_body
 from sova.model import json
@@ -40,7 +54,20 @@ class Management:
             dependencies=[Depends(HTTPBearer(auto_error=False))],  # Only to describe it: the gate checks keys.
             responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
         )
-        for module in (agents, changes, tasks, infrastructure, keys, grants, logins, policy, trust, conduct, audit):
+        for module in (
+            agents,
+            changes,
+            tasks,
+            infrastructure,
+            keys,
+            grants,
+            logins,
+            policy,
+            trust,
+            conduct,
+            audit,
+            discovery,
+        ):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.
             about: dict[str, Any] = {"name": serve.__name__, "description": serve.__doc__, "tags": ["agents"]}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from msgspec.structs import replace
 
 from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, installed_protocols
@@ -14,8 +15,12 @@ from sova.model.ids import derived_id, digest, new_id
 from sova.net.address import HttpUrl
 from sova.security.guards import hidden
 from sova.security.trust.appraisal import Read
+from sova.security.trust.provenance import Provenance
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord, Source
+
+DISCOVERED = "discovered"
+"""Beside the sealed settings of an agent that was discovered."""
 
 _API, _API_FORMATS = "openapi", ("openapi", "agents-json")
 _SOURCES = "sources:"
@@ -28,6 +33,13 @@ _decode_interfaces = json.decoder(list[Interface]).decode
 
 def description_of(record: AgentRecord) -> Description | None:
     return _decode_description(record.description) if record.description else None
+
+
+def described_in(record: AgentRecord) -> Description | None:
+    """With its addresses, if the description was given. Of a whole record."""
+    if record.interfaces is None or (shown := description_of(record)) is None:
+        return None
+    return replace(shown, interfaces=_decode_interfaces(record.interfaces), original=record.original)
 
 
 def callable_interfaces(description: Description) -> list[Interface]:
@@ -78,6 +90,8 @@ class Definition:
     """Set for an outside agent: one that a caller registered."""
     registrant: str = ""
     """That caller's name, at the time that it registers."""
+    provenance: Provenance | None = None
+    """Set for an outside agent that was discovered. It has a URL only if the operator has spoken for that."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -87,15 +101,16 @@ class Definition:
     def stored(cls, record: AgentRecord, vault: Vault) -> Self:
         """Of an agent that was added through the API. Raises ConfigError if a file that it names has gone."""
         assert record.settings is not None
-        given, described = json.decode(vault.open(record.settings)), None
-        if record.interfaces is not None and (shown := description_of(record)):
+        given = json.decode(vault.open(record.settings))
+        if described := described_in(record):
             given["description"] = record.original
-            described = replace(shown, interfaces=_decode_interfaces(record.interfaces), original=record.original)
-        return cls("api", AgentSettings.read(given), described, record.settings, record.identity, record.owner)
+        provenance = msgspec.convert(given.pop(DISCOVERED), Provenance) if given.pop("memo", None) else None
+        settings = AgentSettings.read(given)
+        return cls("api", settings, described, record.settings, record.identity, record.owner, "", provenance)
 
     @property
     def resident(self) -> bool:
-        return self.source != "api" or bool(self.settings.replicas)
+        return self.source != "api" or (bool(self.settings.replicas) and self.provenance is None)
 
     @property
     def reviewed(self) -> bool:
@@ -109,12 +124,14 @@ class Definition:
     @property
     def reach(self) -> AgentSettings:
         """The settings for its endpoints. An outside agent's URL is left out of them, and so is not trusted."""
-        untrusted = {"url": None, "urls": (), "description": Document()} if self.owner else {}
+        is_registered = self.owner and self.provenance is None
+        untrusted = {"url": None, "urls": (), "description": Document()} if is_registered else {}
         return replace(self.settings, protocol=self.protocol, **untrusted)
 
     @property
     def identity(self) -> str:
-        return derived_id(self.settings.replicas[0]) if self.settings.replicas else self.described_identity
+        by_url = self.settings.replicas and self.provenance is None
+        return derived_id(self.settings.replicas[0]) if by_url else self.described_identity
 
     @property
     def protocol(self) -> str:

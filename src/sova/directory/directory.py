@@ -8,6 +8,7 @@ from sova.background import Background
 from sova.directory.added import Added
 from sova.directory.agent import Agent
 from sova.directory.configured import Configured
+from sova.directory.discovered import Discovered
 from sova.directory.endpoint import Connect
 from sova.directory.judge import Judge, grounds_of
 from sova.directory.listings import Listings
@@ -44,6 +45,7 @@ class Directory:
         self.listings = Listings(registry, roster, policy, conduct)
         self.configured = Configured(registry, roster, judge, read)
         self.added = Added(registry, roster, judge, vault, read)
+        self.discovered = Discovered(registry, roster, judge, vault)
         self.reviews = trust.entries = Reviews(registry, roster, judge, vault)
         registry.on_revised = self._audit
         self.get = roster.get
@@ -63,7 +65,8 @@ class Directory:
 
     @property
     def holds_credentials(self) -> bool:
-        return self.roster.holds_credentials or any(it.settings.has_credential for it in self.configured.unnamed)
+        held = self.roster.holds_credentials or self.discovered.holds_credentials
+        return held or any(it.settings.has_credential for it in self.configured.unnamed)
 
     async def start(self, agents: Mapping[str, AgentSettings], urls: Sequence[HttpUrl]) -> None:
         """Returns once resident agents can be called."""

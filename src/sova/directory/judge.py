@@ -78,7 +78,8 @@ class Judge:
     async def appraise(self, definition: Definition, document: bytes, earlier: AgentRecord | None = None) -> Appraisal:
         settings = definition.settings
         badges = [(it, _route(it, definition)) for it in settings.badges]
-        url = settings.replicas[0] if definition.owner and settings.replicas else ""
+        url = next((it for it in definition.urls if "://" in it), "") if definition.provenance else ""
+        url = settings.replicas[0] if definition.owner and settings.replicas else url
         lenient = earlier is not None and earlier.trust == "verified" and earlier.original == document
         return await self.trust.appraise(Presented(document, badges, url), self._read, lenient=lenient)
 
@@ -160,8 +161,8 @@ class Judge:
             if definition.owner:
                 review.current["visibility"] = [visibility]
         # Only an admin lets an outside agent be seen beyond this gateway's own callers.
-        rules = self.trust.settings.accept if visibility == "private" else {}
-        review, held = settled(review, record.name, {it.root for it in vouches}, rules)
+        rules = self.trust.settings.accept if visibility == "private" or definition.provenance else {}
+        review, held = settled(review, record.name, {it.root for it in vouches}, rules, definition.provenance)
         record.review, grounds.rejected = json.encode(review), review.rejected
         grounds.cleared = _fingerprint(review.accepted) if review.accepted else ""
         if review.current:

@@ -9,6 +9,8 @@ crawler.py    fetching from strangers, politely and within bounds
 robots.py     what a host allows
 survey.py     trying every mechanism that applies, and following links
 merging.py    telling which sightings are of one agent
+looking.py    a source's settings, and one look at it
+sources.py    keeping the directory in step with sources
 window.py     the directory as the world may see it
 publisher.py  loading mechanisms, and routing to them
 """

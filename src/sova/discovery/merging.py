@@ -20,7 +20,7 @@ from sova.model.description import Description, Interface
 from sova.model.ids import derived_id
 
 _PUBLISHER = re.compile(r"(?:urn:air?|did:web|did:wba):([^:%]+)|([^/:]+)/", re.IGNORECASE)
-_PORTS = {"http": 80, "https": 443}
+_PORTS = {"http": 80, "https": 443, "": None}
 _NATIVE = ("a2a", "mcp-card", "mcp", "openapi")
 """Formats that a protocol has for its own agents. They say the most about calling one."""
 
@@ -44,7 +44,7 @@ class Place(NamedTuple):
         """Of a URL, an address or a DNS name, which loses the labels that name a service."""
         try:
             parts = urlsplit(text if "://" in text else f"//{text}")
-            host, port = parts.hostname or "", parts.port or _PORTS.get(parts.scheme)
+            host, port = parts.hostname or "", parts.port or _PORTS.get(parts.scheme, 0)
         except ValueError:
             return cls(rest=text)
         if not parts.scheme:
@@ -52,9 +52,11 @@ class Place(NamedTuple):
         return cls(host.rstrip("."), port, parts.path.rstrip("/") + (parts.query and f"?{parts.query}"))
 
     def speaks_for(self, other: "Place") -> Hand:
-        if not self.host or not f".{other.host}".endswith(f".{self.host}"):
-            return Hand.HEARSAY
-        return Hand.ORIGIN if self[:2] == other[:2] else Hand.DOMAIN
+        """Any user of a host may open a port, so only DNS and the usual ports speak for more than themselves."""
+        if self.host and self.port and self[:2] == other[:2]:
+            return Hand.ORIGIN
+        is_above = self.host and f".{other.host}".endswith(f".{self.host}")
+        return Hand.DOMAIN if is_above and self.port in _PORTS.values() else Hand.HEARSAY
 
 
 @dataclass(slots=True)

@@ -1,16 +1,172 @@
+"""Keeping the directory in step with the sources that the config names."""
+
+import asyncio
+import logging
+import time
 from collections.abc import Mapping
+from contextlib import aclosing, suppress
 
+from sova.background import Background
+from sova.directory.discovered import Discovered, Find, Kept, Terms
+from sova.discovery import mechanism
+from sova.discovery.crawler import Cache, Crawler
+from sova.discovery.looking import Look, SourceSettings, look
+from sova.discovery.mechanism import Mechanism
+from sova.discovery.survey import Problem, applicable
 from sova.discovery.window import Window
-from sova.model.settings import Settings
+from sova.model.errors import NotFound, SovaError
+from sova.model.json import Object
+from sova.net.address import without_query
+from sova.net.client import Client
+
+__all__ = ["SourceSettings", "Sources"]
+
+log = logging.getLogger(__name__)
+
+RETRY = 60.0
+"""Seconds after a look that failed."""
+WATCH_RETRY = 10.0
+REST = 0.25
+"""Seconds between two looks, however much news there is."""
 
 
-class SourceSettings(Settings, frozen=True, kw_only=True): ...
+def _terms(name: str, settings: SourceSettings) -> Terms:
+    if not settings.partner or settings.target.url is None:
+        return Terms(name, settings.visibility, settings.accept)
+    headers, tls = settings.auth.as_headers(), settings.tls
+    credentials: Object = {"auth": {"headers": headers}} if headers else {}
+    if tls:
+        credentials["tls"] = {it: file and str(file) for it in ("ca", "cert", "key") for file in [getattr(tls, it)]}
+    return Terms(name, settings.visibility, settings.accept, [str(settings.target.url.origin())], credentials)
+
+
+def _plan(seen: Look, kept: Mapping[str, Kept]) -> tuple[list[Find], list[str]]:
+    """What to put in the directory, and the names to take out.
+
+    An entry that was reached by a step which has now failed stays as it is, and no lesser sighting is added for it.
+    """
+    finds = {it.identity: it for agent, it in seen.agents if agent.endpoint or not agent.best.stands_in}
+    gone, doubted = [], set()
+    for identity, it in kept.items():
+        find = finds.get(identity)
+        if find and find.provenance.seen[0].where == it.discovered.seen[0].where:
+            continue
+        if not seen.findings.unfinished.isdisjoint(it.memo.trail):
+            doubted.add(it.memo.title)
+            finds.pop(identity, None)
+        elif find is None:
+            gone.append(it.name)
+    return [it for it in finds.values() if it.identity in kept or it.description.name[:200] not in doubted], gone
+
+
+class _Source:
+    def __init__(self, name: str, settings: SourceSettings, discovered: Discovered, client: Client) -> None:
+        self.name, self.settings = name, settings
+        self.state: Object = {"state": "waiting", "agents": None, "looked_at": None, "problems": []}
+        self._discovered, self._client, self._cache = discovered, client, Cache()
+        self._due = asyncio.Event()
+        self._next_look = asyncio.Event()
+        """Is set at the end of the next look to begin."""
+        self._background = Background()
+        self._background.spawn(self._keep_up())
+
+    def _crawler(self) -> Crawler:
+        return Crawler(self._client, self.settings.route(), self._cache)
+
+    async def refresh(self) -> None:
+        self._due.set()
+        await self._next_look.wait()
+
+    async def _keep_up(self) -> None:
+        mechanisms = await asyncio.to_thread(lambda: {name: mechanism.load(name) for name in mechanism.installed()})
+        for name in applicable(self.settings.target, mechanisms):
+            self._background.spawn(self._watch(name, mechanisms[name]))
+        while True:
+            if self._due.is_set():
+                self._due.clear()
+                self._cache.expire()
+            ended, self._next_look = self._next_look, asyncio.Event()
+            try:
+                await self._look()
+            finally:
+                ended.set()
+            await asyncio.sleep(REST)
+            wait = min(self.settings.every, RETRY) if self.state["state"] == "failed" else self.settings.every
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._due.wait(), wait - REST)
+
+    async def _watch(self, name: str, it: Mechanism) -> None:
+        settings = self.settings
+        options = settings.options.get(name) or it.Finding.read(None)
+        while type(it).changes is not Mechanism.changes:
+            with suppress(SovaError):  # A look meets the same problem, and reports it.
+                async with aclosing(it.changes(settings.target, self._crawler(), options)) as changes:
+                    async for _ in changes:
+                        self._due.set()
+                return
+            await asyncio.sleep(WATCH_RETRY)
+            self._due.set()  # It may have missed some.
+
+    async def _look(self) -> None:
+        try:
+            problems, found = await self._follow()
+        except Exception as error:
+            if not isinstance(error, SovaError):
+                log.exception("the source %r failed inside Sova", self.name)
+            text = str(error) if isinstance(error, SovaError) else "Sova failed to keep it; its log has the cause"
+            problems, found = [Problem("", without_query(self.settings.target.text), text)], False
+        state = "ok" if not problems else "partial" if found else "failed"
+        if problems and state != self.state["state"]:
+            how = "was read only in part" if found else "cannot be read"
+            log.warning("the source %r %s, and its entries stay: %r", self.name, how, problems[0].text)
+        self.state |= {"state": state, "looked_at": time.time(), "problems": [it._asdict() for it in problems]}
+
+    async def _follow(self) -> tuple[list[Problem], bool]:
+        """With whether any agent was seen."""
+        discovered, seen = self._discovered, await look(self.settings, self._crawler())
+        kept = await discovered.kept(self.name)
+        finds, gone = await asyncio.to_thread(_plan, seen, kept)
+        await discovered.withdraw(self.name, gone)  # First, so that an agent which has moved can have its name again.
+        names = await discovered.put(_terms(self.name, self.settings), finds, kept)
+        self.state["agents"] = len(kept) - len(gone) + len(names.keys() - kept.keys())
+        return seen.findings.problems, bool(seen.agents)
+
+    async def close(self) -> None:
+        await self._background.close()
+        self._next_look.set()
 
 
 class Sources:
     def __init__(self, window: Window) -> None:
-        self._window = window
+        self._discovered, self._client = window.directory.discovered, window.client
+        self._lock = window.directory.registry.lock
+        self._sources: dict[str, _Source] = {}
+        self._discovered.sources = self
 
-    async def configure(self, given: Mapping[str, SourceSettings]) -> None: ...
+    async def configure(self, given: Mapping[str, SourceSettings]) -> None:
+        """Each source starts afresh, because the egress policy or a trust rule may have changed too."""
+        await self.close()
+        try:
+            await self._discovered.settle({name: _terms(name, it) for name, it in given.items()})
+        finally:
+            self._sources = {name: _Source(name, it, self._discovered, self._client) for name, it in given.items()}
 
-    async def close(self) -> None: ...
+    def states(self) -> list[Object]:
+        return list(map(_state, self._sources.values()))
+
+    async def refresh(self, name: str) -> Object:
+        if (source := self._sources.get(name)) is None:
+            raise NotFound(f"there is no source {name!r}; `sova sources` lists them")
+        await source.refresh()
+        return _state(source)
+
+    async def close(self) -> None:
+        closing, self._sources = self._sources, {}
+        async with self._lock:  # So that none is stopped between the store and the index.
+            for source in closing.values():
+                await source.close()
+
+
+def _state(source: _Source) -> Object:
+    target = source.settings.target
+    return {"name": source.name, "target": without_query(target.text), "via": target.via} | source.state

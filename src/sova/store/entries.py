@@ -8,7 +8,7 @@ import sqlalchemy as sql
 from msgspec.structs import asdict
 
 from sova.store.database import Database
-from sova.store.records import AgentRecord, ChangeRecord
+from sova.store.records import SOURCE_OWNER, AgentRecord, ChangeRecord
 from sova.store.schema import OWNED, SHARED, agents, changes, descriptions
 
 _BRIEF = sql.select(agents, descriptions.c.description, descriptions.c.vectors).join_from(
@@ -18,6 +18,7 @@ _WHOLE = _BRIEF.add_columns(descriptions.c.interfaces, descriptions.c.original, 
 _NAMED = agents.c.name.in_(sql.bindparam("names", expanding=True))
 _BRIEF_NAMED, _WHOLE_NAMED = _BRIEF.where(_NAMED), _WHOLE.where(_NAMED)
 _SERVED = agents.c.left_at.is_(None)
+_DISCOVERED = agents.c.owner.startswith(SOURCE_OWNER)
 _LAST_CHANGE = sql.select(sql.func.coalesce(sql.func.max(changes.c.number), 0))
 PURGE_BATCH = 1_000
 """Entries. Calls wait for the writer meanwhile."""
@@ -51,13 +52,29 @@ class Entries:
 
     async def owned(self, owner: str) -> tuple[int, int]:
         """How many names this caller has registered, and how many all callers have. Lapsed ones count."""
-        query = sql.select(sql.func.count().filter(agents.c.owner == owner), sql.func.count()).where(OWNED)
+        query = sql.select(sql.func.count().filter(agents.c.owner == owner), sql.func.count()).where(
+            OWNED, ~_DISCOVERED
+        )
         own, all_owned = await self._database.read(lambda connection: connection.execute(query).one())
         return own, all_owned
 
+    async def of(self, owner: str, identities: Collection[str] | None = None) -> Sequence[sql.Row[str, str, bytes]]:
+        """The name, identity and settings of each of its entries that is served, by name."""
+        query = sql.select(agents.c.name, agents.c.identity, agents.c.settings).order_by(agents.c.name)
+        query = query.where(OWNED, agents.c.owner == owner, _SERVED)
+        query = query if identities is None else query.where(agents.c.identity.in_(identities))
+        return await self._database.read(lambda connection: connection.execute(query).all())
+
+    async def last_of_each_source(self) -> Sequence[sql.Row[str, bytes]]:
+        """The owner and settings of the served entry whose name comes last."""
+        last = sql.select(sql.func.max(agents.c.name)).where(OWNED, _DISCOVERED, _SERVED).group_by(agents.c.owner)
+        query = sql.select(agents.c.owner, agents.c.settings).where(agents.c.name.in_(last.correlate(None)))
+        return await self._database.read(lambda connection: connection.execute(query).all())
+
     async def with_grounds(self, after: str, limit: int) -> list[str]:
-        """A page of the names of those that are served."""
+        """A page of the names of those that are served. A source, which may have very many, sees to its unsigned."""
         query = sql.select(agents.c.name).where(agents.c.grounds.is_not(None), agents.c.name > after, _SERVED)
+        query = query.where(~_DISCOVERED | (agents.c.owner == SOURCE_OWNER) | (agents.c.trust == "verified"))
         query = query.order_by(agents.c.name).limit(limit)
         return await self._database.read(lambda connection: list(connection.scalars(query)))
 
@@ -106,7 +123,7 @@ class Entries:
             return  # With nothing to forget it would succeed, and a full store would seem to have room again.
         lapsed = sql.select(agents.c.id).where(agents.c.left_at < lapsed_before, agents.c.source == "api")
         some = (
-            lapsed.where(agents.c.owner == "")
+            lapsed.where((agents.c.owner == "") | _DISCOVERED)
             .order_by(agents.c.left_at, agents.c.id)
             .limit(PURGE_BATCH)
             .correlate(None)

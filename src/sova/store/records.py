@@ -10,6 +10,8 @@ from sova.model.lifecycle import Delivery, State
 Source: TypeAlias = Literal["config", "command line", "api"]
 Kind: TypeAlias = Literal["added", "updated", "facts", "up", "down", "expired", "removed"]
 
+SOURCE_OWNER = "source "
+"""Begins the owner of a discovered agent. A caller's owner has no space in it."""
 OUTAGE = "Sova's store is full or out of reach; try again later"
 
 

@@ -92,6 +92,16 @@ class A2aCard(Card):
 class Thing(Card):
     paths, format = ("/.well-known/wot",), "wot"
 
+    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
+        """With no one agent to describe, it leads to the directory of things."""
+        try:
+            await super().show(request, path, window, access)
+        except NotFound:
+            if "wot-directory" not in window.serving:
+                raise
+            location = str(URL(f"{window.site.base_url(request.headers)}/wot")).encode()
+            await request.respond(307, b"", headers=[(b"location", location), (b"access-control-allow-origin", b"*")])
+
 
 class AgentsJson(Card):
     paths, format = ("/.well-known/agents.json",), "agents-json"

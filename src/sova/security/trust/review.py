@@ -9,11 +9,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sova.model import json
-from sova.security.rights import covering
+from sova.security.rights import EVERYTHING, covering
+from sova.security.trust.provenance import Provenance
 from sova.security.trust.settings import AcceptRule
 
 Outline: TypeAlias = dict[str, list[str]]
 """What is reviewed of an agent, by aspect: `url`, `endpoints`, `skills`, `labels`, `key` and `signer`."""
+
+_ANY_OF_A_SOURCE = AcceptRule(sources=EVERYTHING, changes=True)
 
 
 class Review(Struct, omit_defaults=True):
@@ -48,7 +51,9 @@ def changes(accepted: Outline, current: Outline) -> list[str]:
     return changed
 
 
-def settled(review: Review, name: str, roots: Collection[str], rules: Mapping[str, AcceptRule]) -> tuple[Review, str]:
+def settled(
+    review: Review, name: str, roots: Collection[str], rules: Mapping[str, AcceptRule], found: Provenance | None = None
+) -> tuple[Review, str]:
     """The review after all that needs no admin, and why the entry is still held, if it is."""
     current, accepted = review.current, review.accepted
     if review.rejected:
@@ -57,7 +62,11 @@ def settled(review: Review, name: str, roots: Collection[str], rules: Mapping[st
         return review, "it has no description yet" if review.registrant else ""
     if accepted is None and not review.registrant:
         return replace(review, accepted=current), ""
-    fitting = {key: it for key, it in rules.items() if review.registrant and _fits(it, review.registrant, name, roots)}
+    if found and found.accepted:
+        rules = {f"sources.{found.source}.accept": _ANY_OF_A_SOURCE}
+    fitting = {
+        key: it for key, it in rules.items() if _fits(it, name, roots) and _came_by(it, review.registrant, found)
+    }
     changed = changes(accepted, current) if accepted else []
     if accepted and not changed:
         if review.rule and not fitting:
@@ -68,11 +77,20 @@ def settled(review: Review, name: str, roots: Collection[str], rules: Mapping[st
     return review, f"it has changed its {' and '.join(changed)}" if changed else "it is new"
 
 
-def _fits(rule: AcceptRule, registrant: str, name: str, roots: Collection[str]) -> bool:
+def _fits(rule: AcceptRule, name: str, roots: Collection[str]) -> bool:
+    return bool(covering(rule.agents, name, None) and (not rule.roots or set(rule.roots).intersection(roots)))
+
+
+def _came_by(rule: AcceptRule, registrant: str, found: Provenance | None) -> bool:
+    """A condition on callers never holds for a discovered agent, nor one on sightings for a registered one."""
+    if found is None:
+        is_for_callers = registrant and not (rule.sources or rule.domains or rule.proofs)
+        return bool(is_for_callers and (not rule.callers or covering(rule.callers, registrant, None)))
     return bool(
-        covering(rule.agents, name, None)
-        and (not rule.callers or covering(rule.callers, registrant, None))
-        and (not rule.roots or set(rule.roots).intersection(roots))
+        not rule.callers
+        and (not rule.sources or (found.source and covering(rule.sources, found.source, None)))
+        and (not rule.domains or found.is_from(rule.domains))
+        and set(rule.proofs).issubset(found.proofs)
     )
 
 

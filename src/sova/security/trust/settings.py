@@ -14,6 +14,7 @@ from sova.model.settings import BadSetting, Duration, Settings, check_name, sugg
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.tls import ClientTls
 from sova.security.rights import EVERYTHING, Right
+from sova.security.trust.provenance import Proof
 
 MAX_DEPTH = 3
 MAX_BADGE_TTL = 30 * 86400.0
@@ -108,14 +109,23 @@ class AcceptRule(Settings, frozen=True, kw_only=True):
     """Accepts an outside agent that meets all of its conditions."""
 
     callers: tuple[Right, ...] = ()
+    sources: tuple[Right, ...] = ()
+    domains: tuple[str, ...] = ()
+    """It was discovered, over TLS or DNSSEC, at one of these or beneath, and is called there."""
+    proofs: tuple[Proof, ...] = ()
+    """It was discovered with all of these."""
     roots: tuple[str, ...] = ()
     agents: tuple[Right, ...] = EVERYTHING
     changes: bool = False
     """It accepts later versions too."""
 
     def __post_init__(self) -> None:
-        if not (self.callers or self.roots):
-            raise ValueError("give `callers`, `roots` or both, since anyone can choose a name")
+        if not (self.callers or self.sources or self.domains or self.roots):
+            raise ValueError("give `callers`, `sources`, `domains` or `roots`, since anyone can choose a name")
+        if self.callers and (self.sources or self.domains or self.proofs):
+            raise ValueError("an agent is either registered or discovered; give `callers` a rule of their own")
+        if not all(re.fullmatch(r"[\w-]+(\.[\w-]+)*\.?", it) for it in self.domains):
+            raise BadSetting(("domains",), "expected names like partner.example, which cover the hosts beneath them")
         _check_agents(self.agents)
 
 
