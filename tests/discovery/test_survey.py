@@ -147,6 +147,12 @@ def test_an_agent_with_no_endpoint_joins_by_its_link():
     ]
 
 
+def test_an_agent_with_no_endpoint_is_one_in_each_format_of_a_host_but_a_lists_namesakes_are_not():
+    formats_of_one = {"name": "Lamp", "skills": []}, {"type": "AgentDescription", "name": "Lamp"}
+    assert gist([seen(it, f"https://a.example/{n}") for n, it in enumerate(formats_of_one)]) == [("Lamp", [], 2)]
+    assert gist([seen(it, "https://a.example/all") for it in formats_of_one]) == [("Lamp", [], 1)] * 2
+
+
 def test_the_order_of_sightings_changes_nothing_and_none_is_lost():
     chance = random.Random(7)
     hosts = ["https://a.example", "https://b.example", "https://x.a.example"]

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Body, Query, Response
-from msgspec.structs import replace
 from pydantic import BaseModel
 
 from sova import formats
@@ -16,9 +15,9 @@ from sova.api.parameters import Admin, Anyone, Name
 from sova.directory.agent import Availability
 from sova.directory.judge import grounds_of
 from sova.directory.listings import Listing
+from sova.discovery.window import offered
 from sova.model import json
 from sova.model.call import Standing, principal_of
-from sova.model.description import Authentication, Facts, Interface
 from sova.model.errors import Forbidden, NotFound, Unauthenticated, Unreachable
 from sova.model.json import Object
 from sova.net.client import Route
@@ -143,12 +142,7 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
     if original:
         is_json = listing.record.original.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
         return Response(listing.record.original, media_type="application/json" if is_json else "application/yaml")
-    target, about = formats.named(format), replace(listing.description, facts=listing.facts)
-    if about.facts == Facts():
-        about.facts = None
-    if listing.callable:
-        about.interfaces, about.streams = [Interface(context.agent_url(name), "a2a", "JSONRPC", "1.0")], True
-        about.authentication = [Authentication("bearer")] if context.site.gate.needs_key else ()
+    target, about = formats.named(format), offered(context.site, listing, context.request.headers)
     return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
 
 

@@ -105,14 +105,14 @@ class _Claim:
             yield self.place, self.endpoint.tenant
             return
         yield from (Place.of(it.url) for it in self.about.links)
-        yield self.about.identifier or (self.where[:2], self.about.name)
-        yield self.about.original
+        yield from (self.about.identifier, self.about.original, (self.where[:2], self.about.name))
 
     def own_marks(self) -> Iterator[Hashable]:
         """By which others may join the agent that it leads."""
         about, tenant = self.about, self.endpoint.tenant if self.endpoint else ""
         if self.endpoint is None:
             yield about.original
+            yield from [(self.where[:2], about.name)] if self.where.host and not about.identifier else ()
         else:
             yield self.place, tenant, about.name
             yield self.place, tenant
@@ -126,6 +126,8 @@ class _Claim:
 
     def is_beside(self, leader: "_Claim") -> bool:
         """One document, or one directory, may list several agents at one endpoint."""
+        if self.endpoint is None and self.where == leader.where:
+            return self.about.original != leader.about.original
         same = self.where == leader.where or (self.hand is not Hand.ORIGIN and self.where[:2] == leader.where[:2])
         return same and self.about.name != leader.about.name
 

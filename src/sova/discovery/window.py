@@ -54,18 +54,22 @@ class Window:
         return f"{self.site.base_url(headers)}{DESCRIPTIONS}/{name}/{format}"
 
     def offered(self, listing: Listing, headers: Mapping[str, str] = {}) -> Description:
-        """Its description, as it is reached through Sova."""
-        about = replace(listing.description, facts=None if listing.facts == Facts() else listing.facts)
-        about.name = about.name or listing.record.name  # It may not have answered yet.
-        if listing.callable:
-            url = self.site.agent_url(listing.record.name, headers)
-            about.interfaces = [
-                Interface(url, "a2a", "JSONRPC", "1.0"),
-                Interface(f"{url}/mcp", "mcp", "streamable-http"),
-            ]
-            about.authentication = [Authentication("bearer")] if self.site.gate.needs_key else ()
-            about.streams = True
-        return about
+        return offered(self.site, listing, headers)
+
+
+def offered(site: Site, listing: Listing, headers: Mapping[str, str]) -> Description:
+    """Its description, as it is reached through Sova."""
+    about = replace(listing.description, facts=None if listing.facts == Facts() else listing.facts)
+    about.name = about.name or listing.record.name  # It may not have answered yet.
+    if listing.callable:
+        url = site.agent_url(listing.record.name, headers)
+        about.interfaces = [
+            Interface(url, "a2a", "JSONRPC", "1.0"),
+            Interface(f"{url}/mcp", "mcp", "streamable-http"),
+        ]
+        about.authentication = [Authentication("bearer")] if site.gate.needs_key else ()
+        about.streams = True
+    return about
 
 
 async def serve_document(request: HttpRequest, document: object, media_type: str, headers: Headers = ()) -> None:
