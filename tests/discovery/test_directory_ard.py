@@ -7,9 +7,10 @@ import pytest
 
 from sova.discovery.directories import serving
 from sova.discovery.directories.ard import partners
+from tests.calls.harness import until
 from tests.directory.desk import KEY, LOOPBACK, PEER, THING, card
 from tests.operations.calls import state
-from tests.peers.directories import UNSEEN, Api, discreet, populate, titles
+from tests.peers.directories import UNSEEN, Api, accept, discreet, held, populate, titles
 from tests.peers.discovering import survey
 from tests.peers.processes import ROOT, require
 from tests.peers.website import HANG, Answer
@@ -162,7 +163,7 @@ async def test_hf_discover_searches_a_node(start, tmp_path):
 
 
 async def test_open_search_a_registry_is_found_from_a_domain_searched_and_an_agent_called(start, mock, website):
-    async with start(data="open", anonymous=True) as remote, start(egress=LOOPBACK) as desk:
+    async with start(data="open", anonymous=True) as remote:
         mock.card["description"] = "Repeats what it is told."
         await populate(remote)
         await remote.put("echo", url=mock.url, visibility="public")
@@ -171,9 +172,13 @@ async def test_open_search_a_registry_is_found_from_a_domain_searched_and_an_age
         website.pages["/.well-known/ai-catalog.json"] = {"specVersion": "1.0", "entries": [entry]}
 
         options = {"ard": {"query": "repeat what I say", "filter": {"type": A2A}}}
-        [seen] = (await survey(website.url.removeprefix("http://"), options=options)).seen
-        await desk.put("found", seen.sighting.description.original.decode())
-        answer = await desk.send("found", KEY, text="Anyone there?")
+        source = {"target": website.url.removeprefix("http://"), "options": options}
+        async with start(egress=LOOPBACK, sources={"open": source}) as desk:
+            assert await until(lambda: held(desk)) == ["mock"]
+            assert (await desk.send("mock", KEY)).status_code == 404
+            await accept(desk, "mock")
+            [name] = await desk.find("repeat")
+            answer = await desk.send(name, KEY, text="Anyone there?")
         assert (state(answer), len(mock.posts)) == ("COMPLETED", 1)
         assert "Anyone there?" in answer.text
 
