@@ -11,8 +11,8 @@ from sova.model.errors import CursorExpired
 
 MAX_EXAMINED = 5000
 """Public entries looked at in search of those that can be called."""
-SETTLE = 0.1
-"""Seconds. Changes come in bursts."""
+SETTLE, MAX_SETTLE = 0.1, 5.0
+"""Seconds. Changes come in bursts, and a round that took long is followed by as long a rest."""
 GLANCE = 2.0
 """Seconds between looks at the settings, of which the feed tells nothing."""
 NEWS = ("added", "updated", "expired", "removed")
@@ -40,10 +40,12 @@ class Watch:
         return self._window.site.public_url, self._window.site.gate.needs_key, set(self._window.serving)
 
     async def mark(self) -> None:
+        self._marked_at = time.monotonic()
         self._marked, self._cursor = self._settings(), await self._window.directory.registry.feed.latest()
 
     async def changed(self, timeout: float) -> bool:
-        deadline = time.monotonic() + timeout
+        now = time.monotonic()
+        deadline, rested_at = now + timeout, now + min(now - self._marked_at, MAX_SETTLE)
         with suppress(CursorExpired):
             while self._marked == self._settings():
                 if (left := deadline - time.monotonic()) <= 0:
@@ -52,5 +54,5 @@ class Watch:
                 self._cursor = batch.cursor
                 if any(it.kind in self._kinds for it in batch.changes):
                     break
-        await asyncio.sleep(SETTLE)
+        await asyncio.sleep(max(SETTLE, rested_at - time.monotonic()))
         return True

@@ -69,8 +69,10 @@ class Primary:
                 answer = await dns.asyncquery.tcp(message, str(found[0][4][0]), port=port)
         except (dns.tsig.PeerError, dns.tsig.BadSignature, dns.tsig.BadTime):
             raise Unreachable("it refuses the key; check its name, secret and algorithm, and both clocks") from None
-        except (OSError, EOFError, dns.exception.DNSException):
+        except (OSError, EOFError):
             raise Unreachable("it does not answer over TCP") from None
+        except dns.exception.DNSException as error:
+            raise Unreachable(f"the exchange failed: {error}") from None
         if answer.rcode() not in (Rcode.NOERROR, *expected) or not answer.had_tsig:
             raise Unreachable(f"it answers {answer.rcode().name}; let the key update the zone {self._zone}")
         return answer

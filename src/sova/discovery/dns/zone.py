@@ -21,8 +21,8 @@ from sova.model.errors import ConfigError, NotFound
 from sova.model.ids import digest, slug
 from sova.protocols.a2a.wire.card import WELL_KNOWN
 
-MAX_AGENTS = 500
-"""So that the index fits one message. The catalogues that DNS points to list all."""
+MAX_AGENTS = 400
+"""So that an old index and a new one fit one update. The catalogues that DNS points to list all."""
 
 Groups = Mapping[str, frozenset[Record]]
 """Records that come and go together: an agent's under its label, and the domain's under names with an underscore."""
