@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 from yarl import URL
 
-from sova.infrastructure.compute.settings import KubernetesSettings
+from sova.infrastructure.compute.settings import ClusterSettings, KubernetesSettings
 from sova.infrastructure.driver import Demand, Driver, DriverError, Grant, Offer, Recipe, Standing
 from sova.model.errors import SovaError
 from sova.model.ids import new_id
@@ -116,7 +116,7 @@ class Kubernetes(Driver):
 
     async def _request(self, method: str, path: str, body: Object | None = None) -> _Resource:
         url, content = URL(self.settings.url + path), body and msgspec.json.encode(body)
-        route = Route(lambda _: True, self._credentials(), self.settings.tls)
+        route = route_to(self.settings)
         try:
             async with asyncio.timeout(PATIENCE):
                 with await self._client.request(method, url, route, _HEADERS, content or None, redirects=0) as response:
@@ -131,15 +131,16 @@ class Kubernetes(Driver):
         except msgspec.DecodeError:
             raise DriverError("the answer is not from Kubernetes; check `server`") from None
 
-    def _credentials(self) -> dict[str, str]:
-        token, file = self.settings.token, self.settings.token_file
-        try:
-            token = (Path(file).read_text("ascii") if file else token).strip()
-        except (OSError, UnicodeError):
-            raise DriverError("the file with the Kubernetes token cannot be read") from None
-        if not token.isprintable():
-            raise DriverError("the file with the Kubernetes token holds more than one line")
-        return {"Authorization": f"Bearer {token}"} if token else {}
+
+def route_to(cluster: ClusterSettings) -> Route:
+    """For one request, which must follow no redirect. Raises DriverError."""
+    try:
+        token = (Path(cluster.token_file).read_text("ascii") if cluster.token_file else cluster.token).strip()
+    except (OSError, UnicodeError):
+        raise DriverError("the file with the Kubernetes token cannot be read") from None
+    if not token.isprintable():
+        raise DriverError("the file with the Kubernetes token holds more than one line")
+    return Route(lambda _: True, {"Authorization": f"Bearer {token}"} if token else {}, cluster.tls)
 
 
 def _grant(pods: Pods) -> Grant:

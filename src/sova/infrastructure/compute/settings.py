@@ -70,8 +70,14 @@ class TokenFile(str):
         return cls(file)
 
 
-class KubernetesSettings(Settings, frozen=True, kw_only=True):
-    deployment: str
+def check_object_name(key: str, name: str) -> None:
+    if not _OBJECT_NAME.fullmatch(name):
+        raise BadSetting((key,), "expected a name of small letters, digits, - and .")
+
+
+class ClusterSettings(Settings, frozen=True, kw_only=True):
+    """How to reach a Kubernetes API server."""
+
     namespace: str = "default"
     server: HttpUrl | None = None
     """By default, that of the cluster which Sova runs in, with the namespace, token and authority of its pod."""
@@ -81,7 +87,6 @@ class KubernetesSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        value = {"deployment": value} if isinstance(value, str) else value
         if not isinstance(value, dict) or value.get("server") or not (own := _own_cluster()):
             return value
         if value.get("token"):
@@ -89,9 +94,7 @@ class KubernetesSettings(Settings, frozen=True, kw_only=True):
         return own | {name: it for name, it in value.items() if it is not None}
 
     def __post_init__(self) -> None:
-        for key, name in (("deployment", self.deployment), ("namespace", self.namespace)):
-            if not _OBJECT_NAME.fullmatch(name):
-                raise BadSetting((key,), "expected a name of small letters, digits, - and .")
+        check_object_name("namespace", self.namespace)
         if not self.server:
             raise ValueError("Sova is not in a pod with a service account; give `server`, and `token` or `token_file`")
         if self.token and self.token_file:
@@ -100,6 +103,18 @@ class KubernetesSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("token",), "use one line of ASCII")
         if (self.token or self.token_file) and not self.server.lower().startswith("https:"):
             raise BadSetting(("server",), "a token is sent only over TLS; use https://")
+
+
+class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
+    deployment: str
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return super().expand({"deployment": value} if isinstance(value, str) else value)
+
+    def __post_init__(self) -> None:
+        check_object_name("deployment", self.deployment)
+        super().__post_init__()
 
     @property
     def url(self) -> str:
