@@ -15,11 +15,14 @@ from sova.cli import (
     demo,
     describe,
     directory,
+    discover,
     dns,
     find,
     keys,
+    label,
     login,
     mcp,
+    peers,
     policy,
     serve,
     slices,
@@ -40,6 +43,10 @@ for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, f
     app.command()(command)
 for command in (mcp.mcp, login.login, login.logout, slices.slices):
     app.command()(command)
+app.command()(discover.discover)
+app.command()(discover.sources)
+app.command()(label.label)
+app.command()(peers.peers)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
 app.add_typer(dns.app, name="dns")
