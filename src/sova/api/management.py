@@ -16,6 +16,7 @@ from sova.api import (
     changes,
     conduct,
     discovery,
+    federation,
     grants,
     infrastructure,
     keys,
@@ -67,6 +68,7 @@ class Management:
             conduct,
             audit,
             discovery,
+            federation,
         ):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.

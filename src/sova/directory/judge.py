@@ -23,7 +23,12 @@ from sova.security.trust.trust import Trust
 from sova.store.records import AgentRecord
 
 MAX_PROBLEMS = 10
-_SOURCES = {"config": "the config names it", "command line": "the command line names it", "api": "an admin added it"}
+_SOURCES = {
+    "config": "the config names it",
+    "command line": "the command line names it",
+    "api": "an admin added it",
+    "peer": "a peer that the config names offers it, and its origin has signed it",
+}
 _DESCRIBED = ("url", "endpoints", "skills", "labels")
 _decode_grounds, _decode_review = json.decoder(Grounds).decode, json.decoder(Review).decode
 

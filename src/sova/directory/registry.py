@@ -31,6 +31,8 @@ FLUSH_BATCH = 500
 PURGE_INTERVAL = 10.0
 LAPSED_KEPT = 24 * 3600.0
 """Seconds for which a late renewal brings an entry back, with its tasks."""
+TOMBSTONES_KEPT = 31 * 86400.0
+"""Seconds for which an imported entry that has gone is remembered, and so cannot be replayed."""
 
 
 class Registry:
@@ -80,8 +82,10 @@ class Registry:
                 self._current(record)  # It may have been patched meanwhile.
             if record.ttl or self.leases.get(record.name):
                 self.leases.hold(record, now=time.monotonic())
+        if left := [record.name for earlier, record in changed if record.left_at and earlier and not earlier.left_at]:
+            await self._forget(left)
         # Unchanged ones too: the index may still be loading, and not have reached them.
-        return self.indexer.put([record for _, record in revisions])
+        return self.indexer.put([record for _, record in revisions if not record.left_at])
 
     async def withdraw(self, records: Sequence[AgentRecord], kind: Kind) -> None:
         """They look absent until they are saved again."""
@@ -145,6 +149,7 @@ class Registry:
     async def _purge(self) -> None:
         async with self.lock:
             await self.entries.purge(lapsed_before=time.time() - LAPSED_KEPT, changes_kept=CHANGES_KEPT)
+            await self.entries.purge_imported(left_before=time.time() - TOMBSTONES_KEPT)
 
     async def close(self) -> None:
         await self._background.close()
@@ -154,8 +159,15 @@ class Registry:
 
 
 def _told(earlier: AgentRecord | None, record: AgentRecord) -> ChangeRecord | None:
+    if record.left_at:
+        return change(record.name, "removed", earlier.visibility) if earlier and not earlier.left_at else None
     if earlier is None or earlier.left_at or earlier.id != record.id:
         return change(record.name, "added", record.visibility)
     if (earlier.description, earlier.visibility) != (record.description, record.visibility):
         return change(record.name, "updated", record.visibility, earlier.visibility)
-    return change(record.name, "facts", record.visibility) if earlier.facts != record.facts else None
+    if earlier.facts != record.facts:
+        return change(record.name, "facts", record.visibility)
+    # Peers are told of an entry's `ttl`, and of each new statement that is to be passed on.
+    restated = record.source == "peer" and earlier.original != record.original
+    for_peers = record.visibility != "private" and (restated or earlier.ttl != record.ttl)
+    return change(record.name, "updated", record.visibility) if for_peers else None

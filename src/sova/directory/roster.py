@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from sova.background import Background
 from sova.directory import health
@@ -24,12 +25,23 @@ START_PATIENCE = 0.5
 """How long start-up and a reload wait for an agent's first description before going on without it."""
 
 
+class Peers(Protocol):
+    """The gateways through which imported entries are called."""
+
+    @property
+    def holds_credentials(self) -> bool: ...
+
+    def define(self, record: AgentRecord) -> tuple[Definition, Connect] | None:
+        """None if its peer is not configured."""
+
+
 class Roster:
     def __init__(self, registry: Registry, vault: Vault, connect: Connect, judge: Judge) -> None:
         self.on_join: Callable[[Agent], object] = lambda _: None
         """Told of each resident agent."""
         self.refused: set[Agent] = set()
         """For their version."""
+        self.peers: Peers | None = None
         self._registry, self._vault, self._connect, self._judge = registry, vault, connect, judge
         self._agents: dict[str, Agent] = {}
         self._by_id: dict[str, Agent] = {}
@@ -46,7 +58,7 @@ class Roster:
 
     @property
     def holds_credentials(self) -> bool:
-        return bool(self._with_credentials)
+        return bool(self._with_credentials or (self.peers and self.peers.holds_credentials))
 
     async def agent(self, name: str, wanted: Callable[[Target], bool] = lambda _: True) -> Agent | None:
         """Wakes it if need be, but not for a caller to whom it is closed."""
@@ -76,12 +88,23 @@ class Roster:
 
     def wake(self, record: AgentRecord) -> Agent | None:
         """An added agent whose certificate has gone must not stop Sova, which has to run for it to be mended."""
+        if record.source == "peer":
+            if (way := self.peers.define(record) if self.peers else None) is None:
+                return None
+            return self.serve(record, way[0], self.get(record.name) or Agent(*way))
         try:
             return self.serve(record, Definition.stored(record, self._vault))
         except ConfigError as error:
             log.error("the added agent %r is not served until this is mended: %s", record.name, error)
             self._registry.set_down(record.name, record.visibility, True)
             return None
+
+    def follow(self, record: AgentRecord) -> None:
+        """Brings the agent of an imported entry up to date with its saved record, if it is in memory."""
+        if (agent := self.get(record.name)) and (record.left_at or agent.id != record.id):
+            self.drop(record.name)
+        elif agent:
+            self.wake(record)
 
     def serve(self, record: AgentRecord, definition: Definition, recruit: Agent | None = None) -> Agent:
         """For a record that has been saved. An agent that has its name already keeps its seats and its health."""

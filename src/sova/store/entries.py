@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sql
 from msgspec.structs import asdict
 
+from sova.store.catalog import Catalog
 from sova.store.database import Database
 from sova.store.records import SOURCE_OWNER, AgentRecord, ChangeRecord
 from sova.store.schema import OWNED, SHARED, agents, changes, descriptions
@@ -19,6 +20,7 @@ _NAMED = agents.c.name.in_(sql.bindparam("names", expanding=True))
 _BRIEF_NAMED, _WHOLE_NAMED = _BRIEF.where(_NAMED), _WHOLE.where(_NAMED)
 _SERVED = agents.c.left_at.is_(None)
 _DISCOVERED = agents.c.owner.startswith(SOURCE_OWNER)
+_IMPORTED = agents.c.source == "peer"
 _LAST_CHANGE = sql.select(sql.func.coalesce(sql.func.max(changes.c.number), 0))
 PURGE_BATCH = 1_000
 """Entries. Calls wait for the writer meanwhile."""
@@ -31,6 +33,7 @@ class Entries:
 
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.catalog = Catalog(database)
         self._upserts = [(table, database.upsert(table)) for table in (agents, descriptions)]
 
     async def named(self, names: Collection[str], *, whole: bool = False) -> list[AgentRecord]:
@@ -77,6 +80,34 @@ class Entries:
         query = query.where(~_DISCOVERED | (agents.c.owner == SOURCE_OWNER) | (agents.c.trust == "verified"))
         query = query.order_by(agents.c.name).limit(limit)
         return await self._database.read(lambda connection: list(connection.scalars(query)))
+
+    async def shared(self, after: str, limit: int) -> list[str]:
+        """A page of the names of those that are served, and not private."""
+        query = sql.select(agents.c.name).where(SHARED, agents.c.name > after, _SERVED)
+        query = query.order_by(agents.c.name).limit(limit)
+        return await self._database.read(lambda connection: list(connection.scalars(query)))
+
+    async def imported(self, identities: Collection[str]) -> list[AgentRecord]:
+        """Whole, and whether served or not."""
+        return await self._read(_WHOLE.where(agents.c.identity.in_(identities), _IMPORTED))
+
+    async def offered(self, peer: str, after: str, limit: int) -> list[AgentRecord]:
+        """A page of those that the peer offers. Whole, and whether served or not."""
+        query = _WHOLE.where(agents.c.name > after, _IMPORTED, agents.c.settings == peer.encode())
+        return await self._read(query.order_by(agents.c.name).limit(limit))
+
+    async def usage(self, peer: str) -> tuple[int, int]:
+        """How many records are kept of what the peer has offered, and the bytes of their originals."""
+        size = sql.func.coalesce(sql.func.sum(sql.func.length(descriptions.c.original)), 0)
+        query = _BRIEF.with_only_columns(sql.func.count(), size)
+        query = query.where(_IMPORTED, agents.c.name.endswith(f"@{peer}", autoescape=True))
+        count, total = await self._database.read(lambda connection: connection.execute(query).one())
+        return count, total
+
+    async def served_by_peer(self) -> dict[str, int]:
+        query = sql.select(agents.c.settings, sql.func.count()).where(_IMPORTED, _SERVED).group_by(agents.c.settings)
+        rows = await self._database.read(lambda connection: connection.execute(query).all())
+        return {bytes(peer).decode(): count for peer, count in rows}
 
     async def residents(self) -> list[AgentRecord]:
         """Whole, oldest first, and whether served or not."""
@@ -130,6 +161,13 @@ class Entries:
         )
         old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)
         await self._write((), *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
+
+    async def purge_imported(self, *, left_before: float) -> None:
+        """Forgets some of those that no peer has offered for long."""
+        ended = sql.select(agents.c.id).where(agents.c.left_at < left_before, _IMPORTED, agents.c.settings.is_(None))
+        some = ended.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
+        if ids := await self._database.read(lambda connection: list(connection.scalars(some))):
+            await self._write((), *_deletion(agents.c.id.in_(ids), [{}]))
 
     async def span(self) -> tuple[int, int]:
         """The number before that of the oldest change kept, and that of the latest."""

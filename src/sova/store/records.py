@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sova.model.lifecycle import Delivery, State
 
-Source: TypeAlias = Literal["config", "command line", "api"]
+Source: TypeAlias = Literal["config", "command line", "api", "peer"]
 Kind: TypeAlias = Literal["added", "updated", "facts", "up", "down", "expired", "removed"]
 
 SOURCE_OWNER = "source "
@@ -99,7 +99,7 @@ class AgentRecord(Struct, gc=False):
     left_at: float | None = None
     """When its lease lapsed, or it was no longer named. None while it is served."""
     settings: bytes | None = None
-    """Sealed. Set only for an agent that was added through the API."""
+    """Sealed, for an agent that was added through the API. For an imported one, its peer while that offers it."""
     declared_facts: bytes = b"{}"
     """From its settings or its description."""
     facts: bytes = b"{}"

@@ -11,6 +11,7 @@ from yarl import URL
 from sova.discovery.directories.ard.queries import MAX_PAGE, Query
 from sova.discovery.directories.asking import items_of
 from sova.discovery.documents.reading import REGISTRY
+from sova.discovery.federation.federation import Federation
 from sova.discovery.window import Window
 from sova.model import json
 from sova.model.errors import SovaError
@@ -35,7 +36,9 @@ class Partner(NamedTuple):
 
 def of(window: Window) -> Sequence[Partner]:
     """The node's peers, as far as they may be named to anyone. Nothing else here knows where they come from."""
-    return ()
+    followers = Federation.of(window.directory).followers.values()
+    named = (it for it in followers if (it.kept.has_public if it.settings.refer is None else it.settings.refer))
+    return [Partner(it.name, it.url / "ard", it.settings.tls) for it in named]
 
 
 def publisher(url: URL) -> str:

@@ -1,0 +1,77 @@
+"""Calls to a partner's agent, which go as A2A to the partner's Sova."""
+
+import hmac
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+from yarl import URL
+
+from sova.directory.definition import Definition, description_of
+from sova.directory.settings import AgentSettings, Document
+from sova.discovery.federation.follower import Follower
+from sova.formats.a2a import JSONRPC
+from sova.model.call import Standing
+from sova.model.description import Description, Interface
+from sova.model.errors import Forbidden, Unreachable
+from sova.net.client import Client, Route
+from sova.protocols.a2a.outbound.described import DescribedEndpoint
+from sova.protocols.a2a.outbound.grpc import Channels
+from sova.protocols.upstream import Reach
+from sova.security.attribution import attribution_at
+from sova.store.records import AgentRecord
+
+MAX_CROSSINGS = 8
+"""From one gateway to another, in a call and in all that its agents call onward for it."""
+_PSEUDONYM = re.compile(r"sova-[0-9a-f]{32}-([0-9])")
+
+
+@dataclass(frozen=True, slots=True)
+class Imported(Definition):
+    @classmethod
+    def of(cls, record: AgentRecord, peer: URL) -> "Imported":
+        about = description_of(record) or Description(record.name)
+        url = str(peer / "agents" / record.name.rpartition("@")[0])
+        ways = [Interface(url, "a2a", JSONRPC, "1.0")] if about.interfaces else []
+        settings = AgentSettings(description=Document(record.description or b""), deduplicates=True)
+        return cls("peer", settings, structs.replace(about, interfaces=ways))
+
+    @property
+    def resident(self) -> bool:
+        return False
+
+
+class PeerReach(Reach):
+    """The peer is told a pseudonym for each owner, which also counts the gateways that the call has crossed."""
+
+    def __init__(self, client: Client, follower: Follower, secret: bytes) -> None:
+        super().__init__(client)
+        self.follower, self._secret = follower, secret
+
+    def route(self, url: URL, settings: AgentSettings, trusts: Callable[[URL], bool]) -> Route:
+        return replace(self.follower.route, attestation=self._on_whose_behalf)
+
+    def _on_whose_behalf(self) -> Mapping[str, str]:
+        if (call := attribution_at(())) is None:
+            raise Forbidden("a partner's agent is called only for a caller")
+        crossed = int(match[1]) if (match := _PSEUDONYM.fullmatch(call.who.on_behalf_of)) else 0
+        if crossed >= MAX_CROSSINGS:
+            raise Forbidden(f"the call has crossed {MAX_CROSSINGS} gateways, so it is probably in a loop")
+        owner = call.who.caller(Standing.MEMBER, "").owner
+        pseudonym = hmac.digest(self._secret, owner.encode(), "sha256")[:16].hex()
+        return {"Sova-On-Behalf-Of": f"sova-{pseudonym}-{crossed + 1}"}
+
+
+class PeerEndpoint(DescribedEndpoint):
+    def __init__(
+        self, url: str, settings: AgentSettings, about: Description, reach: PeerReach, channels: Channels
+    ) -> None:
+        super().__init__(url, settings, about, reach, channels)
+        self._follower = reach.follower
+
+    async def describe(self) -> Description:
+        """Nothing is sent: following the peer shows whether it is there."""
+        if self._follower.state == "down":
+            raise Unreachable(f"the peer {self._follower.name!r} is out of reach")
+        return self._about_it

@@ -1,0 +1,189 @@
+"""Answers a follower: with what has changed since its cursor or, if that is of no use, with a full listing.
+
+Nothing is kept about a follower, and statements are signed as they are sent. A statement's version is the time of its
+signing, which is after its entry was read and before the next change can be stored.
+"""
+
+import asyncio
+import hmac
+import logging
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sova.discovery.federation import wire
+from sova.discovery.federation.imports import statement_in
+from sova.discovery.federation.settings import ExportSettings
+from sova.discovery.federation.wire import Ask, Charter, Entry, Identity, Item, Page, Statement, Terms
+from sova.discovery.window import Window
+from sova.model.call import Caller
+from sova.model.description import Interface
+from sova.model.errors import CursorExpired
+from sova.model.ids import digest
+from sova.store.records import AgentRecord
+
+log = logging.getLogger(__name__)
+
+RENEWALS = 8
+"""Of a charter in the length of its lease, so that a partition always begins with most of that left."""
+CLOCK_AHEAD = 60_000_000
+"""Microseconds of versions that are reserved in the store at once, so that a clock which is set back repeats none."""
+_CLOCK = "federation-clock"
+_SHARED = ("federated", "public")
+
+
+class Cursor(NamedTuple):
+    view: str
+    """Stands for all that decides what the follower is shown, but that the feed does not tell of."""
+    number: int
+    mark: str
+    """Tells that change from another of the same number, as after a restore from backup."""
+    after: str | None = None
+    """The last name of a listing that is under way."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Cursor | None":
+        with suppress(ValueError):
+            view, number, mark, *after = text.split("/", 3)
+            return cls(view, int(number), mark, *after) if 0 <= int(number) < 2**63 else None
+        return None
+
+    def __str__(self) -> str:
+        return "/".join(str(it) for it in self if it is not None)
+
+
+class Exports:
+    def __init__(self, window: Window, identity: Identity, charter_of: Callable[[str], Charter | None]) -> None:
+        self._site, self._listings, self._registry = window.site, window.directory.listings, window.directory.registry
+        self._identity, self._charter_of = identity, charter_of
+        self._salt = window.site.vault.key_for("federation ids")
+        self._charter: Charter | None = None
+        self._version = self._reserved = 0
+
+    async def wait(self, ask: Ask, caller: Caller, settings: ExportSettings) -> None:
+        """Until there may be news."""
+        if (cursor := await self._resumed(ask, caller, settings)) and cursor.after is None:
+            with suppress(CursorExpired):
+                patience = 0 if self._registry.feed.closed else min(ask.wait, wire.MAX_WAIT)
+                await self._registry.feed.read(cursor.number, 1, wait=patience)
+
+    async def page(self, ask: Ask, caller: Caller, settings: ExportSettings) -> Page:
+        page = Page(self._identity.origin, "")
+        if (cursor := await self._resumed(ask, caller, settings)) is None:
+            latest, page = await self._registry.feed.latest(), replace(page, begins=True)
+            cursor = Cursor(self._view(ask, caller, settings), latest, await self._mark(latest), "")
+        if cursor.after is None:
+            batch = await self._registry.feed.read(cursor.number, wire.PAGE)
+            shared = [it for it in batch.changes if it.visibility in _SHARED or it.earlier_visibility in _SHARED]
+            items, left_out = await self._items(dict.fromkeys(it.name for it in shared), caller, settings)
+            number = next((it.number - 1 for it in shared if it.name in left_out), batch.cursor)
+            items.sort(key=lambda it: bool(it.name))  # An entry that is passed on may have moved to another name.
+            cursor = cursor._replace(number=number, mark=await self._mark(number))
+            page = replace(page, more=batch.more or bool(left_out))
+        else:
+            names = await self._registry.entries.shared(cursor.after, wire.PAGE)
+            items, left_out = await self._items(names, caller, settings)
+            items, ends = [it for it in items if it.name], len(names) < wire.PAGE and not left_out
+            cursor = cursor._replace(after=None if ends else names[-1 - len(left_out)])
+            page = replace(page, ends=ends, more=True)
+        items = [it for it in items if it.origin == page.origin or it.origin not in ask.skip]
+        origins = dict.fromkeys((page.origin, *(it.origin for it in items), *ask.charters))
+        charters = [await self._own(settings), *map(self._charter_of, list(origins)[1 : wire.MAX_ORIGINS])]
+        fresh = [it.signed for it in charters if it and it.terms.issued > ask.charters.get(it.terms.origin, 0)]
+        return replace(page, cursor=str(cursor), items=items, charters=fresh)
+
+    async def _resumed(self, ask: Ask, caller: Caller, settings: ExportSettings) -> Cursor | None:
+        cursor, (oldest, latest) = Cursor.parse(ask.cursor), await self._registry.entries.span()
+        if cursor and cursor.view == self._view(ask, caller, settings) and oldest <= cursor.number <= latest:
+            return cursor if cursor.mark == await self._mark(cursor.number) else None
+        return None
+
+    def _view(self, ask: Ask, caller: Caller, settings: ExportSettings) -> str:
+        """After a rotation every entry is signed again, well before the old key is dropped."""
+        policy = self._site.policy
+        rules = [(it.condition, it.agents) for it in (*policy._denying.values(), *policy._allowing.values())]
+        basis = (caller.owner, caller.name, policy.scopes(caller), rules, len(policy._denying), sorted(ask.skip))
+        return self._blinded(repr((basis, settings.hops, self._site.signer.key_id)))
+
+    def _blinded(self, text: str) -> str:
+        return hmac.digest(self._salt, text.encode(), "sha256")[:12].hex()
+
+    async def _mark(self, number: int) -> str:
+        found = await self._registry.entries.changes(number - 1, 1) if number else []
+        return digest(repr(found[0].at)).hex()[:8] if found else ""
+
+    async def _items(
+        self, names: Iterable[str], caller: Caller, settings: ExportSettings
+    ) -> tuple[list[Item], set[str]]:
+        """With the names for which the page has no room."""
+        names = list(names)
+        async with self._registry.lock:
+            records, version = await self._registry.records(names, whole=True), await self._tick()
+        items: list[Item] = []
+        size = 0
+        for count, name in enumerate(names):
+            if size > wire.PAGE_BYTES:
+                return items, set(names[count:])
+            record = records.get(name)
+            if record and record.source == "peer":
+                items.append(self._passed_on(record, caller))
+            else:
+                items.append(self._own_item(name, record, version, caller, settings))
+            size += len(it.body) if (it := items[-1].statement) else 0
+            await asyncio.sleep(0)
+        return items, set()
+
+    def _passed_on(self, record: AgentRecord, caller: Caller) -> Item:
+        statement, signed = statement_in(record)
+        if _is_shared(record) and self._site.policy.shows(caller, self._listings.of(record).target):
+            return Item(statement.origin, statement.id, record.name, signed)
+        return Item(statement.origin, statement.id, statement=None if statement.entry else signed)
+
+    def _own_item(
+        self, name: str, record: AgentRecord | None, version: int, caller: Caller, settings: ExportSettings
+    ) -> Item:
+        signer, origin = self._site.signer, self._identity.origin
+        entry_id = self._blinded(name)
+        statement = Statement(origin, entry_id, signer.key_id, version)
+        if record is None or not _is_shared(record):
+            return Item(origin, entry_id, statement=wire.sign(statement, signer))
+        if not self._site.policy.shows(caller, (listing := self._listings.of(record)).target):
+            return Item(origin, entry_id)  # No tombstone: other peers may still have it.
+        about = replace(listing.description, name=listing.description.name or name)
+        about.interfaces = [Interface(protocol="a2a")] if listing.callable else ()
+        public, down = record.visibility == "public", listing.availability == "down"
+        entry = Entry(name, about, listing.facts, settings.hops, public, down, record.ttl)
+        signed = wire.sign(replace(statement, entry=entry), signer)
+        if len(signed.body) > wire.MAX_ENTRY_BYTES:
+            log.warning("%r is not federated: its description is over %d KiB", name, wire.MAX_ENTRY_BYTES >> 10)
+            return Item(origin, entry_id)
+        return Item(origin, entry_id, name, signed)
+
+    async def _tick(self) -> int:
+        """Needs the registry's lock."""
+        catalog = self._registry.entries.catalog
+        if not self._reserved:
+            self._version = self._reserved = int(await catalog.fact(_CLOCK) or 1)
+        version = max(self._version + 1, time.time_ns() // 1000)
+        if version > self._reserved:
+            await catalog.set_fact(_CLOCK, str(version + CLOCK_AHEAD))
+            self._reserved = version + CLOCK_AHEAD
+        self._version = version
+        return version
+
+    async def _own(self, settings: ExportSettings) -> Charter:
+        keys, lease, now = self._site.signer.jwks()["keys"], float(settings.lease), time.time()
+        it = self._charter and self._charter.terms
+        if not (it and (it.keys, it.lease) == (keys, lease) and it.expires_at - now > lease * (1 - 1 / RENEWALS)):
+            async with self._registry.lock:
+                terms = Terms(self._identity.origin, await self._tick(), lease, now + lease, keys)
+                self._charter = self._identity.charter(terms)
+        assert self._charter is not None
+        return self._charter
+
+
+def _is_shared(record: AgentRecord) -> bool:
+    return record.left_at is None and record.visibility in _SHARED
