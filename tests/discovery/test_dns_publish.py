@@ -13,7 +13,7 @@ from sova.discovery.dns import update, zone
 from sova.discovery.dns.zone import label_of
 from sova.model.errors import ConfigError
 from tests.calls.harness import until
-from tests.directory.desk import THING, TRANSLATOR, WEATHER, card
+from tests.directory.desk import LOOPBACK, THING, TRANSLATOR, WEATHER, card
 from tests.operations.calls import KEY as ALICE
 from tests.peers.bind import KEY, OTHER_KEY, Primary, Validator
 from tests.peers.naming import add_held, clients, domain, look, primary, seen, validator  # noqa: F401
@@ -124,6 +124,27 @@ async def test_the_reference_clients_find_what_was_published_by_zone_file(
         assert ";k=" not in elsewhere  # Sova would refuse to prove it for that domain.
         assert "expected a domain" in (await asyncio.to_thread(cli, "dns", "zone", "a b", *reach)).err
         assert [(await desk.get("/api/dns/zone", key)).status_code for key in (None, ALICE)] == [401, 403]
+
+
+async def test_the_command_and_a_source_find_what_another_node_publishes(
+    node, start, primary, validator, domain, cli, authority, monkeypatch
+):
+    monkeypatch.setenv("SOVA_NAME_SERVER", validator.address)
+    # An origin that the operator did not name is checked against the system's authorities, which aiohttp reads once.
+    monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", authority.client())
+    async with node() as publisher:
+        await settled(primary, domain, "weather")
+        how = "--via", "dns", "--option", "fallback=false", "--allow", "127.0.0.1", "--json"
+        [found] = (await asyncio.to_thread(cli, "discover", f"weather.{domain}", *how)).json["agents"]
+        assert (found["endpoint"], "dnssec" in found["proofs"]) == (f"{node.url}/agents/weather", True)
+
+        source = {"target": domain, "via": "dns", "options": {"schemes": "dns-aid"}, "accept": True}
+        async with start(data="finder", sources={"dns": source}, egress=LOOPBACK) as finder:
+            assert await until(finder.names) == ["weather"]
+            await publisher.node.reload(Config.read(node.settings({})))
+            await settled(primary, domain)
+            await finder.request("POST", "/api/sources/dns/refresh", finder.admin)
+            assert await finder.names() == []
 
 
 async def test_records_follow_the_directory_and_go_with_the_setting(node, primary, domain):

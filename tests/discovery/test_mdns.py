@@ -23,7 +23,9 @@ from sova.net.client import Client, Route
 from sova.net.egress import EgressSettings
 from tests.calls.harness import Resolver, until
 from tests.directory.desk import TRANSLATOR, WEATHER, card
+from tests.operations.calls import KEY
 from tests.peers.naming import add_held
+from tests.peers.processes import Sova
 
 NEAR, FAR = "10.9.1.1", "10.9.1.2"
 CARD = "/.well-known/agent-card.json"
@@ -72,6 +74,34 @@ async def announce(link, kind, name, port, address=FAR, **text):
 def is_on_the_link():
     """Whether anything at the near end has mDNS's port."""
     return f":{5353:04X} " in Path("/proc/thread-self/net/udp").read_text()
+
+
+async def test_a_local_network_is_found_followed_and_called(far, start, mocks, cli, tmp_path):
+    with far.entered():
+        agent = mocks("Printer")
+        agents = AGENTS | {"weather": {"url": agent.url, "visibility": "public"}}
+        lab = Sova(tmp_path, {"agents": agents, "anonymous": True, "grpc": False, "publish": {"mdns": True}})
+        lab.command[lab.command.index("--listen") + 1] = f"0.0.0.0:{lab.port}"
+        lab.start()
+    source = {"target": "local", "accept": True, "options": {"mdns": {"wait": "1.3s"}}}
+    try:
+        async with start(sources={"lab": source}, egress={"allow": ["10.9.1.0/24"]}) as desk:
+            assert await until(desk.names) == ["printer"]
+            task = (await desk.send("printer", KEY, text="two copies")).json()["task"]
+            assert task["artifacts"][0]["parts"] == [{"text": "two copies"}]
+
+            [found] = (await asyncio.to_thread(cli, "discover", "--local", "--json")).json["agents"]
+            assert (found["title"], found["proofs"]) == ("Printer", [])
+            assert found["endpoint"] == f"http://{FAR}:{lab.port}/agents/weather"
+            assert "mdns" in found["seen"][0]["mechanisms"]
+
+            async def is_gone():
+                return not await desk.names()
+
+            assert await asyncio.to_thread(lab.stop) == 0
+            await until(is_gone)
+    finally:
+        lab.kill()
 
 
 async def test_a_node_announces_its_public_agents_and_withdraws_them(far, start):
