@@ -173,6 +173,15 @@ async def test_dns_aid_reads_every_form_and_one_bad_agent_costs_no_other(primary
     assert "forged: its description does not have the digest" in failure.text and "loop: the aliases" in failure.text
 
 
+async def test_a_record_stands_in_for_a_card_that_is_missing(primary, domain, look, site_at):
+    site = site_at("localhost")
+    primary.add(domain, "SVCB", f"1 localhost. alpn=a2a port={site.server_port} key65400={site.url}/a{CARD} key65401=x")
+    found = await look(domain)
+    [about], [failure] = [it.sighting for it in found.seen], found.problems
+    assert (about.description.interfaces[0].url, about.proofs) == (f"{site.url}/a", {"dnssec"})
+    assert "is not there" in failure.text
+
+
 @pytest.mark.parametrize(
     ("label", "params", "path"),
     [

@@ -138,7 +138,8 @@ async def test_the_command_and_a_source_find_what_another_node_publishes(
         [found] = (await asyncio.to_thread(cli, "discover", f"weather.{domain}", *how)).json["agents"]
         assert (found["endpoint"], "dnssec" in found["proofs"]) == (f"{node.url}/agents/weather", True)
 
-        source = {"target": domain, "via": "dns", "options": {"schemes": "dns-aid"}, "accept": True}
+        source = {"target": domain, "via": "dns", "accept": True}
+        source["options"] = {"schemes": "dns-aid", "server": primary.address}  # Which caches nothing.
         async with start(data="finder", sources={"dns": source}, egress=LOOPBACK) as finder:
             assert await until(finder.names) == ["weather"]
             await publisher.node.reload(Config.read(node.settings({})))

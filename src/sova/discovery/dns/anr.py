@@ -22,7 +22,7 @@ from yarl import URL
 from sova.discovery.crawler import Page
 from sova.discovery.dns import proof, records
 from sova.discovery.dns.aid import BINDINGS
-from sova.discovery.dns.finding import Results, Search, public_key, secure_url, stand_in
+from sova.discovery.dns.finding import Results, Search, endpoint_of, public_key, secure_url, stand_in
 from sova.discovery.dns.lookup import Answer
 from sova.discovery.dns.records import Service
 from sova.discovery.dns.settings import host_name
@@ -188,11 +188,12 @@ async def _agent(
     """Its default version. With no SVCB record, the agent is at its own name."""
     best = services[0] if services else Service(1, search.domain, search.site.port, [], {})
     protocols = [it.strip().lower() for it in best.private.get(PROTOCOLS, "").split(",") if it.strip()] or ["http"]
-    interfaces = [Interface(str(best.origin), it, BINDINGS.get(it, "")) for it in protocols]
+    key = next((it for it in _MANIFESTS if it in fields), _MANIFESTS[0])
+    url = secure_url(fields.get(key, ""))
+    interfaces = [Interface(endpoint_of(best.origin, url), it, BINDINGS.get(it, "")) for it in protocols]
     about = Description(search.site.host or "", version=best.private.get(VERSION, ""), interfaces=interfaces)
     sighting = stand_in(about, where, await search.pinned(best.origin, proofs))
-    key = next((it for it in _MANIFESTS if it in fields), "")
-    if (url := secure_url(fields.get(key, "") if key else "")) is None:
+    if url is None:
         yield sighting
         return
     wanted = fields.get(f"{key}-sha256")

@@ -11,7 +11,7 @@ from sova.discovery import mechanism
 from sova.discovery.crawler import Page
 from sova.discovery.dns import records
 from sova.discovery.dns.aid import BINDINGS
-from sova.discovery.dns.finding import Results, Search, secure_url, stand_in, together
+from sova.discovery.dns.finding import Results, Search, endpoint_of, secure_url, stand_in, together
 from sova.discovery.dns.lookup import Answer
 from sova.discovery.dns.records import Service
 from sova.discovery.documents import reading
@@ -92,13 +92,13 @@ async def _agent(search: Search, name: str, answer: Answer, listed_as: str) -> R
         return
     best, notes = services[0], await search.lookup.ask(name, "TXT")
     said = dict(it.partition("=")[::2] for data in notes.data for it in records.strings(data))
-    ways = [(it, *_protocol(it, listed_as or "http")) for it in services]
+    ways = [(endpoint_of(it.origin, _named_document(it)), *_protocol(it, listed_as or "http")) for it in services]
     about = Description(
         name.partition(".")[0].lstrip("_"),
         said.get("description", ""),
         said.get("version", ""),
         skills=[Skill(it, it) for it in said.get("capabilities", "").split(",") if it],
-        interfaces=[Interface(str(it.origin), way, BINDINGS.get(way, ""), version) for it, way, version in ways],
+        interfaces=[Interface(it, way, BINDINGS.get(way, ""), version) for it, way, version in ways],
     )
     sighting = stand_in(about, name, await search.pinned(best.origin, answer.proofs))
     if (url := _named_document(best)) is None:

@@ -25,6 +25,7 @@ from sova.model.errors import SovaError, Unreachable
 from sova.net.address import HttpUrl
 from sova.net.client import EgressDenied
 from sova.net.tls import ClientTls
+from sova.protocols.a2a.wire.card import WELL_KNOWN
 
 Results: TypeAlias = AsyncGenerator[Sighting | Lead, None]
 
@@ -87,6 +88,12 @@ def secure_url(text: str) -> URL | None:
         if (url := URL(HttpUrl.parse(text))).scheme == "https":
             return url.with_fragment(None)
     return None
+
+
+def endpoint_of(origin: URL, document: URL | None) -> str:
+    """SVCB has no room for a path, but an agent's card lies beneath its address."""
+    is_card = document is not None and document.origin() == origin and document.path.endswith(WELL_KNOWN)
+    return str(document).partition("/.well-known/")[0] if is_card else str(origin)
 
 
 def public_key(certificate: bytes) -> bytes:
