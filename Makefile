@@ -7,7 +7,7 @@ NODE_PEERS := tests/peers/node
 demo: .venv/ready
 	$(BIN)/sova demo
 
-test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready $(NODE_PEERS)/node_modules/ready
+test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready .venv-hf-discover/ready $(NODE_PEERS)/node_modules/ready
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
@@ -22,9 +22,10 @@ bench: .venv/ready
 # Rewrites the pinned versions from pyproject.toml and requirements/*.in. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(PIN) --extra cel --extra postgresql pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) --extra cel --extra mdns --extra postgresql pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(PIN) requirements/a2a-0.3.in -o requirements/a2a-0.3.txt
 	$(PIN) requirements/mcp-1.in -o requirements/mcp-1.txt
+	$(PIN) requirements/hf-discover.in -o requirements/hf-discover.txt
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	$(PYTHON) -m venv .venv

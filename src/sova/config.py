@@ -87,7 +87,7 @@ class Config(Settings, frozen=True, kw_only=True):
             raise BadSetting(("listen",), "gRPC needs the next port; choose a lower one, or set `grpc`")
         if self.public_url and re.search("[?#]", self.public_url):
             raise BadSetting(("public_url",), "paths are added to it, so remove the part from ? or #")
-        for group in ("agents", "callers", "slices", "infrastructure"):
+        for group in ("agents", "callers", "slices", "infrastructure", "sources", "peers"):
             for name in getattr(self, group):
                 with within(group, name):
                     check_name(name)

@@ -25,7 +25,11 @@ from tests.peers.processes import PATIENCE, StockAgent
 def own_environment(tmp_path_factory):
     """No command may find the Sova of whoever runs the tests."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in {it for it in os.environ if it.startswith("SOVA_")} - {"SOVA_SEARCH_MODEL", "SOVA_CORPUS"}:
+        for name in {it for it in os.environ if it.startswith("SOVA_")} - {
+            "SOVA_NAME_SERVER",
+            "SOVA_SEARCH_MODEL",
+            "SOVA_CORPUS",
+        }:
             patch.delenv(name)
         patch.setenv("SOVA_DATA", str(tmp_path_factory.mktemp("unused")))
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("share")))

@@ -16,7 +16,7 @@ from tests.calls.harness import KEYS
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path):
     """No client may find the Sova of whoever runs the tests."""
-    for name in {it for it in os.environ if it.startswith("SOVA_")} - {"SOVA_SEARCH_MODEL"}:
+    for name in {it for it in os.environ if it.startswith("SOVA_")} - {"SOVA_NAME_SERVER", "SOVA_SEARCH_MODEL"}:
         monkeypatch.delenv(name)
     monkeypatch.setenv("SOVA_DATA", str(tmp_path / "data"))
 
