@@ -188,7 +188,8 @@ class Roster:
         """Passes on what probes and calls have revealed."""
         if self.get(agent.name) is not agent:
             return
-        self._registry.set_down(agent.name, agent.target.visibility, agent.availability == "down")
+        if agent.definition.source != "peer":  # Its origin says that.
+            self._registry.set_down(agent.name, agent.target.visibility, agent.availability == "down")
         if not agent.version_problem:
             self.refused.discard(agent)
         elif agent not in self.refused:

@@ -3,6 +3,7 @@
 import hmac
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -14,11 +15,13 @@ from sova.discovery.federation.follower import Follower
 from sova.formats.a2a import JSONRPC
 from sova.model.call import Standing
 from sova.model.description import Description, Interface
-from sova.model.errors import Forbidden, Unreachable
-from sova.net.client import Client, Route
+from sova.model.errors import CallerFault, Forbidden, SovaError, Unauthenticated, Unavailable, Unreachable
+from sova.net.client import Client, Response, Route
+from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.outbound.described import DescribedEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
-from sova.protocols.upstream import Reach
+from sova.protocols.a2a.outbound.http import JsonRpcBinding
+from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, read_http_status, read_object
 from sova.security.attribution import attribution_at
 from sova.store.records import AgentRecord
 
@@ -63,12 +66,28 @@ class PeerReach(Reach):
         return {"Sova-On-Behalf-Of": f"sova-{pseudonym}-{crossed + 1}"}
 
 
+class _PeerBinding(JsonRpcBinding):
+    async def _refusal(self, response: Response) -> SovaError:
+        """What the peer refuses one caller is that caller's error, and must not count against the agent's health."""
+        with suppress(SovaError, LookupError, TypeError):
+            error = read_object(await response.read(MAX_ERROR_BYTES))["error"]
+            kind = SovaError.named(error["data"][0]["reason"])
+            if kind is Unauthenticated:
+                return Unreachable("the peer does not know this node's `key`")
+            if issubclass(kind, CallerFault | Unavailable):
+                return kind(f"the peer says: {str(error['message'])[:1000]}")
+        return read_http_status(response.status)
+
+
 class PeerEndpoint(DescribedEndpoint):
     def __init__(
         self, url: str, settings: AgentSettings, about: Description, reach: PeerReach, channels: Channels
     ) -> None:
         super().__init__(url, settings, about, reach, channels)
         self._follower = reach.follower
+
+    def _bind(self, candidate: Candidate) -> _PeerBinding:
+        return _PeerBinding(candidate, self._client, self._route)
 
     async def describe(self) -> Description:
         """Nothing is sent: following the peer shows whether it is there."""

@@ -175,7 +175,7 @@ class Exports:
         return version
 
     async def _own(self, settings: ExportSettings) -> Charter:
-        keys, lease, now = self._site.signer.jwks()["keys"], float(settings.lease), time.time()
+        keys, lease, now = self._site.signer.jwks()["keys"][: wire.MAX_KEYS], float(settings.lease), time.time()
         it = self._charter and self._charter.terms
         if not (it and (it.keys, it.lease) == (keys, lease) and it.expires_at - now > lease * (1 - 1 / RENEWALS)):
             async with self._registry.lock:

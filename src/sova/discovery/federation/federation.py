@@ -13,20 +13,12 @@ from sova.discovery.federation.exports import Exports
 from sova.discovery.federation.follower import FACTS, Base, Follower
 from sova.discovery.federation.imports import Imports
 from sova.discovery.federation.offers import peer_of
-from sova.discovery.federation.settings import PeerSettings
+from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.federation.wire import Charter, Identity
 from sova.discovery.window import Window
 from sova.model.description import Description
-from sova.model.settings import NAME, BadSetting
 from sova.protocols.a2a.outbound.grpc import Channels
 from sova.store.records import AgentRecord
-
-
-def check_peers(given: Mapping[str, PeerSettings]) -> None:
-    """Raises BadSetting."""
-    for name in given:
-        if "@" in name or len(name) > 40 or not NAME.fullmatch(name):
-            raise BadSetting(("peers", name), "this cannot be a peer's name; use up to 40 letters, digits and . _ -")
 
 
 class Federation:

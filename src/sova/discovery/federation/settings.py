@@ -1,9 +1,10 @@
 """The settings of a peer that this node follows, and of what it gives to those that follow it."""
 
 import re
+from collections.abc import Mapping
 from typing import Any, Self
 
-from sova.model.settings import BadSetting, Duration, Settings
+from sova.model.settings import NAME, BadSetting, Duration, Settings
 from sova.net.address import HttpUrl
 from sova.net.tls import ClientTls
 from sova.security.policy import Visibility
@@ -51,6 +52,13 @@ class PeerSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("key",), "use one line of ASCII")
         if self.quota < 1:
             raise BadSetting(("quota",), "expected 1 or more")
+
+
+def check_peers(given: Mapping[str, PeerSettings]) -> None:
+    """Raises BadSetting."""
+    for name in given:
+        if "@" in name or len(name) > 40 or not NAME.fullmatch(name):
+            raise BadSetting(("peers", name), "this cannot be a peer's name; use up to 40 letters, digits and . _ -")
 
 
 class ExportSettings(Settings, frozen=True, kw_only=True):

@@ -34,6 +34,8 @@ PAGE_BYTES = 1024 * 1024
 MAX_ENTRY_BYTES = 512 * 1024
 MAX_ORIGINS = 256
 """Heard of through one peer."""
+MAX_KEYS, MAX_CHARTER_BYTES = 16, 8 * 1024
+"""Every entry is signed again after a rotation, so a charter needs only the latest keys."""
 MAX_WAIT = 20.0
 """Seconds for which a request with no news is held, below the minute at which proxies give up."""
 
@@ -60,7 +62,7 @@ class Terms(Struct, frozen=True):
     """Of two charters, the later holds."""
     lease: float
     expires_at: float
-    keys: Annotated[list[Object], Meta(max_length=1000)]
+    keys: list[Object]
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
@@ -172,6 +174,8 @@ class Charter:
 
     @classmethod
     def verified(cls, signed: Signed) -> Self:
+        if len(signed.body) > MAX_CHARTER_BYTES:
+            raise Refused("a charter is too large")
         terms = read(Terms, body := bytes(signed.body))
         _check(terms.origin, signed.signature, "charter", body)
         return cls(Signed(Raw(body), signed.signature), terms)  # A copy, or it would hold on to its whole page.

@@ -33,6 +33,8 @@ _CODES = {401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RATE_LIMIT_EXCEEDED"}
 
 
 def _entries(ask: Ask, listing: Listing) -> list[Object]:
+    if listing.record.source == "peer" and listing.record.visibility != "public":
+        return []  # It is passed on with its origin's signature, and not as this node's.
     entries = list(catalog_entries(ask.window, listing, partners.publisher(URL(ask.base)), ask.request.headers))
     if listing.record.visibility == "public":
         return entries

@@ -12,7 +12,7 @@ from sova.model.errors import InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Note
 from sova.net import sse
-from sova.net.client import Client, Route
+from sova.net.client import Client, Response, Route
 from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.wire import V10, errors, protobuf
 from sova.protocols.a2a.wire.operation import ROUTES, STREAMING, Operation, split_extensions
@@ -44,7 +44,7 @@ class _Http:
         sent = {**self._headers[operation], **headers} if headers else self._headers[operation]
         with await self._client.request(method, url, self._route, sent, body) as response:
             if response.status >= 300:
-                raise await refusal(response, self._error)
+                raise await self._refusal(response)
             activated = response.headers.get(self._dialect.extensions_header) if headers else None
             first: list[Any] = [Note(extensions=split_extensions(activated))] if activated else []
             if not is_stream(response):
@@ -65,6 +65,9 @@ class _Http:
                     first = batch
                 elif batch:
                     yield batch
+
+    async def _refusal(self, response: Response) -> SovaError:
+        return await refusal(response, self._error)
 
     def _request(self, operation: Operation, params: Object, task_id: str) -> tuple[str, URL, bytes | None]:
         raise NotImplementedError
