@@ -16,7 +16,20 @@ import uvloop
 
 from bench import Failure, report, servers
 from bench.options import Options
-from bench.sections import bindings, cpu, crash, directory, latency, pairs, security, sizes, slices, start, streams
+from bench.sections import (
+    bindings,
+    cpu,
+    crash,
+    directory,
+    federation,
+    latency,
+    pairs,
+    security,
+    sizes,
+    slices,
+    start,
+    streams,
+)
 
 SECTIONS = {
     "cpu": cpu.run,
@@ -29,6 +42,7 @@ SECTIONS = {
     "pairs": pairs.run,
     "crash": crash.run,
     "directory": directory.run,
+    "federation": federation.run,
     "slices": slices.run,
 }
 
