@@ -15,6 +15,7 @@ from sova.api.parameters import Admin, Anyone, Name
 from sova.directory.agent import Availability
 from sova.directory.judge import grounds_of
 from sova.directory.listings import Listing
+from sova.discovery.directories.registering import audited
 from sova.discovery.window import offered
 from sova.model import json
 from sova.model.call import Standing, principal_of
@@ -160,7 +161,7 @@ async def put_agent(context: Anyone, name: Name, settings: Given) -> AgentView:
     A caller whom `trust.registration` names registers an outside agent this way, which is held until it is accepted.
     """
     caller = context.caller
-    async with _audited(context, "put_agent", name, registering=True):
+    async with _permitted(context, "put_agent", name, registering=True):
         if caller.standing is Standing.ADMIN:
             return await _put(context, name, settings)
         record = await context.directory.added.register(name, _with_bytes(settings, context), caller)
@@ -168,7 +169,7 @@ async def put_agent(context: Anyone, name: Name, settings: Given) -> AgentView:
 
 
 @asynccontextmanager
-async def _audited(context: Context, action: str, name: str, *, registering: bool) -> AsyncIterator[None]:
+async def _permitted(context: Context, action: str, name: str, *, registering: bool) -> AsyncIterator[None]:
     """As `Admin` does it, for a change that some others may make as well."""
     caller, audit = context.caller, context.site.audit
     what = {"caller": caller.owner, "action": action, "agent": name}
@@ -181,12 +182,8 @@ async def _audited(context: Context, action: str, name: str, *, registering: boo
     except (Forbidden, Unauthenticated):
         audit.note("denied", **what, reason="the caller is no admin")
         raise
-    await audit.commit("change", **what, path=f"/api/agents/{name}")
-    try:
+    async with audited(audit, what, f"/api/agents/{name}"):
         yield
-    except Exception as error:
-        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
-        raise
 
 
 async def _put(context: Context, name: str | None, settings: Object) -> AgentView:
@@ -209,7 +206,7 @@ async def remove_agent(context: Anyone, name: Name) -> None:
     """For an admin, or whoever registered it. Its login ends too, unless another agent has the same address."""
     directory, agent = context.directory, context.directory.get(name)
     settings = agent.settings if agent and not agent.definition.owner else None
-    async with _audited(context, "remove_agent", name, registering=False):
+    async with _permitted(context, "remove_agent", name, registering=False):
         await directory.added.remove(name, context.caller)
     if settings and context.logins.held and all(it.settings.replicas != settings.replicas for it in directory):
         with suppress(NotFound):

@@ -46,10 +46,7 @@ def describe(
 
     if target is not None:
         formats.named(target)  # Before anything is fetched.
-    try:
-        found = _fetched(source) if re.match("https?://", source, re.IGNORECASE) else formats.read(_file(source))
-    except formats.Unusable as error:
-        raise InvalidParams(f"{'stdin' if source == '-' else source}: {error}") from None
+    found = read(source)
     if target is not None:
         _convert(found, target, as_json)
     elif as_json:
@@ -58,6 +55,16 @@ def describe(
         show_json({"agents": [replace(it, original=b"") for it in found]})
     else:
         show("\n\n".join("\n".join(_lines(it)) for it in found))
+
+
+def read(source: str) -> list[Description]:
+    """From a file, a URL, or - for stdin."""
+    from sova import formats
+
+    try:
+        return _fetched(source) if re.match("https?://", source, re.IGNORECASE) else formats.read(_file(source))
+    except formats.Unusable as error:
+        raise InvalidParams(f"{'stdin' if source == '-' else source}: {error}") from None
 
 
 def _file(source: str) -> bytes:
@@ -132,15 +139,15 @@ def _convert(found: list[Description], target: str, as_json: bool) -> None:
     document = formats.gathered([it.document for it in written], target)
     show_json(document, indent=0 if as_json else 2)
     for description, (_, lost, added) in zip(found, written, strict=True):
-        who = f"{_line(shortened(description.name))}: " if len(found) > 1 else ""
+        who = f"{one_line(shortened(description.name))}: " if len(found) > 1 else ""
         for heading, notes in (("odd", description.oddities), ("lost", lost), ("made up", added)):
             for note in notes:
-                say(f"{who}{heading}: {_line(note)}")
+                say(f"{who}{heading}: {one_line(note)}")
         if not lost:
             say(f"{who}Nothing was lost.")
 
 
-def _line(text: str) -> str:
+def one_line(text: str) -> str:
     """Text from a document must not pass for a line of Sova's own."""
     return " ".join(text.split())
 
@@ -166,7 +173,7 @@ def _lines(it: Description) -> Iterator[str]:
         "skills": [shortened(": ".join(filter(None, (s.name or s.id, s.description))), 100) for s in it.skills],
         "oddities": it.oddities or ["none"],
     }
-    yield _line(words(it.name, it.version))
+    yield one_line(words(it.name, it.version))
     for heading, values in rows.items():
         for index, value in enumerate(filter(None, values)):
-            yield f"  {'' if index else heading:<11} {_line(value)}"
+            yield f"  {'' if index else heading:<11} {one_line(value)}"

@@ -15,6 +15,7 @@ import typer
 
 from sova.cli.add import _options
 from sova.cli.connect import Session, with_session
+from sova.cli.describe import one_line
 from sova.cli.output import say, shortened, show, show_json, show_table
 from sova.cli.serve import DEFAULT_CONFIG
 from sova.model.errors import ConfigError
@@ -170,12 +171,7 @@ def _troubles(problems: Sequence[Object]) -> Iterator[str]:
     for it in problems:
         met[it["where"], it["text"]] += filter(None, [it["mechanism"]])
     for (where, text), mechanisms in met.items():
-        yield _line(f"{where}: {text}" + (f" ({', '.join(sorted(mechanisms))})" if mechanisms else ""))
-
-
-def _line(text: str) -> str:
-    """Text from a document must not pass for a line of Sova's own."""
-    return " ".join(text.split())
+        yield one_line(f"{where}: {text}" + (f" ({', '.join(sorted(mechanisms))})" if mechanisms else ""))
 
 
 def _lines(it: Object) -> Iterator[str]:
@@ -191,10 +187,10 @@ def _lines(it: Object) -> Iterator[str]:
         ],
         "seen": [f"{place['where']} ({', '.join(place['mechanisms'])})" for place in it["seen"]],
     }
-    yield _line(shortened(it["title"], 100))
+    yield one_line(shortened(it["title"], 100))
     for heading, values in rows.items():
         for index, value in enumerate(filter(None, values)):
-            yield f"  {'' if index else heading:<9} {_line(value)}"
+            yield f"  {'' if index else heading:<9} {one_line(value)}"
 
 
 async def _add(sova: Sova, agents: Sequence[_Agent], settings: SourceSettings, *, accept: bool) -> None:

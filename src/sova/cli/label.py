@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,20 +26,13 @@ def label(
     agent: Annotated[str, typer.Option(metavar="NAME", help="Which agent, if the document describes several.")] = "",
 ) -> None:
     """Turn an agent's description into image labels. By default they are printed as Dockerfile lines."""
-    from sova import formats
     from sova.discovery.images import dockerfile, labels
 
     if as_arguments + as_json + (layout is not None) > 1:
         raise ConfigError("give one of --args, --json and --layout")
     if tag and layout is None:
         raise ConfigError("--tag picks an image in a layout; give --layout too")
-    try:
-        is_url = re.match("https?://", source, re.IGNORECASE)
-        written = labels.written(
-            _one(describe._fetched(source) if is_url else formats.read(describe._file(source)), agent)
-        )
-    except formats.Unusable as error:
-        raise InvalidParams(f"{'stdin' if source == '-' else source}: {error}") from None
+    written = labels.written(_one(describe.read(source), agent))
     if layout is not None:
         _relabel(layout, tag, written)
     elif as_json:

@@ -1,8 +1,8 @@
 """Every write to a served API is the registration of an outside agent, whoever makes it, an admin included."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from sova.model.ids import digest, slug
 from sova.model.json import Object
 from sova.model.settings import NAME, Settings
 from sova.security import standing
+from sova.security.audit import Audit
 from sova.security.policy import HELD, Visibility
 from sova.store.records import AgentRecord
 
@@ -131,7 +132,7 @@ async def register(ask: Ask, name: str, given: Object) -> tuple[AgentRecord, boo
     if earlier and not is_own(ask, earlier):
         raise Conflict(f"the name {name!r} is taken; choose another")
     described = {"description": json.encode(given["description"])} if given.get("description") is not None else {}
-    async with _audited(ask, "put_agent", name):
+    async with _change(ask, "put_agent", name):
         record = await directory.added.register(
             name, {"visibility": ask.settings.visibility} | given | described, ask.caller
         )
@@ -147,16 +148,21 @@ async def remove(ask: Ask, name: str) -> Reply:
     record = await ask.window.directory.registry.record(name)
     if record is None or not is_own(ask, record):
         raise NotFound("you have no such registration")
-    async with _audited(ask, "remove_agent", name):
+    async with _change(ask, "remove_agent", name):
         await ask.window.directory.added.remove(name, ask.caller)
     return Reply(status=204)
 
 
-@asynccontextmanager
-async def _audited(ask: Ask, action: str, name: str) -> AsyncIterator[None]:
-    audit, what = ask.window.site.audit, {"caller": ask.caller.owner, "action": action, "agent": name}
+def _change(ask: Ask, action: str, name: str) -> AbstractAsyncContextManager[None]:
     ask.access.agent = name
-    await audit.commit("change", **what, path=ask.request.scope["raw_path"].decode()[:200])
+    what = {"caller": ask.caller.owner, "action": action, "agent": name}
+    return audited(ask.window.site.audit, what, ask.request.scope["raw_path"].decode()[:200])
+
+
+@asynccontextmanager
+async def audited(audit: Audit, what: Mapping[str, str], path: str) -> AsyncIterator[None]:
+    """A change is in the log before it is made, and so is its failure afterwards."""
+    await audit.commit("change", **what, path=path)
     try:
         yield
     except Exception as error:
