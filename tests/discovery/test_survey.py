@@ -11,6 +11,7 @@ from sova.discovery.mechanism import Lead, Mechanism, Sighting
 from sova.discovery.merging import Hand, merge
 from sova.discovery.survey import Seen
 from sova.discovery.target import Target
+from sova.model.paths import relative_to
 from sova.net.tls import ClientTls
 from tests.directory.desk import MCP_SERVER, TRANSLATOR, WEATHER, card
 from tests.discovery.test_documents import catalog, entry, names
@@ -26,12 +27,20 @@ from tests.peers.website import HANG, Answer
         ("https://example.com/a.json", "url"),
         ("registry.example/team/agent:1", "image"),
         ("agentdns://acme/search", "name"),
+        ("kubernetes:agents", "name"),
         ("local", "local"),
         (".", "file"),
     ],
 )
 def test_a_target_is_told_by_its_form(text, kind):
     assert Target.parse(text).kind == kind
+
+
+def test_a_file_is_relative_to_the_config(tmp_path):
+    (file := tmp_path / "conf/set.json").parent.mkdir()
+    file.touch()
+    with relative_to(file.parent):
+        assert Target.parse("set.json") == Target.parse("./set.json") == Target("file", str(file))
 
 
 @pytest.mark.parametrize(

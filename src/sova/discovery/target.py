@@ -2,15 +2,17 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from yarl import URL
 
+from sova.model.paths import located
 from sova.net.address import HttpUrl, is_loopback
 
 _HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?(?::[0-9]{1,5})?|\[[0-9a-f:]+\](?::[0-9]{1,5})?", re.IGNORECASE)
 _IMAGE = re.compile(r"[\w.:-]+(/[\w.-]+)+(:[\w.-]+)?(@sha256:[0-9a-f]{64})?|[\w.-]+:[\w.-]+", re.ASCII)
+_RUNTIMES = ("docker:", "kubernetes:")
+"""`kubernetes:agents` has the shape of an image and its tag."""
 
 
 class Target(NamedTuple):
@@ -29,8 +31,10 @@ class Target(NamedTuple):
             return cls("local", text)
         if re.match("https?://", text, re.IGNORECASE):
             return cls("url", HttpUrl.parse(text))
-        if os.path.lexists(text) and (Path(text).is_file() or not _HOST.fullmatch(text)):
-            return cls("file", str(Path(text).absolute()))
+        if text.startswith(_RUNTIMES):
+            return cls("name", text)
+        if text and os.path.lexists(path := located(text)) and (path.is_file() or not _HOST.fullmatch(text)):
+            return cls("file", str(path))
         if text.startswith((".", "/")):
             raise ValueError("there is no such file or folder")
         if _HOST.fullmatch(text):

@@ -16,9 +16,6 @@ from sova.discovery.target import Target
 from sova.model.description import Description, Package
 from sova.model.errors import NotFound
 
-_RUNTIMES = ("docker", "kubernetes")
-"""`kubernetes:agents` has the shape of an image and its tag."""
-
 
 def _offline(about: Description, where: str, proofs: frozenset[str] = frozenset()) -> Sighting:
     """Code that is not running has no endpoint at localhost, and two images that both say so are not one agent."""
@@ -36,7 +33,7 @@ class Image(Mechanism):
 
     def applies(self, target: Target) -> bool:
         if target.kind != "file":
-            return target.kind == "image" and target.text.partition(":")[0] not in _RUNTIMES
+            return target.kind == "image"
         from sova.discovery.images.archive import is_archive
 
         try:

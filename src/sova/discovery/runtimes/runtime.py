@@ -61,7 +61,7 @@ class Runtime(Mechanism):
         raise NotImplementedError
 
     def applies(self, target: Target) -> bool:
-        return target.kind in ("name", "image") and target.text.startswith(f"{self.name}:")
+        return target.kind == "name" and target.text.startswith(f"{self.name}:")
 
     def _place(self, target: Target) -> str:
         if not self.applies(target):
