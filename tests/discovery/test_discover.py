@@ -82,3 +82,15 @@ async def test_add_accepts_what_is_at_the_typed_place_and_holds_what_it_points_t
 
         assert (await sova("sources", "--refresh", "set")).out.splitlines()[1].split()[:3] == ["set", "ok", "1"]
         assert "there is no source 'other'" in (await sova("sources", "--refresh", "other")).err
+
+
+async def test_add_leaves_an_agent_that_the_operator_has_as_it_is(start, cli, mock, website):
+    twin = WEATHER | card("Weather", "Another of that title.", "http://other.invalid/rpc")
+    website.pages["/c.json"] = [mock.card, WEATHER, twin]
+    async with start() as desk:
+        await desk.put("echo", url=mock.url, review=True, verify=True)
+        await desk.put("weather", WEATHER)
+        command = "discover", f"{website.url}/c.json", "--add", "--accept", "--json", "--url", desk.url
+        added = (await asyncio.to_thread(cli, *command, "--key", desk.admin)).json["agents"]
+        assert {it["name"]: it["held"] for it in added} == {"echo": True, "weather": False, "weather-2": False}
+        assert await desk.names(desk.admin) == ["echo", "weather", "weather-2"]

@@ -1,18 +1,23 @@
 """Sources in the config, kept in step by a node."""
 
 import asyncio
+import gc
 import json
+import random
 import re
+import sys
 
 import pytest
 
 from sova.config import Config
+from sova.discovery import pacing, sources
 from sova.discovery.documents.files import Files
 from sova.model.errors import ConfigError
 from tests.calls.harness import until
 from tests.directory.desk import CALLERS, LOOPBACK, TRANSLATOR, card
 from tests.discovery.test_documents import catalog, entry
 from tests.operations.calls import KEY, state
+from tests.peers.images import umoci_image
 from tests.peers.website import Answer
 from tests.store.conftest import location, new_location, postgres  # noqa: F401
 
@@ -213,3 +218,36 @@ async def test_a_mechanism_that_watches_gets_a_look_at_once(start, tmp_path, mon
 def test_a_mistake_in_a_source_names_its_key(given, problem):
     with pytest.raises(ConfigError, match=re.escape(problem)):
         Config.read({"sources": {"set": given}})
+
+
+async def test_an_image_layout_that_goes_missing_is_a_failure_and_not_an_empty_set(start, tmp_path):
+    folder = umoci_image(tmp_path / "image", labels={"sova.description": json.dumps(TRANSLATOR)})
+    async with start(sources={"set": {"target": "./image", "accept": True}}) as desk:
+        assert await refresh(desk) == ("ok", 1)
+        folder.rename(tmp_path / "away")
+        assert await refresh(desk) == ("failed", 1)
+
+
+async def test_the_interpreter_gives_way_to_calls_during_a_large_look_and_no_longer(start, website, monkeypatch):
+    def tuning():
+        return round(sys.getswitchinterval(), 5), gc.get_threshold()
+
+    def plan(*given, real=sources._plan):
+        during.append(tuning())
+        return real(*given)
+
+    usual, during = tuning(), []
+    monkeypatch.setattr(sources, "_plan", plan)
+    monkeypatch.setattr("sova.discovery.survey.LARGE", 2)
+    async with start(sources={"set": listing(website, a=agent("A"))}) as desk:
+        await refresh(desk)
+        assert during[-1] == (pacing.SWITCH_INTERVAL, usual[1])
+        listing(website, a=agent("A"), b=agent("B"))
+        await refresh(desk)
+        assert during[-1] == (pacing.SWITCH_INTERVAL, pacing.THRESHOLDS)
+    assert tuning() == usual
+
+
+def test_sorting_in_runs_gives_the_same_order():
+    items = random.Random(0).choices(range(10_000), k=3 * pacing.RUN + 1)
+    assert list(pacing.in_order(items, lambda it: it % 7)) == sorted(items, key=lambda it: it % 7)

@@ -16,6 +16,7 @@ from sova.model.description import Interface
 from sova.model.errors import InvalidParams, NotFound
 from sova.security.policy import HELD, Visibility
 from sova.security.trust.provenance import Provenance, Sighted
+from sova.store.records import SOURCE_OWNER
 
 router = APIRouter(tags=["discovery"])
 
@@ -106,13 +107,18 @@ async def show_sightings(context: Admin, name: Name) -> Origin:
 
 @router.post("/discoveries")
 async def add_discoveries(context: Admin, given: Discoveries) -> RegisteredList:
-    """Registers what `sova discover` has found. An entry is not replaced by a sighting that is less well proved."""
+    """Registers what `sova discover` has found.
+
+    An entry is not replaced by a sighting that is less well proved, and an agent that was added or configured is left
+    as it is.
+    """
     discovered, finds = context.directory.discovered, await asyncio.to_thread(list, map(_find, given.agents))
     kept = await discovered.kept("", [it.identity for it in finds])
     names = {identity: it.name for identity, it in kept.items()}
-    better = [it for it in finds if not _is_outdone(it, kept.get(it.identity))]
+    had = {it.identity: name for it in finds if it.identity not in kept and (name := await discovered.namesake(it))}
+    better = [it for it in finds if it.identity not in had and not _is_outdone(it, kept.get(it.identity))]
     names |= await discovered.put(Terms("", given.visibility, origins=given.origins), better, kept)
-    return RegisteredList(agents=[await _settle(context, names[it.identity], it) for it in given.agents])
+    return RegisteredList(agents=[await _settle(context, (names | had)[it.identity], it) for it in given.agents])
 
 
 def _find(given: Discovery) -> Find:
@@ -138,7 +144,8 @@ async def _settle(context: Context, name: str, given: Discovery) -> Registered:
     """The admin accepts only the document that was shown, and does not undo a rejection."""
     record = await context.directory.reviews.get(name)
     grounds = grounds_of(record)
-    if given.accept and record.visibility == HELD and record.original == given.document and not grounds.rejected:
+    is_as_shown = (record.owner, record.original) == (SOURCE_OWNER, given.document)
+    if given.accept and record.visibility == HELD and is_as_shown and not grounds.rejected:
         record = await context.directory.reviews.accept(name, grounds.version)
         context.site.audit.note("trust.accepted", caller=context.caller.owner, agent=name, version=grounds.version)
     return Registered(identity=given.identity, name=name, held=record.visibility == HELD)

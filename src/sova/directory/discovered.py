@@ -13,13 +13,14 @@ from msgspec.structs import replace
 from yarl import URL
 
 from sova.directory import naming
-from sova.directory.definition import DISCOVERED, Definition, described_in
+from sova.directory.agent import Agent
+from sova.directory.definition import DISCOVERED, Definition, callable_interfaces, described_in
 from sova.directory.judge import Judge, grounds_of
 from sova.directory.registry import Registry
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings, Document
 from sova.model import json
-from sova.model.description import Description
+from sova.model.description import Description, Interface
 from sova.model.errors import ConfigError
 from sova.model.ids import digest
 from sova.model.json import Object
@@ -31,6 +32,8 @@ from sova.store.records import SOURCE_OWNER, AgentRecord
 
 BATCH = 100
 """Entries in one transaction."""
+_ONE_TO_A_URL = ("a2a", "mcp")
+"""Protocols in which a URL is one agent, whatever it is called. Several APIs may share a server."""
 
 
 class Find(NamedTuple):
@@ -99,12 +102,23 @@ class Discovered:
 
     async def kept(self, source: str, identities: Sequence[str] | None = None) -> dict[str, Kept]:
         """Its entries that are served, by identity."""
-        kept, rows = {}, await self._registry.entries.of(SOURCE_OWNER + source, identities)
-        for number, (name, identity, sealed) in enumerate(rows):
-            kept[identity] = replace(self._open(sealed), name=name)
-            if number % BATCH == 0:
-                await asyncio.sleep(0)
-        return kept
+        rows = await self._registry.entries.of(SOURCE_OWNER + source, identities)
+        return await asyncio.to_thread(
+            lambda: {identity: replace(self._open(sealed), name=name) for name, identity, sealed in rows}
+        )
+
+    async def namesake(self, find: Find) -> str | None:
+        """The name under which the operator has that very agent already, by its URL or by its description."""
+        about = find.description
+        ways = callable_interfaces(about)[:1]
+        if name := next((it.name for way in ways for it in self._roster if _is_at(it, way, find)), None):
+            return name
+        names = naming.names_for(Definition("api", AgentSettings(description=Document(about.original)), about))
+        for record in (await self._registry.records(names, whole=True)).values():
+            given = None if record.owner or record.left_at else described_in(record)
+            if given and (given.original == about.original or any(it in given.interfaces for it in ways)):
+                return record.name
+        return None
 
     async def put(self, terms: Terms, finds: Sequence[Find], kept: Mapping[str, Kept]) -> dict[str, str]:
         """Adds those that are new, and replaces those that have changed. Returns their names, by identity."""
@@ -122,7 +136,9 @@ class Discovered:
                 else:
                     definition = self._define(terms, find, memo)
                     appraisal = await self._appraise(definition, earlier)
-                    arrivals.append((earlier.name if earlier else "", definition, appraisal))
+                    choices = [*([earlier.name] if earlier else ()), *naming.names_for(definition)]
+                    arrivals.append((choices, definition, appraisal))
+                    await asyncio.sleep(0)
             names |= await self._admit(arrivals) if arrivals else {}
             await asyncio.sleep(0)
         return names
@@ -149,14 +165,13 @@ class Discovered:
         sealed = self._vault.seal(json.encode(given | {DISCOVERED: provenance, "memo": memo}))
         return dataclasses.replace(definition, settings=settings, sealed=sealed)
 
-    async def _admit(self, arrivals: Sequence[tuple[str, Definition, Appraisal]]) -> dict[str, str]:
-        """Each comes with the name that it had, if any."""
+    async def _admit(self, arrivals: Sequence[tuple[list[str], Definition, Appraisal]]) -> dict[str, str]:
+        """Each comes with the names to choose from, the one that it had first."""
         registry, roster = self._registry, self._roster
-        choices = [[*filter(None, [name]), *naming.names_for(definition)] for name, definition, _ in arrivals]
         async with registry.lock:
-            stored = await registry.records({name for names in choices for name in names}, whole=True)
+            stored = await registry.records({name for names, _, _ in arrivals for name in names}, whole=True)
             known, admitted = dict(stored), {}
-            for names, (_, definition, appraisal) in zip(choices, arrivals, strict=True):
+            for names, definition, appraisal in arrivals:
                 if name := next(self._open_to(definition, names, known), None):
                     earlier = it if (it := known.get(name)) and it.identity == definition.identity else None
                     if earlier and self._open(earlier.settings) == self._open(definition.sealed):
@@ -210,6 +225,15 @@ class Discovered:
                 if (about := described_in(it))
             ]
             await self.put(terms, finds, kept)
+
+
+def _is_at(agent: Agent, way: Interface, find: Find) -> bool:
+    """Its URL may be the endpoint, the card's, or one above both."""
+    urls = [] if agent.definition.owner else [it.rstrip("/") for it in agent.definition.settings.replicas]
+    if way.url.rstrip("/") in urls and way.protocol in _ONE_TO_A_URL and not way.tenant:
+        return True
+    is_alike = agent.whole is not None and agent.whole.name == find.description.name
+    return is_alike and any(it == find.provenance.seen[0].where or f"{way.url}/".startswith(f"{it}/") for it in urls)
 
 
 def _memo(find: Find, terms: str) -> Memo:

@@ -2,7 +2,7 @@
 
 import asyncio
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec.structs import force_setattr
@@ -95,8 +95,9 @@ class Look(NamedTuple):
     findings: Findings
 
 
-async def look(settings: SourceSettings, crawler: Crawler) -> Look:
+async def look(settings: SourceSettings, crawler: Crawler, on_large: Callable[[], None] = lambda: None) -> Look:
     survey = await asyncio.to_thread(Survey, crawler, settings, settings.options)  # It imports every mechanism.
+    survey.on_large = on_large
     findings = await survey.run(settings.target)
     agents = await asyncio.to_thread(lambda: [(it, _find(it, findings)) for it in merge(findings.seen)])
     return Look(agents, findings)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from sova.directory.definition import callable_interfaces
+from sova.discovery.pacing import in_order, release
 from sova.discovery.survey import Seen
 from sova.model import json
 from sova.model.description import Description, Interface
@@ -141,7 +142,8 @@ def merge(sightings: Iterable[Seen]) -> list[Merged]:
     """Best proved first, whatever the order in which they were seen."""
     merged: dict[str, Merged] = {}
     leaders: dict[Hashable, tuple[_Claim, Merged]] = {}
-    for claim in sorted(map(_Claim, sightings), key=_Claim.rank):
+    claims = list(map(_Claim, sightings))
+    for claim in in_order(claims, _Claim.rank):
         known = (leaders[it] for it in claim.marks() if it in leaders)
         leader, agent = next((it for it in known if not claim.is_beside(it[0])), None) or (claim, None)
         if agent is None:
@@ -151,6 +153,7 @@ def merge(sightings: Iterable[Seen]) -> list[Merged]:
             for mark in claim.own_marks():
                 leaders.setdefault(mark, (leader, agent))
         agent.seen.append(claim.seen)
+    release(leaders, claims)
     return list(merged.values())
 
 

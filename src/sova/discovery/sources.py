@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, aclosing, suppress
 
 from sova.background import Background
 from sova.directory.discovered import Discovered, Find, Kept, Terms
@@ -12,6 +12,7 @@ from sova.discovery import mechanism
 from sova.discovery.crawler import Cache, Crawler
 from sova.discovery.looking import Look, SourceSettings, look
 from sova.discovery.mechanism import Mechanism
+from sova.discovery.pacing import light_collecting, quick_switching, release
 from sova.discovery.survey import Problem, applicable
 from sova.discovery.window import Window
 from sova.model.errors import NotFound, SovaError
@@ -51,7 +52,7 @@ def _plan(seen: Look, kept: Mapping[str, Kept]) -> tuple[list[Find], list[str]]:
         find = finds.get(identity)
         if find and find.provenance.seen[0].where == it.discovered.seen[0].where:
             continue
-        if not seen.findings.unfinished.isdisjoint(it.memo.trail):
+        if seen.findings.may_have_missed(it.memo.trail):
             doubted.add(it.memo.title)
             finds.pop(identity, None)
         elif find is None:
@@ -109,7 +110,8 @@ class _Source:
 
     async def _look(self) -> None:
         try:
-            problems, found = await self._follow()
+            with quick_switching, ExitStack() as stack:
+                problems, found = await self._follow(on_large=lambda: stack.enter_context(light_collecting))
         except Exception as error:
             if not isinstance(error, SovaError):
                 log.exception("the source %r failed inside Sova", self.name)
@@ -121,15 +123,16 @@ class _Source:
             log.warning("the source %r %s, and its entries stay: %r", self.name, how, problems[0].text)
         self.state |= {"state": state, "looked_at": time.time(), "problems": [it._asdict() for it in problems]}
 
-    async def _follow(self) -> tuple[list[Problem], bool]:
+    async def _follow(self, on_large: Callable[[], None]) -> tuple[list[Problem], bool]:
         """With whether any agent was seen."""
-        discovered, seen = self._discovered, await look(self.settings, self._crawler())
-        kept = await discovered.kept(self.name)
+        discovered, seen = self._discovered, await look(self.settings, self._crawler(), on_large)
+        kept, found = await discovered.kept(self.name), bool(seen.agents)
         finds, gone = await asyncio.to_thread(_plan, seen, kept)
         await discovered.withdraw(self.name, gone)  # First, so that an agent which has moved can have its name again.
         names = await discovered.put(_terms(self.name, self.settings), finds, kept)
-        self.state["agents"] = len(kept) - len(gone) + len(names.keys() - kept.keys())
-        return seen.findings.problems, bool(seen.agents)
+        self.state["agents"] = len(kept) - len(gone) + await asyncio.to_thread(sum, (it not in kept for it in names))
+        await asyncio.to_thread(release, finds, seen.agents, seen.findings.seen, kept)
+        return seen.findings.problems, found
 
     async def close(self) -> None:
         await self._background.close()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,6 +23,8 @@ MAX_AT_ONCE, MAX_AT_ONE_HOST = 64, 8
 """Places."""
 BREATHE_EVERY = 100
 """Results, after which calls get their turn."""
+LARGE = 2000
+"""Sightings."""
 MAX_PROBLEMS = 100
 MAX_STEPS = 32
 
@@ -78,6 +80,11 @@ class Findings:
             waiting += earlier
         return steps
 
+    def may_have_missed(self, steps: Sequence[str]) -> bool:
+        """An agent that was reached by these before. A target that cannot be read may also pass for another kind."""
+        was_not_tried = not self.seen and self.first_steps.keys().isdisjoint(steps)
+        return not self.unfinished.isdisjoint(self.first_steps if was_not_tried else steps)
+
     def mechanisms_of(self, seen: Seen) -> list[str]:
         return sorted({self.first_steps[it] for it in self.steps_to(seen) if it in self.first_steps})
 
@@ -106,6 +113,7 @@ class Survey:
     def __init__(self, crawler: Crawler, limits: Limits, options: Mapping[str, Any] = {}) -> None:
         """`options` are each mechanism's, as given or as read."""
         self.findings = Findings()
+        self.on_large: Callable[[], None] = lambda: None
         self._crawler, self._limits, self._options = crawler, limits, options
         self._mechanisms = {name: mechanism.load(name) for name in mechanism.installed()}
         self._visited: set[tuple[Target, frozenset[str]]] = set()
@@ -206,6 +214,8 @@ class Survey:
             self._complain(seen.mechanism, target, problem)
             return False
         self.findings.seen.append(seen)
+        if len(self.findings.seen) == LARGE:
+            self.on_large()
         return True
 
     def _complain(self, name: str, target: Target, text: str, *, unclear: bool = False) -> None:
