@@ -160,6 +160,7 @@ async def test_hf_discover_searches_a_node(start, tmp_path):
         await populate(desk)
         found = await run("search", "--registry-url", f"{desk.url}/ard", "--kind", "mcp", "weather forecast")
         assert [(it["displayName"], it["type"]) for it in found] == [("Weather", MCP)]
+        assert "Weather" in {it["displayName"] for it in await run("navigate", desk.url, "weather forecast")}
 
 
 async def test_open_search_a_registry_is_found_from_a_domain_searched_and_an_agent_called(start, mock, website):

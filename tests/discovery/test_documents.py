@@ -10,6 +10,8 @@ from sova import formats
 from sova.discovery import mechanism
 from sova.discovery.documents import catalogs
 from sova.discovery.merging import merge
+from sova.discovery.pacing import Turns
+from sova.protocols.site import Site
 from tests.directory.desk import MCP_SERVER, NOWHERE, PEER, THING, TRANSLATOR, WEATHER, card
 from tests.peers.discovering import survey
 from tests.peers.website import Answer
@@ -184,14 +186,35 @@ async def test_documents_have_the_headers_that_their_texts_require(desk):
     assert (await desk.get("/descriptions/weather/nonsense")).status_code == 400
 
 
-async def test_the_collection_is_paged(start, monkeypatch):
-    monkeypatch.setattr(catalogs, "PAGE", 2)
-    async with start() as desk:
-        for number in range(5):
-            await desk.put(f"a{number}", card(f"A{number}", "One of five."), visibility="public")
-        assert len((await desk.get("/.well-known/agent-descriptions")).json()["items"]) == 2
-        assert names(await survey(desk.url, via="agent-descriptions")) == [f"A{it}" for it in range(5)]
-        assert (await desk.get("/.well-known/agent-descriptions?after=%00")).status_code == 400
+async def test_each_catalogue_leads_on_to_all_the_public_agents(start, monkeypatch):
+    monkeypatch.setattr(catalogs, "PAGE", 1)
+    async with start(publish={"ard": False}) as desk:
+        for number in range(7):
+            await desk.put(f"a{number}", card(f"A{number}", "More pages than links in a row."), visibility="public")
+        await desk.put("a0-secret", card("Secret", "Private."))
+        for via in ("ai-catalog", "api-catalog", "agent-descriptions", "adp"):
+            found = await survey(desk.url, via=via)
+            assert (set(names(found)), found.problems) == ({f"A{it}" for it in range(7)}, []), via
+        for path in (f"/.well-known/{it}" for it in OF_MANY):
+            first = await desk.get(path)
+            assert (first.links["next"]["url"] in first.text, "A1" in first.text) == (True, False), path
+            assert "next" not in (await desk.get(f"{path}?after=a5")).links
+            assert (await desk.get(f"{path}?after=%00")).status_code == 400
+
+
+async def test_a_document_waits_as_a_stranger_does_and_a_flood_is_refused(desk, monkeypatch):
+    waits = []
+
+    async def hold_back(site):
+        waits.append(site)
+
+    monkeypatch.setattr(Site, "hold_back_stranger", hold_back)
+    paths = [*(f"/.well-known/{it}" for it in OF_MANY), "/descriptions/weather/a2a", "/mcp/server-card"]
+    for count, path in enumerate(paths, 1):
+        assert ((await desk.get(path)).status_code, len(waits)) == (200, count)
+    monkeypatch.setattr(Turns, "opened", Turns(most=0).opened)
+    for path in paths:
+        assert "too many requests" in (await desk.get(path)).text
 
 
 async def test_a_node_with_nothing_public_serves_empty_lists_at_its_public_address(start):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from sova.directory.directory import Directory
 from sova.directory.listings import Listing
+from sova.discovery.pacing import Turns
 from sova.model import json
 from sova.model.call import Caller, Standing
 from sova.model.description import Authentication, Description, Facts, Interface
@@ -33,6 +34,8 @@ class Window:
     client: Client
     serving: set[str] = field(default_factory=set)
     """The mechanisms that are installed and not turned off."""
+    turns: Turns = field(default_factory=Turns)
+    """At writing a document."""
 
     async def public(self) -> AsyncIterator[Listing]:
         """By name."""

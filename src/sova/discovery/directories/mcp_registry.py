@@ -22,7 +22,7 @@ from sova.discovery.directories.serving import (
     spelt,
     timestamp,
 )
-from sova.discovery.documents.cards import _server_name as server_name
+from sova.discovery.documents.cards import server_name
 from sova.discovery.mechanism import Sighting
 from sova.discovery.target import Target
 from sova.discovery.window import WORLD

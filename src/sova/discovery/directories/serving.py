@@ -1,8 +1,6 @@
 """What the served APIs share. A read needs no key, so it waits as the lowest slice does, and looks at few entries."""
 
-import asyncio
 import re
-from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
@@ -15,10 +13,11 @@ from yarl import URL
 
 from sova.directory.listings import Listing
 from sova.discovery.mechanism import Mechanism
+from sova.discovery.pacing import Turns
 from sova.discovery.window import PAGE, WORLD, Window
 from sova.model import json
 from sova.model.call import Caller, Standing
-from sova.model.errors import AgentFault, CallerFault, InvalidParams, NotFound, Overloaded, SovaError, TooLarge
+from sova.model.errors import AgentFault, CallerFault, InvalidParams, NotFound, SovaError, TooLarge
 from sova.model.json import Object
 from sova.model.settings import NAME
 from sova.net.asgi import Headers, HttpRequest, headers_of, status_of
@@ -32,9 +31,7 @@ T = TypeVar("T")
 MAX_SCANNED = 2048
 """Entries that one read looks at."""
 MAX_QUERY_BYTES = 16 * 1024
-READS_AT_ONCE = 2
-"""Of one API. The others wait."""
-MAX_OPEN = {"read": 256, "stream": 64}
+MAX_STREAMS = 64
 
 
 class NotOffered(CallerFault, reason="NOT_IMPLEMENTED"):
@@ -122,7 +119,7 @@ class Api(Mechanism):
     shows_peers_more: ClassVar[bool] = False
 
     def __init__(self) -> None:
-        self._turns, self._open = asyncio.Semaphore(READS_AT_ONCE), Counter[str]()
+        self._turns = {"read": Turns(), "stream": Turns(MAX_STREAMS, MAX_STREAMS)}
 
     def refusal(self, error: SovaError, status: int) -> Reply:
         """As RFC 9457 has it, unless the API has a form of its own."""
@@ -155,16 +152,10 @@ class Api(Mechanism):
             await site.hold_back_stranger()
         if request.method == "POST":
             await ask.read_body(MAX_QUERY_BYTES)
-        if self._open[route.kind] >= MAX_OPEN[route.kind]:
-            raise Overloaded(f"too many {route.kind}s are under way; try again later")
-        self._open[route.kind] += 1
-        try:
+        with (turns := self._turns[route.kind]).opened():
             async with ask.turn:
-                if route.kind == "read":
-                    await ask.turn.enter_async_context(self._turns)
+                await ask.turn.enter_async_context(turns.working)
                 return await route.handle(ask, *given)
-        finally:
-            self._open[route.kind] -= 1
 
     def _route(self, method: str, path: str) -> tuple[Route, list[str]]:
         here = [(it, match) for it in self.routes if (match := re.fullmatch(f"{it.path}/?", path))]

@@ -24,16 +24,18 @@ from sova.telemetry import Access
 SERVER_CARD = "/server-card"
 
 
-async def serve_as(request: HttpRequest, about: Description, format: str) -> None:
+async def serve_as(request: HttpRequest, window: Window, about: Description, format: str) -> None:
     target = formats.named(format)
-    await serve_document(request, await asyncio.to_thread(target.write, about), target.media_type)
+    async with window.turns.taken():
+        document = await asyncio.to_thread(target.write, about)
+    await serve_document(request, document, target.media_type)
 
 
 def offered(window: Window, listing: Listing, format: str, request: HttpRequest) -> Description:
     """With what the format needs to tell it from other agents, and to lead a reader on."""
     name, about = listing.record.name, window.offered(listing, request.headers)
     if format in ("mcp", "mcp-card"):
-        return replace(about, identifier=_server_name(window.site.base_url(request.headers), name))
+        return replace(about, identifier=server_name(window.site.base_url(request.headers), name))
     if format == "agents-json":
         return replace(
             about, links=[Link(window.description_url(name, "openapi", request.headers), openapi.MEDIA_TYPE)]
@@ -45,7 +47,7 @@ def host_of(base_url: str) -> str:
     return domain(Description("", interfaces=[Interface(base_url)]))
 
 
-def _server_name(base_url: str, name: str) -> str:
+def server_name(base_url: str, name: str) -> str:
     return f"{'.'.join(reversed(host_of(base_url).split('.')))}/{name.replace('@', '_')}"
 
 
@@ -56,7 +58,7 @@ class Descriptions(Published):
         name, _, format = unquote(path).removeprefix(f"{DESCRIPTIONS}/").partition("/")
         listing = await window.get(name)
         access.agent = name
-        await serve_as(request, offered(window, listing, format or "a2a", request), format or "a2a")
+        await serve_as(request, window, offered(window, listing, format or "a2a", request), format or "a2a")
 
 
 class Choice(Settings, frozen=True, kw_only=True):
@@ -75,7 +77,7 @@ class Card(WellKnown):
         return found[0]
 
     async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        await serve_as(request, offered(window, await self.chosen(window), self.format, request), self.format)
+        await serve_as(request, window, offered(window, await self.chosen(window), self.format, request), self.format)
 
 
 class A2aCard(Card):
@@ -123,11 +125,11 @@ class McpCard(Card):
 
     async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
         if path == self.paths[1]:
-            await serve_as(request, _directory(window, request), self.format)
+            await serve_as(request, window, _directory(window, request), self.format)
             return
         is_root = path == self.paths[0]
         listing = await (self.chosen(window) if is_root else window.get(unquote(path.split("/")[2])))
-        await serve_as(request, offered(window, listing, self.format, request), self.format)
+        await serve_as(request, window, offered(window, listing, self.format, request), self.format)
 
 
 def _may_be_an_agent(target: Target) -> bool:
@@ -142,7 +144,7 @@ def _directory(window: Window, request: HttpRequest) -> Description:
     return Description(
         "Sova",
         "Finds agents by need, and calls them.",
-        identifier=_server_name(base, "_directory"),  # No agent's name begins so.
+        identifier=server_name(base, "_directory"),  # No agent's name begins so.
         interfaces=[Interface(f"{base}/mcp", "mcp", mcp.HTTP)],
         authentication=[Authentication("bearer")] if window.site.gate.needs_key else (),
     )

@@ -1,6 +1,8 @@
-"""The documents that list a node's public agents. ANP's is paged; the others have no pages, and list the first few."""
+"""The documents that list a node's public agents, a page at a time."""
 
+import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from yarl import URL
 
@@ -23,6 +25,7 @@ from sova.telemetry import Access
 MAX_TEXT = 1000
 """Characters of a summary in a listing. The agent's own document has the rest."""
 
+_DOMAIN = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z]{2,63}")
 _PROFILE = "https://www.rfc-editor.org/info/rfc9727"
 _ANP_CONTEXT = {
     "@vocab": "https://schema.org/",
@@ -43,30 +46,14 @@ def _cards(window: Window, listing: Listing, headers: Mapping[str, str]) -> list
     return [Link(url + WELL_KNOWN[0], a2a.MEDIA_TYPE), Link(f"{url}/mcp{SERVER_CARD}", mcp.CARD_MEDIA_TYPE)]
 
 
-class AiCatalog(WellKnown):
-    """One document serves as both an AI Catalog and an ARD manifest."""
-
-    paths = ("/.well-known/ard.json", "/.well-known/ai-catalog.json")
-
-    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        base = window.site.base_url(request.headers)
-        host = host_of(base)
-        entries = [it for listing in await window.first() for it in _entries(window, listing, host, request.headers)]
-        if "ard" in window.serving:
-            about = "Searches all the public agents of this gateway."
-            registry = {
-                "displayName": f"Agents at {host}",
-                "type": REGISTRY,
-                "url": f"{base}/ard",
-                "description": about,
-            }
-            entries.append({"identifier": f"urn:air:{host}:registry:agents"} | registry)
-        document = {"specVersion": "1.0", "host": {"displayName": host}, "entries": entries}
-        await serve_document(request, document, ai_catalog.MEDIA_TYPE if path == self.paths[1] else "application/json")
+def publisher(url: URL) -> str:
+    """An identifier needs a domain. ARD has this one stand in for a host that has none."""
+    return host if _DOMAIN.fullmatch(host := url.raw_host or "") else "agent.localhost"
 
 
-def _entries(window: Window, listing: Listing, host: str, headers: Mapping[str, str]) -> Iterator[Object]:
+def entries_for(window: Window, listing: Listing, headers: Mapping[str, str]) -> Iterator[Object]:
     about, name = listing.description, listing.record.name.replace("@", "_")
+    host = publisher(URL(window.site.base_url(headers)))
     examples = dict.fromkeys([*about.examples, *(it for skill in about.skills for it in skill.examples)])
     told = {
         "description": clipped(about.description, MAX_TEXT),
@@ -80,11 +67,75 @@ def _entries(window: Window, listing: Listing, host: str, headers: Mapping[str, 
         yield named | {"type": card.media_type, "url": card.url} | present(told)
 
 
-class ApiCatalog(WellKnown):
-    paths = ("/.well-known/api-catalog",)
+class Sheet(NamedTuple):
+    """One page of the public agents."""
+
+    listings: list[Listing]
+    url: URL
+    next: str
+    """A URL. Empty on the last page."""
+
+
+class Catalog(WellKnown):
+    """A `Link` header names the next page. So does the document, as nearly as its format allows."""
+
+    def write(self, sheet: Sheet, window: Window, headers: Mapping[str, str]) -> Object:
+        raise NotImplementedError
+
+    def media_type(self, path: str) -> str:
+        return "application/json"
+
+    def links(self, request: HttpRequest, own: URL) -> dict[str, object]:
+        return {}
 
     async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        headers, own = request.headers, window.site.base_url(request.headers) + path
+        if (after := request.query().get("after", "")) and not NAME.fullmatch(after):
+            raise InvalidParams("after: expected an agent's name; follow `next` from the first page")
+        own = URL(window.site.base_url(request.headers) + path)
+        async with window.turns.taken():
+            found = await window.first(PAGE + 1, after)
+            following = str(own % {"after": found[PAGE - 1].record.name}) if len(found) > PAGE else ""
+            sheet = Sheet(found[:PAGE], own % present({"after": after}), following)
+            document = self.write(sheet, window, request.headers)
+        links = self.links(request, own) | present({"next": following})
+        headers = [(b"link", f'<{url}>; rel="{relation}"'.encode()) for relation, url in links.items()]
+        await serve_document(request, document, self.media_type(path), headers)
+
+
+class AiCatalog(Catalog):
+    """One document serves as both an AI Catalog and an ARD manifest."""
+
+    paths = ("/.well-known/ard.json", "/.well-known/ai-catalog.json")
+
+    def media_type(self, path: str) -> str:
+        return ai_catalog.MEDIA_TYPE if path == self.paths[1] else "application/json"
+
+    def write(self, sheet: Sheet, window: Window, headers: Mapping[str, str]) -> Object:
+        base, entries = window.site.base_url(headers), list[Object]()
+        host, urn = host_of(base), f"urn:air:{publisher(sheet.url)}"
+        for listing in sheet.listings:
+            entries += entries_for(window, listing, headers)
+        if sheet.next:
+            last = sheet.listings[-1].record.name
+            named = {"identifier": f"{urn}:catalog:{last.replace('@', '_')}", "displayName": f"Agents after {last}"}
+            entries.append(named | {"type": ai_catalog.MEDIA_TYPE, "url": sheet.next})
+        if "ard" in window.serving:
+            named = {"identifier": f"{urn}:registry:agents", "displayName": f"Agents at {host}"}
+            about = "Searches all the public agents of this gateway."
+            entries.append(named | {"type": REGISTRY, "url": f"{base}/ard", "description": about})
+        return {"specVersion": "1.0", "host": {"displayName": host}, "entries": entries}
+
+
+class ApiCatalog(Catalog):
+    paths = ("/.well-known/api-catalog",)
+
+    def media_type(self, path: str) -> str:
+        return f'{LINKSET}; profile="{_PROFILE}"'
+
+    def links(self, request: HttpRequest, own: URL) -> dict[str, object]:
+        return {"api-catalog": own} if request.method == "HEAD" else {}
+
+    def write(self, sheet: Sheet, window: Window, headers: Mapping[str, str]) -> Object:
         apis = [
             {
                 "anchor": window.site.agent_url(it.record.name, headers),
@@ -93,38 +144,38 @@ class ApiCatalog(WellKnown):
                     for card in _cards(window, it, headers)
                 ],
             }
-            for it in await window.first()
+            for it in sheet.listings
             if it.callable
         ]
-        links = [(b"link", f'<{URL(own)}>; rel="api-catalog"'.encode())] if request.method == "HEAD" else []
-        await serve_document(request, {"linkset": apis}, f'{LINKSET}; profile="{_PROFILE}"', links)
+        rest = [{"anchor": str(sheet.url), "api-catalog": [{"href": sheet.next}]}] if sheet.next else []
+        return {"linkset": [*apis, *rest]}
 
 
-class AgentDescriptions(WellKnown):
+class AgentDescriptions(Catalog):
     paths = ("/.well-known/agent-descriptions",)
 
-    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        if (after := request.query().get("after", "")) and not NAME.fullmatch(after):
-            raise InvalidParams("after: expected an agent's name; follow `next` from the first page")
-        own, found = URL(window.site.base_url(request.headers) + path), await window.first(PAGE + 1, after)
+    def media_type(self, path: str) -> str:
+        return "application/ld+json"
+
+    def write(self, sheet: Sheet, window: Window, headers: Mapping[str, str]) -> Object:
         items = [
             {
                 "@type": "ad:AgentDescription",
                 "name": _title(it),
-                "@id": window.description_url(it.record.name, "anp", request.headers),
+                "@id": window.description_url(it.record.name, "anp", headers),
             }
-            for it in found[:PAGE]
+            for it in sheet.listings
         ]
-        page = {"@context": _ANP_CONTEXT, "@type": "CollectionPage", "url": str(own % present({"after": after}))}
-        following = {"next": str(own % {"after": found[PAGE - 1].record.name})} if len(found) > PAGE else {}
-        await serve_document(request, page | {"items": items} | following, "application/ld+json")
+        page = {"@context": _ANP_CONTEXT, "@type": "CollectionPage", "url": str(sheet.url), "items": items}
+        return page | present({"next": sheet.next})
 
 
-class Adp(WellKnown):
+class Adp(Catalog):
     paths = ("/.well-known/agent-discovery.json",)
 
-    async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        offers = (window.offered(it, request.headers) for it in await window.first() if it.callable)
+    def write(self, sheet: Sheet, window: Window, headers: Mapping[str, str]) -> Object:
+        """ADP has neither pages nor nesting, so a person who reads it is told in words."""
+        offers = (window.offered(it, headers) for it in sheet.listings if it.callable)
         services = [it | {"description": clipped(it["description"], MAX_TEXT)} for it in map(adp.service, offers)]
-        host = host_of(window.site.base_url(request.headers))
-        await serve_document(request, adp.catalog(host, services), "application/json")
+        note = sheet.next and f"This list is not whole. It goes on at {sheet.next}"
+        return adp.catalog(host_of(window.site.base_url(headers)), services) | present({"note": note})

@@ -71,6 +71,7 @@ class Published(Mechanism):
         if request.method == "OPTIONS":
             await request.respond(204, b"", headers=_PREFLIGHT)
         elif request.method in ("GET", "HEAD"):
+            await window.site.hold_back_stranger()
             await self.show(request, path, window, access)
         else:
             raise NotFound("this is a document; GET it")

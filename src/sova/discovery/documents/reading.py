@@ -71,7 +71,10 @@ def read(page: Page) -> Reading:
         results += _told(description, page, listed=lists)
     following = node.url("next") or next((href for href, relation in linked if relation.lower() == "next"), "")
     skipped = next((it for first in found[:1] for it in first.oddities if it.startswith("an entry was skipped")), "")
-    return Reading(results, resolved(page.url, following), Unclear(skipped) if skipped else None)
+    onward = resolved(page.url, following)
+    # A catalogue may also nest its next page, for readers that know of no pages.
+    results = [it for it in results if not (isinstance(it, Lead) and it.target.text == str(onward))]
+    return Reading(results, onward, Unclear(skipped) if skipped else None)
 
 
 def resolved(base: URL, href: str) -> URL | None:

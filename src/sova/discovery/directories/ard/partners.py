@@ -1,7 +1,6 @@
 """The registries to which a search is passed on, or to which its caller is referred."""
 
 import asyncio
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from yarl import URL
 
 from sova.discovery.directories.ard.queries import MAX_PAGE, Query
 from sova.discovery.directories.asking import items_of
+from sova.discovery.documents.catalogs import publisher
 from sova.discovery.documents.reading import REGISTRY
 from sova.discovery.federation.federation import Federation
 from sova.discovery.window import Window
@@ -21,8 +21,6 @@ from sova.net.tls import ClientTls
 
 DEADLINE = 2.0
 MAX_ANSWER_BYTES = 1024 * 1024
-
-_DOMAIN = re.compile(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)+[a-z]{2,63}")
 
 
 class Partner(NamedTuple):
@@ -39,11 +37,6 @@ def of(window: Window) -> Sequence[Partner]:
     followers = Federation.of(window.directory).followers.values()
     named = (it for it in followers if (it.kept.has_public if it.settings.refer is None else it.settings.refer))
     return [Partner(it.name, it.url / "ard", it.settings.tls) for it in named]
-
-
-def publisher(url: URL) -> str:
-    """An identifier needs a domain. ARD has this one stand in for a host that has none."""
-    return host if _DOMAIN.fullmatch(host := url.raw_host or "") else "agent.localhost"
 
 
 def referral(partner: Partner) -> Object:

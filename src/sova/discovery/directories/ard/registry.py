@@ -17,7 +17,7 @@ from sova.discovery.directories.ard import partners, queries
 from sova.discovery.directories.ard.queries import MAX_PAGE, Query
 from sova.discovery.directories.serving import MAX_SCANNED, Api, Ask, Reply, Route, added_at, scan, spelt
 from sova.discovery.documents import reading
-from sova.discovery.documents.catalogs import _entries as catalog_entries
+from sova.discovery.documents.catalogs import entries_for
 from sova.discovery.mechanism import Lead, Sighting, Unclear
 from sova.discovery.target import Target
 from sova.model import json
@@ -35,7 +35,7 @@ _CODES = {401: "UNAUTHENTICATED", 404: "NOT_FOUND", 429: "RATE_LIMIT_EXCEEDED"}
 def _entries(ask: Ask, listing: Listing) -> list[Object]:
     if listing.record.source == "peer" and listing.record.visibility != "public":
         return []  # It is passed on with its origin's signature, and not as this node's.
-    entries = list(catalog_entries(ask.window, listing, partners.publisher(URL(ask.base)), ask.request.headers))
+    entries = list(entries_for(ask.window, listing, ask.request.headers))
     if listing.record.visibility == "public":
         return entries
     # The open documents are for public agents only. These two take a peer's key.
