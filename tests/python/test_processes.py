@@ -84,7 +84,7 @@ def test_the_manuals_scripts_print_what_their_comments_say(script, capsys):
 
 def test_a_hosted_agent_calls_onward_for_its_caller(peers):
     gateway, *_ = peers
-    assert "costs" in sova.Client(key=KEY).call("clerk", "pen").text
+    assert "costs" in sova.Client(key=KEY).call("clerk", "lamp").text
     wait_until(lambda: '"caller":"key/alice//clerk","agent":"quote"' in gateway.log.read_text(), "the onward call")
 
 

@@ -59,7 +59,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
         for name, value in self.claims.items():
             if not isinstance(value, str | int):
                 raise BadSetting(("claims", name), "expected one value; write a nested claim as `outer.inner: value`")
-        if key and (len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable())):
+        if self.key and (len(key) < MIN_KEY_LENGTH or not (key.isascii() and key.isprintable())):
             raise BadSetting(
                 ("key",),
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
