@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from sova.model.description import Skill
 from sova.model.json import Object
-from sova.security.guards.text import decoded, lines, nodes
+from sova.security.guards.text import decoded, enclosed, lines, nodes
 from sova.security.policy import Target
 
 Place: TypeAlias = Literal["messages", "results", "descriptions"]
@@ -26,7 +26,7 @@ class Datum(NamedTuple):
 
 class Reading(NamedTuple):
     text: bytes
-    """UTF-8, with a line for each string and text file."""
+    """UTF-8, with a line for each string, whole number and text file."""
     files: list[bytes]
     """Those that are not text."""
 
@@ -52,10 +52,10 @@ class Content:
         if self._reading is None:
             texts, files = list(self.joined), []
             for it in nodes(self.value):
-                if type(it) is str and it:
-                    texts.append(it)
-                elif isinstance(it, bytes | bytearray | memoryview):
-                    if (text := decoded(file := bytes(it))) is None:
+                if (type(it) is str and it) or type(it) is int:
+                    texts.append(str(it))
+                if file := bytes(it) if isinstance(it, bytes | bytearray | memoryview) else enclosed(it):
+                    if (text := decoded(file)) is None:
                         files.append(file)
                     else:
                         texts.append(text)
