@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from tests.directory.desk import LOOPBACK
-from tests.operations.conftest import cli, mock, mocks, own_environment, own_folder, serve  # noqa: F401
+from tests.operations.conftest import authority, cli, mock, mocks, own_environment, own_folder, serve  # noqa: F401
 from tests.store.conftest import location, new_location, postgres  # noqa: F401
 from tests.trust.parties import CALLERS, Issuer, Shelf, at_office
 

@@ -1,5 +1,6 @@
 """Issuers that sign with libraries which Sova does not use, a server of documents, and an admin's requests."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -10,8 +11,10 @@ import jwt
 from a2a.client.card_resolver import parse_agent_card
 from a2a.utils.signing import create_agent_card_signer
 from aiohttp import web
+from anp.authentication import create_did_wba_document
 from anp.proof import generate_w3c_proof
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from google.protobuf.json_format import MessageToDict
 from msgspec.structs import replace
 
@@ -90,12 +93,36 @@ class DidIssuer(Issuer):
         return generate_w3c_proof(document, self.private, self.kid, "assertionMethod", **suite)
 
 
+class HostedIssuer(DidIssuer):
+    """A did:web, or a did:wba whose document the `anp` package makes."""
+
+    def __init__(self, method, host, shelf):
+        if method == "wba":
+            self.document, keys = create_did_wba_document(host, shelf.port, ["issuer"])
+            self.private = load_pem_private_key(keys["key-1"][0], None)
+            self.name, self.kid = self.document["id"], self.document["id"] + "#key-1"
+        else:
+            super().__init__()
+            coded, self.name = self.name.removeprefix("did:key:"), f"did:web:{host}%3A{shelf.port}:issuer"
+            self.kid = f"{self.name}#key"
+            key = {"id": "#key", "type": "Multikey", "publicKeyMultibase": coded}
+            self.document = {"id": self.name, "assertionMethod": [key]}
+        self.path = "/".join(["", *self.name.split(":")[3:], "did.json"])
+        shelf.put(self.path, self.document)
+
+
 class Shelf(Server):
-    """Serves what is put on it. A number is a status."""
+    """Serves what is put on it. A number is a status. It answers only while it is `open`."""
 
     def __init__(self):
         super().__init__()
-        self.documents, self.asked = {}, []
+        self.documents, self.asked, self.open = {}, [], asyncio.Event()
+        self.open.set()
+
+    async def secure(self, tls):
+        self._listener.close()
+        loop = asyncio.get_running_loop()
+        self._listener = await loop.create_server(self._server, self.host, self.port, reuse_port=True, ssl=tls)
 
     def put(self, path, document):
         self.documents[path] = document
@@ -103,6 +130,7 @@ class Shelf(Server):
 
     async def _handle(self, request):
         self.asked.append(request.path)
+        await self.open.wait()
         it = self.documents.get(request.path, 404)
         return (
             web.Response(status=it) if type(it) is int else web.Response(text=it if type(it) is str else json.dumps(it))

@@ -1,17 +1,24 @@
 """Agents that callers register, and changes that wait for review."""
 
 import asyncio
+import json
+import threading
 import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sova import formats
+from sova.directory.definition import Definition
+from sova.directory.judge import fingerprint
 from sova.directory.registry import LAPSED_KEPT
+from sova.directory.settings import AgentSettings
 from sova.model.errors import Unreachable
-from sova.security.trust.review import Review, settled
+from sova.security.trust.review import Review, difference, settled
 from sova.security.trust.settings import AcceptRule
-from tests.operations.calls import KEY, message, state
+from tests.directory.desk import card
+from tests.operations.calls import KEY, eventually, message, state
 from tests.peers.mcp_servers import StockMcpServer
 from tests.trust.parties import BOB, CALLERS, CARD, SKILL, Issuer
 
@@ -73,6 +80,8 @@ async def test_an_outside_agent_gets_no_privilege(start, mock, shelf):
     async with start(trust={"registration": {"callers": ["*"], "quota": 2, "limit": 3}}, egress={}) as sova:
         for wish in refused:
             assert (await sova.register("echo", KEY, **{"url": mock.url} | wish)).status_code == 403, wish
+        heavy = ["a.b." + "c" * 1_500_000] * 2
+        assert "together" in (await sova.register("echo", KEY, url=mock.url, badges=heavy)).text
         assert "egress.allow" in (await sova.register("echo", KEY, url=mock.url)).json()["problem"]
         assert "no description yet" in (await sova.accept("echo", "any")).text
         await accepted(sova, "given", url=mock.url, description=mock.card, badges=[shelf.url])
@@ -171,6 +180,11 @@ async def test_a_rule_accepts_what_a_root_vouches_for_and_no_copy_of_it(start, a
         assert (await sova.register("open", KEY, url=real.url, visibility="public")).json()["visibility"] == "held"
         entry = (await sova.register("copy", BOB, url=copy.url)).json()
         assert (entry["visibility"], "does not name the URL" in entry["trust_problems"][0]) == ("held", True)
+        beside = await sova.register("beside", BOB, url=f"{real.url}/bob/x.json", description=real.card)
+        assert "does not name the URL" in beside.json()["trust_problems"][0]
+        card_url = f"{real.url}/.well-known/agent-card.json"
+        assert (await sova.register("by-card", BOB, url=card_url)).json()["trust"] == "verified"
+        await sova.remove("by-card")
         await sova.reload(**trust, revoked=["acme-1"])
         assert await why(sova, "real") == "it has changed its signer"
         await sova.reload(**trust | {"accept": {}})
@@ -208,6 +222,69 @@ async def test_an_outside_mcp_server_is_detected_reviewed_and_called(start, tmp_
                 answer = await sova.request("POST", "/agents/tools/message:send", KEY, json={"message": call})
                 assert state(answer) == "COMPLETED"
                 await sova.probe("tools")
+
+
+async def test_a_task_that_waits_is_not_delivered_to_an_agent_that_is_held_meanwhile(start, mock):
+    finish, answer = threading.Event(), mock.answer
+    mock.answer = lambda it: finish.wait(15) and answer(it)
+    settings = {"url": mock.url, "review": True, "concurrency": 1, "timeouts": {"reconnect": "100ms"}}
+    async with start(agents={"echo": settings}) as sova:
+        await sova.probe("echo")
+        first = asyncio.ensure_future(sova.send("echo", KEY))
+        await eventually(lambda: mock.posts)
+        second = asyncio.ensure_future(sova.send("echo", KEY))
+        await eventually(lambda: sova.directory.get("echo").pool.queued)
+        await sova.request("POST", "/api/trust/echo/reject", sova.admin)
+        finish.set()
+        assert state(await first) == "COMPLETED"
+        assert "held for review" in (await second).text
+        assert len(mock.posts) == 1
+
+
+async def test_a_registrants_own_calls_do_not_move_its_agents_reputation(start, mock):
+    async with start(trust=OPEN) as sova:
+        await accepted(sova, "echo", url=mock.url)
+        for key, reporters in (KEY, []), (BOB, [1]):
+            assert state(await sova.send("echo", key)) == "COMPLETED"
+            assert [it["reporters"] for it in (await sova.read("conduct", sova.admin))["reputation"]] == reporters
+
+
+async def test_a_registrant_cannot_get_its_callers_shut_out_by_taking_its_agent_away(start, mock):
+    watch = {"window": "1h", "warm_up": 1, "quarantine": {"callers": ["errors"]}}
+    async with start(trust=OPEN, conduct=watch) as sova:
+        conduct = sova.node.exchange.warden.conduct
+
+        async def shut_out_by(name, calls=12):
+            for _ in range(calls):
+                await sova.send(name, BOB)
+            await conduct.end_window(now=time.time())
+            return bool(conduct.quarantines)
+
+        await accepted(sova, "echo", url=mock.url)
+        assert not await shut_out_by("echo", 1)
+        await sova.register("echo", KEY, url=mock.url, visibility="public")
+        assert await why(sova, "echo") and not await shut_out_by("echo")
+        await sova.request("DELETE", "/api/agents/echo", KEY)
+        assert not await shut_out_by("echo")
+        assert await shut_out_by("a-guess")
+
+
+def test_a_new_port_is_no_change_for_an_agent_that_sova_starts():
+    started = Definition("config", AgentSettings.read({"start": ["agent", "{port}"], "review": True}))
+    urls = ("http://127.0.0.1:40001/rpc", "http://127.0.0.1:40002/rpc", "http://elsewhere.invalid:40001/rpc")
+    cards = (formats.read(json.dumps(card("Echo", "Echoes.", it)).encode())[0] for it in urls)
+    first, second, moved = (fingerprint(started, it) for it in cards)
+    assert first == second != moved
+
+
+def test_a_review_shows_invisible_characters():
+    skill = json.dumps({"id": "a", "description": "Adds.\U000e0041"}, ensure_ascii=False)
+    assert "Adds.\\U000e0041" in difference(Review("alice", {"skills": [skill]}))[-1]
+
+
+def test_a_huge_change_is_shown_whole_and_not_compared_line_by_line():
+    before, after = ({"endpoints": [str(it * step % 150) for it in range(100_000)]} for step in (1, 7))
+    assert len(difference(Review("alice", after, before))) == 200_002
 
 
 async def test_an_admin_who_takes_a_name_over_inherits_nothing_that_was_held(start, mock):

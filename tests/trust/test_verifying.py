@@ -1,8 +1,10 @@
 """Descriptions that others have signed."""
 
 import asyncio
+import gzip
 import json
 import subprocess
+import threading
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -15,12 +17,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sova.model.errors import ConfigError
-from sova.security.trust import evidence
+from sova.security import did
+from sova.security.trust import documents, evidence
 from sova.security.trust.settings import TrustSettings
 from tests.directory.desk import NOWHERE
 from tests.operations.calls import KEY, state
 from tests.peers.processes import python_for
-from tests.trust.parties import CARD, SKILL, DidIssuer, Issuer, base64url
+from tests.trust.parties import CARD, SKILL, DidIssuer, HostedIssuer, Issuer, base64url
 
 GOOD = ("verified", "")
 ANP = {"protocolType": "ANP", "type": "AgentDescription", "name": "Hotel", "description": "Books rooms."}
@@ -76,6 +79,7 @@ async def test_a_bad_signature_is_reported_with_its_cause(start, acme, shelf):
         (CARD | {"signatures": [unkeyed]}, "the algorithm 'none'"),
         (CARD | {"signatures": [7]}, "is not a JWS"),
         (signed | {"url": "http://elsewhere.invalid/"}, "does not cover its endpoints"),
+        (signed | {"additionalInterfaces": [CARD["supportedInterfaces"][0] | {"tenant": "x"}]}, "cover its endpoints"),
         (signed | {"tags": ["certified"]}, "does not cover its unknown fields and tags"),
         (signed | {"skills": [SKILL | {"inputSchema": {"type": "object"}}]}, "does not cover its skills"),
         (signed | {"size": 10**400}, "has no canonical form"),
@@ -135,6 +139,8 @@ async def test_a_root_vouches_for_others_within_its_depth_and_scope(start, acme)
     card = team.signed(CARD)
     async with start(trust={"roots": {"acme": acme.root(depth=2, agents=["eu-w*", "us-*"])}}) as sova:
         assert await sova.judged(card, "eu-weather", badges=chain) == GOOD
+        for_nobody = [acme.endorsement(team, agents=[])]
+        assert (await sova.judged(card, "eu-weather-2", badges=for_nobody))[0] == "accepted"
         for name in ("us-weather", "eu-maps"):
             assert doubted(await sova.judged(card, name, badges=chain), "does not count for this name")
         assert doubted(await sova.judged(card, "eu-wind", badges=[team.endorsement(team)]), "not one of a pinned")
@@ -192,6 +198,66 @@ async def test_an_outage_keeps_a_level_for_an_hour_and_gives_none(start, acme, s
         shelf.put("/jwks", {"keys": [acme.jwk]})
         await sova.later(31)
         assert [await sova.level(it) for it in ("weather", "new")] == ["verified", "verified"]
+
+
+async def test_a_status_list_of_2021_revokes(start, acme, shelf):
+    bits = base64url(gzip.compress(b"\x40".ljust(16384, b"\0")))
+    subject = {"type": "StatusList2021", "statusPurpose": "revocation", "encodedList": bits}
+    url = shelf.put("/status", acme.credential("StatusList2021Credential", subject, id=shelf.url + "/status"))
+    entry = {"type": "StatusList2021Entry", "statusPurpose": "revocation", "statusListCredential": url}
+    good, revoked = (acme.badge(CARD, credentialStatus=entry | {"statusListIndex": it}) for it in "01")
+    async with start(trust={"roots": {"acme": acme.root()}}) as sova:
+        assert await sova.judged(CARD, badges=[good]) == GOOD
+        assert doubted(await sova.judged(CARD, badges=[revoked]), "has been revoked by its issuer")
+
+
+@pytest.mark.parametrize("method", ["web", "wba"])
+async def test_a_root_may_be_a_hosted_did(start, shelf, authority, method):
+    tls = authority.server()
+    tls.load_cert_chain(*authority.issue("issuer.test").values())
+    await shelf.secure(tls)
+    lab = HostedIssuer(method, "issuer.test", shelf)
+    async with start(trust={"roots": {"lab": lab.root(tls={"ca": authority.file})}}, egress={}) as sova:
+        assert await sova.judged(CARD, badges=[lab.badge(CARD)]) == GOOD
+        for served, level in [(503, "verified"), (lab.document | {"assertionMethod": []}, "accepted")]:
+            shelf.put(lab.path, served)
+            await sova.later(301)
+            assert await sova.level("weather") == level
+
+
+async def test_a_key_that_is_pinned_without_an_id_is_revoked_by_the_one_that_it_signs_with(start, acme):
+    roots = {"acme": {"keys": [{key: it for key, it in acme.jwk.items() if key != "kid"}]}}
+    async with start(trust={"roots": roots}) as sova:
+        assert await sova.judged(acme.signed(CARD)) == GOOD
+        await sova.reload(roots=roots, revoked=["acme-1"])
+        assert await sova.level("weather") == "accepted"
+
+
+async def test_a_start_does_not_wait_for_slow_hosts_and_catches_up_with_them(start, acme, shelf, monkeypatch):
+    monkeypatch.setattr(documents, "HURRY", 0.05)
+    names, trust = [f"a{it}" for it in range(40)], {"roots": {"acme": acme.root()}}
+    given = {it: {"description": CARD, "badges": [shelf.put(f"/{it}", acme.badge(CARD))]} for it in names}
+    agents = {it: given[it] for it in names[:3]}
+    async with start(trust=trust) as sova:
+        for name in names[3:]:
+            await sova.put(name, **given[name])
+    shelf.open.clear()
+    async with start(trust=trust, agents=agents) as sova:
+        for name in (names[0], names[-1]):
+            assert (await sova.case(name))["problems"] == [
+                "a credential cannot be fetched: its host has not answered yet"
+            ]
+        shelf.open.set()
+        await sova.later(0)
+        assert {await sova.level(it) for it in names} == {"verified"}
+
+
+async def test_a_proof_is_checked_off_the_event_loop(start, monkeypatch):
+    lab, threads, verify = DidIssuer(), [], did.verify_proof
+    monkeypatch.setattr(did, "verify_proof", lambda *it: threads.append(threading.current_thread()) or verify(*it))
+    async with start(trust={"roots": {"lab": lab.root()}}) as sova:
+        assert await sova.judged(CARD, badges=[lab.badge(CARD)]) == GOOD
+    assert threads and threading.current_thread() not in threads
 
 
 async def test_an_agent_that_must_be_verified_is_held_whenever_it_is_not(start, acme, mock):

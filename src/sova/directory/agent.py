@@ -97,7 +97,8 @@ class Agent:
         connect = partial(self._connect, url, definition.reach, definition.described)
         if not definition.guarded:
             return connect()
-        return Vetted(connect, definition.described, partial(fingerprint, definition), lambda: self.cleared)
+        mark = partial(fingerprint, definition)
+        return Vetted(connect, definition.described, mark, lambda: self.cleared, reviewed=definition.reviewed)
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown

@@ -60,7 +60,8 @@ class Configured:
         registry, roster = self._registry, self._roster
         wanted = {name: Definition.configured(settings, self._read) for name, settings in agents.items()}
         seen = await registry.records(wanted, whole=True)
-        appraisals = {name: await self._appraise(it, seen.get(name)) for name, it in wanted.items()}
+        found = await asyncio.gather(*(self._appraise(it, seen.get(name)) for name, it in wanted.items()))
+        appraisals = dict(zip(wanted, found, strict=True))
         async with registry.lock:
             gone = [it.name for it in roster if it.definition.source == "config" and it.name not in wanted]
             await roster.withdraw(list((await registry.records(gone)).values()), "removed")
@@ -78,7 +79,7 @@ class Configured:
         """The description that it is given or, until it answers, the one that it last had."""
         last = earlier.original if earlier and not earlier.owner else b""
         return await self._judge.appraise(
-            definition, bytes(definition.described.original) if definition.described else last, earlier
+            definition, bytes(definition.described.original) if definition.described else last, earlier, hurried=True
         )
 
     async def name_agents(self) -> None:

@@ -47,6 +47,7 @@ class Directory:
         self.reviews = trust.entries = Reviews(registry, roster, judge, vault)
         registry.on_revised = self._audit
         self.get = roster.get
+        conduct.is_served = lambda name: (it := roster.get(name)) is not None and it.target.visibility != HELD
         self._chores = Background()
 
     def __iter__(self) -> Iterator[Agent]:

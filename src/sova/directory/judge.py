@@ -3,12 +3,14 @@
 Appraising may fetch keys and status lists, so it comes before the registry's lock is taken. Judging does no I/O.
 """
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 from yarl import URL
 
 from sova.directory.definition import Definition, masked
+from sova.infrastructure.compute.settings import has_open_port
 from sova.model import json
 from sova.model.description import Description
 from sova.model.ids import digest
@@ -54,13 +56,20 @@ def _places(definition: Definition) -> list[str]:
     ]
 
 
+def _for_any_replica(url: str, definition: Definition) -> str:
+    """Without the origin of a replica, where each has its own. One that Sova starts gets a new port each time."""
+    replicas = definition.settings.replicas
+    if has_open_port(definition.settings.url):
+        return re.sub(rf"^{re.escape(str(URL(replicas[0]).origin().with_port(None)))}:\d+(?=/|$)", "", url)
+    own = [str(URL(it).origin()) for it in replicas] if len(replicas) > 1 else []
+    return next((url.removeprefix(origin) for origin in own if f"{url}/".startswith(f"{origin}/")), url)
+
+
 def _outline(definition: Definition, whole: Description) -> Outline:
     """Rules read an agent's provider and tags, so those are reviewed as well."""
-    shown, replicas = definition.shown(whole), definition.settings.replicas
-    own = [str(URL(it).origin()) for it in replicas] if len(replicas) > 1 else []
-    endpoints = []
+    shown, endpoints = definition.shown(whole), []
     for it in whole.interfaces:
-        url = next((it.url.removeprefix(origin) for origin in own if f"{it.url}/".startswith(f"{origin}/")), it.url)
+        url = _for_any_replica(it.url, definition)
         endpoints.append(" ".join(filter(None, (masked(url), it.protocol, it.binding, it.tenant))))
     provider = [f"provider {shown.provider.organization}"] if shown.provider else []
     return {
@@ -75,12 +84,16 @@ class Judge:
     def __init__(self, trust: Trust, read: Read) -> None:
         self.trust, self._read = trust, read
 
-    async def appraise(self, definition: Definition, document: bytes, earlier: AgentRecord | None = None) -> Appraisal:
+    async def appraise(
+        self, definition: Definition, document: bytes, earlier: AgentRecord | None = None, *, hurried: bool = False
+    ) -> Appraisal:
         settings = definition.settings
         badges = [(it, _route(it, definition)) for it in settings.badges]
-        url = settings.replicas[0] if definition.owner and settings.replicas else ""
+        url: str = settings.replicas[0] if definition.owner and settings.replicas else ""
+        if url and not definition.described and URL(url).path.endswith(".json"):  # Of a card, which says where to call.
+            url = str(URL(url).origin())
         lenient = earlier is not None and earlier.trust == "verified" and earlier.original == document
-        return await self.trust.appraise(Presented(document, badges, url), self._read, lenient=lenient)
+        return await self.trust.appraise(Presented(document, badges, url, hurried), self._read, lenient=lenient)
 
     def record(
         self,

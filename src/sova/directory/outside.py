@@ -3,6 +3,7 @@
 from sova.directory.settings import AgentSettings
 from sova.model.errors import Forbidden, InvalidParams
 from sova.model.json import Object
+from sova.security.trust.settings import MAX_BADGE_BYTES
 from sova.store.records import AgentRecord
 
 SETTINGS = ("url", "urls", "description", "origin", "protocol", "badges", "facts", "ttl", "visibility", "concurrency")
@@ -25,6 +26,8 @@ def check(settings: AgentSettings) -> None:
         raise Forbidden("only an admin may give several URLs, a URL with a query, or the protocol python")
     if sum(it.is_url for it in settings.badges) > 1:  # Each is fetched at every check, and may keep that waiting.
         raise Forbidden("badges: give one URL at most; it may serve several badges")
+    if sum(map(len, settings.badges)) > MAX_BADGE_BYTES:
+        raise InvalidParams(f"badges: together they may take {MAX_BADGE_BYTES >> 20} MiB")
 
 
 def require_free(name: str, owner: str, record: AgentRecord | None) -> None:

@@ -20,8 +20,8 @@ from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
-PAGE = 32
-"""Entries that are checked at once, so that a slow host holds up few."""
+PAGE, PAGE_PATIENCE, MAX_WAITING = 32, 0.05, 1024
+"""Entries that are checked at once, the seconds until the next are begun, and how many may be waiting for hosts."""
 
 
 class Reviews:
@@ -62,16 +62,23 @@ class Reviews:
             raise InvalidParams(f"{name!r} has just changed; see `sova trust show {name}`")
         return record
 
-    async def recheck(self) -> None:
-        after = ""
-        while names := await self._registry.entries.with_grounds(after, PAGE):
-            after = names[-1]
-            await asyncio.gather(*map(self._recheck, names))
+    async def recheck(self, *, hurried: bool) -> None:
+        after, waiting = "", set[asyncio.Task[None]]()
+        try:
+            while (names := await self._registry.entries.with_grounds(after, PAGE)) or waiting:
+                after = names[-1] if names else after
+                waiting.update(asyncio.create_task(self._recheck(it, hurried)) for it in names)
+                goes_on = names and len(waiting) < MAX_WAITING
+                done, waiting = await asyncio.wait(waiting, timeout=PAGE_PATIENCE if goes_on else None)
+                await asyncio.gather(*done)
+        finally:
+            for it in waiting:
+                it.cancel()
 
-    async def _recheck(self, name: str) -> None:
+    async def _recheck(self, name: str, hurried: bool) -> None:
         if (record := await self._registry.record(name, whole=True)) and not record.left_at:
             try:
-                await self._judge_again(record, lambda it: it)
+                await self._judge_again(record, lambda it: it, hurried=hurried)
             except ConfigError as error:  # It is not served either.
                 log.warning("the added agent %r cannot be checked: %s", name, error)
 
@@ -81,12 +88,14 @@ class Reviews:
             return agent.definition
         return Definition.stored(record, self._vault) if record.source == "api" else None
 
-    async def _judge_again(self, seen: AgentRecord, edit: Callable[[AgentRecord], AgentRecord]) -> AgentRecord | None:
+    async def _judge_again(
+        self, seen: AgentRecord, edit: Callable[[AgentRecord], AgentRecord], *, hurried: bool = False
+    ) -> AgentRecord | None:
         """None if it was replaced meanwhile, and so has been judged anyway."""
         registry, judge = self._registry, self._judge
         if (definition := self._definition(seen)) is None:
             return None
-        appraisal = await judge.appraise(definition, seen.original, seen)
+        appraisal = await judge.appraise(definition, seen.original, seen, hurried=hurried)
         async with registry.lock:
             earlier, agent = await registry.record(seen.name, whole=True), self._roster.get(seen.name)
             if earlier is None or _basis(earlier) != _basis(seen) or appraisal.settings is not judge.trust.settings:

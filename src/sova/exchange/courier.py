@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Report, Reports
 from sova.directory.pool import Seat, StartFailed
+from sova.directory.vetted import held
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.recorder import Recorder
@@ -35,6 +36,7 @@ from sova.security.attestation import Attester
 from sova.security.attribution import Attribution
 from sova.security.conduct.conduct import Conduct
 from sova.security.guards.guards import Guards
+from sova.security.policy import HELD
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 
@@ -119,6 +121,8 @@ class Courier:
         while True:
             try:
                 await self._dispatch(retry=failures > 0)
+                if self._agent.target.visibility == HELD:
+                    raise held()
                 await self._send()
                 return
             except (Unavailable, OutcomeUnknown) as error:

@@ -12,6 +12,7 @@ from sova.exchange.run import Run
 from sova.exchange.screen import Screen
 from sova.exchange.transcript import Transcript, failure
 from sova.model import errors
+from sova.model.call import principal_of
 from sova.model.content import Message
 from sova.model.errors import CallerFault, SovaError, Unavailable
 from sova.model.ids import digest
@@ -182,6 +183,8 @@ class Recorder:
     def _report(self, state: State) -> None:
         """A refusal or a cancellation says nothing of the agent, and nor does a limit of Sova's or the caller's."""
         who, cause, agent = self._turn.caller, self._cause, self._agent
+        if agent.definition.owner and agent.definition.owner == principal_of(self._run.record.owner):
+            return  # Its registrant's calls are its own.
         hurried = (
             isinstance(cause, errors.DeadlineExceeded)
             and who

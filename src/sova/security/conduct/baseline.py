@@ -78,8 +78,8 @@ class Baseline:
         self.windows = self.idle = 0
         self._tally, self._usual = Tally(), {signal: Usual() for signal in FLOORS}
         self._by_reporter: dict[str, Tally] = {}
-        self._targets: dict[int, None] = {}
-        """Hashes, which take less room than names that a caller makes up."""
+        self._targets: dict[int, bool] = {}
+        """Whether it has reached each. Hashes take less room than names that a caller makes up."""
 
     def count(self, *, error: bool, size: int, reporter: str | None = None) -> None:
         _add(self._tally, error, size)
@@ -90,12 +90,17 @@ class Baseline:
                 its = self._by_reporter[reporter] = Tally()
             _add(its, error, size)
 
-    def count_target(self, name: str) -> None:
-        if (key := hash(name)) not in self._targets:
-            self._targets[key] = None
+    def count_target(self, name: str, *, reached: bool = True) -> None:
+        if (key := hash(name)) in self._targets:
+            self._targets[key] |= reached
+        else:
+            self._targets[key] = reached
             self._tally.new_targets += 1
             if len(self._targets) > MAX_TARGETS:
                 del self._targets[next(iter(self._targets))]
+
+    def has_reached(self, name: str) -> bool:
+        return self._targets.get(hash(name), False)
 
     def end_window(self, settings: ConductSettings) -> list[Anomaly]:
         tally, reporters = self._tally, self._by_reporter

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import Literal, TypeAlias, TypeVar
 
@@ -61,6 +61,8 @@ class Conduct:
         self.reputations = Reputations(plane.catalog, self.settings.half_life)
         self.alerts: deque[Alert] = deque(maxlen=MAX_ALERTS)
         self.quarantines: dict[tuple[Kind, str], Quarantine] = {}
+        self.is_served: Callable[[str], bool] = lambda _: True
+        """The directory supplies this. An agent that is held is not."""
         self._plane, self._background = plane, Background()
         self._agents: dict[str, Watched] = {}
         self._named: dict[str, Watched] = {}
@@ -86,11 +88,11 @@ class Conduct:
         self.reputations.decay_by(float(settings.half_life))
 
     def on_call(self, caller: Caller, agent: str, size: int = 0, *, refused: bool = False) -> None:
-        """Only Sova's own refusals are a caller's errors. An agent must not be able to give it any."""
+        """Only Sova's own refusals are a caller's errors. An agent must not be able to give it any, even by leaving."""
         table = self._strangers if caller.standing is Standing.STRANGER else self._named
         it = table.get(subject := subject_of(caller)) or _watch(table, subject, caller)
-        it.count(error=refused, size=size)
-        it.count_target(agent)
+        it.count(error=refused and (self.is_served(agent) or not it.has_reached(agent)), size=size)
+        it.count_target(agent, reached=not refused)
         if caller.grant and caller.grant.chain and (onward := self._agents.get(caller.grant.chain[-1])):
             onward.count_target(agent)
 

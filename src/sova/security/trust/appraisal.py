@@ -19,6 +19,8 @@ class Presented(NamedTuple):
     """Each with the way to fetch it, if it is a URL."""
     url: str = ""
     """Where an outside agent is to be called. Anyone can serve a copy of a signed card, so the card must name this."""
+    hurried: bool = False
+    """A start or a reload is waiting, so a slow host counts as down until it has answered."""
 
     @property
     def has_evidence(self) -> bool:

@@ -1,7 +1,9 @@
 """Who may vouch for a description: the pinned roots, and the issuers that those have endorsed."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import inf
 from typing import Any, NamedTuple
 
 from sova.model.errors import ConfigError
@@ -31,9 +33,14 @@ class Authority(NamedTuple):
     endorsed: bool = False
 
     @property
+    def keys_url(self) -> str:
+        own = self.source.did
+        return self.source.jwks or (str(did.location(own)) if own and not own.startswith("did:key:") else "")
+
+    @property
     def route(self) -> Route:
-        source = self.source
-        return route_to(source.jwks, tls=source.tls) if source.jwks and not self.endorsed else Route()
+        url = self.keys_url
+        return route_to(url, tls=self.source.tls) if url and not self.endorsed else Route()
 
 
 class Signed(NamedTuple):
@@ -46,20 +53,15 @@ class Authorities:
     """For one appraisal. If `lenient`, older copies stand in for documents that cannot be fetched."""
 
     def __init__(
-        self,
-        settings: TrustSettings,
-        documents: Documents,
-        dids: did.Resolver,
-        clock: Callable[[], float],
-        lenient: bool,
+        self, settings: TrustSettings, documents: Documents, clock: Callable[[], float], *, lenient: bool, hurried: bool
     ) -> None:
-        self._settings, self._documents, self._dids, self._clock = settings, documents, dids, clock
-        self._lenient = lenient
+        self._settings, self._documents, self._clock = settings, documents, clock
+        self._lenient, self._hurried = lenient, hurried
         self._known = [Authority(name, it, (it.agents,), it.depth) for name, it in settings.roots.items()]
 
     async def fetch(self, url: str, route: Route, *, anew: bool = False) -> bytes:
-        fresh = self._settings.recheck / 2
-        return await self._documents.get(url, route, fresh=min(fresh, RETRY) if anew else fresh, lenient=self._lenient)
+        fresh = min(self._settings.recheck / 2, RETRY if anew else inf)
+        return await self._documents.get(url, route, fresh=fresh, lenient=self._lenient, hurried=self._hurried)
 
     async def endorse(self, endorsements: Sequence[Credential]) -> list[str]:
         """Takes on the issuers that they lead to, in whichever order they came. Returns what is wrong with the rest."""
@@ -137,8 +139,9 @@ class Authorities:
                 doubt = Doubt(f"cannot be checked against the root {authority.root!r}, whose key set {failure}")
                 continue
             for key_id, key in keys:
-                if (payload := signature.fits(key)) is not None:
-                    self.check_not_revoked(key_id, key.thumbprint(), authority.source.did or None)
+                # A proof's canonical form takes seconds for a large document, and whoever registers chooses that.
+                if (payload := await asyncio.to_thread(signature.fits, key)) is not None:
+                    self.check_not_revoked(key_id or signature.key_id, key.thumbprint(), authority.source.did or None)
                     found.append(Signed(authority, key.thumbprint(), payload))
                 elif key_id:
                     doubt = Doubt(f"does not fit the key {key_id[:200]!r}: it is forged, or what it signs was changed")
@@ -164,7 +167,11 @@ class Authorities:
         if (wanted.partition("#")[0] or issuer) != own:
             return []
         try:
-            document = await self._dids.resolve(own, named=self._lenient and not authority.endorsed)
+            if url := authority.keys_url:
+                served = evidence.parsed(await self.fetch(url, authority.route))
+                document = await asyncio.to_thread(did.checked, own, served)
+            else:
+                document = did.of_key(own)
             return [(own + wanted.removeprefix(own), document.key(wanted, "assertionMethod"))]
         except did.BadDid as error:
             raise Doubt(f"cannot be used: {error}") from None

@@ -76,10 +76,22 @@ def _fits(rule: AcceptRule, registrant: str, name: str, roots: Collection[str]) 
     )
 
 
+MAX_COMPARISONS = 1_000_000
+"""Of lines. difflib takes quadratic time, so beyond this all that was and all that is are shown."""
+
+
 def difference(review: Review) -> list[str]:
     """From what was accepted to what is there now, as a unified diff."""
-    before, after = _lines(review.accepted or {}), _lines(review.current or {})
+    old, new = review.accepted or {}, review.current or {}
+    before, after = _lines(_but_skills_of(old, new)), _lines(_but_skills_of(new, old))
+    if len(before) * len(after) > MAX_COMPARISONS:
+        return ["--- accepted", "+++ now", *(f"-{it}" for it in before), *(f"+{it}" for it in after)]
     return list(difflib.unified_diff(before, after, "accepted", "now", lineterm=""))
+
+
+def _but_skills_of(outline: Outline, other: Outline) -> Outline:
+    same = set(other.get("skills", ()))
+    return outline | {"skills": [it for it in outline.get("skills", ()) if it not in same]}
 
 
 def _lines(outline: Outline) -> list[str]:
@@ -90,5 +102,5 @@ def _lines(outline: Outline) -> list[str]:
                 its_id = json.encode(json.decode_trusted(item).get("id", "")).decode()
                 lines += [f"skill {its_id}:{it}" for it in msgspec.json.format(item).split("\n")[1:-1]]
             else:
-                lines.append(f"{aspect}: {item if item.isprintable() else ascii(item)}")
-    return lines
+                lines.append(f"{aspect}: {item}")
+    return [it if it.isprintable() else ascii(it)[1:-1] for it in lines]  # A model reads what a screen would not show.

@@ -22,7 +22,7 @@ RECHECK_AFTER_FAILURE = 30.0
 
 
 class Entries(Protocol):
-    async def recheck(self) -> None:
+    async def recheck(self, *, hurried: bool) -> None:
         """Judges again each entry whose standing rests on evidence or on a rule."""
 
     async def edition(self, name: str) -> tuple[str, int] | None:
@@ -48,7 +48,7 @@ class Trust:
         self.settings = settings
         if self._verifier:
             self._verifier.documents.expire()
-        await self._recheck()
+        await self._recheck(hurried=True)
         self._configured = True
 
     async def keep_up(self) -> None:
@@ -58,13 +58,15 @@ class Trust:
         if settings.rotate and now - signer.kept[0].created_at >= settings.rotate:
             await signer.rotate()
             self.audit.note("change", action="rotate_signing_key", reason="`trust.rotate`", id=signer.key_id)
-        failed = self._verifier and self._verifier.documents.failed_at >= self._checked_at
-        if now - self._checked_at >= min(settings.recheck, RECHECK_AFTER_FAILURE if failed else inf):
-            await self._recheck()
+        documents = self._verifier.documents if self._verifier else None
+        unsettled = documents and documents.unsettled_until > self._checked_at
+        failed = documents and documents.failed_at >= self._checked_at
+        if unsettled or now - self._checked_at >= min(settings.recheck, RECHECK_AFTER_FAILURE if failed else inf):
+            await self._recheck(hurried=False)
 
-    async def _recheck(self) -> None:
+    async def _recheck(self, *, hurried: bool) -> None:
         began = self.clock()
-        await self.entries.recheck()
+        await self.entries.recheck(hurried=hurried)
         self._checked_at = began
 
     async def appraise(self, presented: Presented, read: Read, *, lenient: bool = False) -> Appraisal:
@@ -91,4 +93,4 @@ class Trust:
     async def close(self) -> None:
         await self._background.close()
         if self._verifier:
-            await self._verifier.close()
+            await self._verifier.documents.close()

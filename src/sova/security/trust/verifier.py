@@ -13,7 +13,6 @@ from sova.model.description import Description
 from sova.model.errors import CallerFault
 from sova.model.json import Object
 from sova.net.client import Client, Route
-from sova.security import did
 from sova.security.trust import cards, evidence
 from sova.security.trust.appraisal import Appraisal, Presented, Read, Vouch
 from sova.security.trust.authorities import ENDORSEMENT, Authorities, Signed
@@ -28,16 +27,13 @@ _NOT_SAID = ("interfaces", "oddities", "unread", "original")
 class Verifier:
     def __init__(self, client: Client, clock: Callable[[], float]) -> None:
         self.documents = Documents(client, clock)
-        self._dids, self._clock = did.Resolver(client, clock), clock
+        self._clock = clock
 
     async def appraise(self, presented: Presented, settings: TrustSettings, read: Read, *, lenient: bool) -> Appraisal:
-        authorities = Authorities(settings, self.documents, self._dids, self._clock, lenient)
+        authorities = Authorities(settings, self.documents, self._clock, lenient=lenient, hurried=presented.hurried)
         inquiry = _Inquiry(Appraisal(presented.document, settings), authorities, read, self._clock())
         await inquiry.run(presented)
         return inquiry.found
-
-    async def close(self) -> None:
-        await self._dids.close()
 
 
 class _Inquiry:
@@ -164,14 +160,13 @@ def _said(it: Description) -> dict[str, Any]:
     return {name: json.encode_sorted(value or None) for name, value in said.items() if name not in _NOT_SAID}
 
 
-def _ways(description: Description) -> set[tuple[str, str, str]]:
-    return {(it.url, it.protocol, it.binding) for it in description.interfaces}
+def _ways(description: Description) -> set[tuple[str, str, str, str]]:
+    return {(it.url, it.protocol, it.binding, it.tenant) for it in description.interfaces}
 
 
 def _names(description: Description | None, url: str) -> bool:
     """Whether one of its interfaces is at or beneath that URL."""
-    given = URL(url)
-    own = "" if given.path.endswith(".json") else given.path.rstrip("/")
+    own = URL(url).path.rstrip("/")
     for interface in description.interfaces if description else ():
         with suppress(ValueError):
             named = URL(interface.url)

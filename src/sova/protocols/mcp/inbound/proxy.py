@@ -6,9 +6,12 @@ from contextlib import aclosing, asynccontextmanager, suppress
 
 from msgspec.structs import replace
 
+from sova.directory.agent import Agent
 from sova.exchange.exchange import Relay
+from sova.formats.writing import present
 from sova.model import errors
 from sova.model.content import Message, Request
+from sova.model.description import Skill
 from sova.model.errors import InvalidParams
 from sova.model.invocation import Invocation
 from sova.model.json import Object
@@ -67,10 +70,12 @@ class Proxy(Service):
         return await calls.call(ToolView(ask), ask.agent, Request(message, metadata={KEY: native(ask, ask.params)}))
 
     async def _list_tools(self, ask: Ask) -> Object:
-        exchange, result = ask.site.exchange, await self._relay(ask)
+        exchange = ask.site.exchange
+        agent = await exchange.agent(ask.caller, ask.agent)
+        result = await (_accepted_tools(ask, agent) if agent.definition.reviewed else self._relay(ask))
         if type(tools := result.get("tools")) is not list:
             return result
-        agent, names = await exchange.agent(ask.caller, ask.agent), [str(object_in(it).get("name")) for it in tools]
+        names = [str(object_in(it).get("name")) for it in tools]
         allowed = exchange.warden.open_skills(ask.caller, agent.target, names)
         return result | {"tools": [it for it, name in zip(tools, names, strict=True) if name in allowed]}
 
@@ -181,6 +186,19 @@ async def _reaching(
         except RpcError as error:
             await relay.passed(error.written())
             raise
+
+
+async def _accepted_tools(ask: Ask, agent: Agent) -> Object:
+    """The server is not asked, since it could show a caller what it has not shown to review."""
+    async with _reaching(ask, None, seated=False, reads=False) as (_, relay):
+        skills = (await ask.site.exchange.describe(agent)).skills
+        return await relay.passed({"tools": list(map(_as_tool, skills))}, "descriptions")
+
+
+def _as_tool(skill: Skill) -> Object:
+    title = skill.name != skill.id and skill.name
+    others = {"title": title, "description": skill.description, "outputSchema": skill.output_schema}
+    return {"name": skill.id, "inputSchema": skill.input_schema or {"type": "object"}} | present(others)
 
 
 async def _may_read(ask: Ask) -> bool:
