@@ -22,10 +22,13 @@ BACKLOG = 4096
 def bind(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+        listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise ConfigError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
+    # Connections inherit it. uvloop would set it, but on asyncio's own loop each answer would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class _Connection(HttpToolsProtocol):
