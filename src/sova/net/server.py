@@ -17,6 +17,8 @@ from sova.net.tls import ServerTls
 KEEP_ALIVE = 75
 """Seconds. Longer than the 60 for which load balancers commonly reuse an idle connection."""
 BACKLOG = 4096
+MAX_HEAD = 256 * 1024
+"""Bytes of a request's line and headers, past the read in which they began. uvicorn sets no limit."""
 
 
 def bind(address: Address) -> socket.socket:
@@ -32,9 +34,22 @@ def bind(address: Address) -> socket.socket:
 
 
 class _Connection(HttpToolsProtocol):
+    _held = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The request's headers are over {MAX_HEAD >> 10} KiB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
     def on_message_begin(self) -> None:
         """ASGI has no way to the socket, which a slice marks, nor to the client's certificate."""
         super().on_message_begin()
+        self._held = 0
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
 
 
