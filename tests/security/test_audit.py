@@ -1,11 +1,13 @@
 """The audit log against someone who can write to the store, but lacks the node's secret."""
 
+import asyncio
 import sqlite3
 import zlib
 from contextlib import AsyncExitStack, closing
 
 import pytest
 
+from sova.model.errors import StoreUnavailable
 from sova.security import audit as limits
 from sova.security.audit import Audit
 from sova.store import Store
@@ -98,10 +100,68 @@ async def test_purging_accounts_for_itself(books, audit):
     assert not (await audit.verify())["problem"]
 
 
-async def test_purging_does_not_cover_up_a_cut(books, audit):
+async def test_a_cut_shows_until_it_is_past_retention_and_is_then_a_matter_of_record(books, audit):
+    cut = (await books.store.audit.after(2, 1))[0].at
     books.tamper("DELETE FROM audit WHERE number = 2")
+    books.tamper("UPDATE audit SET at = 0 WHERE number = 4")
+    await audit.purge(now=cut + audit.settings.retention - 1e-5)
+    problem = (await audit.verify())["problem"]
+    assert "2 to 2 are missing" in problem
+    assert "block 4 has been altered" in problem
     await audit.purge(now=2e10)
-    assert "missing" in (await audit.verify())["problem"]
+    [purge] = await events(audit)
+    assert (purge["reason"], (await audit.verify())["problem"]) == ("block 4 has been altered", "")
+
+
+async def test_a_head_kept_elsewhere_is_not_satisfied_by_a_purge(audit):
+    head = (await audit.verify())["head"]
+    await audit.purge(now=2e10)  # As someone with the secret could.
+    assert "block 5 was noted, and is gone" in (await audit.verify(head))["problem"]
+
+
+async def test_a_purge_during_a_check_is_no_cut(audit, monkeypatch):
+    monkeypatch.setattr(limits, "PAGE", 1)
+    for _ in range(20):
+        await audit.commit("change")
+    due = (await audit._blocks.after(19, 1))[0].at + audit.settings.retention
+    remove, after, checking = audit._blocks.remove_through, audit._blocks.after, []
+
+    async def removing(number):
+        checking.append(asyncio.ensure_future(audit.verify()))
+        await asyncio.wait([asyncio.ensure_future(begun.wait())], timeout=0.05)
+        await remove(number)
+
+    async def reading(number, limit):
+        if checking and number:
+            begun.set()
+        return await after(number, limit)
+
+    begun = asyncio.Event()
+    monkeypatch.setattr(audit._blocks, "remove_through", removing)
+    monkeypatch.setattr(audit._blocks, "after", reading)
+    await audit.purge(now=due)
+    assert (await checking[0])["problem"] == ""
+    assert begun.is_set()
+
+
+async def test_on_a_full_disk_the_log_can_be_read_and_no_change_is_made_or_misreported(books, audit, monkeypatch):
+    async def full(block):
+        raise StoreUnavailable("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(books.store.audit, "add", full)
+        with pytest.raises(StoreUnavailable):
+            async with audit.changing(action="late"):
+                pytest.fail("the change was made")
+        assert (len(await events(audit)), (await audit.verify())["problem"]) == (5, "")
+    assert [it["event"] for it in await events(audit) if it["action"] == "late"] == ["change.failed", "change"]
+
+
+async def test_a_change_is_not_among_the_entries_that_are_dropped(audit, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_PENDING", 1)
+    audit.note("allowed")
+    await audit.commit("change", action="last")
+    assert (await events(audit))[0].get("action") == "last"
 
 
 async def test_a_flood_of_bad_credentials_is_counted_and_not_written(audit):

@@ -33,12 +33,8 @@ async def _admin(request: Request) -> AsyncIterator[Context]:
     if request.method == "GET" or what["action"] in _READS:
         yield context
         return
-    await audit.commit("change", **what, path=request.url.path[:300])
-    try:
+    async with audit.changing(**what):  # Not its path, in which someone may have put a key in place of a key's id.
         yield context
-    except Exception as error:
-        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
-        raise
 
 
 Name = Annotated[str, AfterValidator(check_name)]

@@ -66,7 +66,7 @@ def verify(
     if session.as_json:
         show_json(result)
     elif result["problem"]:
-        show(f"The audit log has been tampered with: {result['problem']}.")
+        show(f"The audit log is not whole: {result['problem']}.")
     else:
         show(f"The audit log is whole: {result['entries']:,} entries, up to head {result['head']}")
     if result["problem"]:

@@ -9,7 +9,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +63,8 @@ class Audit:
         self._dropped: Counter[str] = Counter()
         self._refusals = 0
         self._writing = asyncio.Lock()
+        self._scanning = asyncio.Lock()
+        """A purge in the middle of a check would look like a cut."""
         self._background = Background()
 
     async def start(self) -> None:
@@ -95,8 +97,20 @@ class Audit:
 
     async def commit(self, event: str, **fields: Any) -> None:
         """As `note`, for a change that is about to be made. Raises StoreUnavailable, and then it must not be."""
+        while len(self._pending) >= MAX_PENDING:
+            await self._background.shielded(self.flush())
         self.note(event, **fields)
         await self._background.shielded(self.flush())
+
+    @asynccontextmanager
+    async def changing(self, **fields: Any) -> AsyncIterator[None]:
+        """Around a change. An entry that could not be stored in time is stored later, so that failure is noted too."""
+        try:
+            await self.commit("change", **fields)
+            yield
+        except Exception as error:
+            self.note("change.failed", **fields, reason=getattr(error, "reason", "INVALID_PARAMS"))
+            raise
 
     def _add(self, entry: Entry) -> None:
         if len(self._pending) < MAX_PENDING:
@@ -129,16 +143,20 @@ class Audit:
         return Head()
 
     async def purge(self, *, now: float) -> None:
-        """Stops at any sign of tampering, which would otherwise be purged along with the blocks around it."""
-        check, through = Check(self._key, ()), 0
-        async for block in self._all():
-            check.add(block)
-            if block.at >= now - self.settings.retention or check.problem:
-                break
-            through = block.number
-        if through:
-            await self.commit(chain.PURGED, through=through)
-            await self._blocks.remove_through(through)
+        """Damage goes only once a sound block after it is due, and the purge's entry then tells of it.
+
+        To stop at it would let the log grow without end after a restore from backup.
+        """
+        async with self._scanning:
+            check, through, problem = Check(self._key, ()), 0, ""
+            async for block in self._all():
+                if check.add(block):
+                    if block.at >= now - self.settings.retention:
+                        break
+                    through, problem = block.number, check.problem
+            if through:
+                await self.commit(chain.PURGED, reason=problem, through=through)
+                await self._blocks.remove_through(through)
 
     async def _all(self) -> AsyncIterator[AuditBlock]:
         after = 0
@@ -150,19 +168,21 @@ class Audit:
     async def verify(self, head: str = "") -> Object:
         """`head` is one that an earlier check gave. The `problem` is empty if the log is whole."""
         try:
-            check = Check(self._key, [Head.parse(head or "0"), self.head, self._noted()])
+            given = Head.parse(head or "0")
         except ValueError:
             raise InvalidParams("head: expected NUMBER:SEAL, as an earlier check gave it") from None
-        await self.flush()
-        async for block in self._all():
-            check.add(block)
-            await asyncio.sleep(0)
+        async with self._scanning:
+            await self._catch_up()
+            check = Check(self._key, [given, self.head, self._noted()])
+            async for block in self._all():
+                check.add(block)
+                await asyncio.sleep(0)
         check.finish()
         return {"problem": check.problem, "entries": check.entries, "head": str(check.head or Head())}
 
     async def latest(self, before: int | None) -> AsyncIterator[tuple[int, list[Object]]]:
         """Each block's number and entries, latest first. Altered blocks are passed over; `verify` tells of them."""
-        await self.flush()
+        await self._catch_up()
         while page := await self._blocks.before(before, PAGE):
             before = page[-1].number
             for block in page:
@@ -170,7 +190,11 @@ class Audit:
                     yield block.number, chain.entries_of(block)[::-1]
                     await asyncio.sleep(0)
 
-    async def close(self) -> None:
-        await self._background.close()
+    async def _catch_up(self) -> None:
+        """What is stored can still be read while the disk is full."""
         with suppress(StoreUnavailable):
             await self.flush()
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._catch_up()

@@ -3,7 +3,7 @@
 import hmac
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 from sova.model import json
@@ -12,6 +12,7 @@ from sova.store.records import AuditBlock
 
 PURGED = "audit.purged"
 """The event by which the log accounts for its own oldest blocks."""
+MAX_PROBLEMS = 20
 
 
 class Head(NamedTuple):
@@ -61,15 +62,20 @@ class Check:
     first: int = 0
     entries: int = 0
     purged_through: int = 0
-    problem: str = ""
-    """The first."""
+    problems: list[str] = field(default_factory=list)
 
-    def add(self, block: AuditBlock) -> None:
+    @property
+    def problem(self) -> str:
+        """Not only the first, or a gap that is known, as from a restore, would hide all that came after it."""
+        return "; ".join(self.problems)
+
+    def add(self, block: AuditBlock) -> bool:
+        """Whether it is intact."""
         earlier, self.head = self.head, Head(block.number, block.seal)
         self.first = self.first or block.number
         if not is_intact(self.key, block):
             self._found(f"block {block.number} has been altered")
-            return
+            return False
         if earlier and block.number != earlier.number + 1:
             self._found(f"blocks {earlier.number + 1} to {block.number - 1} are missing")
         elif earlier and block.previous != earlier.seal:
@@ -81,13 +87,20 @@ class Check:
         if PURGED.encode() in lines:
             purges = (it["detail"]["through"] for it in entries_of(block) if it["event"] == PURGED)
             self.purged_through = max(self.purged_through, *purges, 0)
+        return True
 
     def finish(self) -> None:
         last = self.head.number if self.head else 0
         if self.first > self.purged_through + 1:
             self._found(f"blocks {self.purged_through + 1} to {self.first - 1} are missing, and were not purged")
+        elif gone := [it.number for it in self.anchors if 0 < it.number < self.first]:
+            # Whoever has the secret can write the entry of a purge too.
+            self._found(f"block {gone[0]} was noted, and is gone; if it is past `audit.retention`, give a later head")
         if (noted := max((it.number for it in self.anchors), default=0)) > last:
             self._found(f"the log ends at block {last}, but had reached {noted}")
 
     def _found(self, problem: str) -> None:
-        self.problem = self.problem or problem
+        if len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(problem)
+        else:
+            self.problems[-1] = "and more"
