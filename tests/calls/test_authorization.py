@@ -10,7 +10,7 @@ def api(sova, session):
     async def request(who, method, path, **options):
         headers = who.headers if who else {"Authorization": f"Bearer {sova.home.admin_key.read_text().strip()}"}
         async with session.request(method, f"{sova.url}/api/{path}", headers=headers, **options) as response:
-            return await response.json() if response.status == 200 else response.status
+            return await response.json() if response.ok else response.status
 
     return request
 
@@ -88,6 +88,47 @@ async def test_an_explanation_names_the_rule_and_what_came_before(sova, agent, a
     assert (answer["allowed"], answer["reason"]) == (True, "the rule 'care' allows it")
     assert answer["checks"] == ["the rule 'night' does not hold", "its `allow` list does not cover it"]
     assert await api(alice, "POST", "policy/explanation", json=question) == 403
+
+
+async def test_an_explanation_is_what_a_call_would_meet(sova, agent, api):
+    config = governed(["agent/route"], idle={"deny": "purpose == 'fun'"})
+    await sova.serve(agent, config=config | {"callers": config["callers"] | {"intern": {"allow": ["agent"]}}})
+
+    async def explained(caller, **more):
+        answer = await api(None, "POST", "policy/explanation", json={"caller": caller, "agent": "agent", **more})
+        return answer if isinstance(answer, int) else answer["allowed"]
+
+    assert await explained("alice", skill="route") is False  # It reads prose.
+    assert await explained("intern") is True  # It has no key yet.
+    assert await explained("admin", purpose="fun") is False  # A grant is no admin.
+    assert await explained("carol", issuer="mistyped") == 400
+
+
+async def test_removing_an_entry_does_not_free_its_keys_from_its_list(sova, agent, alice, api):
+    async def serve(**intern):
+        await sova.serve(agent, config={"callers": {"intern": intern} if intern else {}})
+
+    await serve(allow=["other"])
+    intern = alice.but(
+        {"Authorization": "Bearer " + (await api(None, "POST", "keys", json={"caller": "intern"}))["key"]}
+    )
+    await serve()
+    assert await api(intern, "GET", "agents/agent") == 401
+    await sova.restart()
+    assert await api(intern, "GET", "agents/agent") == 401
+    await serve(allow=["*"])
+    assert (await api(intern, "GET", "agents/agent"))["name"] == "agent"
+
+
+async def test_the_log_says_which_key_was_revoked_and_never_holds_one(sova, agent, alice, api):
+    await sova.serve(agent)
+    issued = await api(None, "POST", "keys", json={"caller": "dan"})
+    assert await api(None, "DELETE", f"keys/{issued['key']}") == 404
+    await api(None, "DELETE", "keys/dan")
+    await api(alice, "POST", "grants", json={"allow": ["agent" + " " * 9999]})
+    entries = (await api(None, "GET", "audit"))["entries"]
+    assert [it["detail"]["id"] for it in entries if it["event"] == "key.revoked"] == [issued["id"]]
+    assert (issued["key"] in str(entries), entries[0]["detail"]["allow"]) == (False, ["agent"])
 
 
 async def test_changes_are_audited_with_who_made_them_and_page_without_gaps(sova, agent, alice, api):

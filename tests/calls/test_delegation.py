@@ -110,12 +110,13 @@ async def test_the_deadline_is_inherited(serve, agent, second, alice):
     assert failure(await sending) == "DEADLINE_EXCEEDED"
 
 
-@pytest.mark.parametrize("end", ["task", "time", "caller", "key"])
+@pytest.mark.parametrize("end", ["task", "time", "caller", "key", "may_call"])
 async def test_a_token_outlasts_a_restart_and_a_rotation_but_ends(sova, serve, agent, second, alice, post, end):
     await serve()
     task, turn = await alice.paused(agent)
     await sova.restart()
     await post(None, "signing-keys")
+    await serve(settings={"may_call": ["*"]})
     onward = bearing(alice, token_of(turn), "second")
     assert state((await onward.completed(second))[0]) == "completed"
     match end:
@@ -127,6 +128,8 @@ async def test_a_token_outlasts_a_restart_and_a_rotation_but_ends(sova, serve, a
             await serve(callers={"bob": {"key": KEYS["bob"]}})
         case "key":
             await post(None, "signing-keys", revoke=True)
+        case "may_call":
+            await serve(settings={"may_call": ["agent", "hidden"]})
     with pytest.raises(Refused, match="UNAUTHENTICATED"):
         await onward.send()
 
@@ -163,6 +166,40 @@ async def test_a_grant_is_tied_only_to_ones_own_task_and_is_renewed_only_while_t
     turn.complete()
     await alice.sees(task, "completed")
     assert await post(renewed, "grants") == 401
+
+
+@pytest.mark.parametrize("holder", ["agent", "script"])
+async def test_a_task_that_stays_paused_does_not_keep_a_token_for_ever(sova, serve, agent, alice, post, holder):
+    await serve(grants={"ttl": "1d"}, settings={"timeouts": {"task": "1d"}})
+    task, turn = await alice.paused(agent)
+    token = token_of(turn) if holder == "agent" else (await post(KEYS["alice"], "grants", task=task["id"]))["token"]
+    attester = sova.node.exchange.depot.attester
+    attester.clock = lambda: time.time() + 20 * 3600
+    renewed = (await post(token, "grants"))["token"]
+    attester.clock = lambda: time.time() + 25 * 3600
+    assert await post(renewed, "grants") == 401
+
+
+async def test_a_peers_grant_gains_nothing_from_a_wider_key_in_its_name(serve, alice, post):
+    await serve()
+    peer = (await post(None, "keys", caller="partner", standing="peer"))["key"]
+    await post(None, "keys", caller="partner")
+    with pytest.raises(Refused, match="NOT_FOUND"):
+        await bearing(alice, (await post(peer, "grants"))["token"], "agent").tasks()
+
+
+async def test_a_grant_names_no_other_user_and_has_bounded_lists(serve, alice, post):
+    await serve()
+    holder = bearing(alice, (await post(KEYS["alice"], "grants"))["token"], "agent")
+    with pytest.raises(Refused, match=r"FORBIDDEN.*On-Behalf-Of"):
+        await holder.but({"Sova-On-Behalf-Of": "carol"}).tasks()
+    assert await post(KEYS["alice"], "grants", allow=["a" * 100 + "/" + "b" * 200] * 32) == 400
+
+
+async def test_an_agent_is_told_of_a_new_public_url_at_once(sova, agent, alice, verified):
+    for url in ("https://one.test", "https://two.test"):
+        await sova.serve(agent, config={"public_url": url})
+        assert (await verified(token_of((await alice.completed(agent))[1]), "agent"))["iss"] == url
 
 
 class TokenServer(Server):

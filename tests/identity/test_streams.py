@@ -54,6 +54,8 @@ async def test_a_revoked_key_ends_every_kind_of_stream_and_no_task(desk):
     key = bearer(desk.answer["key"])
     streams = [await opened(desk, path, key, body) for path, body in STREAMS.items()]
     changes = await desk.session.get(f"{desk.sova.url}/api/changes", headers=key | {"Accept": "text/event-stream"})
+    await desk.knock(key, path="/api/tasks")
+    watch = await desk.session.get(f"{desk.sova.url}/api/tasks/{desk.answer['tasks'][0]['id']}/events", headers=key)
     async with desk.channel() as channel:
         request = types.SendMessageRequest(
             tenant="agent", message={"message_id": "m", "role": "ROLE_USER", "parts": [{"text": "hello"}]}
@@ -67,7 +69,7 @@ async def test_a_revoked_key_ends_every_kind_of_stream_and_no_task(desk):
         with pytest.raises(grpc.aio.AioRpcError, match="UNAUTHENTICATED"):
             while await call.read():
                 pass
-    for response in (changes, *(response for response, _ in streams)):
+    for response in (changes, watch, *(response for response, _ in streams)):
         assert "unknown or revoked" in await last_event(response), response.url
 
     await desk.knock(desk.admin, path="/api/keys", body='{"caller": "dan"}')
@@ -75,6 +77,17 @@ async def test_a_revoked_key_ends_every_kind_of_stream_and_no_task(desk):
     await desk.knock(key, path="/agents/agent", body=rpc("ListTasks"))
     assert list(map(state, desk.answer["result"]["tasks"])) == ["working"] * len(turns)
     assert {it.job.state for it in turns} == {"working"}
+
+
+async def test_a_stream_ends_when_its_agent_is_closed_to_its_caller(desk):
+    key = bearer(KEYS["bob"])
+    await desk.serve(callers={"bob": {"key": KEYS["bob"]}})
+    streams = [(await opened(desk, path, key, body))[0] for path, body in STREAMS.items()]
+    await desk.knock(key, path="/api/tasks")
+    watch = await desk.session.get(f"{desk.sova.url}/api/tasks/{desk.answer['tasks'][0]['id']}/events", headers=key)
+    await desk.serve(callers={"bob": {"key": KEYS["bob"], "allow": ["other"]}})
+    for response in (watch, *streams):
+        assert "may not get tasks of" in await last_event(response), response.url
 
 
 async def test_an_mcp_listener_is_told_that_its_key_has_gone(desk, tmp_path):

@@ -239,3 +239,16 @@ def test_no_header_or_key_makes_a_token_signed(header, key):
     token, key = Jwt.read(f"{part}.{part}.{'A' * 86}"), public_key(KEY | key)
     assert token.time("exp") in (None, 1)
     assert key is None or not token.is_signed_by(key)
+
+
+async def test_a_grant_does_not_outlast_the_token_that_asked_for_it(desk, issuer):
+    await desk.serve(identity=trusting(issuer))
+    expiry = int(time.time()) + 60
+    await desk.knock(bearer(issuer.token(exp=expiry)), path="/api/grants", body="{}")
+    assert jwt.decode(desk.answer["token"], options={"verify_signature": False})["exp"] == expiry
+
+
+@pytest.mark.parametrize("header", [b'["alg"]', b'"alg"', b"1", b'{"alg": [], "typ": "sova+jwt", "kid": {}}'])
+async def test_a_token_with_any_json_for_a_header_is_refused_as_a_credential(desk, header):
+    await desk.serve(callers={"bob": {"key": "bobs-own-key"}})
+    assert "401" in str(await desk.knock(bearer(f"{jwt.utils.base64url_encode(header).decode()}.e30.eA")))

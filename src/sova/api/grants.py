@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from sova.api.parameters import Admin, Anyone, Name
 from sova.model.errors import InvalidParams, Unsupported
+from sova.model.json import Object
 from sova.model.lifecycle import FINAL
 from sova.model.settings import Duration
 from sova.security import standing
@@ -48,8 +49,10 @@ async def create_grant(context: Anyone, request: GrantRequest | None = None) -> 
             raise Unsupported(f"the task is {run.record.state}, so a grant would end at once", task_id=run.record.id)
     asked = {"purpose": request.purpose, "task": request.task, "holder": request.holder or ""}
     token, expires_at = site.gate.grants.narrowed(caller, allow=allow, ttl=ttl, **asked)
-    site.audit.note("grant.issued", caller=caller.owner, **request.model_dump(exclude_defaults=True))
-    return NewGrant(token=token, expires=datetime.fromtimestamp(int(expires_at), UTC))
+    expires = datetime.fromtimestamp(int(expires_at), UTC)
+    given: Object = {name: it for name, it in (asked | {"allow": list(map(str, allow or ()))}).items() if it}
+    site.audit.note("grant.issued", caller=caller.owner, **given, expires=expires)
+    return NewGrant(token=token, expires=expires)
 
 
 class Rotation(BaseModel, extra="forbid"):
@@ -64,5 +67,7 @@ class SigningKey(BaseModel):
 @router.post("/signing-keys", status_code=201)
 async def rotate_signing_key(context: Admin, request: Rotation | None = None) -> SigningKey:
     """Signs with a new key from now on. Earlier ones stay in `/.well-known/jwks.json` for a month."""
-    await context.site.signer.rotate(revoke=bool(request and request.revoke))
-    return SigningKey(id=context.site.signer.key_id)
+    site, revoke = context.site, bool(request and request.revoke)
+    await site.signer.rotate(revoke=revoke)
+    site.audit.note("key.rotated", caller=context.caller.owner, id=site.signer.key_id, revoke=revoke)
+    return SigningKey(id=site.signer.key_id)

@@ -6,6 +6,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from sova.api.context import Context
 from sova.api.parameters import Admin, Name
 from sova.model.call import Standing
 from sova.store.records import KeyRecord
@@ -42,6 +43,10 @@ def _view(key: KeyRecord) -> KeyView:
     )
 
 
+def _note(context: Context, event: str, key: KeyRecord) -> None:
+    context.site.audit.note(event, caller=context.caller.owner, id=key.id, name=key.caller, standing=key.standing)
+
+
 @router.get("/keys")
 async def list_keys(context: Admin) -> KeyList:
     return KeyList(keys=list(map(_view, context.site.gate.keyring.issued)))
@@ -51,13 +56,14 @@ async def list_keys(context: Admin) -> KeyList:
 async def create_key(context: Admin, request: KeyRequest) -> NewKey:
     """The key is shown this once."""
     record, key = await context.site.gate.keyring.issue(request.caller, Standing[request.standing.upper()])
-    context.site.audit.note(
-        "key.issued", caller=context.caller.owner, id=record.id, name=record.caller, standing=record.standing
-    )
+    _note(context, "key.issued", record)
     return NewKey(key=key, **_view(record).model_dump())
 
 
 @router.delete("/keys/{id_or_caller}")
 async def revoke_keys(context: Admin, id_or_caller: str) -> KeyList:
     """Revokes one key by its id, or all of a caller's."""
-    return KeyList(keys=list(map(_view, await context.site.gate.keyring.revoke(id_or_caller))))
+    revoked = await context.site.gate.keyring.revoke(id_or_caller)
+    for record in revoked:
+        _note(context, "key.revoked", record)
+    return KeyList(keys=list(map(_view, revoked)))

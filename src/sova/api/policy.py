@@ -1,14 +1,19 @@
 """`/api/policy`, for admins."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
+from sova.api.context import Context
 from sova.api.parameters import Admin, Name
+from sova.exchange.warden import binds_skills
 from sova.model.call import Grant
+from sova.model.errors import SovaError
 from sova.security.policy import Action
+from sova.security.standing import delegated
 
 router = APIRouter(tags=["policy"])
 
@@ -38,8 +43,23 @@ class Explanation(BaseModel):
 async def explain_policy(context: Admin, question: Question) -> Explanation:
     """What would be decided now, and why. It changes nothing."""
     caller = context.site.gate.supposed(question.caller, question.issuer, question.claims)
-    grant = Grant(purpose=question.purpose) if question.purpose else None
-    caller = replace(caller, on_behalf_of=question.on_behalf_of, grant=grant)
-    target = (await context.directory.listings.get(question.agent, context.caller)).target
-    verdict, checks = context.site.policy.explain(caller, question.action, target, question.skill)
+    caller = replace(caller, on_behalf_of=question.on_behalf_of)
+    if question.purpose:
+        caller = replace(caller, standing=delegated(caller.standing), grant=Grant(purpose=question.purpose))
+    listing = await context.directory.listings.get(question.agent, context.caller)
+    skill = await _skill(context, question)
+    verdict, checks = context.site.policy.explain(caller, question.action, listing.target, skill)
+    if question.skill and not skill:
+        checks.insert(0, "no skill binds here, so the question is about the agent as a whole")
     return Explanation(**verdict._asdict(), checks=checks, caller=caller.owner, standing=caller.standing.name.lower())
+
+
+async def _skill(context: Context, question: Question) -> str | None:
+    """As the exchange would put it to the policy."""
+    if question.action != "call":
+        return "" if question.action == "read" else None
+    agent = await context.directory.roster.agent(question.agent)
+    with suppress(SovaError):  # There is no telling until it answers.
+        if agent and agent.pool.replicas and not await binds_skills(agent):
+            return ""
+    return question.skill

@@ -13,7 +13,7 @@ from sova.exchange.listing import read_cursor
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
 from sova.model import json
-from sova.model.errors import ShuttingDown
+from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import Task
@@ -89,20 +89,23 @@ async def cancel_task(context: Anyone, task_id: str) -> Response:
 async def watch_task(context: Anyone, task_id: str, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
     """Server-sent events: the task as it stands, or what followed `Last-Event-ID`, then updates until it finishes."""
     run = await _find(context, task_id)
+    names = await context.directory.registry.entries.names({run.record.agent_id})
+    context.access.agent = names.get(run.record.agent_id, "")
     return StreamingResponse(
-        _frames(Feed.subscribe(run, after=last_event_id)),
+        _frames(context, Feed.subscribe(run, after=last_event_id)),
         media_type="text/event-stream",
         headers={"X-Accel-Buffering": "no"},
     )
 
 
-async def _frames(feed: Feed) -> AsyncIterator[bytes]:
+async def _frames(context: Context, feed: Feed) -> AsyncIterator[bytes]:
     try:
         async for items in feed:
+            await context.request.check_credential()
             if not items:
                 yield sse.KEEP_ALIVE
             for item in items:
                 [update] = V10.write_update(item.update, feed.run.task, last=item.last)
                 yield sse.frame(json.encode(update), item.id)
-    except ShuttingDown as error:
+    except SovaError as error:
         yield sse.error_frame(error_body(error))

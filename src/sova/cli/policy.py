@@ -25,6 +25,8 @@ def explain(
     purpose: Annotated[str, typer.Option(help="The purpose that its grant declares.")] = "",
 ) -> None:
     """Say whether a caller may do something with an agent, and why. Exits with 1 if it may not."""
+    from sova.security.policy import doing
+
     try:
         given = json.decode(claims.encode())
     except CallerFault:
@@ -37,7 +39,7 @@ def explain(
         show_json(answer)
     else:
         verdict = "may" if answer["allowed"] else "may not"
-        show(f"{answer['caller']} ({answer['standing']}) {verdict} {action} {agent}: {answer['reason']}.")
+        show(f"{answer['caller']} ({answer['standing']}) {verdict} {doing(action)} {agent}: {answer['reason']}.")
         for check in answer["checks"]:
             show(f"  before that: {check}")
     if not answer["allowed"]:

@@ -28,7 +28,7 @@ from sova.exchange.transcript import failure
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors, json
-from sova.model.call import Call, Caller, Voucher, principal_of
+from sova.model.call import Call, Caller, Grant, Voucher, principal_of
 from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
@@ -213,9 +213,10 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
-    async def is_open(self, task_id: str) -> bool:
-        run = await self._runs.get(task_id)
-        return run is not None and run.record.state not in FINAL
+    async def is_open(self, grant: Grant) -> bool:
+        """For one that is tied to a task."""
+        run = await self._runs.get(grant.task)
+        return run is not None and run.record.state not in FINAL and await self.warden.backs(grant)
 
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""

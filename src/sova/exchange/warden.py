@@ -7,13 +7,15 @@ from sova.directory.agent import Agent
 from sova.directory.listings import absent
 from sova.directory.roster import Roster
 from sova.exchange.skills import reachable
-from sova.model.call import Caller
+from sova.model.call import Caller, Grant
 from sova.model.content import Message
 from sova.model.errors import Forbidden, SovaError, Unreachable
 from sova.security.audit import Audit
 from sova.security.conduct.conduct import Conduct
+from sova.security.grants import HOLDER
 from sova.security.guards.guards import Guards
-from sova.security.policy import Action, Policy, Target
+from sova.security.policy import HELD, Action, Policy, Target, doing
+from sova.security.rights import within
 
 
 class Warden:
@@ -47,6 +49,12 @@ class Warden:
             self.conduct.on_call(caller, agent.name, refused=True)
             raise _forbidden(action, f"{agent.name}/{skill[:100]}" if skill else agent.name)
 
+    def confirm(self, caller: Caller, name: str) -> None:
+        """For a stream, which goes on for as long as its caller may either call the agent or get its tasks."""
+        agent = self._roster.get(name)
+        if agent and not self.permits(caller, agent) and not self.permits(caller, agent, action="get"):
+            self.authorize(caller, "get", agent)
+
     def _require_no_quarantine(self, caller: Caller, action: Action, agent: str) -> None:
         """Tasks that an agent already has can still be read."""
         try:
@@ -56,6 +64,15 @@ class Warden:
         except SovaError as error:
             self._audit.decided(False, caller.owner, action, agent, str(error), None)
             raise
+
+    async def backs(self, grant: Grant) -> bool:
+        """Whether each agent in its chain is still served, and has a `may_call` that covers one of its lists."""
+        for name in grant.chain:
+            if not name.startswith(HOLDER):
+                agent = await self._roster.agent(name, lambda it: it.visibility != HELD)
+                if agent is None or not any(within(it, agent.settings.may_call) for it in grant.rights):
+                    return False
+        return True
 
     def permits(self, caller: Caller, agent: Agent, skill: str | None = None, *, action: Action = "call") -> bool:
         return self._policy.decide(caller, action, agent.target, skill).allowed
@@ -67,7 +84,7 @@ class Warden:
 
     async def skills_of(self, caller: Caller, agent: Agent, message: Message) -> Sequence[str]:
         """Those that it may run. An agent that reads prose may do anything, whatever a message names."""
-        if not (self._policy.reads_skill(caller) and (await agent.pool.replica().endpoint.resolved()).binds_skills):
+        if not (self._policy.reads_skill(caller) and await binds_skills(agent)):
             return ("",)
         if agent.description is None:
             await self._roster.refresh(agent)
@@ -76,6 +93,9 @@ class Warden:
         return reachable(message, agent.description.skills)
 
 
+async def binds_skills(agent: Agent) -> bool:
+    return (await agent.pool.replica().endpoint.resolved()).binds_skills
+
+
 def _forbidden(action: Action, what: str) -> Forbidden:
-    doing = {"call": "call", "read": "read from"}.get(action, f"{action} tasks of")
-    return Forbidden(f"this caller may not {doing} {what!r}; an admin can see why with `sova policy explain`")
+    return Forbidden(f"this caller may not {doing(action)} {what!r}; an admin can see why with `sova policy explain`")

@@ -86,6 +86,7 @@ class Site:
             await self.hold_back_stranger()
             raise
         access.caller, access.slice = caller.owner, caller.slice
+        shown.reauthorize = lambda now: self.exchange.warden.confirm(now, access.agent)
         its = self.slices[caller.slice]
         lane.current.set(its.lane)
         if its.level:

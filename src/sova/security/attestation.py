@@ -37,7 +37,7 @@ class Attester:
     def __init__(self, signer: Signer, vault: Vault, clock: Callable[[], float]) -> None:
         self.settings = GrantSettings()
         self.signer, self.clock, self._vault = signer, clock, vault
-        self._cached: dict[tuple[str, ...], tuple[str, float]] = {}
+        self._cached: dict[tuple[object, ...], tuple[str, float]] = {}
 
     def issue(self, who: Voucher, audience: str, *, expires_at: float, sealed: Voucher | None) -> str:
         """Without something `sealed`, the token only informs, and Sova will not take it back."""
@@ -58,7 +58,7 @@ class Attester:
 
     def informing(self, who: Voucher, agent: str) -> str:
         """Signing costs a third of a call, so one token serves a caller at an agent for half of its life."""
-        key, now = (agent, self.signer.key_id, *who.identity), self.clock()
+        key, now = (agent, self.signer.key_id, self.signer.issuer, self.settings.ttl, *who.identity), self.clock()
         token, until = self._cached.get(key) or ("", 0.0)
         if now >= until:
             if len(self._cached) >= MAX_CACHED:

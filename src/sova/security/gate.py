@@ -59,7 +59,7 @@ class Gate:
         """The caller that would come of a credential with this name or subject, for explaining the policy."""
         own = {"anonymous": _ANONYMOUS, "local": _LOCAL, "admin": self.keyring.admin}
         known = None if issuer else self.keyring.named(name)
-        known = known or self.identities.supposed(name, issuer, claims) or own.get(name)
+        known = known or self.identities.supposed(name, issuer, claims) or self.keyring.awaited(name) or own.get(name)
         return known or Caller("unknown", name, Standing.STRANGER, claims=claims)
 
     def _as_now(self, who: Voucher) -> Caller | None:
@@ -77,7 +77,7 @@ class Gate:
     async def identify(self, shown: Shown) -> Caller:
         try:
             caller = await self._proved(shown)
-            if caller is not None and caller.grant is None and (user := shown.headers.get("sova-on-behalf-of")):
+            if caller is not None and (user := shown.headers.get("sova-on-behalf-of")):
                 caller = self._acting_for(caller, user)
         except (Unauthenticated, Forbidden) as error:
             self._audit.refused(str(error), shown.client)
@@ -93,6 +93,7 @@ class Gate:
             if was is not now and not (was and (was.standing, was.name) == (now.standing, now.name)):
                 self._audit.refused(problem := "the caller's entry in `callers` was removed or changed", shown.client)
                 raise BadCredential(problem)
+            shown.reauthorize(now)
 
     async def _proved(self, shown: Shown) -> Caller | None:
         """None if it shows no credential. The first that it shows decides, so a bad one is never passed over."""
@@ -117,7 +118,9 @@ class Gate:
     def _acting_for(self, caller: Caller, user: str) -> Caller:
         if known := self._acting.get((id(caller), user)):
             return known[0]
-        if caller.standing is Standing.STRANGER or caller.on_behalf_of:
+        if caller.grant and caller.on_behalf_of == user:
+            return caller
+        if caller.standing is Standing.STRANGER or caller.on_behalf_of or caller.grant:
             raise Forbidden("Sova-On-Behalf-Of is for callers that the operator has named, acting in their own right")
         if len(user) > MAX_ID_LENGTH:
             raise InvalidRequest(f"Sova-On-Behalf-Of is longer than {MAX_ID_LENGTH} characters")

@@ -1,9 +1,11 @@
 """API keys: the admin's, those in the config, and those issued by `sova keys`. Only hashes are kept."""
 
+import asyncio
 import hashlib
+import logging
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from sova.model.call import Caller, Standing
 from sova.model.errors import NotFound
@@ -12,8 +14,12 @@ from sova.security.vault import new_secret
 from sova.store.catalog import Catalog
 from sova.store.records import KeyRecord
 
+log = logging.getLogger(__name__)
+
 ISSUER = "key"
 _EVER_KEYED = "callers-configured"
+_LISTED = "keys-with-lists"
+_WIDEST_FIRST = (Standing.ADMIN, Standing.MEMBER, Standing.PEER)
 
 
 def _hash(key: str) -> bytes:
@@ -30,6 +36,9 @@ class Keyring:
         self._configured: dict[bytes, Caller] = {}
         self._entries: Mapping[str, CallerSettings] = {}
         self._callers = dict(self._admin)
+        self._listed: set[str] = set()
+        """The ids of the issued keys that an `allow` list limits, or did when its entry was removed."""
+        self._changing = asyncio.Lock()
         self.issued: list[KeyRecord] = []
         self.ever_used = False
         """Whether any caller was ever configured or issued a key. Revoking them all does not undo it."""
@@ -37,36 +46,53 @@ class Keyring:
     async def load(self) -> None:
         self.issued = await self._catalog.keys()
         self.ever_used = await self._catalog.fact(_EVER_KEYED) is not None
+        self._listed = set((await self._catalog.fact(_LISTED) or "").split())
         self._index()
 
     def caller(self, key: str) -> Caller | None:
         return self._callers.get(_hash(key))
 
     def named(self, name: str) -> Caller | None:
+        """A grant does not say with which of a caller's keys it was made, so this is the one that may do least."""
         return self._named.get(name)
 
+    def awaited(self, name: str) -> Caller | None:
+        """The caller that a key would be, if it were issued in the name of this entry."""
+        return self._caller(name, Standing.MEMBER) if name in self._entries else None
+
+    def is_suspended(self, key: KeyRecord) -> bool:
+        """Removing a caller's entry takes its list away, which must not open every agent to its keys."""
+        return key.id in self._listed and key.caller not in self._entries
+
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
-        if callers:
-            await self._mark_used()
-        self._entries = callers
-        self._configured = {_hash(it.key): self._caller(name, it.standing) for name, it in callers.items() if it.key}
-        self._index()
+        async with self._changing:
+            if callers:
+                await self._mark_used()
+            await self._mark_listed(self.issued, callers)
+            self._entries = callers
+            keyed = {name: it for name, it in callers.items() if it.key}
+            self._configured = {_hash(it.key): self._caller(name, it.standing) for name, it in keyed.items()}
+            self._index()
+        for name in sorted({it.caller for it in self.issued if self.is_suspended(it)}):
+            log.warning("the keys of %r are refused, since `callers` no longer has its entry; revoke them", name)
 
     async def issue(self, caller: str, standing: Standing) -> tuple[KeyRecord, str]:
         """Returns the key itself, for the only time. Keys of one name share that caller's tasks."""
         await self._mark_used()
         key = new_secret()
         record = KeyRecord(secrets.token_hex(6), caller, standing.name.lower(), _hash(key), time.time())
-        await self._catalog.add_key(record)
-        self.issued.append(record)
-        self._index()
+        async with self._changing:
+            await self._mark_listed([*self.issued, record], self._entries)
+            await self._catalog.add_key(record)
+            self.issued.append(record)
+            self._index()
         return record, key
 
     async def revoke(self, id_or_caller: str) -> list[KeyRecord]:
         """Revokes one key by its id, or all of a caller's."""
         revoked = [record for record in self.issued if id_or_caller in (record.id, record.caller)]
         if not revoked:
-            raise NotFound(f"no issued key has the id or caller {id_or_caller!r}")
+            raise NotFound("no issued key has that id or caller; `sova keys` lists them")
         for record in revoked:
             await self._catalog.remove_key(record.id)
             self.issued = [other for other in self.issued if other is not record]
@@ -78,12 +104,22 @@ class Keyring:
             await self._catalog.set_fact(_EVER_KEYED, "true")
             self.ever_used = True
 
+    async def _mark_listed(self, keys: Sequence[KeyRecord], entries: Mapping[str, CallerSettings]) -> None:
+        def is_listed(key: KeyRecord) -> bool:
+            return entries[key.caller].allow is not None if key.caller in entries else key.id in self._listed
+
+        if (listed := {it.id for it in keys if is_listed(it)}) != self._listed:
+            await self._catalog.set_fact(_LISTED, " ".join(listed))
+            self._listed = listed
+
     def _caller(self, name: str, standing: Standing) -> Caller:
         entry = self._entries.get(name)
         its_slice, kind = (entry.slice, entry.kind or "") if entry else ("", "")
         return Caller(ISSUER, name, standing, slice=its_slice, name=name, kind=kind, proof="key")
 
     def _index(self) -> None:
-        issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in self.issued}
+        in_force = (it for it in self.issued if not self.is_suspended(it))
+        issued = {it.hash: self._caller(it.caller, Standing[it.standing.upper()]) for it in in_force}
         self._callers = issued | self._configured | self._admin
-        self._named = {it.name: it for it in self._callers.values() if it.name}
+        ranked = sorted(self._callers.values(), key=lambda it: _WIDEST_FIRST.index(it.standing))
+        self._named = {it.name: it for it in ranked if it.name}

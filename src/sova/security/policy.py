@@ -192,6 +192,11 @@ class Policy:
         return [it for it in (own, ruled) if it.visibility and it.names != []]
 
 
+def doing(action: str) -> str:
+    """In words that an agent's name can follow."""
+    return {"call": "call", "read": "read from"}.get(action, f"{action} tasks of")
+
+
 def _names(rights: Sequence[Right]) -> list[str] | None:
     names = list(dict.fromkeys(it.agent for it in rights))
     return None if "*" in names else names

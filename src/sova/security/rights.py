@@ -1,7 +1,7 @@
 """Lists of agents and skills, as in `allow: [triage, maps/route, lab-*]`. No I/O."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 _RIGHT = re.compile(r"([A-Za-z0-9._@-]{1,100}\*?|\*)(?:/([^*\0]{1,200}\*?|\*))?")
@@ -36,3 +36,8 @@ def covering(rights: Iterable[Right], agent: str, skill: str | None) -> Right | 
         ):
             return right
     return None
+
+
+def within(written: Iterable[str], rights: Sequence[Right]) -> bool:
+    """Whether `rights` allow all that the written ones do."""
+    return all(covering(rights, *Right.parse(it)) for it in written)

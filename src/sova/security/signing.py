@@ -85,7 +85,7 @@ class Signer:
         try:
             signed = jws.extract_compact(token.encode(), registry=_REGISTRY)
             header = signed.protected
-            ours = header.get("typ") == kind and self.holds(header.get("kid"))
+            ours = type(header) is dict and header.get("typ") == kind and self.holds(header.get("kid"))
             if ours and jws.validate_compact(signed, self._keys[header["kid"]], registry=_REGISTRY):
                 return header["kid"], json.decode_trusted(signed.payload)
         except (JoseError, ValueError, TypeError):

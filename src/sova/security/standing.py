@@ -50,6 +50,11 @@ def require_listing(caller: Caller) -> None:
     _require(caller, caller.standing is not Standing.LOCAL, "listing tasks needs a key; see `sova keys create`")
 
 
+def delegated(standing: Standing) -> Standing:
+    """Whoever acts for an admin may call for them, but not manage."""
+    return Standing.MEMBER if standing is Standing.ADMIN else standing
+
+
 def listed_owner(caller: Caller) -> str | None:
     """Whose tasks management shows to this caller; None for everyone's."""
     return None if caller.standing is Standing.ADMIN else caller.owner

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sova.background import Background
 from sova.model.call import Caller, Standing, Voucher
 from sova.model.description import Authentication
+from sova.model.errors import InvalidParams
 from sova.net.tls import ServerTls
 from sova.security.callers import WORKLOAD, CallerSettings
 from sova.security.identity import names
@@ -85,6 +86,8 @@ class Identities:
         """`name` is a subject of the `issuer`, given by name or URL; or a workload, a DID or an entry's name."""
         if issuer:
             url = self._settings.issuers[issuer].url if issuer in self._settings.issuers else issuer
+            if url not in self.issuers:
+                raise InvalidParams(f"`identity.issuers` has no {issuer[:100]!r}, so its tokens would be refused")
             return self._names.named(names.of_token(str(url), {**claims, "sub": name}, "jwt"))
         if name.startswith("did:"):
             return self._names.named(names.of_did(name))

@@ -8,6 +8,7 @@ from sova.model.call import Caller, Standing
 from sova.security.callers import CallerSettings
 from sova.security.identity.settings import IssuerSettings
 from sova.security.rights import matches
+from sova.security.standing import delegated
 
 DID = "did"
 _WORD_LISTS = ("scope", "scp")
@@ -80,9 +81,8 @@ def _vagueness(like: Caller) -> tuple[bool, int, int]:
 
 
 def _as_entry(it: Caller, match: _Match) -> Caller:
-    """Whoever acts for an admin may call for them, as with a grant, but not manage."""
     entry, acts = match.entry, "act" in it.claims
-    standing = Standing.MEMBER if acts and entry.admin else entry.standing
+    standing = delegated(entry.standing) if acts else entry.standing
     kind = it.kind if acts else entry.kind or it.kind
     return replace(it, standing=standing, slice=entry.slice, name=match.name, kind=kind)
 

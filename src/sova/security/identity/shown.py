@@ -1,7 +1,7 @@
 """What a request shows of its caller, on any protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from sova.model.call import Caller
@@ -26,6 +26,8 @@ class Shown(ABC):
     """Once it has been let in. What can be proved only once is not asked of it again."""
     signer: object = None
     """The key that signed it, if one did."""
+    reauthorize: Callable[[Caller], None]
+    """Once it has been let in. Raises if the caller has lost the right to what the request is about."""
 
     @abstractmethod
     def url(self) -> str:
