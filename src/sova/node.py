@@ -197,6 +197,7 @@ class Node:
     async def _configure(self, config: Config) -> None:
         site = self.site
         await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
+        self._client.egress = config.egress
         await site.gate.keyring.configure(config.callers)
         site.policy.configure(config.callers, config.rules)  # At once, so that no new caller is without its list.
         site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
@@ -211,7 +212,6 @@ class Node:
         site.gate.anonymous = config.anonymous
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
-        self._client.egress = config.egress
         self.exchange.depot.retention = config.retention
         self.config = config
         await self._services.configure(config.infrastructure, config.public_url or "")

@@ -10,7 +10,7 @@ def api(sova, session):
     async def request(who, method, path, **options):
         headers = who.headers if who else {"Authorization": f"Bearer {sova.home.admin_key.read_text().strip()}"}
         async with session.request(method, f"{sova.url}/api/{path}", headers=headers, **options) as response:
-            return await response.json() if response.ok else response.status
+            return await response.json() if response.status in (200, 201) else response.status
 
     return request
 
@@ -78,6 +78,14 @@ async def test_search_pages_and_the_feed_show_all_that_may_be_called_and_no_more
     assert await names(alice, "agents?limit=2", "agents") == opened[:2]
     assert await names(alice, "agents?limit=2&cursor=open-2", "agents") == opened[2:]
     assert await names(alice, "changes", "changes") == opened
+
+
+async def test_removing_an_agent_does_not_put_it_in_the_feed_of_those_it_was_kept_from(sova, agent, alice, api):
+    await sova.serve(agent, config=governed(quiet={"deny": "'secret' in agent.tags"}))
+    card = {"name": "Hush", "url": "https://a.test", "skills": [{"id": "s", "tags": ["secret"]}]}
+    await api(None, "PUT", "agents/hush", json={"description": card})
+    await api(None, "DELETE", "agents/hush")
+    assert {it["name"] for it in (await api(alice, "GET", "changes"))["changes"]} == {"agent"}
 
 
 async def test_an_explanation_names_the_rule_and_what_came_before(sova, agent, alice, api):

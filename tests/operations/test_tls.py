@@ -1,5 +1,6 @@
 """TLS toward callers and toward agents."""
 
+import asyncio
 import re
 import shlex
 from contextlib import asynccontextmanager
@@ -35,6 +36,12 @@ async def test_both_listeners_speak_tls_only(serve, mock, authority):
         assert await door.grpc_send("mock") == "UNAVAILABLE"
         with pytest.raises(httpx.TransportError):
             await door.http.get(door.url.replace("https", "http") + "/healthz")
+
+
+async def test_an_idle_client_does_not_hold_up_a_drain(serve, mock, authority):
+    async with serve(mock.url, tls=authority.issue(), verify=authority.client()) as door:
+        await door.send("mock")
+        await asyncio.wait_for(door.node.drain(), 20)  # Otherwise TLS gives up after 30.
 
 
 @pytest.mark.parametrize("issuer", ["authority", "stranger", None])

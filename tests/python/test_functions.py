@@ -1,6 +1,7 @@
 """Hosted functions, in a node in this process, called with the client."""
 
 import asyncio
+import contextlib
 import functools
 import sys
 import threading
@@ -304,8 +305,9 @@ async def test_whoever_leaves_the_most_questions_open_loses_their_oldest(host, a
 
 async def test_a_question_that_is_open_too_long_fails_its_task(host, asker):
     client = await host(asker, options={"question_timeout": "1ms"})
-    asked = await client.start("it", "go")
-    await until(lambda: client.tasks(state="failed"))
+    with contextlib.suppress(sova.TaskFailed):  # It may be over that soon.
+        await client.start("it", "go")
+    [asked] = await until(lambda: client.tasks(state="failed"))
     await until(lambda: asker.released == [asked.id])
     assert (await client.task(asked)).task.metadata["sova"]["reason"] == "AGENT_LOST"
     with pytest.raises(sova.CallerFault, match="is failed"):

@@ -60,6 +60,7 @@ async def test_a_log_that_nobody_touched_is_whole_across_restarts(books, audit):
     [
         ("UPDATE audit SET body = ? WHERE number = 3", [zlib.compress(b'{"at":1,"event":"x"}\n')], "block 3 has been"),
         ("UPDATE audit SET body = x'00' WHERE number = 5", [], "block 5 has been altered"),
+        ("UPDATE audit SET body = 'text', at = 'noon' WHERE number = 5", [], "block 5 has been altered"),
         ("UPDATE audit SET at = 0 WHERE number = 1", [], "block 1 has been altered"),
         ("UPDATE audit SET number = 9 WHERE number = 2", [], "blocks 2 to 2 are missing"),
         ("DELETE FROM audit WHERE number IN (2, 3)", [], "blocks 2 to 3 are missing"),

@@ -43,8 +43,7 @@ TASK_BY_ID = outcomes(outsiders="no task", others="no task", admin="no task")
 MANAGED_TASK = TASK_BY_ID | {"admin": "served"}
 SESSION = outcomes(outsiders="no agent", others="no session", admin="no session")
 ADMINS = outcomes(outsiders="forbidden", others="forbidden", alice="forbidden")
-SCRAPERS = ADMINS | dict.fromkeys(("alice", "alice's user", "bob"), "served")
-del SCRAPERS["a limited caller"]
+SCRAPERS = ADMINS | dict.fromkeys(("alice", "alice's user", "bob", "a limited caller"), "served")
 OWN_SECRET = dict.fromkeys(OPEN, "unauthenticated")
 NOT_SERVED = dict.fromkeys(OPEN, "nothing")
 NO_ROUTE = NOT_SERVED | dict.fromkeys(UNKNOWN, "unauthenticated")

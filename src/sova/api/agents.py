@@ -187,12 +187,8 @@ async def _audited(context: Context, action: str, name: str, *, registering: boo
     except (Forbidden, Unauthenticated):
         audit.note("denied", **what, reason="the caller is no admin")
         raise
-    await audit.commit("change", **what, path=f"/api/agents/{name}")
-    try:
+    async with audit.changing(**what):
         yield
-    except Exception as error:
-        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
-        raise
 
 
 async def _put(context: Context, name: str | None, settings: Object) -> AgentView:

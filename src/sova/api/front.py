@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -87,7 +88,8 @@ class Front:
         if path == "/metrics":
             access.operation = "metrics"
             standing.require_metrics(caller)
-            await request.respond(200, self._site.telemetry.metrics.render(), metrics.CONTENT_TYPE)
+            shows = partial(self._site.exchange.warden.shows, caller)
+            await request.respond(200, self._site.telemetry.metrics.render(shows), metrics.CONTENT_TYPE)
             return
         context = Context(self._site, self._directory, self._logins, caller, access, request)
         if matched := quick.match(request.method, path):

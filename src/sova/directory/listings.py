@@ -139,7 +139,7 @@ class Listings:
         records = await self._registry.records({it.name for it in batch.changes}) if self._policy.has_rules else {}
         seen = []
         for it in batch.changes:
-            target = self.of(records[it.name]).target if it.name in records else Target(it.name, "")
+            target = self.of(records[it.name]).target if it.name in records else Target(it.name, "", gone=True)
             sees, saw = (
                 self._shows(caller, target._replace(visibility=at)) for at in (it.visibility, it.earlier_visibility)
             )

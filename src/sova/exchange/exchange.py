@@ -180,22 +180,24 @@ class Exchange:
     async def public_agent(self, name: str) -> Agent | None:
         return await self._roster.agent(name, lambda it: it.visibility == "public")
 
-    async def describe(self, agent: Agent, *, extended: bool = False) -> Description:
-        """The last description that the agent gave. The extended one is fetched each time."""
+    async def describe(self, agent: Agent) -> Description:
+        """The last description that the agent gave."""
         if agent.description is None:
             await self._roster.refresh(agent)
         if agent.description is None:
             raise errors.Unreachable(f"the agent has not answered yet: {agent.problem}")
-        if not extended:
-            return agent.description
-        if not agent.description.has_extended:
+        return agent.description
+
+    async def describe_extended(self, caller: Caller, agent: Agent) -> Description:
+        """It may depend on who asks, so it is fetched each time."""
+        if not (await self.describe(agent)).has_extended:
             raise errors.Unsupported("the agent has no extended description")
-        agent.on_call()
-        try:
-            async with asyncio.timeout(agent.settings.timeouts.reconnect):
-                return await agent.pool.replica().endpoint.describe_extended()
-        except TimeoutError:
-            raise errors.Unreachable("the agent does not answer") from None
+        async with self.relay(caller, agent.name, reads=False) as relay:
+            try:
+                async with asyncio.timeout(agent.settings.timeouts.reconnect):
+                    return await relay.passed(await relay.endpoint.describe_extended(), "descriptions")
+            except TimeoutError:
+                raise errors.Unreachable("the agent does not answer") from None
 
     async def task(self, caller: Caller, agent_name: str, task_id: str, action: Action = "get") -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""

@@ -7,7 +7,7 @@ from sova.directory.agent import Agent
 from sova.directory.listings import absent
 from sova.directory.roster import Roster
 from sova.exchange.skills import reachable
-from sova.model.call import Caller, Grant
+from sova.model.call import Caller, Grant, Standing
 from sova.model.content import Message
 from sova.model.errors import Forbidden, SovaError, Unreachable
 from sova.security.audit import Audit
@@ -76,6 +76,14 @@ class Warden:
 
     def permits(self, caller: Caller, agent: Agent, skill: str | None = None, *, action: Action = "call") -> bool:
         return self._policy.decide(caller, action, agent.target, skill).allowed
+
+    def shows(self, caller: Caller, name: str) -> bool:
+        """Without waking it. Of one that is not in memory nothing is known, so only a caller with no limits sees it."""
+        if caller.standing is Standing.ADMIN:
+            return True
+        if agent := self._roster.get(name):
+            return self.permits(caller, agent)
+        return not self._policy.has_rules and self._policy.shows(caller, Target(name, "private"))
 
     def open_skills(self, caller: Caller, agent: Target, skills: Sequence[str]) -> set[str]:
         if not self._policy.reads_skill(caller):

@@ -17,6 +17,7 @@ from sova.net.tls import ServerTls
 KEEP_ALIVE = 75
 """Seconds. Longer than the 60 for which load balancers commonly reuse an idle connection."""
 BACKLOG = 4096
+CLOSE_PATIENCE = 0.5
 MAX_HEAD = 256 * 1024
 """Bytes of a request's line and headers, past the read in which they began. uvicorn sets no limit."""
 
@@ -101,7 +102,18 @@ class HttpServer:
 
     async def drain(self) -> None:
         """Stops listening at once, and returns when the requests in progress have ended."""
+        self._chores.append(asyncio.create_task(self._drop_closed()))
         await self._server.shutdown()
+
+    async def _drop_closed(self) -> None:
+        """TLS waits half a minute for the client to close too, which an idle one in a pool never does."""
+        closed: set[Any] = set()
+        while True:
+            await asyncio.sleep(CLOSE_PATIENCE)
+            transports = (it.transport for it in self._server.server_state.connections)
+            before, closed = closed, {it for it in transports if it.is_closing() and not it.get_write_buffer_size()}
+            for transport in before & closed:
+                transport.abort()
 
     def abort(self) -> None:
         for server in self._server.servers:

@@ -43,6 +43,8 @@ class Target(NamedTuple):
     provider: str = ""
     tags: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
+    gone: bool = False
+    """Its entry has been removed, so a rule about its trust or its description cannot be evaluated."""
 
     @classmethod
     def of(cls, name: str, visibility: str, trust: str, about: Description | None) -> "Target":
@@ -159,6 +161,7 @@ class Policy:
 
     def _values(self, caller: Caller, action: Action, agent: Target, skill: str) -> dict[str, Any]:
         grant = caller.grant
+        described = {"agent.trust": agent.trust, "agent.provider": agent.provider, "agent.tags": list(agent.tags)}
         return {
             "action": action,
             "skill": skill,
@@ -176,9 +179,7 @@ class Policy:
             "caller.chain": list(grant.chain) if grant else [],
             "agent.name": agent.name,
             "agent.visibility": agent.visibility,
-            "agent.trust": agent.trust,
-            "agent.provider": agent.provider,
-            "agent.tags": list(agent.tags),
+            **({} if agent.gone else described),
         }
 
     def scopes(self, caller: Caller) -> list[Scope]:

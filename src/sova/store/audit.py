@@ -1,5 +1,6 @@
 """The blocks of the audit log."""
 
+import sqlalchemy as sql
 from msgspec.structs import asdict
 
 from sova.store.database import Database
@@ -7,6 +8,8 @@ from sova.store.records import AuditBlock
 from sova.store.schema import audit
 
 PURGE_BATCH = 500
+_BLOCKS = sql.select(*(sql.cast(it, it.type).label(it.name) for it in audit.c))
+"""SQLite lets a writer put any type in any column, and such a block must be read in order to be reported."""
 
 
 class AuditBlocks:
@@ -20,12 +23,12 @@ class AuditBlocks:
         return next(iter(await self.before(None, 1)), None)
 
     async def after(self, number: int, limit: int) -> list[AuditBlock]:
-        query = audit.select().where(audit.c.number > number).order_by(audit.c.number).limit(limit)
+        query = _BLOCKS.where(audit.c.number > number).order_by(audit.c.number).limit(limit)
         return await self._database.records(AuditBlock, query)
 
     async def before(self, number: int | None, limit: int) -> list[AuditBlock]:
         """Latest first."""
-        query = audit.select().order_by(audit.c.number.desc()).limit(limit)
+        query = _BLOCKS.order_by(audit.c.number.desc()).limit(limit)
         return await self._database.records(
             AuditBlock, query if number is None else query.where(audit.c.number < number)
         )

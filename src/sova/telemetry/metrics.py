@@ -24,6 +24,18 @@ class _Read(Collector):
         yield family
 
 
+class _Shown(Collector):
+    def __init__(self, whole: Collector, shows: Callable[[str], bool]) -> None:
+        self._whole, self._shows = whole, shows
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        for family in self._whole.collect():
+            family.samples = [
+                it for it in family.samples if "agent" not in it.labels or self._shows(it.labels["agent"])
+            ]
+            yield family
+
+
 class Metrics:
     def __init__(self) -> None:
         self._registry = prometheus.CollectorRegistry()
@@ -57,5 +69,6 @@ class Metrics:
     def gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         prometheus.Gauge(f"sova_{name}", meaning, registry=self._registry).set_function(read)
 
-    def render(self) -> bytes:
-        return prometheus.generate_latest(self._registry)
+    def render(self, shows: Callable[[str], bool] = lambda _: True) -> bytes:
+        """With only the agents whose names it `shows`."""
+        return prometheus.generate_latest(_Shown(self._registry, functools.cache(shows)))

@@ -210,7 +210,7 @@ class Service:
         return ask.dialect.write_nothing()
 
     async def _extended_card(self, ask: Ask) -> Object:
-        card = await self.card(await self._exchange.agent(ask.caller, ask.agent), ask.headers, extended=True)
+        card = await self.card(await self._exchange.agent(ask.caller, ask.agent), ask.headers, extended_for=ask.caller)
         if ask.dialect is not V10 and ask.over_grpc:  # In that shape no verifier could rebuild what was signed.
             return with_old_fields(card, proto=True)
         return self.signed(card if ask.dialect is V10 else with_old_fields(card), ask.headers)
@@ -226,9 +226,11 @@ class Service:
         base = self.own_base(headers)
         return self._site.trust.issuer.signed(card, f"{base}/.well-known/jwks.json") if base else card
 
-    async def card(self, agent: Agent, headers: Mapping[str, str], *, extended: bool = False) -> Object:
+    async def card(self, agent: Agent, headers: Mapping[str, str], *, extended_for: Caller | None = None) -> Object:
         site = self._site
-        description = await self._exchange.describe(agent, extended=extended)
+        description = await (
+            self._exchange.describe_extended(extended_for, agent) if extended_for else self._exchange.describe(agent)
+        )
         url = site.agent_url(agent.name, headers)
         interfaces = [Interface(url, "a2a", JSONRPC, "1.0"), Interface(url, "a2a", REST, "1.0")]
         if site.grpc is not None and (site.public_grpc or not site.public_url):
