@@ -15,7 +15,6 @@ from sova.api.parameters import Admin, Anyone, Name
 from sova.directory.agent import Availability
 from sova.directory.judge import grounds_of
 from sova.directory.listings import Listing
-from sova.discovery.directories.registering import audited
 from sova.discovery.window import offered
 from sova.model import json
 from sova.model.call import Standing, principal_of
@@ -182,7 +181,7 @@ async def _permitted(context: Context, action: str, name: str, *, registering: b
     except (Forbidden, Unauthenticated):
         audit.note("denied", **what, reason="the caller is no admin")
         raise
-    async with audited(audit, what, f"/api/agents/{name}"):
+    async with audit.changing(**what):
         yield
 
 

@@ -63,7 +63,7 @@ def add(
     """
     given: Object = {"concurrency": concurrency, "visibility": visibility, "ttl": ttl, "protocol": protocol}
     settings = {
-        key: it for key, it in (given | {"options": _options(option), "badges": badge}).items() if it is not None
+        key: it for key, it in (given | {"options": read_options(option), "badges": badge}).items() if it is not None
     }
     urls = [it for it in sources if re.search(r"://|:\d+(/|$)", it) and not os.path.lexists(it)]
     if urls == sources:
@@ -84,7 +84,7 @@ def add(
         raise typer.Exit(1)
 
 
-def _options(pairs: list[str] | None) -> Object | None:
+def read_options(pairs: list[str] | None) -> Object | None:
     """Numbers and switches stay text, which settings accept."""
     options: Object = {}
     for key, equals, value in (it.partition("=") for it in pairs or ()):

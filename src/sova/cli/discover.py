@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
-from sova.cli.add import _options
+from sova.cli.add import read_options
 from sova.cli.connect import Session, with_session
 from sova.cli.describe import one_line
 from sova.cli.output import say, shortened, show, show_json, show_table
@@ -67,7 +67,7 @@ def discover(
         raise typer.BadParameter("each mechanism has its own options, so give --via too")
     if accept and not add:
         raise typer.BadParameter("--accept goes with --add")
-    given = {"target": "local" if local else target, "via": via, "options": _options(option), "depth": depth}
+    given = {"target": "local" if local else target, "via": via, "options": read_options(option), "depth": depth}
     given |= {"timeout": timeout, "visibility": visibility}
     settings = _settings(given | {"auth": {"bearer": bearer}, "tls": target_ca and {"ca": target_ca}})
     agents, problems = asyncio.run(_look(settings, _config(config, allow or [])))
@@ -154,7 +154,7 @@ async def _check_signatures(agents: Sequence[_Agent], config: Config, client: Cl
                     roots = sorted({it.root for it in found.vouches})
                     agent.view["signature"] = {"roots": roots, "problems": found.problems}
     finally:
-        await verifier.close()
+        await verifier.documents.close()
 
 
 def _show(agents: Sequence[_Agent], problems: Sequence[Object]) -> None:

@@ -28,7 +28,7 @@ from sova.exchange.transcript import failure
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors, json
-from sova.model.call import Call, Caller, Voucher, principal_of
+from sova.model.call import Call, Caller, Grant, Voucher, principal_of
 from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
@@ -180,22 +180,24 @@ class Exchange:
     async def public_agent(self, name: str) -> Agent | None:
         return await self._roster.agent(name, lambda it: it.visibility == "public")
 
-    async def describe(self, agent: Agent, *, extended: bool = False) -> Description:
-        """The last description that the agent gave. The extended one is fetched each time."""
+    async def describe(self, agent: Agent) -> Description:
+        """The last description that the agent gave."""
         if agent.description is None:
             await self._roster.refresh(agent)
         if agent.description is None:
             raise errors.Unreachable(f"the agent has not answered yet: {agent.problem}")
-        if not extended:
-            return agent.description
-        if not agent.description.has_extended:
+        return agent.description
+
+    async def describe_extended(self, caller: Caller, agent: Agent) -> Description:
+        """It may depend on who asks, so it is fetched each time."""
+        if not (await self.describe(agent)).has_extended:
             raise errors.Unsupported("the agent has no extended description")
-        agent.on_call()
-        try:
-            async with asyncio.timeout(agent.settings.timeouts.reconnect):
-                return await agent.pool.replica().endpoint.describe_extended()
-        except TimeoutError:
-            raise errors.Unreachable("the agent does not answer") from None
+        async with self.relay(caller, agent.name, reads=False) as relay:
+            try:
+                async with asyncio.timeout(agent.settings.timeouts.reconnect):
+                    return await relay.passed(await relay.endpoint.describe_extended(), "descriptions")
+            except TimeoutError:
+                raise errors.Unreachable("the agent does not answer") from None
 
     async def task(self, caller: Caller, agent_name: str, task_id: str, action: Action = "get") -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""
@@ -213,9 +215,10 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
-    async def is_open(self, task_id: str) -> bool:
-        run = await self._runs.get(task_id)
-        return run is not None and run.record.state not in FINAL
+    async def is_open(self, grant: Grant) -> bool:
+        """For one that is tied to a task."""
+        run = await self._runs.get(grant.task)
+        return run is not None and run.record.state not in FINAL and await self.warden.backs(grant)
 
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""

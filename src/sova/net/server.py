@@ -17,21 +17,40 @@ from sova.net.tls import ServerTls
 KEEP_ALIVE = 75
 """Seconds. Longer than the 60 for which load balancers commonly reuse an idle connection."""
 BACKLOG = 4096
+CLOSE_PATIENCE = 0.5
+MAX_HEAD = 256 * 1024
+"""Bytes of a request's line and headers, past the read in which they began. uvicorn sets no limit."""
 
 
 def bind(address: Address) -> socket.socket:
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
-        return socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+        listener = socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise ConfigError(f"cannot listen on {address}: {cause}; choose another with --listen") from None
+    # Connections inherit it. uvloop would set it, but on asyncio's own loop each answer would wait 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 class _Connection(HttpToolsProtocol):
+    _held = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._held += len(data)
+        super().data_received(data)
+        if self._held > MAX_HEAD and not self.transport.is_closing():
+            self.send_400_response(f"The request's headers are over {MAX_HEAD >> 10} KiB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._held = 0
+        super().on_body(body)
+
     def on_message_begin(self) -> None:
         """ASGI has no way to the socket, which a slice marks, nor to the client's certificate."""
         super().on_message_begin()
+        self._held = 0
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
 
 
@@ -83,7 +102,18 @@ class HttpServer:
 
     async def drain(self) -> None:
         """Stops listening at once, and returns when the requests in progress have ended."""
+        self._chores.append(asyncio.create_task(self._drop_closed()))
         await self._server.shutdown()
+
+    async def _drop_closed(self) -> None:
+        """TLS waits half a minute for the client to close too, which an idle one in a pool never does."""
+        closed: set[Any] = set()
+        while True:
+            await asyncio.sleep(CLOSE_PATIENCE)
+            transports = (it.transport for it in self._server.server_state.connections)
+            before, closed = closed, {it for it in transports if it.is_closing() and not it.get_write_buffer_size()}
+            for transport in before & closed:
+                transport.abort()
 
     def abort(self) -> None:
         for server in self._server.servers:

@@ -43,6 +43,8 @@ class Target(NamedTuple):
     provider: str = ""
     tags: tuple[str, ...] = ()
     skills: tuple[str, ...] = ()
+    gone: bool = False
+    """Its entry has been removed, so a rule about its trust or its description cannot be evaluated."""
 
     @classmethod
     def of(cls, name: str, visibility: str, trust: str, about: Description | None) -> "Target":
@@ -161,6 +163,7 @@ class Policy:
 
     def _values(self, caller: Caller, action: Action, agent: Target, skill: str) -> dict[str, Any]:
         grant = caller.grant
+        described = {"agent.trust": agent.trust, "agent.provider": agent.provider, "agent.tags": list(agent.tags)}
         return {
             "action": action,
             "skill": skill,
@@ -178,9 +181,7 @@ class Policy:
             "caller.chain": list(grant.chain) if grant else [],
             "agent.name": agent.name,
             "agent.visibility": agent.visibility,
-            "agent.trust": agent.trust,
-            "agent.provider": agent.provider,
-            "agent.tags": list(agent.tags),
+            **({} if agent.gone else described),
         }
 
     def scopes(self, caller: Caller) -> list[Scope]:
@@ -194,6 +195,11 @@ class Policy:
         if own == Scope(VISIBILITIES, None):
             return [own]
         return [it for it in (own, ruled) if it.visibility and it.names != []]
+
+
+def doing(action: str) -> str:
+    """In words that an agent's name can follow."""
+    return {"call": "call", "read": "read from"}.get(action, f"{action} tasks of")
 
 
 def _names(rights: Sequence[Right]) -> list[str] | None:

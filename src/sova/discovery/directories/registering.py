@@ -1,8 +1,8 @@
 """Every write to a served API is the registration of an outside agent, whoever makes it, an admin included."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,6 @@ from sova.model.ids import digest, slug
 from sova.model.json import Object
 from sova.model.settings import NAME, Settings
 from sova.security import standing
-from sova.security.audit import Audit
 from sova.security.policy import HELD, Visibility
 from sova.store.records import AgentRecord
 
@@ -156,18 +155,7 @@ async def remove(ask: Ask, name: str) -> Reply:
 def _change(ask: Ask, action: str, name: str) -> AbstractAsyncContextManager[None]:
     ask.access.agent = name
     what = {"caller": ask.caller.owner, "action": action, "agent": name}
-    return audited(ask.window.site.audit, what, ask.request.scope["raw_path"].decode()[:200])
-
-
-@asynccontextmanager
-async def audited(audit: Audit, what: Mapping[str, str], path: str) -> AsyncIterator[None]:
-    """A change is in the log before it is made, and so is its failure afterwards."""
-    await audit.commit("change", **what, path=path)
-    try:
-        yield
-    except Exception as error:
-        audit.note("change.failed", **what, reason=getattr(error, "reason", "INVALID_PARAMS"))
-        raise
+    return ask.window.site.audit.changing(**what, path=ask.request.scope["raw_path"].decode()[:200])
 
 
 def patched(target: Any, patch: Any) -> Any:
