@@ -124,6 +124,18 @@ async def test_dane_counts_only_over_dnssec(primary, domain, look, site_at, zone
     assert seen(await look(unsigned, host)) == {"Weather": {"tls"}}
 
 
+async def test_dane_says_nothing_of_a_card_from_another_host(primary, domain, look, site_at):
+    site, elsewhere = site_at(host := new_domain("signed")), site_at("localhost")
+    elsewhere.pages["/card"] = WEATHER
+    shown = ssl.PEM_cert_to_DER_cert(Path(site.files["cert"]).read_text())
+    primary.add(f"_{site.server_port}._tcp.{host}", "TLSA", f"3 0 1 {hashlib.sha256(shown).hexdigest()}")
+    record = f"1 {host}. alpn=a2a port={site.server_port} key65400={elsewhere.url}/card"
+    primary.add(domain, "SVCB", record)
+    primary.add(pinned := new_domain("signed"), "SVCB", f"{record} key65401={cap_digest(WEATHER)}")
+    assert seen(await look(domain, host)) == {"Weather": {"tls", "dnssec"}}
+    assert seen(await look(pinned, host)) == {"Weather": {"tls", "dnssec", "dane", "digest"}}
+
+
 async def test_dns_aid_finds_what_the_reference_implementation_publishes(primary, validator, clients, look, site_at):
     site, domain = site_at("localhost"), "plain.test"
     site.pages["/card"] = WEATHER

@@ -181,6 +181,8 @@ class Search:
         if fits and not fits(page):
             raise Unreachable("its description does not have the digest that its record gives")
         proofs = about.proofs | {"digest"} if fits else about.proofs if page.secure else frozenset()
+        if not (fits or self._pins.get(page.url.origin())):
+            proofs -= {"dane"}  # Nothing ties a document from another host to the one that is pinned.
         results = (await asyncio.to_thread(reading.read, page)).results
         for result in results:
             is_here = isinstance(result, Sighting)
