@@ -12,7 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
 from sova.directory.settings import AgentSettings, SearchSettings
-from sova.discovery.federation.settings import PeerSettings
+from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.publisher import read_publishing
 from sova.discovery.sources import SourceSettings
 from sova.infrastructure.compute.settings import check_deployments
@@ -91,6 +91,7 @@ class Config(Settings, frozen=True, kw_only=True):
             for name in getattr(self, group):
                 with within(group, name):
                     check_name(name)
+        check_peers(self.peers)
         for name, agent in self.agents.items():
             with within("agents", name):
                 check_options(agent)

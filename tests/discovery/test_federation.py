@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from msgspec.structs import replace
 
-from sova.config import Config
+from sova.config import Config, load
 from sova.discovery.federation import wire
 from sova.discovery.federation.federation import Federation
 from sova.discovery.federation.offers import Offers, Stale
@@ -28,13 +28,14 @@ CALLERS = {
     "bob": {"key": "the-key-of-bob"},
     **{it: {"key": f"key-of-peer-{it}", "peer": True} for it in "abcd"},
 }
+PASSED_ON = {"federation": {"hops": 2}}
 
 
 class Member:
     """A node that keeps its port and its data when it is started again."""
 
-    def __init__(self, start, name):
-        self.name, self.port, self.settings = name, free_port_pair(), {"callers": CALLERS, "peers": {}}
+    def __init__(self, start, name, **settings):
+        self.name, self.port, self.settings = name, free_port_pair(), {"callers": CALLERS, "peers": {}, **settings}
         self.url, self._start, self._stack = f"http://127.0.0.1:{self.port}", start, AsyncExitStack()
 
     def __getattr__(self, name):
@@ -114,8 +115,8 @@ async def stack():
 
 @pytest.fixture
 def members(start, stack):
-    async def members(names):
-        made = [Member(start, it) for it in names]
+    async def members(names, **settings):
+        made = [Member(start, it, **settings) for it in names]
         for it in made:
             stack.push_async_callback(it.stop)
             await it.start()
@@ -146,7 +147,7 @@ def stock(tmp_path_factory):
 
 
 async def test_a_ring_shows_each_change_everywhere_and_converges_after_a_partition(members, link_to):
-    a, b, c = await members("abc")
+    a, b, c = await members("abc", publish=PASSED_ON)
     link = await link_to(a)
     for follower, peer in (b, link), (c, b), (a, c):
         await follower.follow(peer)
@@ -169,8 +170,29 @@ async def test_a_ring_shows_each_change_everywhere_and_converges_after_a_partiti
     await b.says("a", state="up", entries=1, full_listings=1, refused=0)
 
 
+async def test_by_default_an_agent_reaches_only_those_whom_its_origin_gave_a_key(members):
+    a, b, c = await members("abc")
+    await a.share("weather")
+    await b.follow(a)
+    await b.lists("weather@a")
+    await b.share("words", TRANSLATOR)
+    await c.follow(b)
+    await c.says("b", state="up")
+    assert await c.names() == ["words@b"]
+    assert (await b.send("weather@a", "key-of-peer-c")).status_code == 404
+
+    for follower, peer in (a, b), (a, c), (b, c), (c, a):
+        await follower.follow(peer)
+    await c.share("tides", card("Tides", "High and low water."))
+    await a.lists("tides@c", "weather", "words@b")
+    await b.lists("tides@c", "weather@a", "words")
+    await c.lists("tides", "weather@a", "words@b")
+    await a.configure(callers=CALLERS | {"c": CALLERS["c"] | {"allow": []}})
+    await c.lists("tides", "words@b")
+
+
 async def test_peers_get_only_what_is_shared_and_shown_to_them(members, link_to):
-    a, b = await members("ab")
+    a, b = await members("ab", publish=PASSED_ON)
     for name, visibility in ("mine", "private"), ("ours", "federated"), ("open", "public"), ("denied", "federated"):
         await a.share(name, visibility=visibility)
     await a.share("held", verify=True)
@@ -197,7 +219,7 @@ async def test_peers_get_only_what_is_shared_and_shown_to_them(members, link_to)
 
 
 async def test_an_entry_goes_only_as_far_as_its_origin_allows(members, link_to):
-    a, b, c, d = await members("abcd")
+    a, b, c, d = await members("abcd", publish=PASSED_ON)
     link = await link_to(c)
     for follower, peer in (b, a), (c, b), (d, link):
         await follower.follow(peer)
@@ -216,7 +238,7 @@ async def test_an_entry_goes_only_as_far_as_its_origin_allows(members, link_to):
 
 
 async def test_an_entry_that_comes_two_ways_is_listed_once_and_outlasts_either(members):
-    a, b, c, d = await members("abcd")
+    a, b, c, d = await members("abcd", publish=PASSED_ON)
     await a.share("weather")
     for follower, peer in (b, a), (c, a), (d, b):
         await follower.follow(peer)
@@ -235,7 +257,7 @@ async def test_an_entry_that_comes_two_ways_is_listed_once_and_outlasts_either(m
 
 
 async def test_forged_and_replayed_entries_are_refused(members, link_to):
-    a, b, c = await members("abc")
+    a, b, c = await members("abc", publish=PASSED_ON)
     await b.follow(a)
     await c.follow(link := await link_to(b))
     await c.put("local@b", TRANSLATOR)
@@ -333,7 +355,7 @@ async def test_entries_end_with_their_leases_and_come_back(members, link_to):
 
 async def test_a_lease_is_renewed_along_a_chain_with_no_entry_sent_again(members, link_to, monkeypatch):
     monkeypatch.setattr("sova.discovery.federation.exports.RENEWALS", 1e9)
-    a, b, c = await members("abc")
+    a, b, c = await members("abc", publish=PASSED_ON)
     await a.share("weather")
     await b.follow(await link_to(a))
     await c.follow(link := await link_to(b))
@@ -373,6 +395,64 @@ async def test_an_agent_that_is_down_at_its_origin_is_not_found(members):
     await b.says("a", state="up", entries=2)
     assert (await b.get("/agents/weather@a/.well-known/agent-card.json", KEY)).status_code == 200
     assert await b.find() == ["words@a"]
+    await b.stop()
+    await b.start()
+    await b.says("a", state="up", full_listings=0)
+    assert await b.find() == ["words@a"]
+
+
+async def test_an_agent_that_recovers_while_its_origin_is_stopped_is_found_again(members):
+    a, b = await members("ab")
+    await a.share("weather")
+    await b.follow(a)
+    await b.lists("weather@a")
+    a.directory.registry.set_down("weather", "federated", True)
+    await until(lambda: "weather@a" in b.directory.registry.indexer.down)
+    await a.stop()
+    await a.start()
+    await b.lists("weather@a")
+
+
+async def test_an_origin_whose_store_is_wiped_just_after_a_restart_is_followed_again(members, tmp_path):
+    a, b = await members("ab")
+    await a.share("old")
+    await b.follow(a)
+    await b.lists("old@a")
+    await a.stop()
+    await a.start()
+    await a.share("newer")
+    await b.lists("newer@a", "old@a")
+    await a.stop()
+    assert [it.unlink() for it in (tmp_path / "a").glob("sova.db*")]
+    await a.start()
+    await a.share("newest")
+    await b.lists("newest@a")
+    await b.says("a", refused=0)
+
+
+async def test_an_entry_goes_when_a_change_of_trust_hides_it_from_the_peer(members):
+    a, b = await members("ab", rules={"no": {"deny": "agent.trust == 'verified'"}})
+    await a.share("weather")
+    await b.follow(a)
+    await b.lists("weather@a")
+    record = await a.directory.registry.record("weather", whole=True)
+    await a.directory.registry.save([(record, replace(record, trust="verified"))])
+    await b.lists()
+
+
+async def test_a_listing_without_end_is_given_up(members, link_to):
+    a, b = await members("ab")
+    await a.share("weather")
+    await b.follow(link := await link_to(a), quota=2)
+    await b.lists("weather@a")
+    item = next(it for it in link.seen if it.name)
+    statement = wire.read(wire.Statement, item.statement.body)
+    follower, signer = b.node.federation.followers["a"], a.node.site.signer
+    await follower.close()
+    with pytest.raises(wire.Refused, match="quota"):
+        for count in range(10):
+            again = replace(item, id=str(count), statement=wire.sign(replace(statement, id=str(count)), signer))
+            await follower._absorb(wire.Page(item.origin, "on", [again], begins=not count, more=True))
 
 
 async def test_a_peer_cannot_flood_and_its_state_is_shown(members, cli):
@@ -388,8 +468,12 @@ async def test_a_peer_cannot_flood_and_its_state_is_shown(members, cli):
     assert (await b.get("/api/peers", KEY)).status_code == 403
     await b.follow(a)
     await b.lists("one@a", "three@a", "two@a")
-    with pytest.raises(ConfigError, match="peer's name"):
-        await b.configure(peers={"a@b": b.settings["peers"]["a"]})
+
+
+def test_a_bad_name_for_a_peer_is_refused_with_its_line(tmp_path):
+    (path := tmp_path / "sova.yaml").write_text("peers:\n  a@b: {url: https://a.example, key: k}\n")
+    with pytest.raises(ConfigError, match=r"sova.yaml:2: .*peer's name"):
+        load(path)
 
 
 async def test_a_node_with_peers_needs_keys(start):
@@ -418,7 +502,7 @@ async def test_a_search_goes_on_to_peers_that_have_public_agents(members):
 
 
 async def test_a_consortium_finds_and_calls_a_members_agent(members, stock):
-    a, b, c = await members("abc")
+    a, b, c = await members("abc", publish=PASSED_ON)
     await a.configure(agents={"booking": {"url": stock.url, "visibility": "federated"}})
     await b.follow(a)
     await c.follow(b)
@@ -475,6 +559,18 @@ async def test_a_consortium_finds_and_calls_a_members_agent(members, stock):
     await a.configure(rules={"no": {"deny": "caller.on_behalf_of != ''"}})
     assert (await c.send("booking@a@b", KEY)).status_code == 404
     assert len(await at_origin()) == 7
+
+
+async def test_an_agent_that_has_been_called_is_still_found_in_a_partition(members, link_to, stock):
+    a, b = await members("ab")
+    await a.configure(agents={"booking": {"url": stock.url, "visibility": "federated"}})
+    await b.follow(link := await link_to(a))
+    await b.lists("booking@a")
+    assert "TASK_STATE_COMPLETED" in (await b.send("booking@a", KEY)).text
+    link.cut = True
+    await b.says("a", state="down")
+    await b.directory.roster.refresh(b.directory.get("booking@a"))
+    assert await b.find() == ["booking@a"]
 
 
 async def test_a_call_whose_answer_is_lost_is_sent_again_and_run_once(members, link_to, stock):

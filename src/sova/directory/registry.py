@@ -120,6 +120,13 @@ class Registry:
             self.indexer.set_down(name, down)
             self._untold.append(change(name, "down" if down else "up", visibility))
 
+    async def retell_health(self, names: Collection[str]) -> None:
+        """A restart forgets who was down, so the feed would never tell of their return."""
+        async with self.lock:
+            served = [it for it in (await self.records(names)).values() if not it.left_at]
+            self._untold += [change(it.name, "up", it.visibility) for it in served if it.name not in self.indexer.down]
+            await self._flush_some()
+
     async def flush(self) -> None:
         for _ in range(len(self._patched) // FLUSH_BATCH + 1):
             if self._patched or self._untold:
@@ -167,7 +174,9 @@ def _told(earlier: AgentRecord | None, record: AgentRecord) -> ChangeRecord | No
         return change(record.name, "updated", record.visibility, earlier.visibility)
     if earlier.facts != record.facts:
         return change(record.name, "facts", record.visibility)
-    # Peers are told of an entry's `ttl`, and of each new statement that is to be passed on.
+    # Peers are told of an entry's `ttl` and of each new statement to pass on, and rules may hide it for its trust.
     restated = record.source == "peer" and earlier.original != record.original
-    for_peers = record.visibility != "private" and (restated or earlier.ttl != record.ttl)
+    for_peers = record.visibility != "private" and (
+        restated or earlier.ttl != record.ttl or earlier.trust != record.trust
+    )
     return change(record.name, "updated", record.visibility) if for_peers else None

@@ -84,6 +84,10 @@ class Policy:
         self._verdicts: dict[tuple[int, Action, int, str | None], tuple[Verdict, Caller, Target]] = {}
         self._second = 0
 
+    @property
+    def rules(self) -> list[Rule]:
+        return [*self._denying.values(), *self._allowing.values()]
+
     def reads_skill(self, caller: Caller) -> bool:
         """Whether a verdict for this caller may depend on which skill a message names."""
         return self._rules_read_skill or caller.name in self._lists or caller.grant is not None

@@ -19,7 +19,6 @@ from sova.model.errors import CallerFault, Forbidden, SovaError, Unauthenticated
 from sova.net.client import Client, Response, Route
 from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.outbound.described import DescribedEndpoint
-from sova.protocols.a2a.outbound.grpc import Channels
 from sova.protocols.a2a.outbound.http import JsonRpcBinding
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, read_http_status, read_object
 from sova.security.attribution import attribution_at
@@ -50,10 +49,10 @@ class PeerReach(Reach):
 
     def __init__(self, client: Client, follower: Follower, secret: bytes) -> None:
         super().__init__(client)
-        self.follower, self._secret = follower, secret
+        self._follower, self._secret = follower, secret
 
     def route(self, url: URL, settings: AgentSettings, trusts: Callable[[URL], bool]) -> Route:
-        return replace(self.follower.route, attestation=self._on_whose_behalf)
+        return replace(self._follower.route, attestation=self._on_whose_behalf)
 
     def _on_whose_behalf(self) -> Mapping[str, str]:
         if (call := attribution_at(())) is None:
@@ -80,17 +79,9 @@ class _PeerBinding(JsonRpcBinding):
 
 
 class PeerEndpoint(DescribedEndpoint):
-    def __init__(
-        self, url: str, settings: AgentSettings, about: Description, reach: PeerReach, channels: Channels
-    ) -> None:
-        super().__init__(url, settings, about, reach, channels)
-        self._follower = reach.follower
-
     def _bind(self, candidate: Candidate) -> _PeerBinding:
         return _PeerBinding(candidate, self._client, self._route)
 
     async def describe(self) -> Description:
-        """Nothing is sent: following the peer shows whether it is there."""
-        if self._follower.state == "down":
-            raise Unreachable(f"the peer {self._follower.name!r} is out of reach")
+        """Nothing is sent, and it never fails: in a partition an entry is still found, whether in use or not."""
         return self._about_it

@@ -8,7 +8,7 @@ import asyncio
 import hmac
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,9 +16,10 @@ from msgspec.structs import replace
 
 from sova.discovery.federation import wire
 from sova.discovery.federation.imports import statement_in
-from sova.discovery.federation.settings import ExportSettings
+from sova.discovery.federation.settings import MAX_SKEW, ExportSettings
 from sova.discovery.federation.wire import Ask, Charter, Entry, Identity, Item, Page, Statement, Terms
 from sova.discovery.window import Window
+from sova.model import json
 from sova.model.call import Caller
 from sova.model.description import Interface
 from sova.model.errors import CursorExpired
@@ -31,7 +32,7 @@ RENEWALS = 8
 """Of a charter in the length of its lease, so that a partition always begins with most of that left."""
 CLOCK_AHEAD = 60_000_000
 """Microseconds of versions that are reserved in the store at once, so that a clock which is set back repeats none."""
-_CLOCK = "federation-clock"
+_CLOCK, _DOWN = "federation-clock", "federation-down"
 _SHARED = ("federated", "public")
 
 
@@ -62,9 +63,12 @@ class Exports:
         self._salt = window.site.vault.key_for("federation ids")
         self._charter: Charter | None = None
         self._version = self._reserved = 0
+        self._down: set[str] | None = None
+        """The entries that followers were last told are down. It is stored, for the next start."""
 
     async def wait(self, ask: Ask, caller: Caller, settings: ExportSettings) -> None:
-        """Until there may be news."""
+        """Until there may be news. It comes before each page."""
+        await self._recall_down()
         if (cursor := await self._resumed(ask, caller, settings)) and cursor.after is None:
             with suppress(CursorExpired):
                 patience = 0 if self._registry.feed.closed else min(ask.wait, wire.MAX_WAIT)
@@ -72,6 +76,7 @@ class Exports:
 
     async def page(self, ask: Ask, caller: Caller, settings: ExportSettings) -> Page:
         page = Page(self._identity.origin, "")
+        own = await self._own(settings, ask.charters.get(page.origin, 0))
         if (cursor := await self._resumed(ask, caller, settings)) is None:
             latest, page = await self._registry.feed.latest(), replace(page, begins=True)
             cursor = Cursor(self._view(ask, caller, settings), latest, await self._mark(latest), "")
@@ -91,7 +96,7 @@ class Exports:
             page = replace(page, ends=ends, more=True)
         items = [it for it in items if it.origin == page.origin or it.origin not in ask.skip]
         origins = dict.fromkeys((page.origin, *(it.origin for it in items), *ask.charters))
-        charters = [await self._own(settings), *map(self._charter_of, list(origins)[1 : wire.MAX_ORIGINS])]
+        charters = [own, *map(self._charter_of, list(origins)[1 : wire.MAX_ORIGINS])]
         fresh = [it.signed for it in charters if it and it.terms.issued > ask.charters.get(it.terms.origin, 0)]
         return replace(page, cursor=str(cursor), items=items, charters=fresh)
 
@@ -104,8 +109,8 @@ class Exports:
     def _view(self, ask: Ask, caller: Caller, settings: ExportSettings) -> str:
         """After a rotation every entry is signed again, well before the old key is dropped."""
         policy = self._site.policy
-        rules = [(it.condition, it.agents) for it in (*policy._denying.values(), *policy._allowing.values())]
-        basis = (caller.owner, caller.name, policy.scopes(caller), rules, len(policy._denying), sorted(ask.skip))
+        rules = [(it.allow, it.deny, it.agents) for it in policy.rules]
+        basis = (caller.owner, caller.name, policy.scopes(caller), rules, sorted(ask.skip))
         return self._blinded(repr((basis, settings.hops, self._site.signer.key_id)))
 
     def _blinded(self, text: str) -> str:
@@ -122,6 +127,7 @@ class Exports:
         names = list(names)
         async with self._registry.lock:
             records, version = await self._registry.records(names, whole=True), await self._tick()
+            down = await self._note_down(names, records)
         items: list[Item] = []
         size = 0
         for count, name in enumerate(names):
@@ -131,7 +137,7 @@ class Exports:
             if record and record.source == "peer":
                 items.append(self._passed_on(record, caller))
             else:
-                items.append(self._own_item(name, record, version, caller, settings))
+                items.append(self._own_item(name, record, version, name in down, caller, settings))
             size += len(it.body) if (it := items[-1].statement) else 0
             await asyncio.sleep(0)
         return items, set()
@@ -143,7 +149,7 @@ class Exports:
         return Item(statement.origin, statement.id, statement=None if statement.entry else signed)
 
     def _own_item(
-        self, name: str, record: AgentRecord | None, version: int, caller: Caller, settings: ExportSettings
+        self, name: str, record: AgentRecord | None, version: int, down: bool, caller: Caller, settings: ExportSettings
     ) -> Item:
         signer, origin = self._site.signer, self._identity.origin
         entry_id = self._blinded(name)
@@ -154,32 +160,51 @@ class Exports:
             return Item(origin, entry_id)  # No tombstone: other peers may still have it.
         about = replace(listing.description, name=listing.description.name or name)
         about.interfaces = [Interface(protocol="a2a")] if listing.callable else ()
-        public, down = record.visibility == "public", listing.availability == "down"
-        entry = Entry(name, about, listing.facts, settings.hops, public, down, record.ttl)
+        entry = Entry(name, about, listing.facts, settings.hops, record.visibility == "public", down, record.ttl)
         signed = wire.sign(replace(statement, entry=entry), signer)
         if len(signed.body) > wire.MAX_ENTRY_BYTES:
             log.warning("%r is not federated: its description is over %d KiB", name, wire.MAX_ENTRY_BYTES >> 10)
             return Item(origin, entry_id)
         return Item(origin, entry_id, name, signed)
 
-    async def _tick(self) -> int:
-        """Needs the registry's lock."""
+    async def _recall_down(self) -> None:
+        if self._down is None:
+            names = json.decode((await self._registry.entries.catalog.fact(_DOWN) or "[]").encode())
+            for start in range(0, len(names), wire.PAGE):
+                await self._registry.retell_health(names[start : start + wire.PAGE])
+            self._down = set(names) if self._down is None else self._down
+
+    async def _note_down(self, names: Collection[str], records: Mapping[str, AgentRecord]) -> set[str]:
+        """Which of this node's own are down. Needs the registry's lock."""
+        registry, told = self._registry, self._down or set()
+        own = (it.name for it in records.values() if it.source != "peer" and _is_shared(it))
+        down = registry.indexer.down.intersection(own)
+        if down != told.intersection(names):
+            told = told.difference(names) | down
+            await registry.entries.catalog.set_fact(_DOWN, json.encode(sorted(told)).decode())
+            self._down = told
+        return down
+
+    async def _tick(self, seen: int = 0) -> int:
+        """Past a version that a follower has `seen`, and all that were reserved with it. Needs the registry's lock."""
         catalog = self._registry.entries.catalog
         if not self._reserved:
             self._version = self._reserved = int(await catalog.fact(_CLOCK) or 1)
-        version = max(self._version + 1, time.time_ns() // 1000)
+        version = max(self._version + 1, time.time_ns() // 1000, seen + CLOCK_AHEAD if seen > self._version else 0)
         if version > self._reserved:
             await catalog.set_fact(_CLOCK, str(version + CLOCK_AHEAD))
             self._reserved = version + CLOCK_AHEAD
         self._version = version
         return version
 
-    async def _own(self, settings: ExportSettings) -> Charter:
+    async def _own(self, settings: ExportSettings, seen: int) -> Charter:
+        """A follower may have `seen` a later one, from before this node's store was wiped or restored."""
         keys, lease, now = self._site.signer.jwks()["keys"][: wire.MAX_KEYS], float(settings.lease), time.time()
-        it = self._charter and self._charter.terms
-        if not (it and (it.keys, it.lease) == (keys, lease) and it.expires_at - now > lease * (1 - 1 / RENEWALS)):
+        it, seen = self._charter and self._charter.terms, seen if seen < (now + MAX_SKEW) * 1e6 else 0
+        is_current = it and (it.keys, it.lease) == (keys, lease) and it.issued >= seen
+        if not (it and is_current and it.expires_at - now > lease * (1 - 1 / RENEWALS)):
             async with self._registry.lock:
-                terms = Terms(self._identity.origin, await self._tick(), lease, now + lease, keys)
+                terms = Terms(self._identity.origin, await self._tick(seen), lease, now + lease, keys)
                 self._charter = self._identity.charter(terms)
         assert self._charter is not None
         return self._charter

@@ -13,7 +13,7 @@ from sova.discovery.federation.exports import Exports
 from sova.discovery.federation.follower import FACTS, Base, Follower
 from sova.discovery.federation.imports import Imports
 from sova.discovery.federation.offers import peer_of
-from sova.discovery.federation.settings import PeerSettings, check_peers
+from sova.discovery.federation.settings import PeerSettings
 from sova.discovery.federation.wire import Charter, Identity
 from sova.discovery.window import Window
 from sova.model.description import Description
@@ -40,7 +40,6 @@ class Federation:
         return directory.roster.peers
 
     async def configure(self, given: Mapping[str, PeerSettings]) -> None:
-        check_peers(given)
         roster = self._directory.roster
         await self._background.close()
         changed = [it for it in self.followers.values() if it.settings != given.get(it.name)]

@@ -18,7 +18,7 @@ from sova.discovery.federation import wire
 from sova.discovery.federation.exports import RENEWALS
 from sova.discovery.federation.imports import Imports, News, Usage, identity_of
 from sova.discovery.federation.offers import distance
-from sova.discovery.federation.settings import LONGEST_LEASE, PeerSettings
+from sova.discovery.federation.settings import LONGEST_LEASE, MAX_SKEW, PeerSettings
 from sova.discovery.federation.wire import Ask, Charter, Item, Page, Refused, Signed, Statement
 from sova.model import json
 from sova.model.description import Facts
@@ -40,7 +40,6 @@ PACE = 0.05
 MIN_RETRY, MAX_RETRY = 0.1, 1.0
 LAPSE_INTERVAL = 0.25
 MAX_PAGE_BYTES = 4 * wire.PAGE_BYTES
-MAX_SKEW = 86400
 _PROBLEMS = {
     401: "it does not know this node's `key`",
     403: "it does not take this node for a peer; it needs `peer: true` in its `callers`",
@@ -58,6 +57,8 @@ class Kept(Struct):
     charters: list[Signed] = []
     shortest_ttl: float | None = None
     has_public: bool = False
+    has_down: bool = False
+    """Whether any entry has ever been down, and so is worth looking for after a restart."""
 
 
 _decode_kept = json.decoder(Kept).decode
@@ -113,9 +114,12 @@ class Follower:
         await self._background.close()
 
     async def _follow(self) -> None:
-        retry = MIN_RETRY
+        retry, recalled = MIN_RETRY, not self.kept.has_down
         while True:
             try:
+                if not recalled:
+                    await self._base.imports.recall_down(self.name)
+                    recalled = True
                 more, retry = await self._turn(), MIN_RETRY
                 await asyncio.sleep(0 if more else PACE)
                 continue
@@ -195,6 +199,9 @@ class Follower:
                 self._on_refused(error)
             if self._listed is not None:
                 self._listed.update(it.identity for it in news if it.name and it.identity not in refused)
+                if len(self._listed) > max(self.settings.quota, self._usage.entries):
+                    self._listed, self._cursor = None, ""
+                    raise Refused("it lists more entries than its `quota` allows")
         if page.ends and (listed := self._listed) is not None:
             await imports.sweep(self.name, lambda it: identity_of(it) not in listed)
             self._listed = None
@@ -244,6 +251,7 @@ class Follower:
             Facts.read(json.decode(json.encode(entry.facts)))
         if entry.ttl:
             kept.shortest_ttl = min(entry.ttl, kept.shortest_ttl or inf)
+        kept.has_down = kept.has_down or entry.down
         kept.has_public = kept.has_public or (is_own and entry.public)
         return News(identity_of(statement), name, statement, item.statement)
 

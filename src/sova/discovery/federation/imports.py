@@ -130,6 +130,19 @@ class Imports:
             records.append(record)
         return records
 
+    async def recall_down(self, peer: str) -> None:
+        """Health is not stored, but the statements that tell of it are."""
+        registry, after = self._registry, ""
+        while True:
+            async with registry.lock:
+                records = await registry.entries.offered(peer, after, wire.PAGE)
+                for record in records:
+                    if record.left_at is None and (entry := statement_in(record)[0].entry):
+                        registry.set_down(record.name, record.visibility, entry.down)
+            if not records:
+                return
+            after = records[-1].name
+
     async def sweep(self, peer: str, ends: Callable[[Statement], bool]) -> int:
         """Takes back those of the peer's offers that have ended, and counts them."""
         after, count = "", 0

@@ -12,6 +12,8 @@ from sova.security.policy import Visibility
 MAX_HOPS = 8
 LONGEST_LEASE = 30 * 86400
 """The Signer publishes a retired key for a day longer."""
+MAX_SKEW = 86400
+"""Seconds by which a clock may be ahead."""
 ORIGIN = re.compile("[0-9a-f]{64}")
 
 
@@ -62,8 +64,8 @@ def check_peers(given: Mapping[str, PeerSettings]) -> None:
 
 
 class ExportSettings(Settings, frozen=True, kw_only=True):
-    hops: int = 2
-    """How far this node's entries may travel. With 1, peers may not pass them on."""
+    hops: int = 1
+    """How far this node's entries may travel. With more than 1, peers may pass them on."""
     lease: Duration = Duration(24 * 3600)
     """For how long peers keep them with no word from this node."""
 
