@@ -57,7 +57,7 @@ async def run(options: Options) -> None:
 
 def node(folder: Path, agent: Server) -> Server:
     folder.mkdir()
-    return servers.sova(folder, agent, config={"callers": CALLERS})
+    return servers.sova(folder, agent, config={"callers": CALLERS, "publish": {"federation": {"hops": 2}}})
 
 
 def follow(folder: Path, peer: Server) -> None:

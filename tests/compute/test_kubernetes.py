@@ -108,6 +108,7 @@ async def test_in_a_pod_the_token_is_read_anew(sova, serve, cluster, agent, alic
     await serve(kubernetes="triage")
     await until(lambda: cluster.sizes == [1, 0])
     await asleep(sova)
-    cluster.token = "second-token"
+    cluster.former_token, cluster.token = cluster.token, "second-token"  # A request may be on its way with the old one.
     (tmp_path / "token").write_text(cluster.token)
     assert state((await alice.completed(agent))[0]) == "completed"
+    assert cluster.shown == "second-token"

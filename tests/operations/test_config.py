@@ -155,7 +155,7 @@ MISTAKES = [
     ("slices:\n  a: {rate: 100}", "2: slices.a.rate:", "like 50/s"),
     ("agents:\n  a: {command: cd x && serve}", "2: agents.a.command:", "no shell runs this"),
     ("memory: 2", "1: memory:", "like 512MiB"),
-    ('peers:\n  hotel: {url: https://h.test, key: "${SECRET}"}', "1: peers:", LATER),
+    ("peers:\n  hotel: {url: https://h.test}", "2: peers.hotel:", "`key` is missing"),
     ("systems:\n  sth: {roles: {}}", "1: systems:", LATER),
     (agent("offline: queue"), "4: agents.a.offline:", LATER),
     (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", "no such slice"),

@@ -25,6 +25,7 @@ def write_certificate(file):
 
 class ApiServer:
     def __init__(self, folder):
+        self.shown = self.former_token = None
         self.size, self.token, self.status = 0, "first-token", None
         self.capacity = 100  # The pods that can become ready.
         self.conflicts = 0  # How often another writer gets in between a read and a write.
@@ -53,7 +54,8 @@ class ApiServer:
 
     @web.middleware
     async def _guard(self, request, handler):
-        if request.headers.get("Authorization") != f"Bearer {self.token}":
+        self.shown = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        if self.shown not in (self.token, self.former_token):
             return _failure(401)
         try:
             return _failure(self.status) if self.status else await handler(request)

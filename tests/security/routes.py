@@ -15,6 +15,8 @@ from fastapi.routing import iter_route_contexts
 import sova
 from sova.api import front, quick
 from sova.api.management import Management
+from sova.discovery import mechanism
+from sova.discovery.federation import wire as federation
 from sova.infrastructure.reservation import CALLBACKS
 from sova.protocols.a2a.inbound import http as a2a
 from sova.protocols.a2a.wire import V01, V03, V10, card, operation, protobuf
@@ -56,11 +58,21 @@ def in_the_code():
         *(f"GET /agents/{{agent}}{it}" for it in documents),
         *(f"POST /agents/{{agent}}/{it}" for it in paths_of("sova.protocols")),
         f"POST {CALLBACKS}{{name}}",
+        f"POST {federation.PATH}",
+        *_of_directories(),
     ]
     found = {name: [] for name in names}
     for name, request in (*_of_a2a(), *_of_mcp()):
         found.setdefault(name, []).append(request)
     return found
+
+
+def _of_directories():
+    """Every group in a path names the private agent."""
+    for name in mechanism.installed():
+        for it in getattr(mechanism.load(name), "routes", ()):
+            path = re.sub(r"\(\?:.*?\)\?", "", it.path)
+            yield f"{it.method} {re.sub(r'[(].*?[)]', '{agent}', path)}"
 
 
 def spelled_paths():

@@ -44,6 +44,12 @@ MANAGED_TASK = TASK_BY_ID | {"admin": "served"}
 SESSION = outcomes(outsiders="no agent", others="no session", admin="no session")
 ADMINS = outcomes(outsiders="forbidden", others="forbidden", alice="forbidden")
 SCRAPERS = ADMINS | dict.fromkeys(("alice", "alice's user", "bob", "a limited caller"), "served")
+UNPUBLISHED = dict.fromkeys(OPEN, "no agent")
+_IF_SHOWN = dict.fromkeys(UNKNOWN[1:], "unauthenticated")
+OPEN_OR_PEER, UNPUBLISHED_OR_PEER = OPEN | _IF_SHOWN, UNPUBLISHED | _IF_SHOWN
+"""It needs no credential, but checks one that is shown, since a peer is shown more."""
+PUBLISHING = OPEN, UNPUBLISHED, OPEN_OR_PEER, UNPUBLISHED_OR_PEER
+PEERS = outcomes(outsiders="forbidden", others="forbidden", alice="forbidden", admin="forbidden") | {"a peer": "served"}
 OWN_SECRET = dict.fromkeys(OPEN, "unauthenticated")
 NOT_SERVED = dict.fromkeys(OPEN, "nothing")
 NO_ROUTE = NOT_SERVED | dict.fromkeys(UNKNOWN, "unauthenticated")
@@ -56,6 +62,7 @@ _SAID = [{"id": "1", "role": "user", "content": "hello"}]
 _CHAT = {"model": "{agent}", "messages": _SAID}
 _RUN = {"threadId": "{context}", "runId": "{task}", "messages": _SAID}
 _RESUME = {"resume": [{"interruptId": "{task}:1", "status": "resolved", "payload": "yes"}]}
+_CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
 
@@ -67,7 +74,6 @@ TABLE = {
     # A row is a rule, or a rule with the fields of its Request. Text after # tells rows of one route apart.
     **each("GET", "/healthz /readyz /.well-known/jwks.json /oauth/client.json", OPEN),
     **each("GET", [f"/.well-known/oauth-protected-resource{it}" for it in ("", "/mcp", "/agents/{agent}/mcp")], OPEN),
-    **each("GET", paths_of("sova.discovery.paths"), OPEN),
     **each("GET", [f"/agents/shop/.well-known/{it}.json" for it in ("agent-card", "agent", "vcs")], OPEN),
     **each("GET", [f"/agents/{{agent}}/.well-known/{it}.json" for it in ("agent-card", "agent", "vcs")], AGENT),
     "GET /agents/{agent}/.well-known/status/{serial}": OPEN,
@@ -122,6 +128,29 @@ TABLE = {
     "POST /v1/chat/completions # an answer": (TASK, {"body": _CHAT, "headers": {"Sova-Task-Id": "{task}"}}),
     "POST /agents/{agent}/agui": (AGENT, {"body": _RUN}),
     "POST /agents/{agent}/agui # an answer": (TASK, {"body": _RUN | _RESUME}),
+    # Discovery
+    **each("GET", paths_of("sova.discovery.paths"), OPEN),
+    "GET /descriptions": (UNPUBLISHED, {"path": "/descriptions/{agent}/a2a"}),
+    "GET /agents/NAME/mcp/server-card": (UNPUBLISHED, {"path": "/agents/{agent}/mcp/server-card"}),
+    **each("GET", "/api/dns/zone /api/peers /api/sources /api/agents/{name}/sightings", ADMINS),
+    **each("POST", "/api/discoveries /api/sources/{name}/refresh", ADMINS),
+    "GET /federation": PEERS | {"a peer": "nothing"},
+    "POST /federation/sync": PEERS,
+    **each("GET", "/.well-known/ad /ad/l /wot /wot/things /wot/search/.* /wot/events /registry/v0/servers", OPEN),
+    **each("GET", "/registry/v0/servers/{agent}/versions /registry/v0/servers/{agent}/versions/{agent}", OPEN),
+    "GET /capif/service-apis/v1/allServiceAPIs": OPEN,
+    **each("POST", "/aidip/agents/search /registry/v0/publish", OPEN),
+    **each("GET", "/ard/agents /ard/agents/{agent}", OPEN_OR_PEER),
+    **each("POST", "/ard/search /ard/explore", OPEN_OR_PEER),
+    "GET /oasf/{agent}": UNPUBLISHED,
+    **each("GET", "/ad/r/{agent} /aidip/agents/{agent} /wot/things/{agent}", UNPUBLISHED_OR_PEER),
+    **each("POST", "/aidip/agents/{agent}/invoke /capif/agents/{agent}/v1/{agent}", AGENT),
+    **each("POST", f"/ad/r /ad/r/{{agent}} /aidip/agents /anp/index /wot/things {_CAPIF}", ADMINS),
+    **each("POST", "/registrations /registrations/nonce", ADMINS),
+    **each("GET", f"{_CAPIF} {_CAPIF}/{{agent}}", ADMINS),
+    **each("PUT", f"/aidip/agents/{{agent}} /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
+    **each("PATCH", f"/wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
+    **each("DELETE", f"/ad/r/{{agent}} /anp/index /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
     # Protocols in which Sova only calls
     **each("POST", "/agents/{agent}/openapi /agents/{agent}/python", NOT_SERVED),
 }
@@ -192,7 +221,7 @@ class Walk:
         yield from (it["Authorization"][7:] for it in self._credentials.values() if it)
         yield from () if managing else [self._desk.agent.address]
         yield from () if managing or who == "alice" else [HERS]
-        yield from PRIVATE if who in (*UNKNOWN, *OUTSIDERS) or TABLE[name] is OPEN else ()
+        yield from PRIVATE if who in (*UNKNOWN, *OUTSIDERS) or TABLE[name] in PUBLISHING else ()
 
     async def _filled(self, request):
         """With a new task and session of Alice's, if it names them."""
