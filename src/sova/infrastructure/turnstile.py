@@ -2,7 +2,7 @@
 
 An event loop has no priorities: a call takes a dozen passes of the loop, and each lasts as long as all the work that
 is ready. So the way to keep one call quick is to keep the passes short. Requests below the highest priority are let
-in a few to a pass, before their bodies are read, and hardly at all while the store is behind, since all that one commit
+in one to a pass, before their bodies are read, and hardly at all while the store is behind, since all that one commit
 holds wakes in one pass. An idle loop passes in microseconds, and then nobody waits.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from sova.infrastructure.rota import Rota
 from sova.infrastructure.slices import Slice
 
-PER_PASS = 2
+PER_PASS = 1
 STORE_POLL = 0.001
 SPARE_EVERY = 16
 """One turn in this many goes to the lower priorities that wait, each in its turn, so that none starves."""

@@ -24,7 +24,7 @@ MAX_BATCH = 128
 LINGER = 0.001
 """Seconds for which a batch gathers, if the last had company. The event loop can then finish its burst of
 calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
-MIN_BACKLOG, BACKLOG_RATE = 12, 2_000
+MIN_BACKLOG, BACKLOG_RATE = 8, 2_000
 """Changes, and changes for each second that a commit takes. That is a third of what one core makes."""
 _FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch"}
 
