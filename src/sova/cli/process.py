@@ -25,7 +25,7 @@ from sova.directory.agent import Agent
 from sova.directory.settings import Source
 from sova.home import Home
 from sova.model.errors import ConfigError, SovaError
-from sova.net.address import Address, HttpUrl, without_query
+from sova.net.address import Address, AgentUrl, without_query
 from sova.node import Node
 from sova.telemetry import LogWriter
 
@@ -41,7 +41,7 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) ->
     address = _parsed(Address.parse, listen, "--listen") if listen else None
     files = [it for it in agents if re.search(r"\.py(:\w*)?$", it) and "://" not in it]
     sources = [_parsed(Source.parse, it, it) for it in files]
-    urls = [_parsed(HttpUrl.parse, it, "an agent's URL") for it in agents if it not in files]
+    urls = [_parsed(AgentUrl.parse, it, "an agent's URL") for it in agents if it not in files]
 
     def read_config() -> Config:
         config = load(path) if path else Config()

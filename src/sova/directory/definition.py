@@ -12,7 +12,7 @@ from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, i
 from sova.model import json
 from sova.model.description import Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
-from sova.net.address import HttpUrl
+from sova.net.address import AgentUrl, HttpUrl
 from sova.security.guards import hidden
 from sova.security.trust.appraisal import Read
 from sova.security.trust.provenance import Provenance
@@ -137,11 +137,11 @@ class Definition:
     def protocol(self) -> str:
         """The one in which to call the agent. Empty if that is to be found out, or if there is none."""
         if self.settings.protocol or self.described is None:
-            return self.settings.protocol
+            return self.settings.spoken
         ways = callable_interfaces(self.described)
         if ways or not self.settings.replicas:
             return ways[0].protocol if ways else ""
-        return _API if self.described.format in _API_FORMATS else DEFAULT_PROTOCOL
+        return _API if self.described.format in _API_FORMATS else self.settings.spoken or DEFAULT_PROTOCOL
 
     @property
     def urls(self) -> Collection[str]:
@@ -154,7 +154,7 @@ class Definition:
                 if it.url == _SOURCES:
                     return [it.url]
                 with suppress(ValueError):  # A gRPC address has no scheme.
-                    return [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
+                    return [AgentUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
         return ()
 
     def shown(self, whole: Description) -> Description:

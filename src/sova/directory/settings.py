@@ -26,7 +26,7 @@ from sova.model.description import Facts
 from sova.model.errors import InvalidParams
 from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
-from sova.net.address import HttpUrl
+from sova.net.address import AgentUrl, HttpUrl, claimed_schemes
 from sova.net.tls import ClientTls
 from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
@@ -46,6 +46,12 @@ _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 @functools.cache
 def installed_protocols() -> Mapping[str, EntryPoint]:
     return {entry.name: entry for entry in sorted(entry_points(group="sova.protocols"), key=lambda it: it.name)}
+
+
+def protocol_implied_by(url: str) -> str:
+    """Empty for HTTP, which many share."""
+    claim = claimed_schemes().get(url.partition(":")[0].lower())
+    return next(name for name, it in installed_protocols().items() if it.value == claim.value) if claim else ""
 
 
 class Timeouts(Settings, frozen=True, kw_only=True):
@@ -150,7 +156,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     planned = ("offline",)
 
     url: ReplicaUrl | None = None
-    urls: tuple[HttpUrl, ...] = ()
+    urls: tuple[AgentUrl, ...] = ()
     description: Document | None = None
     """In place of the one that the agent serves. With no `url`, the agent is called where this says."""
     facts: DeclaredFacts | None = None
@@ -217,7 +223,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             )
         if self.protocol and self.protocol not in installed_protocols():
             raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
-        if self.options and not self.protocol:
+        if self.options and not self.spoken:
             raise BadSetting(("options",), "each protocol has its own, so name the `protocol` too")
         if self.may_call and not (self.replicas and self.auth.identity):
             raise BadSetting(
@@ -262,6 +268,11 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         if self.url and has_open_port(self.url):  # Stand-ins, one for each that there may be.
             return tuple(at_port(self.url, port) for port in range(1, self.scale.max + 1))
         return (self.url,) if self.url else tuple(dict.fromkeys(self.urls))
+
+    @property
+    def spoken(self) -> str:
+        """The protocol that is named, or that the URL implies."""
+        return self.protocol or (protocol_implied_by(self.replicas[0]) if self.replicas else "")
 
     @property
     def has_credential(self) -> bool:

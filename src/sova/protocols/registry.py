@@ -32,7 +32,7 @@ def check_options(settings: AgentSettings) -> None:
     """Raises BadSetting."""
     if settings.options:
         with within("options"):
-            installed_protocols()[settings.protocol].load().Options.read(settings.options)
+            installed_protocols()[settings.spoken].load().Options.read(settings.options)
 
 
 class Protocols:
@@ -51,8 +51,10 @@ class Protocols:
                 plugin.attach(self._site)
         return self.loaded[name]
 
-    async def start(self, site: Site) -> None:
-        self[DEFAULT_PROTOCOL]
+    async def start(self, site: Site, *, everything: bool = False) -> None:
+        """With a transport that protocols share, each must be loaded to take its place on it."""
+        for name in self._installed if everything else (DEFAULT_PROTOCOL,):
+            self[name]
         self._site = site
         for plugin in list(self.loaded.values()):
             plugin.attach(site)

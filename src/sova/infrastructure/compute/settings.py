@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
-from sova.net.address import Address, HttpUrl
+from sova.net.address import Address, AgentUrl, HttpUrl
 from sova.net.tls import ClientTls
 
 PORT = "{port}"
@@ -27,7 +27,7 @@ def at_port(url: str, port: int) -> HttpUrl:
     return HttpUrl(url.replace(PORT, str(port)) if has_open_port(url) else url)
 
 
-class ReplicaUrl(HttpUrl):
+class ReplicaUrl(AgentUrl):
     """Its port may be left open, for Sova to choose."""
 
     __slots__ = ()
@@ -35,7 +35,7 @@ class ReplicaUrl(HttpUrl):
     @classmethod
     def parse(cls, value: Any) -> Self:
         text = str(value).strip()
-        HttpUrl.parse(at_port(text, 1))
+        AgentUrl.parse(at_port(text, 1))
         return cls(text)
 
 
