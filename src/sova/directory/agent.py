@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -56,6 +56,10 @@ class Agent:
         self.observed = Observed()
         self.called = False
         self.used_at = time.monotonic()
+        self.deduplicates = False
+        """By its settings, or by its protocol."""
+        self.on_announced: Callable[[Agent], object] | None = None
+        """Told when its protocol says that it has come or gone."""
         self._connect = connect
         self._vouched_for = b""
         self.definition: Definition
@@ -74,16 +78,34 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
+        self.deduplicates = settings.deduplicates
         if settings.on_demand:
             stand_by(self.pool, settings)
         else:
             endpoints = {masked(url): self.connect(url, definition) for url in definition.urls}
             wait = settings.timeouts.queue
             self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue, wait=wait)
+            self.deduplicates |= bool(endpoints) and all(it.deduplicates for it in endpoints.values())
+            for replica in self.pool.replicas.values():
+                if presence := replica.endpoint.presence:
+                    presence.watchers.add(self)
+                    replica.on_presence()
         self.definition, self.settings = definition, settings
         if described:
             self.whole = self.recorded = described
         self.describe(definition.shown(described) if described else self.description)
+
+    def on_presence(self) -> None:
+        for replica in self.pool.replicas.values():
+            replica.on_presence()
+        self.pool.serve_queue()
+        if self.on_announced is not None:
+            self.on_announced(self)
+
+    @property
+    def announced(self) -> bool:
+        """Its protocol says when it comes and goes."""
+        return bool(self.pool.replicas) and all(it.announced for it in self.pool.replicas.values())
 
     def stand(self, record: AgentRecord) -> None:
         """Takes on the visibility and trust that its entry has been given."""
@@ -171,6 +193,8 @@ class Agent:
                 self.target = self.target._replace(trust="accepted")
 
     async def _probe(self, replica: Replica) -> Description | None:
+        if replica.announced and not replica.reachable:
+            return None
         try:
             async with asyncio.timeout(PROBE_TIMEOUT):
                 description = await replica.endpoint.describe()
@@ -185,5 +209,6 @@ class Agent:
             log.info("the agent at %s is up", without_query(replica.url))
             replica.probe_failed = False
             replica.on_answer()  # It has come back, so the failures that opened its breaker are past.
-        replica.reachable = True
+        if not replica.announced:
+            replica.reachable = True
         return description

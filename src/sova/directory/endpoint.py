@@ -1,5 +1,6 @@
 """What a protocol supplies so that Sova can call an agent in it."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from typing import Protocol, TypeAlias
@@ -36,6 +37,38 @@ class Errand(Protocol):
         """Fails a tethered task whose question can no longer be answered, unless an answer is on its way."""
 
 
+class Watcher(Protocol):
+    def on_presence(self) -> None: ...
+
+
+class Presence:
+    """Whether an agent is there, from a protocol that is told when it comes and goes. Such an agent is not polled.
+
+    The protocol keeps one for each place, and gives it to every endpoint that it makes for that place.
+    """
+
+    __slots__ = ("__weakref__", "here", "problem", "watchers")
+
+    def __init__(self) -> None:
+        self.here: bool | None = None
+        """Until the first word, the agent is probed as any other is."""
+        self.problem = ""
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+
+    def came(self) -> None:
+        """Call this once `describe` and `send` will work. Each call has the agent described anew."""
+        self._tell(True, "")
+
+    def went(self, problem: str) -> None:
+        """`problem` is shown to callers, as in "it has not dialled in". Calls under way must be failed as well."""
+        self._tell(False, problem)
+
+    def _tell(self, here: bool, problem: str) -> None:
+        self.here, self.problem = here, problem
+        for watcher in list(self.watchers):
+            watcher.on_presence()
+
+
 class Endpoint(ABC):
     """One replica of an agent.
 
@@ -50,6 +83,9 @@ class Endpoint(ABC):
     """The agent must name every task that it does not settle at once."""
     binds_skills = False
     """A message is read as an `Invocation`, so it can reach no skill but the one that it names."""
+    deduplicates = False
+    """The agent runs a message id only once, whatever its settings say. This and `presence` are read only once."""
+    presence: Presence | None = None
 
     @abstractmethod
     async def describe(self) -> Description:

@@ -12,21 +12,27 @@ EAGER_PROBES = 60
 IDLE_AFTER_CALL = 900.0
 """Seconds. By then, what was observed of its calls has mostly faded."""
 IDLE_AFTER_LOOK = 10.0
+QUIET_TICK = 120.0
+"""For an agent whose protocol says when it comes and goes. It only catches a change of settings."""
 
 
-def tick() -> float:
+def tick(agent: Agent | None = None) -> float:
     """Jittered, so that agents which were added together are not probed together."""
-    return TICK * random.uniform(0.8, 1.2)
+    return (QUIET_TICK if agent and agent.announced and not is_probed(agent) else TICK) * random.uniform(0.8, 1.2)
 
 
 def is_probed(agent: Agent) -> bool:
     """Nobody is contacted on the word of a description alone, and nobody is woken."""
+    if agent.announced:
+        return agent.whole is None and agent.availability == "up"
     return (bool(agent.settings.replicas) or agent.called) and not agent.pool.asleep
 
 
 def is_idle(agent: Agent, *, now: float) -> bool:
     """One that is down stays, or it would be found again before it is back."""
-    if agent.definition.resident or agent.pool.busy or agent.pool.queued or agent.availability == "down":
+    if agent.definition.resident or agent.announced:
+        return False
+    if agent.pool.busy or agent.pool.queued or agent.availability == "down":
         return False
     return now - agent.used_at > (IDLE_AFTER_CALL if agent.called else IDLE_AFTER_LOOK)
 

@@ -50,12 +50,25 @@ class Replica:
     holds: dict[str, float] | None = None
     """The tasks that need it although they have no seat, and since when. Some may have ended since."""
 
+    @property
+    def announced(self) -> bool:
+        """Its protocol says whether it is there, and neither a call nor a probe overrules that."""
+        return (presence := self.endpoint.presence) is not None and presence.here is not None
+
     def on_answer(self) -> None:
-        self.reachable = True
+        if not self.reachable and not self.announced:
+            self.reachable = True
         self.breaker.on_success()
 
     def on_unreachable(self, problem: str) -> None:
-        self.reachable, self.problem = False, problem
+        if not self.announced:
+            self.reachable, self.problem = False, problem
+
+    def on_presence(self) -> None:
+        if (presence := self.endpoint.presence) and presence.here is not None:
+            if presence.here and not self.reachable:
+                self.breaker.on_success()
+            self.reachable, self.problem = presence.here, presence.problem
 
 
 @dataclass(slots=True, eq=False)

@@ -9,14 +9,15 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from sova.directory.agent import Agent
-from sova.directory.endpoint import Report, Reports
+from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.pool import Seat, StartFailed
 from sova.directory.vetted import held
 from sova.exchange.conversations import Conversations, stranded
@@ -48,6 +49,10 @@ LINGER = 1.0
 """Seconds to wait for more from a task that has paused: some agents ask first, and send an artifact after."""
 MIN_PAUSE, MAX_PAUSE = 0.02, 2.0
 
+HandOver: TypeAlias = Callable[[Agent, Endpoint, Request, Errand], Reports]
+"""Stands in for `Endpoint.send`, to change what an agent is sent or says. The request that it is given is the
+task's own, so it changes a copy. It raises as an endpoint does, and may be called again for the same message."""
+
 
 @dataclass(slots=True)
 class Depot:
@@ -59,6 +64,7 @@ class Depot:
     attester: Attester
     guards: Guards
     conduct: Conduct
+    hand_over: HandOver | None = None
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
@@ -113,7 +119,7 @@ class Courier:
             self._run.courier = None
 
     async def _deliver(self) -> None:
-        if self._may_have_arrived and not self._agent.settings.deduplicates:
+        if self._may_have_arrived and not self._agent.deduplicates:
             await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
             return
         self._agent.retries.on_call()
@@ -175,10 +181,10 @@ class Courier:
 
     async def _send(self) -> None:
         replica, recorder = self._replica, self._recorder
+        endpoint, hand_over, sent = replica.endpoint, self._depot.hand_over, (self._request(), RunErrand(self._run))
         try:
-            await self._listen(
-                replica.endpoint.send(self._request(), RunErrand(self._run)), patience=self._timeouts.answer
-            )
+            reports = hand_over(self._agent, endpoint, *sent) if hand_over else endpoint.send(*sent)
+            await self._listen(reports, patience=self._timeouts.answer)
             if not recorder.accepted:
                 raise errors.InvalidAgentResponse("the agent ended its answer without a task or a message")
         except CallerFault:
@@ -202,7 +208,7 @@ class Courier:
         message = replace(request.message, task_id=record.remote_id, context_id=record.remote_context_id)
         if self._turn.references:
             message.reference_task_ids = self._turn.references
-        if self._agent.settings.deduplicates:
+        if self._agent.deduplicates:
             # Otherwise one owner could reach another's task by guessing its message id.
             message.id = f"{message.id}-{self._turn.fingerprint.hex()[:16]}"
         return replace(request, message=message)
@@ -210,7 +216,7 @@ class Courier:
     def _may_retry(self, error: SovaError, failures: int, elapsed: float) -> bool:
         if isinstance(error, _QueueTimeout | StartFailed):
             return False
-        if self._may_have_arrived and not self._agent.settings.deduplicates:
+        if self._may_have_arrived and not self._agent.deduplicates:
             return False
         if self._run.acknowledged:
             return elapsed < self._timeouts.reconnect
