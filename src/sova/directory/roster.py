@@ -116,6 +116,7 @@ class Roster:
             if agent.description is None:
                 agent.describe(description_of(record))
             self._agents[agent.name] = self._by_id[agent.id] = agent
+            agent.on_announced = self._on_announced
             self.watch(agent)
             if definition.resident:
                 self.on_join(agent)
@@ -172,10 +173,15 @@ class Roster:
         if agent not in self._tenders:
             self._tenders[agent] = self._background.spawn(self._tend(agent))
 
+    def _on_announced(self, agent: Agent) -> None:
+        self._report(agent)
+        if agent.availability == "up" and self.get(agent.name) is agent:
+            self._background.spawn(self.refresh(agent))
+
     async def _tend(self, agent: Agent) -> None:
         schedule = health.Schedule()
         while True:
-            await asyncio.sleep(health.tick())
+            await asyncio.sleep(health.tick(agent))
             self._report(agent)
             if health.is_idle(agent, now=(now := time.monotonic())):
                 self.drop(agent.name)

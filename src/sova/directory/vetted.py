@@ -35,6 +35,7 @@ class Vetted(Endpoint):
     ) -> None:
         self._connect, self._described, self._fingerprint, self._cleared = connect, described, fingerprint, cleared
         self._scout = connect()
+        self.presence, self.deduplicates = self._scout.presence, self._scout.deduplicates
         self._seen, self._seen_as = described, fingerprint(described) if described else ""
         self._line: Endpoint | None = None
         self._line_as = ""
