@@ -68,7 +68,9 @@ class Front:
                 await self._publisher.serve("dns", request, path, access)
             elif target is not None:
                 access.agent = target.agent
-                await self._protocols[target.protocol].serve(request, target.agent, target.path, access)
+                plugin = self._protocols[target.protocol]
+                upgrades = "upgrade" in request.headers and request.headers["upgrade"].lower() == "websocket"
+                await (plugin.serve_socket if upgrades else plugin.serve)(request, target.agent, target.path, access)
             elif path.startswith(CALLBACKS):
                 await callbacks.serve(self._site.infrastructure.keeper, request, path, access)
             else:

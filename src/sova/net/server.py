@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -13,6 +13,9 @@ from sova.model.errors import ConfigError
 from sova.net.address import Address
 from sova.net.asgi import Receive, Scope, Send
 from sova.net.tls import ServerTls
+
+if TYPE_CHECKING:
+    from sova.net.websocket import WebSocket
 
 KEEP_ALIVE = 75
 """Seconds. Longer than the 60 for which load balancers commonly reuse an idle connection."""
@@ -53,6 +56,17 @@ class _Connection(HttpToolsProtocol):
         self._held = 0
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
 
+    def _unsupported_upgrade_warning(self) -> None:
+        """A WebSocket's handshake is served as the request that it is."""
+
+    def hand_over(self, to: "WebSocket") -> None:
+        """uvicorn is done with the connection, and still waits for the request's handler."""
+        self.cycle.response_started = self.cycle.response_complete = True
+        self.connections.discard(self)
+        self.transport.set_protocol(to)
+        self.flow.resume_reading()
+        self.app_state["adopt"](to)
+
 
 def _following(tls: ServerTls) -> ssl.SSLContext:
     """OpenSSL asks at each handshake, whether or not the client names a server."""
@@ -83,6 +97,15 @@ class HttpServer:
         config.ssl = _following(tls) if tls else None
         self._server = uvicorn.Server(config)
         self._server.lifespan = config.lifespan_class(config)
+        self._server.lifespan.state["adopt"] = self._adopt
+        self._sockets: set[WebSocket] = set()
+        self._draining = False
+
+    def _adopt(self, opened: "WebSocket") -> None:
+        self._sockets.add(opened)
+        opened.on_lost = self._sockets.discard
+        if self._draining:
+            opened.drain()
 
     async def start(self, listener: socket.socket) -> None:
         await self._server.startup([listener])
@@ -103,6 +126,9 @@ class HttpServer:
     async def drain(self) -> None:
         """Stops listening at once, and returns when the requests in progress have ended."""
         self._chores.append(asyncio.create_task(self._drop_closed()))
+        self._draining = True
+        for opened in list(self._sockets):
+            opened.drain()
         await self._server.shutdown()
 
     async def _drop_closed(self) -> None:
@@ -118,7 +144,7 @@ class HttpServer:
     def abort(self) -> None:
         for server in self._server.servers:
             server.close()
-        for connection in list(self._server.server_state.connections):
+        for connection in (*self._server.server_state.connections, *self._sockets):
             connection.transport.abort()
         for task in (*self._chores, *self._server.server_state.tasks):
             task.cancel()
