@@ -100,6 +100,16 @@ class Response:
                 raise InvalidAgentResponse(f"the answer is longer than {limit >> 20} MiB")
         return b"".join(chunks)
 
+    def hand_over(self) -> tuple[asyncio.Transport, bytes]:
+        """After a 101: takes the connection out of the pool, with whatever has arrived behind the answer."""
+        protocol = self._connection.protocol
+        assert protocol is not None
+        transport, protocol.transport = protocol.transport, None
+        self._connection.close()
+        if transport is None or transport.is_closing():
+            raise Unreachable("it closed the connection at once")
+        return transport, protocol._tail
+
     def __enter__(self) -> "Response":
         return self
 
@@ -189,7 +199,7 @@ class Client:
             await writer.write(body, drain=False)  # A server may refuse before it has read it all.
             while True:
                 head, content = await protocol.read()
-                if head.code >= 200:
+                if head.code >= 200 or (head.code == 101 and "Upgrade" in headers):
                     return Response(connection, head, content)
         except HttpProcessingError as error:
             raise InvalidAgentResponse("the answer is not HTTP") from error

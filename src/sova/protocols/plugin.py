@@ -47,6 +47,13 @@ class Plugin:
         """
         raise NotFound("agents are not served in this protocol at this address")
 
+    async def serve_socket(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
+        """As `serve`, for a WebSocket's handshake: `site.identify`, then `with websocket.accept(...)` until it closes.
+
+        What it raises before accepting is answered in HTTP.
+        """
+        raise NotFound("no WebSocket is served at this address")
+
     async def drain(self) -> None:
         """Stops listening, ends streams that would never end, and returns when its calls in progress have ended."""
 
