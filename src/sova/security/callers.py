@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from sova.model.call import Standing
 from sova.model.settings import BadSetting, Settings
 from sova.net.tls import TRUST_DOMAIN
+from sova.security.filters import TopicFilter
 from sova.security.rights import Right
 
 MIN_KEY_LENGTH = 8
@@ -49,6 +50,9 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     slice: str = ""
     allow: tuple[Right, ...] | None = None
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
+    publish: tuple[TopicFilter, ...] = ()
+    subscribe: tuple[TopicFilter, ...] = ()
+    """The topics that it may read, besides those of the agents that it may call."""
     admin: bool = False
     peer: bool = False
 
@@ -64,13 +68,16 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
                 ("key",),
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
             )
-        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.allow is not None)
+        has_lists = self.allow is not None or self.publish or self.subscribe
+        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or has_lists)
         if not (key or self.issuer or self.workload or self.did or for_issued_keys):
             raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
         if self.admin and self.peer:
             raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
         if self.admin and self.allow is not None:
             raise BadSetting(("allow",), "an admin may call every agent; remove `allow` or `admin`")
+        if self.admin and (self.publish or self.subscribe):
+            raise ValueError("an admin may use every topic; remove `publish` and `subscribe`, or `admin`")
 
     @property
     def standing(self) -> Standing:

@@ -1,4 +1,4 @@
-"""What a caller may do with an agent. Proving an identity grants nothing by itself. No I/O; time is passed in.
+"""What a caller may do with an agent or a topic. Proving an identity grants nothing. No I/O; time is passed in.
 
 The first of these that applies decides:
 
@@ -8,6 +8,9 @@ The first of these that applies decides:
 4. A `deny` rule that holds, or that cannot be evaluated, forbids.
 5. The caller's standing and its `allow` list permit.
 6. An `allow` rule that holds permits.
+
+For a topic the steps are the same, but only a list or a rule permits. An agent's own topics are the exception: they are
+read by those who may call it, and no caller publishes there.
 """
 
 import re
@@ -19,12 +22,14 @@ from sova.model.call import Caller, Standing
 from sova.model.description import Description
 from sova.security import rules as cel
 from sova.security.callers import CallerSettings
+from sova.security.filters import AGENTS, TopicFilter, agent_of
 from sova.security.rights import EVERYTHING, Right, covering
 from sova.security.rules import Rule
 
 Visibility: TypeAlias = Literal["private", "federated", "public"]
 Action: TypeAlias = Literal["call", "read", "get", "list", "cancel"]
 """Sending a message; a relayed operation that is no task; and reading, listing and cancelling one's tasks."""
+TopicAction: TypeAlias = Literal["publish", "subscribe"]
 
 VISIBILITIES: tuple[Visibility, ...] = ("private", "federated", "public")
 HELD = "held"
@@ -32,6 +37,7 @@ HELD = "held"
 MAX_REMEMBERED = 50_000
 
 _SEEN_BY: dict[Standing, Collection[str]] = {Standing.PEER: ("federated", "public"), Standing.STRANGER: ()}
+_AGENTS_TOPICS = TopicFilter.parse(f"{AGENTS}/#")
 
 
 class Target(NamedTuple):
@@ -79,11 +85,13 @@ class Policy:
 
     def configure(self, callers: Mapping[str, CallerSettings], rules: Mapping[str, Rule]) -> None:
         self._lists = {name: it.allow for name, it in callers.items() if it.allow is not None}
-        self._denying = {name: it for name, it in rules.items() if it.deny is not None}
-        self._allowing = {name: it for name, it in rules.items() if it.allow is not None}
+        self._denying = {name: it for name, it in rules.items() if it.deny is not None and not it.topics}
+        self._allowing = {name: it for name, it in rules.items() if it.allow is not None and not it.topics}
+        self._callers = callers
+        self._topic_rules = [(name, it, filters) for name, it in rules.items() if (filters := it.topic_filters)]
         named = {word for it in rules.values() for word in re.findall(r"\w+", it.condition)}
-        self.has_rules, self._reads_time, self._rules_read_skill = bool(rules), "now" in named, "skill" in named
-        self._verdicts: dict[tuple[int, Action, int, str | None], tuple[Verdict, Caller, Target]] = {}
+        self.has_rules, self._reads_time, self._rules_read_skill = bool(self.rules), "now" in named, "skill" in named
+        self._verdicts: dict[tuple[int, str, int, str | None], tuple[Verdict, Caller, Target | None]] = {}
         self._second = 0
 
     @property
@@ -100,14 +108,29 @@ class Policy:
         A verdict is remembered by the identity of its caller and agent, so hold on to those. If a rule reads the
         time, it is remembered for a second at most.
         """
-        if self._reads_time and self._second != (second := int(self._clock())):
-            self._verdicts, self._second = {}, second
         key = (id(caller), action, id(agent), skill)
-        if (known := self._verdicts.get(key)) is None:
-            if len(self._verdicts) >= MAX_REMEMBERED:
-                self._verdicts = {}
+        if (known := self._remembered().get(key)) is None:
             known = self._verdicts[key] = self._decide(caller, action, agent, skill), caller, agent
         return known[0]
+
+    def _remembered(self) -> dict[tuple[int, str, int, str | None], tuple[Verdict, Caller, Target | None]]:
+        if self._reads_time and self._second != (second := int(self._clock())):
+            self._verdicts, self._second = {}, second
+        elif len(self._verdicts) >= MAX_REMEMBERED:
+            self._verdicts = {}
+        return self._verdicts
+
+    def decide_topic(self, caller: Caller, action: TopicAction, topic: str, agent: Target | None) -> Verdict:
+        """For a filter, whether some topic that it matches may be open. `agent` is the one whose own topic it is."""
+        key = (id(caller), action, id(agent), topic)
+        if (known := self._remembered().get(key)) is None:
+            known = self._verdicts[key] = self.explain_topic(caller, action, topic, agent)[0], caller, agent
+        return known[0]
+
+    def explain_topic(
+        self, caller: Caller, action: TopicAction, topic: str, agent: Target | None
+    ) -> tuple[Verdict, list[str]]:
+        return _concluded(self._topic_steps(caller, action, TopicFilter.parse(topic), agent))
 
     def shows(self, caller: Caller, agent: Target) -> bool:
         """Whether the caller may call it at all, and so may know of it."""
@@ -124,14 +147,11 @@ class Policy:
     def explain(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> tuple[Verdict, list[str]]:
         """With every check that came before the verdict."""
         for it in self._skills_to_try(agent, skill):
-            passed = [f"the skill {it!r} is tried"] if it and skill is None else []
-            for allowed, reason in self._steps(caller, action, agent, it):
-                if allowed is not None:
-                    break
-                passed.append(reason)
-            if allowed:
+            tried = [f"the skill {it!r} is tried"] if it and skill is None else []
+            verdict, passed = _concluded(self._steps(caller, action, agent, it))
+            if verdict.allowed:
                 break
-        return Verdict(bool(allowed), reason), passed
+        return verdict, tried + passed
 
     def _skills_to_try(self, agent: Target, skill: str | None) -> Sequence[str | None]:
         return ("", *agent.skills) if skill is None and self._rules_read_skill else (skill,)
@@ -146,7 +166,7 @@ class Policy:
                 yield False, f"the grant is only for {', '.join(rights) or 'proving who called'}"
         if caller.standing is Standing.ADMIN:
             yield True, "the caller is an admin"
-        values = cel.activation(self._values(caller, action, agent, skill or "")) if self.has_rules else None
+        values = self._values(caller, action, _facts(agent, skill or "")) if self.has_rules else None
         for name, outcome in _outcomes(self._denying, agent, values):
             yield False if outcome is not False else None, _finding(name, "denies", outcome)
         yield self._by_standing(caller, agent, skill)
@@ -165,12 +185,46 @@ class Policy:
             return True, f"its `allow` list has {right}"
         return None, "its `allow` list does not cover it"
 
-    def _values(self, caller: Caller, action: Action, agent: Target, skill: str) -> dict[str, Any]:
+    def _topic_steps(self, caller: Caller, action: TopicAction, topic: TopicFilter, agent: Target | None) -> Steps:
+        """What a filter leaves open is settled for each event."""
+        whose = agent_of(topic)
+        if whose is not None and action == "publish":
+            yield False, "only an agent itself publishes there"
+        if caller.standing is Standing.ADMIN:
+            yield True, "the caller is an admin"
+        values = self._values(caller, action, {"topic": str(topic)}) if self._topic_rules else None
+        allowing = []
+        for name, rule, filters in self._topic_rules:
+            known = topic.is_exact or "topic" not in rule.condition.variables
+            if rule.allow is not None and any(map(topic.overlaps, filters)):
+                allowing.append((name, rule, known))
+            elif rule.deny is not None and known and any(it.covers(topic) for it in filters):
+                outcome = rule.condition.outcome(values)
+                yield False if outcome is not False else None, _finding(name, "denies", outcome)
+        if whose not in (None, "+", "#"):
+            may_call = agent is not None and self._decide(caller, "call", agent, "").allowed
+            yield may_call, f"it is an agent's own, and the caller may {'' if may_call else 'not '}call that agent"
+        if whose is None and caller.grant is None:
+            yield self._by_topic_list(caller, action, topic)
+            for name, rule, known in allowing:
+                outcome = rule.condition.outcome(values) if known else True
+                yield True if outcome is True else None, _finding(name, "allows" if known else "may allow", outcome)
+        if not topic.is_exact and topic.overlaps(_AGENTS_TOPICS) and self.scopes(caller):
+            yield True, "it covers the topics of agents that the caller may call"
+        yield False, "a grant is for agents and their topics only" if caller.grant else "nothing allows it"
+
+    def _by_topic_list(self, caller: Caller, action: TopicAction, topic: TopicFilter) -> tuple[bool | None, str]:
+        if caller.standing is Standing.LOCAL:
+            return True, "this is a first try"
+        entry = self._callers.get(caller.name) if caller.standing is not Standing.STRANGER else None
+        if listed := next(filter(topic.overlaps, getattr(entry, action, ())), None):
+            return True, f"its `{action}` list has {listed}"
+        return None, f"its `{action}` list does not cover it"
+
+    def _values(self, caller: Caller, action: str, about: Mapping[str, Any]) -> Any:
         grant = caller.grant
-        described = {"agent.trust": agent.trust, "agent.provider": agent.provider, "agent.tags": list(agent.tags)}
-        return {
+        values = {
             "action": action,
-            "skill": skill,
             "purpose": grant.purpose if grant else "",
             "now": datetime.fromtimestamp(self._clock(), UTC),
             "caller.name": caller.name,
@@ -183,10 +237,8 @@ class Policy:
             "caller.proof": caller.proof,
             "caller.claims": dict(caller.claims),
             "caller.chain": list(grant.chain) if grant else [],
-            "agent.name": agent.name,
-            "agent.visibility": agent.visibility,
-            **({} if agent.gone else described),
         }
+        return cel.activation({**values, **about})
 
     def scopes(self, caller: Caller) -> list[Scope]:
         """Masks that together hold every entry which `shows` accepts. Without rules or a grant, they hold no other."""
@@ -202,8 +254,24 @@ class Policy:
 
 
 def doing(action: str) -> str:
-    """In words that an agent's name can follow."""
-    return {"call": "call", "read": "read from"}.get(action, f"{action} tasks of")
+    """In words that the name of an agent or a topic can follow."""
+    words = {"call": "call", "read": "read from", "publish": "publish to", "subscribe": "subscribe to"}
+    return words.get(action, f"{action} tasks of")
+
+
+def _concluded(steps: Steps) -> tuple[Verdict, list[str]]:
+    passed = []
+    for allowed, reason in steps:
+        if allowed is not None:
+            break
+        passed.append(reason)
+    return Verdict(bool(allowed), reason), passed
+
+
+def _facts(agent: Target, skill: str) -> dict[str, Any]:
+    described = {"agent.trust": agent.trust, "agent.provider": agent.provider, "agent.tags": list(agent.tags)}
+    named = {"skill": skill, "agent.name": agent.name, "agent.visibility": agent.visibility}
+    return named if agent.gone else named | described
 
 
 def _names(rights: Sequence[Right]) -> list[str] | None:

@@ -1,19 +1,22 @@
 """Rules in the Common Expression Language, checked for names and types when the config is read."""
 
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
 from sova.model.settings import BadSetting, Settings
+from sova.security.filters import TopicFilter
 from sova.security.rights import EVERYTHING, Right
 
 MAX_LENGTH = 10_000
 _TEXTS = (
-    *("action", "skill", "purpose"),
+    *("action", "skill", "purpose", "topic"),
     *(f"caller.{it}" for it in ("name", "issuer", "subject", "on_behalf_of", "standing", "kind", "slice", "proof")),
     *(f"agent.{it}" for it in ("name", "visibility", "trust", "provider")),
 )
 _LISTS = ("caller.chain", "agent.tags")
+_QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\])*\1""")
 
 
 @functools.cache
@@ -51,6 +54,11 @@ class Condition(str):
             raise ValueError("a condition must be true or false, like caller.name == 'ops'")
         return condition
 
+    @functools.cached_property
+    def variables(self) -> set[str]:
+        """The first word of each name that it reads, and of some functions. What is in quotes does not count."""
+        return set(re.findall(r"(?<![\w.])\.?(\w+)", _QUOTED.sub("", self)))
+
     def outcome(self, values: Any) -> bool | str:
         """Whether it holds, or why that cannot be said."""
         try:
@@ -65,12 +73,28 @@ class Rule(Settings, frozen=True, kw_only=True):
     deny: Condition | None = None
     agents: tuple[Right, ...] = EVERYTHING
     """The agents that it is about."""
+    topics: tuple[TopicFilter, ...] = ()
+    """With these, it is about topics and no agent."""
 
     def __post_init__(self) -> None:
         if (self.allow is None) == (self.deny is None):
             raise ValueError("give either `allow` or `deny`, with a condition")
         if any(it.skill != "*" for it in self.agents):
             raise BadSetting(("agents",), "name agents here, and test `skill` in the condition")
+        if self.topics and (self.agents is not EVERYTHING or self._reads_agent):
+            raise BadSetting(("topics",), "a rule is about topics or about agents; write one for each")
+        if not self.topics and "topic" in self.condition.variables:
+            raise ValueError('the condition reads `topic`, so say which it is about, like `topics: ["#"]`')
+
+    @property
+    def _reads_agent(self) -> bool:
+        return not self.condition.variables.isdisjoint(("agent", "skill"))
+
+    @property
+    def topic_filters(self) -> tuple[TopicFilter, ...]:
+        """A rule that shuts a caller out whatever the agent does so whatever the topic. None lets one in that way."""
+        general = self.deny is not None and self.agents is EVERYTHING and not self._reads_agent
+        return self.topics or ((TopicFilter.parse("#"),) if general else ())
 
     @property
     def condition(self) -> Condition:

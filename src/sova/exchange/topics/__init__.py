@@ -1,0 +1,15 @@
+"""Durable publish and subscribe.
+
+The events of all topics lie in one log. Whoever reads holds a position in it and nothing else, which is why a stream
+resumes without a gap and a slow subscriber costs no memory.
+
+topics.py       the way in, for every protocol
+access.py       who may publish and read what
+log.py          group commit, the latest events in memory, and waking those who wait
+trie.py         which filters match a topic
+subscription.py one reader's position
+group.py        members who share events, and acknowledge each
+outlet.py       readers that the config names, which retention waits for
+feeding.py      events as an agent's tasks
+retention.py    what is dropped, and who is told
+"""

@@ -1,0 +1,61 @@
+"""`topics:` in the config."""
+
+from collections.abc import Collection, Iterator
+
+from sova.infrastructure.settings import Size
+from sova.model.settings import BadSetting, Duration, Settings, check_name, suggest, within
+from sova.security.filters import TopicFilter, check_topic
+
+
+class Crossing(Settings, frozen=True, kw_only=True):
+    topics: tuple[TopicFilter, ...]
+    caller: str
+    """The name in `callers` as whom it acts."""
+
+    def __post_init__(self) -> None:
+        if not self.topics:
+            raise BadSetting(("topics",), 'name a filter, like "sensors/#"')
+
+
+class SubscriberSettings(Crossing, frozen=True, kw_only=True):
+    agent: str
+    skill: str = ""
+    caller: str = ""
+    """Who reads the events and owns the tasks. By default, Sova itself."""
+
+
+class BridgeSettings(Settings, frozen=True, kw_only=True):
+    inbox: str = "sova/publish"
+    """A message that bears a key and is sent to INBOX/TOPIC is published to TOPIC."""
+    take: dict[str, Crossing] = {}
+    """From the broker."""
+    give: dict[str, Crossing] = {}
+
+    def __post_init__(self) -> None:
+        with within("inbox"):
+            check_topic(self.inbox)
+
+
+class TopicSettings(Settings, frozen=True, kw_only=True):
+    retention: Duration = Duration(7 * 86400)
+    size: Size = Size(1 << 30)
+    backlog: Size = Size(256 << 20)
+    """What may wait for one subscribed agent, or for the broker, before publishers to its topics are refused."""
+    subscribers: dict[str, SubscriberSettings] = {}
+    mqtt: BridgeSettings = BridgeSettings()
+
+    def check(self, callers: Collection[str], *, has_broker: bool) -> None:
+        """Against the rest of the config. Raises BadSetting."""
+        if (self.mqtt.take or self.mqtt.give) and not has_broker:
+            raise BadSetting(("mqtt",), "there is no broker; name one in `mqtt:` at the top of the file")
+        for key, it in self._crossings():
+            with within(*key):
+                check_name(key[-1])
+            if it.caller not in callers and (it.caller or key[0] == "mqtt"):
+                advice = suggest(it.caller, list(callers)) if callers else "add it"
+                raise BadSetting((*key, "caller"), f"`callers` has no such caller; {advice}")
+
+    def _crossings(self) -> Iterator[tuple[tuple[str, ...], Crossing]]:
+        yield from ((("subscribers", name), it) for name, it in self.subscribers.items())
+        for way in ("take", "give"):
+            yield from ((("mqtt", way, name), it) for name, it in getattr(self.mqtt, way).items())
