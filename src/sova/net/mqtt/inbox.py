@@ -1,0 +1,94 @@
+"""Hands each message to its handlers, and acknowledges it when they have returned."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from sova.background import Background
+from sova.model.errors import SovaError, Unavailable
+from sova.net.mqtt.message import Message
+
+if TYPE_CHECKING:
+    from sova.net.mqtt.link import Arrival, Link
+
+log = logging.getLogger(__name__)
+
+Handler: TypeAlias = Callable[[Message], Awaitable[None]]
+
+MAX_AT_WORK, MAX_BYTES_AT_WORK = 4096, 64 * 1024 * 1024
+"""Past either, messages of QoS 0 are dropped. The broker holds back the others."""
+REMEMBERED = 1024
+"""Messages whose acknowledgement may be lost with a connection."""
+
+
+class Inbox:
+    def __init__(self, handlers: Callable[[str], Sequence[Handler]]) -> None:
+        self._handlers, self._work = handlers, Background()
+        self._count = self._bytes = 0
+        self._owed: deque[tuple[Link, int, asyncio.Task[None] | None]] = deque()
+        self._recent: dict[int, tuple[int, asyncio.Task[None]]] = {}
+        self.paused = False
+        """What arrives from now on stays with the broker, for the next start."""
+
+    def take(self, link: "Link", arrival: "Arrival") -> None:
+        message, number, again = arrival
+        if self.paused:
+            return
+        if not number:
+            if message and self._count < MAX_AT_WORK and self._bytes < MAX_BYTES_AT_WORK:
+                self._start(message)
+            return
+        work = None
+        if message is None:
+            log.warning("an MQTT message was dropped, because its topic or properties cannot be read")
+        else:
+            mark = hash((message.topic, message.correlation, message.payload))
+            known, work = self._recent.pop(number, (None, None))
+            if not (work and again and known == mark):
+                work = self._start(message)
+            self._recent[number] = mark, work
+            if len(self._recent) > REMEMBERED:
+                del self._recent[next(iter(self._recent))]
+        self._owed.append((link, number, work))
+        self._acknowledge()
+
+    def _start(self, message: Message) -> asyncio.Task[None]:
+        self._count += 1
+        self._bytes += len(message.payload)
+        work = self._work.spawn(self._handle(message))
+        work.add_done_callback(self._acknowledge)
+        return work
+
+    async def _handle(self, message: Message) -> None:
+        try:
+            for handler in self._handlers(message.topic):
+                await _insist(handler, message)
+        finally:
+            self._count -= 1
+            self._bytes -= len(message.payload)
+
+    def _acknowledge(self, _: object = None) -> None:
+        """In the order of arrival, as MQTT demands."""
+        while self._owed:
+            link, number, work = self._owed[0]
+            if not link.ended.done():
+                if work and (not work.done() or work.cancelled()):
+                    return
+                link.acknowledge(number)
+            self._owed.popleft()
+
+    async def close(self) -> None:
+        self.paused = True
+        await self._work.close()
+
+
+async def _insist(handler: Handler, message: Message) -> None:
+    while True:
+        try:
+            return await handler(message)
+        except Unavailable as error:
+            await asyncio.sleep(error.retry_after)
+        except SovaError as error:
+            return log.warning("an MQTT message was dropped: %s", error)

@@ -1,0 +1,213 @@
+"""One connection to a broker: paho speaks the protocol, and asyncio owns the socket.
+
+Paho would connect and shake hands in blocking calls, and read a packet of any size. So it is given a stand-in for a
+socket, which holds one whole packet at a time.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+from paho.mqtt import client as paho
+from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import MalformedPacket, MQTTException, Properties
+from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
+
+from sova.net.mqtt.framing import Framer, packet_id
+from sova.net.mqtt.message import MAX_PAYLOAD, Message
+from sova.net.mqtt.settings import Login
+
+KEEP_ALIVE = 20
+"""Seconds. The broker publishes the will of a client that has been silent for half as long again."""
+WINDOW = 64
+"""The messages that the broker may send before Sova has acknowledged one."""
+_LARGEST_PACKET = 2**28
+
+
+class Arrival(NamedTuple):
+    message: Message | None
+    """None if it cannot be read."""
+    id: int
+    """Zero if it wants no acknowledgement."""
+    again: bool
+
+
+class Answer(NamedTuple):
+    code: int
+    words: str
+
+    @property
+    def refused(self) -> bool:
+        return self.code >= 0x80
+
+
+class _Paho(paho.Client):
+    link: "Link"
+
+    def _create_socket(self) -> Any:
+        return self.link
+
+    def _handle_publish(self) -> MQTTErrorCode:
+        """Paho refuses some text that brokers pass on. Hanging up would only have the message sent again, forever."""
+        try:
+            return super()._handle_publish()
+        except (MalformedPacket, MQTTException, ValueError):
+            self.link.on_unreadable()
+            return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+
+class Link(asyncio.Protocol):
+    def __init__(self, on_arrival: Callable[["Link", Arrival], None], on_answer: Callable[[int, Answer], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.greeted: asyncio.Future[str] = self._loop.create_future()
+        """Why the broker refuses the connection, or nothing."""
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        self.window, self.largest = 0, _LARGEST_PACKET
+        """What the broker takes: unacknowledged messages, and bytes in a packet."""
+        self._on_arrival, self._on_answer = on_arrival, on_answer
+        self._framer, self._packet, self._read, self._cut = Framer(MAX_PAYLOAD), b"", 0, False
+        self._unwritten: list[bytes] = []
+        self._farewell = "the connection broke"
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def greet(self, login: Login, client_id: str, session: float, will: Message | None) -> None:
+        self._paho = client = _Paho(
+            CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, manual_ack=True, reconnect_on_failure=False
+        )
+        client.link, client.max_inflight_messages = self, 0
+        client.on_connect, client.on_disconnect, client.on_message = (
+            self._on_connect,
+            self._on_goodbye,
+            self._on_message,
+        )
+        client.on_publish = lambda _client, _data, number, code, _properties: self._answered(number, [code])
+        client.on_subscribe = lambda _client, _data, number, codes, _properties: self._answered(number, codes)
+        client.on_unsubscribe = client.on_subscribe
+        if login.username:
+            client.username_pw_set(login.username, login.password or None)
+        if will:
+            client.will_set(will.topic, will.payload, 1, will.retain, _properties(will, PacketTypes.WILLMESSAGE))
+        wishes = Properties(PacketTypes.CONNECT)
+        wishes.SessionExpiryInterval, wishes.ReceiveMaximum = min(int(session), 2**32 - 1), WINDOW
+        client.connect(login.url.address.host, keepalive=KEEP_ALIVE, clean_start=not session, properties=wishes)
+
+    def publish(self, message: Message) -> int:
+        """Returns the number that the broker's answer will bear, as the next two do."""
+        properties = _properties(message, PacketTypes.PUBLISH)
+        return self._paho.publish(message.topic, message.payload, 1, message.retain, properties).mid
+
+    def subscribe(self, pattern: str, *, retained: bool, durable: bool, own: bool) -> int:
+        handling = SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained else SubscribeOptions.RETAIN_DO_NOT_SEND
+        options = SubscribeOptions(int(durable), noLocal=not own, retainAsPublished=True, retainHandling=handling)
+        return self._paho.subscribe(pattern, options=options)[1] or 0
+
+    def unsubscribe(self, pattern: str) -> int:
+        return self._paho.unsubscribe(pattern)[1] or 0
+
+    def acknowledge(self, number: int) -> None:
+        self._paho.ack(number, 1)
+
+    def tick(self) -> None:
+        """Pings the broker when that is due, and hangs up if the last ping went unanswered."""
+        self._paho.loop_misc()
+
+    def leave(self) -> None:
+        """The broker then forgets the will."""
+        self._paho.disconnect()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            for self._packet, self._cut in self._framer.feed(data):
+                self._read = 0
+                while self._read < len(self._packet) and self._paho.loop_read() == MQTTErrorCode.MQTT_ERR_SUCCESS:
+                    pass
+        except (ValueError, LookupError, AttributeError, MQTTException):
+            self._farewell = "it does not speak MQTT 5"
+            self.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for waiter in (self.greeted, self.ended):
+            if not waiter.done():
+                waiter.set_result(self._farewell)
+
+    def _on_connect(self, _client: Any, _data: Any, _flags: Any, code: ReasonCode, offer: Properties | None) -> None:
+        self.window = getattr(offer, "ReceiveMaximum", 65535)
+        self.largest = getattr(offer, "MaximumPacketSize", _LARGEST_PACKET)
+        if not self.greeted.done():
+            self.greeted.set_result(f"it refuses the connection ({str(code).lower()})" if code.is_failure else "")
+
+    def _on_goodbye(self, _client: Any, _data: Any, flags: paho.DisconnectFlags, code: ReasonCode, _: Any) -> None:
+        if flags.is_disconnect_packet_from_server:
+            self._farewell = f"it closed the connection ({str(code).lower()})"
+
+    def _answered(self, number: int, codes: Sequence[ReasonCode]) -> None:
+        self._on_answer(number, Answer(codes[0].value, str(codes[0]).lower()))
+
+    def _on_message(self, _client: Any, _data: Any, it: paho.MQTTMessage) -> None:
+        given = vars(it.properties)
+        oversized = self._cut or len(it.payload) > MAX_PAYLOAD
+        message = Message(
+            it.topic,
+            b"" if oversized else bytes(it.payload),
+            dict(reversed(given.get("UserProperty", ()))),
+            given.get("ResponseTopic", ""),
+            bytes(given["CorrelationData"]) if "CorrelationData" in given else None,
+            given.get("ContentType", ""),
+            given.get("MessageExpiryInterval"),
+            bool(it.retain),
+            oversized,
+        )
+        self._on_arrival(self, Arrival(message, it.mid if it.qos else 0, bool(it.dup)))
+
+    def on_unreadable(self) -> None:
+        self._on_arrival(self, Arrival(None, packet_id(self._packet), again=False))
+
+    # What paho takes for its socket.
+
+    def recv(self, size: int) -> bytes:
+        start = self._read
+        if start >= len(self._packet):
+            raise BlockingIOError
+        self._read += size
+        return self._packet[start : self._read]
+
+    def send(self, data: bytes) -> int:
+        if not self._unwritten:
+            self._loop.call_soon(self._flush)
+        self._unwritten.append(data)
+        return len(data)
+
+    def _flush(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(b"".join(self._unwritten))
+        self._unwritten.clear()
+
+    def setblocking(self, flag: bool) -> None: ...
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+        if self._transport.get_write_buffer_size():  # A dead link would never take the rest.
+            self.abort()
+
+
+def _properties(message: Message, kind: int) -> Properties:
+    written = Properties(kind)
+    if message.properties:
+        written.UserProperty = list(message.properties.items())
+    if message.response_topic:
+        written.ResponseTopic = message.response_topic
+    if message.correlation is not None:
+        written.CorrelationData = message.correlation
+    if message.content_type:
+        written.ContentType = message.content_type
+    if message.expiry is not None:
+        written.MessageExpiryInterval = message.expiry
+    return written
