@@ -15,6 +15,7 @@ from sova.directory.settings import AgentSettings, SearchSettings
 from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.publisher import read_publishing
 from sova.discovery.sources import SourceSettings
+from sova.exchange.topics.settings import TopicSettings
 from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
@@ -76,6 +77,7 @@ class Config(Settings, frozen=True, kw_only=True):
     conduct: ConductSettings = ConductSettings()
     audit: AuditSettings = AuditSettings()
     slices: dict[str, SliceSettings] = {}
+    topics: TopicSettings = TopicSettings()
     infrastructure: dict[str, Service] = {}
     memory: Size | None = None
     """For tasks at work and in queues. By default, half of what the machine or the container has."""
@@ -107,6 +109,8 @@ class Config(Settings, frozen=True, kw_only=True):
             check_uses(self.slices, self.infrastructure)
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
+        with within("topics"):
+            self.topics.check(self.callers, has_broker=False)
         self.identity.check_callers(self.callers, self.tls)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():

@@ -27,6 +27,7 @@ from sova.discovery.publisher import Publisher
 from sova.discovery.sources import Sources
 from sova.discovery.window import Window
 from sova.exchange.exchange import Exchange
+from sova.exchange.topics.topics import Topics
 from sova.exchange.warden import Warden
 from sova.home import Home
 from sova.infrastructure.keeper import Keeper
@@ -138,6 +139,9 @@ class Node:
             retention=config.retention,
         )
         stack.push_async_callback(exchange.close)
+        topics = Topics(store, exchange, directory.roster, policy, audit, slices)
+        stack.push_async_callback(topics.close)
+        await topics.load()
         self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
         stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
@@ -146,6 +150,7 @@ class Node:
         turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
             exchange,
+            topics,
             directory.listings,
             Gate(keyring, Grants(attester, exchange.is_open), identities, audit, self._is_private),
             policy,
@@ -169,6 +174,7 @@ class Node:
         await directory.start(config.entries, self._urls)
         await fleets.follow_roster(restart=True)
         await exchange.start()
+        topics.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
         stack.push_async_callback(chores.close)
@@ -219,6 +225,7 @@ class Node:
         site.slices.configure(config.slices)
         site.slices.memory = config.memory or memory_size() / 2
         site.gate.anonymous = config.anonymous
+        await site.topics.configure(config.topics, lambda name: site.gate.supposed(name, "", {}))
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
         self.exchange.depot.retention = config.retention

@@ -10,6 +10,7 @@ from typing import Any
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
+from sova.exchange.topics.topics import Topics
 from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
@@ -37,6 +38,7 @@ _HOST = re.compile(r"[A-Za-z0-9._-]+(:[0-9]{1,5})?|\[::1\](:[0-9]{1,5})?")
 @dataclass(slots=True)
 class Site:
     exchange: Exchange
+    topics: Topics
     listings: Listings
     gate: Gate
     policy: Policy

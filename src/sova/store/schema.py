@@ -163,3 +163,32 @@ audit = Table(
     Column("seal", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
 )
+
+# The events of all topics, in the order of their commits. The payload comes last, so that a scan need not read it.
+events = Table(
+    "events",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("publisher", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("key", LargeBinary),
+    Column("content_type", Text, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+    Index("events_by_key", "key", unique=True),
+)
+
+# Events that a consumer group has been given and has not acknowledged. The group itself is a row of `outbox`.
+leases = Table(
+    "leases",
+    metadata,
+    Column("reader", Id, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),
+    Index("leases_by_position", "position"),
+    sqlite_with_rowid=False,
+)

@@ -8,4 +8,32 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
-    pass
+    _topics()
+
+
+def _topics() -> None:
+    op.create_table(
+        "events",
+        sa.Column(
+            "position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True, autoincrement=False
+        ),
+        sa.Column("at", sa.Double, nullable=False),
+        sa.Column("topic", sa.Text, nullable=False),
+        sa.Column("origin", sa.Text, nullable=False),
+        sa.Column("size", sa.Integer, nullable=False),
+        sa.Column("publisher", sa.Text, nullable=False),
+        sa.Column("id", sa.Text, nullable=False),
+        sa.Column("key", sa.LargeBinary),
+        sa.Column("content_type", sa.Text, nullable=False),
+        sa.Column("payload", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("events_by_key", "events", ["key"], unique=True)
+    op.create_table(
+        "leases",
+        sa.Column("reader", sa.Text().with_variant(sa.Text(collation="C"), "postgresql"), primary_key=True),
+        sa.Column("position", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("due_at", sa.Double),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("leases_by_position", "leases", ["position"])
