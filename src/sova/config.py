@@ -24,6 +24,7 @@ from sova.model.paths import relative_to
 from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
 from sova.net.egress import EgressSettings
+from sova.net.mqtt import MqttSettings
 from sova.net.tls import ServerTls
 from sova.protocols.registry import check_options
 from sova.security.attestation import GrantSettings
@@ -56,6 +57,7 @@ class Config(Settings, frozen=True, kw_only=True):
     public_url: HttpUrl | None = None
     public_grpc: Address | None = None
     tls: ServerTls | None = None
+    mqtt: MqttSettings | None = None
     store: str = ""
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
@@ -112,6 +114,8 @@ class Config(Settings, frozen=True, kw_only=True):
         with within("topics"):
             self.topics.check(self.callers, has_broker=False)
         self.identity.check_callers(self.callers, self.tls)
+        if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
+            raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if caller.slice not in ("", DEFAULT_SLICE, *self.slices):

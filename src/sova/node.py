@@ -41,6 +41,7 @@ from sova.model.errors import ConfigError
 from sova.model.json import Object
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
+from sova.net.mqtt import Broker
 from sova.net.server import HttpServer, bind
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
@@ -67,7 +68,7 @@ log = logging.getLogger(__name__)
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-_NEED_RESTART = ("listen", "grpc", "tls", "store", "search")
+_NEED_RESTART = ("listen", "grpc", "tls", "mqtt", "store", "search")
 
 
 class Node:
@@ -108,7 +109,9 @@ class Node:
         self.logins = logins = Logins(store.catalog, vault, client)
         stack.push_async_callback(logins.close)
         await logins.load()
-        self._protocols = protocols = Protocols(Reach(client, logins))
+        reach = Reach(client, logins)
+        reach.mqtt, reach.node_name = config.mqtt, vault.key_for("node name")[:6].hex()
+        self._protocols = protocols = Protocols(reach)
         stack.push_async_callback(protocols.close)
 
         self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
@@ -180,7 +183,11 @@ class Node:
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
 
-        await protocols.start(site)
+        site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
+        await protocols.start(site, everything=bool(config.mqtt))
+        if site.mqtt:
+            site.mqtt.start()
+            stack.push_async_callback(site.mqtt.close)
         self._publisher = publisher = Publisher(window := Window(site, directory, client))
         self.sources, self.federation = Sources(window), Federation(window)
         for view in (publisher, self.sources, self.federation):
@@ -253,6 +260,8 @@ class Node:
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
         self._front.draining = True
+        if self.site.mqtt:
+            self.site.mqtt.pause()
         self._serving.close()
         self.directory.registry.feed.close()
         await self.exchange.drain()

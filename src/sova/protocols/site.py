@@ -20,6 +20,7 @@ from sova.model.ids import derived_id
 from sova.net import lane
 from sova.net.address import Address, is_loopback
 from sova.net.asgi import HttpRequest
+from sova.net.mqtt import Broker
 from sova.net.tls import ServerTls
 from sova.security.audit import Audit
 from sova.security.gate import Gate
@@ -55,6 +56,8 @@ class Site:
     grpc: Address | None = None
     public_url: str | None = None
     public_grpc: Address | None = None
+    mqtt: Broker | None = None
+    """Subscribe in `Plugin.listen`. It connects after that, and may be away at any time."""
 
     def __post_init__(self) -> None:
         self.gate.identities.tls = self.tls
@@ -87,13 +90,17 @@ class Site:
         except Unauthenticated:
             await self.hold_back_stranger()
             raise
-        access.caller, access.slice = caller.owner, caller.slice
         shown.reauthorize = lambda now: self.exchange.warden.confirm(now, access.agent)
+        return caller, await self.admit(caller, access)
+
+    async def admit(self, caller: Caller, access: Access) -> Slice:
+        """The rest of `let_in`, for a caller that is already known."""
+        access.caller, access.slice = caller.owner, caller.slice
         its = self.slices[caller.slice]
         lane.current.set(its.lane)
         if its.level:
             await self.take_turn(caller)
-        return caller, its
+        return its
 
     async def take_turn(self, caller: Caller) -> None:
         """Each call in a request that holds several takes its own."""

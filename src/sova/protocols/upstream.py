@@ -16,6 +16,7 @@ from sova.model.description import without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
+from sova.net.mqtt import MqttSettings
 from sova.security import attribution
 from sova.security.logins import Logins
 from sova.security.oauth import OAuthClient, OAuthTokens
@@ -26,6 +27,10 @@ MAX_ERROR_BYTES = 1024 * 1024
 class Reach:
     def __init__(self, client: Client, logins: Logins | None = None) -> None:
         self.client, self.logins = client, logins
+        self.mqtt: MqttSettings | None = None
+        """Its login is also for agents on the same broker."""
+        self.node_name = ""
+        """It outlasts a restart, so a session elsewhere may be kept under it. Empty if there is no node."""
         self._renewals = Background()
         self._tokens: WeakValueDictionary[tuple[OAuthClient, tuple[str, ...]], OAuthTokens] = WeakValueDictionary()
 
