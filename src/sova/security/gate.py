@@ -58,7 +58,7 @@ class Gate:
     def supposed(self, name: str, issuer: str, claims: Mapping[str, Any]) -> Caller:
         """The caller that would come of a credential with this name or subject, for explaining the policy."""
         own = {"anonymous": _ANONYMOUS, "local": _LOCAL, "admin": self.keyring.admin}
-        known = None if issuer else self.keyring.named(name)
+        known = None if issuer else self.keyring.named(name) or self.identities.devices.named(name)
         known = known or self.identities.supposed(name, issuer, claims) or self.keyring.awaited(name) or own.get(name)
         return known or Caller("unknown", name, Standing.STRANGER, claims=claims)
 
@@ -67,7 +67,9 @@ class Gate:
             return {"anonymous": self.anonymous and _ANONYMOUS, "local": self.first_try and _LOCAL}.get(
                 who.subject, self.keyring.admin
             ) or None
-        return self.keyring.named(who.name) if who.issuer == ISSUER else self.identities.as_now(who)
+        if who.issuer == ISSUER:
+            return self.keyring.named(who.name) or self.identities.devices.named(who.name)
+        return self.identities.as_now(who)
 
     def drop_placeholder(self, headers: dict[str, str]) -> None:
         """For clients that insist on a key. During a first try there is none to mistype, so a made-up one is none."""
@@ -98,6 +100,8 @@ class Gate:
     async def _proved(self, shown: Shown) -> Caller | None:
         """None if it shows no credential. The first that it shows decides, so a bad one is never passed over."""
         ways = self.identities
+        if shown.over_coap:
+            return ways.devices.caller(shown.oscore)
         if credential := shown.headers.get("authorization"):
             scheme, _, token = credential.partition(" ")
             bearer = scheme.lower() == "bearer"

@@ -11,6 +11,7 @@ from sova.model.errors import InvalidParams
 from sova.net.tls import ServerTls
 from sova.security.callers import WORKLOAD, CallerSettings
 from sova.security.identity import names
+from sova.security.identity.devices import Devices
 from sova.security.identity.issuer import Issuer
 from sova.security.identity.names import Names
 from sova.security.identity.replays import Replays
@@ -35,6 +36,7 @@ class Identities:
         self.tokens: Tokens | None = None
         self.workloads: Workloads | None = None
         self.signatures: Signatures | None = None
+        self.devices = Devices({})
         self._plane, self._settings, self._names = plane, IdentitySettings(), Names({}, {})
         self._dids: list[str] = []
         self._resolver: Resolver | None = None

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from sova.model.call import Caller
+from sova.net.coap.settings import OscoreSettings
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -22,6 +23,9 @@ class Shown(ABC):
     """The one that it reached."""
     method = "POST"
     old_http = False
+    over_coap = False
+    oscore: OscoreSettings | None = None
+    """The context that protected it."""
     caller: Caller | None = None
     """Once it has been let in. What can be proved only once is not asked of it again."""
     signer: object = None

@@ -1,0 +1,146 @@
+"""Decides whether a datagram is from a caller, and is new. No I/O.
+
+A replay window is kept in memory only. Until it is known, as after a restart, a request is answered with an Echo
+challenge, which only the holder of the secret can repeat under a new number (RFC 8613, B.1.2). An unprotected request
+is challenged too, to prove its source address (RFC 9175, 2.4).
+
+A request that is challenged may have run before Sova stopped. So the Echo value carries the request's key over to its
+repetition, and the exchange takes the two for one message.
+"""
+
+import hashlib
+import hmac
+import ipaddress
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from aiocoap import Message
+from aiocoap.oscore import ReplayWindow
+
+from sova.model.errors import Unauthenticated
+from sova.net.coap.oscore import Binding, Context, Undecryptable, sender_of
+from sova.net.coap.sequences import Sequences
+from sova.net.coap.settings import CoapSettings, OscoreSettings
+from sova.net.coap.shelf import Recent
+from sova.net.coap.wire import Peer
+
+WINDOW = 1024
+"""Sequence numbers. RFC 8613's 32 would refuse the retransmissions of a caller that sends many at once."""
+VERIFIED_FOR = 300.0
+MAX_VERIFIED = 10_000
+_KEY = _TAG = 8
+
+
+class Refused(Unauthenticated):
+    """Its text is shorter than any request with its headers, so a forged source gains nothing."""
+
+    def __init__(self, text: str, cause: str) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+
+class Admitted(NamedTuple):
+    message: Message
+    """Decrypted."""
+    key: bytes
+    holder: object
+    """The same for all of a caller's requests."""
+    context: Context | None = None
+    binding: Binding | None = None
+    challenge: bytes | None = None
+    """If set, the request is not served, and must be repeated with this Echo value."""
+
+
+@dataclass(slots=True, eq=False)
+class _Party:
+    context: Context
+    window: ReplayWindow = field(default_factory=lambda: ReplayWindow(WINDOW, lambda: None))
+    nonce: bytes = field(default_factory=lambda: secrets.token_bytes(16))
+    """Signs its challenges, so that none is good for another window."""
+
+
+class Door:
+    def __init__(self, sequences: Sequences) -> None:
+        self._sequences, self._nonce = sequences, secrets.token_bytes(16)
+        self._settings: CoapSettings
+        self._known: dict[bytes, OscoreSettings] = {}
+        self._parties: dict[bytes, _Party] = {}
+        self._verified: Recent[object, bool] = Recent(MAX_VERIFIED, VERIFIED_FOR)
+        self._redeemed: Recent[bytes, bool] = Recent(MAX_VERIFIED, 2 * VERIFIED_FOR)
+
+    def configure(self, settings: CoapSettings, contexts: Mapping[bytes, OscoreSettings]) -> None:
+        self._settings, self._known = settings, dict(contexts)
+        self._parties = {name: it for name, it in self._parties.items() if contexts.get(name) == it.context.settings}
+
+    def admit(self, message: Message, datagram: bytes, peer: Peer, *, now: float) -> Admitted:
+        """Raises Refused, or Undecryptable."""
+        if message.opt.oscore is not None:
+            return self._protected(message, now)
+        if not self._settings.unprotected:
+            raise Refused("OSCORE required", "a CoAP request was not protected with OSCORE")
+        source = peer.address[:2]
+        key, holder = _digest(repr(source).encode() + datagram), self._settings.unprotected
+        if self._is_near(source[0]) or self._verified.get(source, now):
+            return Admitted(message, key, holder)
+        nonces = [self._nonce + repr((source, now // VERIFIED_FOR - ago)).encode() for ago in (0, 1)]
+        if any(_answers(message, it) for it in nonces):
+            self._verified.put(source, True, now)
+            return Admitted(message, self._carried(message, now) or key, holder)
+        return Admitted(message, key, holder, challenge=_challenge(self._carried(message) or key, nonces[0]))
+
+    def _protected(self, outer: Message, now: float) -> Admitted:
+        party = self._party(sender_of(outer))
+        context, window = party.context, party.window
+        message, binding = context.open(outer)
+        number, key = int.from_bytes(binding.partial_iv), _digest(context.recipient_key + binding.partial_iv)
+        answers = _answers(message, party.nonce)
+        if window.is_initialized() and window.is_valid(number):
+            window.strike_out(number)
+        else:
+            binding.can_reuse_nonce = False
+            if not answers:
+                challenge = _challenge(self._carried(message) or key, party.nonce)
+                return Admitted(message, key, party, context, binding, challenge)
+            if window.is_initialized():
+                raise Refused("Replay detected", "an OSCORE sequence number was used twice")
+            window.initialize_from_freshlyseen(number)
+        return Admitted(message, (answers and self._carried(message, now)) or key, party, context, binding)
+
+    def _party(self, sender: bytes | None) -> _Party:
+        if sender is None:
+            raise Undecryptable
+        if sender not in self._parties:
+            if (settings := self._known.get(sender)) is None:
+                raise Refused("Security context not found", "no caller has that OSCORE Sender ID")
+            self._parties[sender] = _Party(Context(settings, settings.server_id, sender, self._sequences))
+        return self._parties[sender]
+
+    def _carried(self, message: Message, now: float | None = None) -> bytes | None:
+        """The key of the request that this one repeats. With `now` it is spent: a client may go on sending an Echo."""
+        echo = message.opt.echo
+        if echo is None or len(echo) != _KEY + _TAG:
+            return None
+        if now is not None:
+            if self._redeemed.get(echo, now):
+                return None
+            self._redeemed.put(echo, True, now)
+        return bytes(echo[:_KEY])
+
+    def _is_near(self, host: str) -> bool:
+        address = ipaddress.ip_address(host.removeprefix("::ffff:") if "." in host else host)
+        return any(address in it.network for it in self._settings.verified)
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_KEY]
+
+
+def _challenge(key: bytes, nonce: bytes) -> bytes:
+    return key + hmac.digest(nonce, key, "sha256")[:_TAG]
+
+
+def _answers(message: Message, nonce: bytes) -> bool:
+    echo = message.opt.echo
+    return echo is not None and hmac.compare_digest(echo, _challenge(echo[:_KEY], nonce))
