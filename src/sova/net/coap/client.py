@@ -60,15 +60,15 @@ class Remote:
             return await self._download(talk, request, response)
 
     async def observe(self, url: URL, *, accept: int | None = None) -> AsyncGenerator[Answer, None]:
-        """The resource, then its notifications. It ends with the observation, or when the last of them goes stale."""
+        """The resource, then its notifications, until they end, go stale, or change faster than they are fetched."""
         request = self._message(Code.GET, url, accept=accept)
-        async with self._conversation(pings=False) as talk:
-            async with aclosing(talk.observe(request.copy(observe=0))) as responses:
-                async for response in responses:
-                    try:
-                        yield await self._download(talk, request, response)
-                    except _Changed:
-                        yield await self.request(Code.GET, url, accept=accept)
+        async with self._conversation(pings=False) as talk, aclosing(talk.observe(request.copy(observe=0))) as news:
+            async for response in news:
+                try:
+                    answer = await self._download(talk, request, response)
+                except _Changed:
+                    return
+                yield answer
 
     def _message(self, method: int, url: URL, **options: int | None) -> Message:
         query = [unquote(it) for it in url.raw_query_string.split("&") if it]

@@ -40,7 +40,7 @@ _UNDERSTOOD = frozenset(
 class Listener:
     def __init__(self, settings: CoapSettings, sequences: Sequences, on_refused: Callable[[str, str], None]) -> None:
         """It binds at once, and answers from `start`. `on_refused` is told the cause, and the client's address."""
-        self.settings, self._on_refused = settings, on_refused
+        self.settings, self.listen, self._on_refused = settings, settings.listen, on_refused
         self._socket = bind(settings.listen)
         self.address = Address(settings.listen.host, self._socket.getsockname()[1])
         self._door, self._transfers = Door(sequences), Transfers()
@@ -53,10 +53,10 @@ class Listener:
         self._wire: Wire | None = None
         self._draining = False
 
-    def configure(self, settings: CoapSettings, contexts: Mapping[bytes, OscoreSettings]) -> None:
-        """`contexts` is by the caller's Sender ID."""
-        self.settings = settings
-        self._door.configure(settings, contexts)
+    def configure(self, settings: CoapSettings | None, contexts: Mapping[bytes, OscoreSettings]) -> None:
+        """`contexts` is by the caller's Sender ID. With no settings any more, everyone is refused."""
+        self.settings = settings or CoapSettings()
+        self._door.configure(self.settings, contexts if settings else {})
 
     def url(self, host: str) -> str:
         """For a caller that reaches this machine by that name."""
@@ -88,12 +88,15 @@ class Listener:
             it = self._door.admit(message, datagram, peer, now=now)
         except Refused as refusal:
             self._on_refused(refusal.cause, peer.address[0])
-            return _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, payload=str(refusal).encode()))
+            _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, payload=str(refusal).encode()))
+            return
         except Undecryptable:
             self._on_refused("an OSCORE request could not be decrypted", peer.address[0])
-            return _turn_away(wire, message, peer, Message(code=Code.BAD_REQUEST, payload=b"Decryption failed"))
+            _turn_away(wire, message, peer, Message(code=Code.BAD_REQUEST, payload=b"Decryption failed"))
+            return
         if it.challenge and it.context is None:
-            return _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, echo=it.challenge))
+            _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, echo=it.challenge))
+            return
         keep = partial(self._recent.put, copy, now=now)
         keep(b"")
         responder = Responder(wire, self._transfers, message, it, peer, keep)

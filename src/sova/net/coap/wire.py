@@ -58,7 +58,8 @@ class Wire:
             except BlockingIOError:
                 return None
             except OSError as error:
-                return self._on_error(error)
+                self._on_error(error)
+                return
             self._receive(datagram, Peer(address, tuple(via)))
 
     def _receive(self, datagram: bytes, peer: Peer) -> None:
