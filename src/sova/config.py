@@ -23,6 +23,7 @@ from sova.model.errors import ConfigError
 from sova.model.paths import relative_to
 from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
+from sova.net.coap.settings import CoapSettings
 from sova.net.egress import EgressSettings
 from sova.net.mqtt import MqttSettings
 from sova.net.tls import ServerTls
@@ -32,6 +33,7 @@ from sova.security.audit import AuditSettings
 from sova.security.callers import CallerSettings
 from sova.security.conduct.settings import ConductSettings
 from sova.security.guards.settings import GuardsSettings
+from sova.security.identity.devices import check_devices
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
@@ -58,6 +60,7 @@ class Config(Settings, frozen=True, kw_only=True):
     public_grpc: Address | None = None
     tls: ServerTls | None = None
     mqtt: MqttSettings | None = None
+    coap: CoapSettings | None = None
     store: str = ""
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
@@ -114,6 +117,7 @@ class Config(Settings, frozen=True, kw_only=True):
         with within("topics"):
             self.topics.check(self.callers, has_broker=False)
         self.identity.check_callers(self.callers, self.tls)
+        check_devices(self.callers, self.coap)
         if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
             raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
         holders: dict[str, str] = {}

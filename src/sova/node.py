@@ -41,6 +41,7 @@ from sova.model.errors import ConfigError
 from sova.model.json import Object
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
+from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import Broker
 from sova.net.server import HttpServer, bind
 from sova.protocols.registry import Protocols
@@ -52,6 +53,7 @@ from sova.security.conduct.conduct import Conduct
 from sova.security.gate import Gate
 from sova.security.grants import Grants
 from sova.security.guards.guards import Guards
+from sova.security.identity.devices import Devices
 from sova.security.identity.identities import Identities
 from sova.security.keys import Keyring
 from sova.security.logins import Logins
@@ -111,6 +113,7 @@ class Node:
         await logins.load()
         reach = Reach(client, logins)
         reach.mqtt, reach.node_name = config.mqtt, vault.key_for("node name")[:6].hex()
+        reach.sequences = sequences = Sequences(store.catalog.advance)
         self._protocols = protocols = Protocols(reach)
         stack.push_async_callback(protocols.close)
 
@@ -172,6 +175,11 @@ class Node:
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
 
+        if config.coap:
+            from sova.net.coap.listener import Listener
+
+            site.coap = Listener(config.coap, sequences, audit.refused)
+            stack.push_async_callback(site.coap.close)
         await self._configure(config)
         audit.note("started", **_outline(config))
         await directory.start(config.entries, self._urls)
@@ -184,7 +192,9 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
-        await protocols.start(site, everything=bool(config.mqtt))
+        await protocols.start(site, everything=bool(config.mqtt or config.coap))
+        if site.coap:
+            site.coap.start()
         if site.mqtt:
             site.mqtt.start()
             stack.push_async_callback(site.mqtt.close)
@@ -224,6 +234,9 @@ class Node:
         site.policy.configure(config.callers, config.rules)  # At once, so that no new caller is without its list.
         site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
         await site.gate.identities.configure(config.identity, config.callers)
+        site.gate.identities.devices = devices = Devices(config.callers, config.coap.unprotected if config.coap else "")
+        if site.coap:
+            site.coap.configure(config.coap, devices.contexts)
         await site.trust.configure(config.trust)
         await self.exchange.warden.guards.configure(config.guards, [it.key for it in config.callers.values()])
         await self.exchange.warden.conduct.configure(config.conduct)
@@ -250,6 +263,8 @@ class Node:
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
+        if (config.coap and config.coap.listen) != (self.site.coap and self.site.coap.listen):
+            log.warning("a change to coap.listen takes effect at the next start")
         sections = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(self.config, name)]
         self.site.audit.note("change", action="reload", changed=sections, **_outline(config))
         await self._configure(replace(config, **fixed))
@@ -266,6 +281,7 @@ class Node:
         self.directory.registry.feed.close()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
+        listeners += [self.site.coap.drain()] if self.site.coap else []
         work = self.exchange.tethered_ended(), self._fleets.finished()
         closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:

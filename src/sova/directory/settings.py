@@ -27,6 +27,7 @@ from sova.model.errors import InvalidParams
 from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.net.address import AgentUrl, HttpUrl, claimed_schemes
+from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import ClientTls
 from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
@@ -72,6 +73,8 @@ class Auth(Settings, frozen=True, kw_only=True):
     bearer: str = ""
     headers: dict[str, str] = {}
     oauth: OAuthClient | None = None
+    oscore: OscoreSettings | None = None
+    """For CoAP."""
     identity: bool = True
     """False keeps from the agent who is calling."""
 
@@ -278,7 +281,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     def has_credential(self) -> bool:
         """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
         has_query = any(url.partition("?")[2] for url in self.replicas)
-        return bool(has_query or self.env or self.auth.as_headers() or self.auth.oauth or (self.tls and self.tls.cert))
+        secret = self.auth.as_headers() or self.auth.oauth or self.auth.oscore
+        return bool(has_query or self.env or secret or (self.tls and self.tls.cert))
 
 
 class ModelSource(str):

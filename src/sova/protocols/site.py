@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
@@ -30,6 +30,9 @@ from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
 from sova.telemetry import Access, Telemetry
+
+if TYPE_CHECKING:
+    from sova.net.coap.listener import Listener
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +59,8 @@ class Site:
     grpc: Address | None = None
     public_url: str | None = None
     public_grpc: Address | None = None
+    coap: "Listener | None" = None
+    """Add routes in `Plugin.listen`, through `coap_routes`."""
     mqtt: Broker | None = None
     """Subscribe in `Plugin.listen`. It connects after that, and may be away at any time."""
 

@@ -16,6 +16,7 @@ from sova.model.description import without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
+from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import MqttSettings
 from sova.security import attribution
 from sova.security.logins import Logins
@@ -29,6 +30,8 @@ class Reach:
         self.client, self.logins = client, logins
         self.mqtt: MqttSettings | None = None
         """Its login is also for agents on the same broker."""
+        self.sequences: Sequences | None = None
+        """For OSCORE. None if there is no node."""
         self.node_name = ""
         """It outlasts a restart, so a session elsewhere may be kept under it. Empty if there is no node."""
         self._renewals = Background()

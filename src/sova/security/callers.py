@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 from sova.model.call import Standing
 from sova.model.settings import BadSetting, Settings
+from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import TRUST_DOMAIN
 from sova.security.filters import TopicFilter
 from sova.security.rights import Right
@@ -45,6 +46,8 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     claims: dict[str, Any] = {}
     workload: WorkloadPattern | None = None
     did: DidPattern | None = None
+    oscore: OscoreSettings | None = None
+    """Its secret for CoAP."""
     kind: Literal["human", "agent"] | None = None
     """By default, what its credential suggests."""
     slice: str = ""
@@ -70,7 +73,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
             )
         has_lists = self.allow is not None or self.publish or self.subscribe
         for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or has_lists)
-        if not (key or self.issuer or self.workload or self.did or for_issued_keys):
+        if not (key or self.issuer or self.workload or self.did or self.oscore or for_issued_keys):
             raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
         if self.admin and self.peer:
             raise ValueError("a caller cannot be both `admin` and `peer`; remove one")

@@ -30,6 +30,18 @@ class Catalog:
         query = sql.select(facts.c.name, facts.c.value).where(facts.c.name.startswith(prefix, autoescape=True))
         return await self._database.read(lambda connection: {it.name: it.value for it in connection.execute(query)})
 
+    async def advance(self, name: str, floor: int, step: int) -> int:
+        """Raises a counter to `floor` and adds `step`, in one statement, so that no two nodes get the same sum."""
+        now = sql.cast(facts.c.value, sql.BigInteger)
+        raised = sql.case((now > floor, now), else_=sql.literal(floor, sql.BigInteger)) + step
+        statement = (
+            self._database.insert(facts)
+            .values(name=name, value=str(floor + step))
+            .on_conflict_do_update(index_elements=[facts.c.name], set_={"value": sql.cast(raised, sql.Text)})
+            .returning(facts.c.value)
+        )
+        return int(await self._database.write(lambda connection: connection.execute(statement).scalar_one()))
+
     async def remove_fact(self, name: str) -> None:
         await self._database.execute(facts.delete().where(facts.c.name == name))
 
