@@ -8,10 +8,11 @@ from sova.directory.endpoint import Report, Reports
 from sova.model import json
 from sova.model.errors import AgentFault, SovaError
 from sova.model.lifecycle import State
-from sova.protocols.openapi.answers import Answer, Veil, outcome, saying
+from sova.protocols.openapi.answers import Answer, outcome, saying
 from sova.protocols.openapi.flows import Progress
 from sova.protocols.openapi.operations import listed
 from sova.protocols.openapi.server import Access
+from sova.protocols.veil import Veil
 
 
 async def run(progress: Progress, servers: Sequence[URL], access: Access, trace: Mapping[str, str] | None) -> Reports:

@@ -14,9 +14,10 @@ from sova.model.errors import AgentFault, Unreachable, Unsupported
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.client import Response
-from sova.protocols.openapi.answers import Answer, Veil
+from sova.protocols.openapi.answers import Answer
 from sova.protocols.openapi.operations import Prepared, Supplied
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, origin_of, read_http_status
+from sova.protocols.veil import Veil
 
 _NOBODY_BEHIND = (502, 503, 504)
 _NO_SECRET = re.compile(r"version|^accept|^content-|^user-agent$", re.IGNORECASE)
