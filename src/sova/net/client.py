@@ -12,9 +12,10 @@ import os
 import secrets
 import socket
 import ssl
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -70,6 +71,14 @@ class Route:
     """Headers that say who is calling."""
 
 
+class Upload(NamedTuple):
+    """A body that is sent as it is read."""
+
+    chunks: Callable[[], AsyncIterator[bytes]]
+    """From the start each time, because a redirect has it sent again."""
+    size: int
+
+
 class Response:
     __slots__ = ("_body", "_connection", "headers", "status")
 
@@ -77,6 +86,12 @@ class Response:
         self._connection, self._body = connection, body
         self.status = head.code
         self.headers: Mapping[str, str] = head.headers
+
+    @property
+    def length(self) -> int | None:
+        """Of the body as it is read, if the server has said."""
+        length = self.headers.get("Content-Length")
+        return None if length is None or "Content-Encoding" in self.headers else int(length)
 
     async def chunk(self) -> bytes:
         """What has arrived, or nothing at the end."""
@@ -146,7 +161,7 @@ class Client:
         url: URL,
         route: Route,
         headers: Mapping[str, str],
-        body: bytes | None = None,
+        body: bytes | Upload | None = None,
         *,
         redirects: int = MAX_REDIRECTS,
         renews: bool = True,
@@ -155,14 +170,14 @@ class Client:
         trusted = route.trusts(url)
         sent = CIMultiDict(Host=url.host_port_subcomponent or "")
         sent.extend(self._common_headers)
-        sent.extend(headers)
+        sent.update(headers)
         if trusted:
             sent.update(route.credentials)
             sent.update(route.attestation())
         if credential := route.credential() if trusted else None:
             sent.update(shown := await credential.headers(route))
         if method != "GET":
-            sent["Content-Length"] = str(len(body or b""))
+            sent["Content-Length"] = str(body.size if isinstance(body, Upload) else len(body or b""))
         connector = self._connector(trusted, route.tls if trusted else None)
         try:
             connection = await connector.connect(self._server(url), [], _timeout(route.connect_timeout))
@@ -189,18 +204,19 @@ class Client:
             return await self.request(method, target, route, headers, body, redirects=redirects - 1, renews=renews)
         return response
 
-    async def _exchange(self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes) -> Response:
+    async def _exchange(
+        self, connection: Connection, line: str, headers: CIMultiDict[str], body: bytes | Upload
+    ) -> Response:
         protocol = connection.protocol
         assert protocol is not None
         protocol.set_response_params(read_until_eof=True)
         writer = StreamWriter(protocol, self._loop)
         try:
             await writer.write_headers(line, headers)
+            if isinstance(body, Upload):
+                return await _uploaded(connection, writer, body)
             await writer.write(body, drain=False)  # A server may refuse before it has read it all.
-            while True:
-                head, content = await protocol.read()
-                if head.code >= 200 or (head.code == 101 and "Upgrade" in headers):
-                    return Response(connection, head, content)
+            return await _answer(connection, upgrades="Upgrade" in headers)
         except HttpProcessingError as error:
             raise InvalidAgentResponse("the answer is not HTTP") from error
         except (aiohttp.ClientError, aiohttp.EofStream, OSError) as error:
@@ -244,6 +260,36 @@ class Client:
     async def close(self) -> None:
         for connector in self._connectors.values():
             await connector.close()
+
+
+async def _answer(connection: Connection, *, upgrades: bool = False) -> Response:
+    assert connection.protocol is not None
+    while True:
+        head, content = await connection.protocol.read()
+        if head.code >= 200 or (head.code == 101 and upgrades):
+            return Response(connection, head, content)
+
+
+async def _uploaded(connection: Connection, writer: StreamWriter, body: Upload) -> Response:
+    """It stops sending as soon as the server answers."""
+
+    async def send() -> None:
+        with suppress(aiohttp.ClientError, ConnectionError):  # The answer, or its absence, tells why.
+            async for chunk in body.chunks():
+                await writer.write(chunk)
+            await writer.write_eof()
+
+    sending, answer = asyncio.ensure_future(send()), asyncio.ensure_future(_answer(connection))
+    try:
+        await asyncio.wait((sending, answer), return_when=asyncio.FIRST_COMPLETED)
+        if sending.done():
+            sending.result()
+        elif connection.protocol is not None:
+            connection.protocol.force_close()
+        return await answer
+    finally:
+        sending.cancel()
+        answer.cancel()
 
 
 @functools.cache

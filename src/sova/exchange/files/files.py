@@ -1,0 +1,173 @@
+"""Keeps files for their owners: within quotas, durably, and no longer than their retention."""
+
+import re
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import TypeAlias
+
+from msgspec.structs import replace
+from yarl import URL
+
+from sova.background import Background
+from sova.directory.settings import AgentSettings
+from sova.exchange.files.links import Links
+from sova.exchange.files.settings import FilesSettings
+from sova.model.call import principal_of
+from sova.model.errors import InvalidRequest, NotFound, SovaError, StoreUnavailable, TooLarge
+from sova.model.files import ANY_BYTES, BLOCK, FileHabits, OverQuota, StorageFull, in_words
+from sova.net.client import Client, Route
+from sova.store.files.folder import Folder
+from sova.store.files.index import FileIndex, FileRecord, Usage
+from sova.store.files.place import Chunks, Place
+
+Routes: TypeAlias = Callable[[URL, AgentSettings, Callable[[URL], bool]], Route]
+
+LEASE, RENEW_EVERY = 300.0, 60.0
+"""Seconds. An upload that stalls for one minute is given up, so one that is not renewed for five has no writer."""
+SWEEP_INTERVAL, SWEEP_BATCH = 60.0, 500
+STEP = 64 * BLOCK
+"""The most room that is set aside ahead of a file of unknown size."""
+MAX_NAME = 255
+_MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}( ?;[ -+\--~]{0,100})?", re.ASCII)
+
+
+class Files:
+    def __init__(self, index: FileIndex, folder: Folder, key: bytes, client: Client, routes: Routes) -> None:
+        self.index, self.links, self.client, self.routes = index, Links(key), client, routes
+        self.settings = FilesSettings()
+        self.habits: Mapping[str, FileHabits] = {}
+        """Of the callers that have any, by name."""
+        self.base_url: Callable[[str], str]
+        """Sova's address, for one who has reached it by this Host, or by none."""
+        self.place: Place = folder
+        """For new files."""
+        self._folder, self._retention = folder, 0.0
+        self._background = Background()
+
+    def configure(self, settings: FilesSettings, retention: float, habits: Mapping[str, FileHabits | None]) -> None:
+        self.settings, self._retention = settings, settings.retention or retention
+        self.habits = {name: it for name, it in habits.items() if it}
+        self._folder.keep_free = settings.keep_free
+        self.place = self._folder
+        if settings.s3:
+            from sova.exchange.files.s3 import Bucket
+
+            self.place = Bucket(settings.s3, self.client)
+
+    def start(self) -> None:
+        self._background.repeat(lambda: self.sweep(now=time.time()), every=SWEEP_INTERVAL)
+
+    def draft(self, owner: str, name: str, media_type: str, task_id: str = "", origin: str = "") -> FileRecord:
+        """The name and type are fit for a header. A part that links to the file keeps its own."""
+        name = "".join(it if it.isprintable() else "_" for it in re.split(r"[/\\]", name)[-1][-MAX_NAME:])
+        media_type = media_type.strip() if _MEDIA_TYPE.fullmatch(media_type.strip()) else ANY_BYTES
+        return FileRecord(self.links.new_id(), owner, principal_of(owner), name, media_type, task_id, origin)
+
+    async def keep(self, record: FileRecord, chunks: Chunks, size: int | None) -> FileRecord:
+        """Returns once the file is durable. Nothing is left of one that fails, or that has not the `size` given."""
+        place, now = self.place, time.time()
+        record.place, record.created_at, record.expires_at = place.name, now, now + LEASE
+        await self._reserve(record, least=size or 0, wanted=BLOCK if size is None else size)
+        try:
+            await place.write(record, self._metered(record, chunks, size), partial(self._begun, record))
+            record.ready, record.upload, record.expires_at = True, "", time.time() + self._retention
+            await self._update(record, "ready", "upload", "size", "expires_at")
+        except BaseException:
+            with suppress(SovaError):  # Then its lease runs out.
+                await self._background.shielded(self.remove(record))
+            raise
+        return record
+
+    async def _metered(self, record: FileRecord, chunks: Chunks, size: int | None) -> Chunks:
+        count = 0
+        async for chunk in chunks:
+            count += len(chunk)
+            if count > record.size:
+                await self._reserve(record, least=count, wanted=count + min(count, STEP))
+            if (now := time.time()) > record.expires_at - LEASE + RENEW_EVERY:
+                record.expires_at = now + LEASE
+                await self._update(record, "expires_at")
+            yield chunk
+        if size not in (None, count):
+            raise InvalidRequest(f"the file was said to have {size:,} bytes, and {count:,} came")
+        record.size = count
+
+    async def _reserve(self, record: FileRecord, *, least: int, wanted: int) -> None:
+        settings = self.settings
+        if least > settings.max_size:
+            raise TooLarge(f"a file may have up to {in_words(settings.max_size)}; `files.max_size` sets that")
+        asked, quota = replace(record, size=min(wanted, settings.max_size)), Usage(settings.quota, settings.max_files)
+        if (room := await self.index.reserve(asked, least=least, quota=quota, total=settings.total)) is not None:
+            record.size = room
+            return
+        used = await self.index.usage(record.principal, now=time.time())
+        if settings.total and used.size - record.size + least <= quota.size and used.files < quota.files:
+            raise StorageFull("Sova has no room for more files; its operator can raise `files.total`")
+        raise OverQuota(
+            f"the caller may keep {in_words(quota.size)} in {quota.files:,} files, and has "
+            f"{in_words(used.size - record.size)} in use; remove some with `sova files remove`"
+        )
+
+    async def _begun(self, record: FileRecord, upload: str) -> None:
+        record.upload = upload
+        await self._update(record, "upload")
+
+    async def _update(self, record: FileRecord, *names: str) -> None:
+        if not await self.index.change(record.id, now=time.time(), **{it: getattr(record, it) for it in names}):
+            raise StoreUnavailable("the upload stood still for too long, and was removed; send it again")
+
+    async def find(self, file_id: str) -> FileRecord | None:
+        return await self.index.get(file_id, now=time.time())
+
+    async def made_from(self, origin: str) -> FileRecord | None:
+        return await self.index.latest_from(origin, now=time.time())
+
+    async def owned(self, owner: str, file_id: str) -> FileRecord:
+        """Another owner's looks absent."""
+        if (record := await self.find(file_id)) is None or record.owner != owner:
+            raise absent(file_id)
+        return record
+
+    async def prolong(self, record: FileRecord) -> None:
+        now = time.time()
+        if now + self._retention > record.expires_at + min(RENEW_EVERY, self._retention / 10):
+            await self.index.change(record.id, now=now, expires_at=now + self._retention)
+
+    def read(self, record: FileRecord, start: int, stop: int) -> AsyncGenerator[bytes, None]:
+        return self._place_of(record).read(record, start, stop)
+
+    async def content(self, record: FileRecord) -> bytes:
+        """For a file that is known to be small."""
+        async with aclosing(self.read(record, 0, record.size)) as chunks:
+            return b"".join([it async for it in chunks])
+
+    def _place_of(self, record: FileRecord) -> Place:
+        for place in (self.place, self._folder):
+            if place.name == record.place:
+                return place
+        raise StoreUnavailable("the file is in an S3 bucket, and `files.s3` no longer names one")
+
+    async def remove(self, record: FileRecord, *, expired_by: float | None = None) -> None:
+        """It is gone for callers at once. If its bytes cannot be removed now, a later sweep does that."""
+        if await self.index.condemn(record.id, expired_by=expired_by):
+            with suppress(StoreUnavailable):
+                await self._place_of(record).remove(record)
+                await self.index.forget(record.id)
+
+    async def sweep(self, *, now: float) -> None:
+        """Removes the files that are past their retention, and uploads that nobody is writing."""
+        seen: set[str] = set()
+        while fresh := [it for it in await self.index.expired(now=now, limit=SWEEP_BATCH) if it.id not in seen]:
+            seen = {it.id for it in fresh} | seen
+            for record in fresh:
+                await self.remove(record, expired_by=now)
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._folder.close()
+
+
+def absent(file_id: str) -> NotFound:
+    return NotFound(f"there is no file {file_id[:100]!r}; it may have expired, so upload it again")

@@ -1,0 +1,1 @@
+"""`/files`: streamed upload and ranged download."""
