@@ -115,6 +115,10 @@ class NothingThere(Unreachable):
     """The server is up, and serves no such agent at that path."""
 
 
+class Expired(Unreachable, reason="MESSAGE_EXPIRED"):
+    """It waited in a mailbox for as long as it might."""
+
+
 class Overloaded(Unavailable, reason="OVERLOADED"): ...
 
 
