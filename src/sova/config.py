@@ -11,6 +11,7 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
+from sova.directory.handling import NotifySettings
 from sova.directory.settings import AgentSettings, SearchSettings
 from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.publisher import read_publishing
@@ -70,6 +71,8 @@ class Config(Settings, frozen=True, kw_only=True):
     egress: EgressSettings = EgressSettings()
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
+    notify: NotifySettings | None = None
+    """For agents that have none of their own."""
     callers: dict[str, CallerSettings] = {}
     sources: dict[str, SourceSettings] = {}
     publish: dict[str, Any] = {}

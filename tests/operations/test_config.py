@@ -157,7 +157,7 @@ MISTAKES = [
     ("memory: 2", "1: memory:", "like 512MiB"),
     ("peers:\n  hotel: {url: https://h.test}", "2: peers.hotel:", "`key` is missing"),
     ("systems:\n  sth: {roles: {}}", "1: systems:", LATER),
-    (agent("offline: queue"), "4: agents.a.offline:", LATER),
+    (agent("mailbox: {expiry: 1h}"), "4: agents.a.mailbox:", "offline: queue"),
     (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", "no such slice"),
 ]
 

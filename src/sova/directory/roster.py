@@ -39,6 +39,8 @@ class Roster:
     def __init__(self, registry: Registry, vault: Vault, connect: Connect, judge: Judge) -> None:
         self.on_join: Callable[[Agent], object] = lambda _: None
         """Told of each resident agent."""
+        self.on_serve: Callable[[Agent], object] = lambda _: None
+        """Told of each agent that comes into memory, or is defined anew."""
         self.refused: set[Agent] = set()
         """For their version."""
         self.peers: Peers | None = None
@@ -48,7 +50,7 @@ class Roster:
         self._tenders: dict[Agent, asyncio.Task[None]] = {}
         self._with_credentials: set[Agent] = set()
         self._background = Background()
-        self.get = self._agents.get
+        self.get, self.get_by_id = self._agents.get, self._by_id.get
 
     def __iter__(self) -> Iterator[Agent]:
         return iter(self._agents.values())
@@ -123,6 +125,7 @@ class Roster:
         agent.stand(record)
         (self._with_credentials.add if agent.settings.has_credential else self._with_credentials.discard)(agent)
         self._report(agent)
+        self.on_serve(agent)
         return agent
 
     async def withdraw(self, records: Sequence[AgentRecord], kind: Kind) -> None:

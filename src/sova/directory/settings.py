@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import field
 
+from sova.directory.handling import MailboxSettings, NotifySettings
 from sova.directory.search import DEFAULT_MODEL
 from sova.infrastructure.compute.settings import (
     PORT,
@@ -156,8 +157,6 @@ def _as_json(value: Any) -> bytes:
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
-    planned = ("offline",)
-
     url: ReplicaUrl | None = None
     urls: tuple[AgentUrl, ...] = ()
     description: Document | None = None
@@ -191,6 +190,11 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """Tasks that may wait for a seat."""
     deduplicates: bool = False
     """The agent runs a message id only once, so a send whose outcome is unknown may be repeated."""
+    offline: Literal["fail", "queue"] = "fail"
+    """What becomes of a message while the agent is away."""
+    mailbox: MailboxSettings = MailboxSettings()
+    notify: NotifySettings | None = None
+    """In place of the node's."""
     timeouts: Timeouts = Timeouts()
     auth: Auth = Auth()
     may_call: tuple[Right, ...] = ()
@@ -242,6 +246,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("badges",), f"give {MAX_BADGES} at most")
         if self.concurrency < 1:
             raise BadSetting(("concurrency",), "expected 1 or more")
+        if self.offline != "queue" and self.mailbox != MailboxSettings():
+            raise BadSetting(("mailbox",), "this is for an agent with `offline: queue`")
         if self.queue < 0:
             raise BadSetting(("queue",), "expected 0 or more")
 

@@ -191,7 +191,7 @@ class Recorder:
             and who.grant
             and who.grant.deadline == self._turn.deadline
         )
-        blameless = hurried or isinstance(cause, errors.Overloaded | errors.ResultUnchecked)
+        blameless = hurried or isinstance(cause, errors.Overloaded | errors.Expired | errors.ResultUnchecked)
         if who is not None and state not in (State.REJECTED, State.CANCELED) and not blameless:
             size, reached = self._run.record.size - self._size_before, not isinstance(cause, Unavailable)
             self._conduct.on_turn(who, agent.id, agent.name, size, failed=state is State.FAILED, reached=reached)

@@ -104,8 +104,8 @@ class Admission(Generic[P]):
             raise its.refusal("queue", "other slices have reserved all of the agent's seats", MAX_RETRY_AFTER)
         pace = line.usual_hold / seats
         if not (
-            _fits(line.queued, line.waiting[caller], callers, limit)
-            and _fits(line.queued_bytes, line.waiting_bytes.get(caller, 0), callers, MAX_QUEUED_BYTES)
+            fits(line.queued, line.waiting[caller], callers, limit)
+            and fits(line.queued_bytes, line.waiting_bytes.get(caller, 0), callers, MAX_QUEUED_BYTES)
         ):
             raise its.refusal("queue", "the agent is busy and its queue is full", min(pace * callers, MAX_RETRY_AFTER))
         patience = its.patience(self.wait_limit)
@@ -208,6 +208,6 @@ def _ratio(line: Line[P], hold: float) -> float:
     return line.usual_hold / hold if hold and line.usual_hold else 1.0
 
 
-def _fits(total: int, own: int, callers: int, limit: int) -> bool:
+def fits(total: int, own: int, callers: int, limit: int) -> bool:
     """One caller can fill a queue, but not keep others from their share of it. So it may reach twice its limit."""
     return total <= limit or (own * callers <= limit and total <= 2 * limit)

@@ -62,7 +62,8 @@ class Gate:
         known = known or self.identities.supposed(name, issuer, claims) or self.keyring.awaited(name) or own.get(name)
         return known or Caller("unknown", name, Standing.STRANGER, claims=claims)
 
-    def _as_now(self, who: Voucher) -> Caller | None:
+    def as_now(self, who: Voucher) -> Caller | None:
+        """With its present standing and slice. None if it would no longer be let in."""
         if who.issuer == _ANONYMOUS.issuer:
             return {"anonymous": self.anonymous and _ANONYMOUS, "local": self.first_try and _LOCAL}.get(
                 who.subject, self.keyring.admin
@@ -113,7 +114,7 @@ class Gate:
                 if foreign and (caller := await foreign.caller(token, shown, dpop=not bearer)):
                     return caller
                 if bearer:
-                    return await self.grants.caller(token, self._as_now, again=shown.caller is not None)
+                    return await self.grants.caller(token, self.as_now, again=shown.caller is not None)
             raise BadCredential(f"that key is unknown or revoked; {_HOW}")
         if ways.signatures and "signature-input" in shown.headers:
             return await ways.signatures.caller(shown)

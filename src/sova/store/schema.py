@@ -47,7 +47,7 @@ tasks = Table(
     Index("tasks_by_owner", "owner", "agent_id", "status_at"),
     Index("tasks_by_context", "context_id", "id"),
     Index("tasks_by_alias", "alias", sqlite_where=text("alias != ''"), postgresql_where=text("alias != ''")),
-    Index("tasks_by_finish", "finished_at"),
+    Index("tasks_by_finish", "finished_at", "delivery"),  # So that looking for active tasks passes over mail.
     sqlite_with_rowid=False,
 )
 
@@ -58,6 +58,24 @@ pages = Table(
     Column("task_id", Id, primary_key=True),
     Column("last_id", BigInteger, primary_key=True, autoincrement=False),
     Column("entries", LargeBinary, nullable=False),
+)
+
+# One row for each task that waits for an agent with a mailbox, and for each dead letter. The message is in `pages`.
+mail = Table(
+    "mail",
+    metadata,
+    Column("task_id", Id, primary_key=True),
+    Column("agent_id", Id, nullable=False),
+    Column("slice", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("conversation", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("posted_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("replay_key", LargeBinary),
+    Index("mail_by_replay_key", "replay_key"),
+    sqlite_with_rowid=False,
 )
 
 # Things that only one holder may have: a message's fingerprint, an agent's id for a task.

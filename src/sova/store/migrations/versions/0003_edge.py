@@ -8,7 +8,29 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
+    _mailboxes()
     _topics()
+
+
+def _mailboxes() -> None:
+    an_id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "mail",
+        sa.Column("task_id", an_id, primary_key=True),
+        sa.Column("agent_id", an_id, nullable=False),
+        sa.Column("slice", sa.Text, nullable=False),
+        sa.Column("caller", sa.Text, nullable=False),
+        sa.Column("conversation", sa.BigInteger, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("posted_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+        sa.Column("cause", sa.Text, nullable=False),
+        sa.Column("replay_key", sa.LargeBinary),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("mail_by_replay_key", "mail", ["replay_key"])
+    op.drop_index("tasks_by_finish", "tasks")
+    op.create_index("tasks_by_finish", "tasks", ["finished_at", "delivery"])
 
 
 def _topics() -> None:
