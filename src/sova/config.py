@@ -16,13 +16,14 @@ from sova.directory.settings import AgentSettings, SearchSettings
 from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.publisher import read_publishing
 from sova.discovery.sources import SourceSettings
+from sova.exchange.files.settings import FilesSettings
 from sova.exchange.topics.settings import TopicSettings
 from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
-from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
+from sova.infrastructure.settings import DEFAULT_SLICE, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
 from sova.model.paths import relative_to
-from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
+from sova.model.settings import BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
 from sova.net.coap.settings import CoapSettings
 from sova.net.egress import EgressSettings
@@ -84,6 +85,7 @@ class Config(Settings, frozen=True, kw_only=True):
     guards: GuardsSettings = GuardsSettings()
     conduct: ConductSettings = ConductSettings()
     audit: AuditSettings = AuditSettings()
+    files: FilesSettings = FilesSettings()
     slices: dict[str, SliceSettings] = {}
     topics: TopicSettings = TopicSettings()
     infrastructure: dict[str, Service] = {}

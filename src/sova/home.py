@@ -18,6 +18,7 @@ class Home:
         self.admin_key = self.path / "admin.key"
         self.secret = self.path / "secret"
         self.audit_head = self.path / "audit.head"
+        self.files = self.path / "files"
         self.url = self.path / "url"
         self.certificate = self.path / "listener.pem"
 

@@ -27,6 +27,7 @@ from sova.discovery.publisher import Publisher
 from sova.discovery.sources import Sources
 from sova.discovery.window import Window
 from sova.exchange.exchange import Exchange
+from sova.exchange.files.files import Files
 from sova.exchange.topics.topics import Topics
 from sova.exchange.warden import Warden
 from sova.home import Home
@@ -63,6 +64,8 @@ from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
+from sova.store.files.folder import Folder
+from sova.store.files.index import FileIndex
 from sova.telemetry import LogWriter, Telemetry
 
 log = logging.getLogger(__name__)
@@ -144,6 +147,9 @@ class Node:
             render=protocols.render,
             retention=config.retention,
         )
+        files = Files(FileIndex(store.database), Folder(home.files), vault.key_for("files"), client, reach.route)
+        exchange.depot.files, files.base_url = files, self._base_url
+        stack.push_async_callback(files.close)
         stack.push_async_callback(exchange.close)
         topics = Topics(store, exchange, directory.roster, policy, audit, slices)
         stack.push_async_callback(topics.close)
@@ -185,6 +191,7 @@ class Node:
         await directory.start(config.entries, self._urls)
         await fleets.follow_roster(restart=True)
         await exchange.start()
+        files.start()
         topics.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
@@ -219,6 +226,9 @@ class Node:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
         return f"{self.site.scheme}://{Address(host, listen.port)}"
 
+    def _base_url(self, host: str) -> str:
+        return self.site.base_url({"host": host}) if host or self.site.public_url else self.url
+
     def _is_private(self) -> bool:
         site = self.site
         listeners = filter(None, (site.listen, site.grpc))
@@ -249,6 +259,8 @@ class Node:
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
         self.exchange.depot.retention = config.retention
+        habits = {name: it.files for name, it in config.callers.items()}
+        self.exchange.depot.files.configure(config.files, config.retention, habits)
         self.config = config
         await self._services.configure(config.infrastructure, config.public_url or "")
 

@@ -14,7 +14,9 @@ from sova.discovery.publisher import Publisher
 from sova.infrastructure.reservation import CALLBACKS
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
+from sova.model.files import PATH as FILES
 from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_of
+from sova.protocols.files.server import FileServer
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site, explained
 from sova.security import standing
@@ -45,7 +47,7 @@ class Front:
         own_user_agent: str,
     ) -> None:
         self._logins, self._own_user_agent = logins, own_user_agent
-        self._publisher = publisher
+        self._publisher, self._files = publisher, FileServer(site, directory.roster)
         self.draining = False
         self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
@@ -71,6 +73,8 @@ class Front:
                 plugin = self._protocols[target.protocol]
                 upgrades = "upgrade" in request.headers and request.headers["upgrade"].lower() == "websocket"
                 await (plugin.serve_socket if upgrades else plugin.serve)(request, target.agent, target.path, access)
+            elif f"{path}/".startswith(f"{FILES}/"):
+                await self._files.serve(request, path, access)
             elif path.startswith(CALLBACKS):
                 await callbacks.serve(self._site.infrastructure.keeper, request, path, access)
             else:

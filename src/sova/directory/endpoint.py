@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from typing import Protocol, TypeAlias
 
+from yarl import URL
+
 from sova.directory.settings import AgentSettings
 from sova.model.content import Request
 from sova.model.description import Description
 from sova.model.errors import SovaError, TaskNotFound, Unsupported
 from sova.model.round import Round
 from sova.model.task import Note, Task, Update
+from sova.net.client import Route
 
 Report: TypeAlias = Update | Note
 Reports: TypeAlias = AsyncGenerator[list[Report], None]
@@ -79,6 +82,8 @@ class Endpoint(ABC):
     reports bear none is tethered: it works for as long as `send` runs, and is stopped by closing that.
     """
 
+    takes_links = False
+    """A file may be sent as a URL, for the agent to fetch."""
     names_tasks = False
     """The agent must name every task that it does not settle at once."""
     binds_skills = False
@@ -114,6 +119,10 @@ class Endpoint(ABC):
 
     def abandon(self, errand: Errand) -> None:  # noqa: B027
         """A tethered task has been canceled, so whatever was kept for its next turn can go."""
+
+    def route_to_file(self, url: URL) -> Route | None:
+        """For a file in an answer, if the protocol knows that it is the owner's to have, and how to get it."""
+        return None
 
     async def resolved(self) -> "Endpoint":
         """The protocol's own endpoint, for operations that only it has."""

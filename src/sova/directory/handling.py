@@ -2,8 +2,7 @@
 
 from typing import Any, Literal, TypeAlias
 
-from sova.infrastructure.settings import Size
-from sova.model.settings import BadSetting, Duration, Settings
+from sova.model.settings import BadSetting, Duration, Settings, Size
 from sova.net.address import HttpUrl
 
 Occasion: TypeAlias = Literal["question", "failure"]

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import field
 
+from sova.directory.files import AgentFiles
 from sova.directory.handling import MailboxSettings, NotifySettings
 from sova.directory.search import DEFAULT_MODEL
 from sova.infrastructure.compute.settings import (
@@ -197,6 +198,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """In place of the node's."""
     timeouts: Timeouts = Timeouts()
     auth: Auth = Auth()
+    files: AgentFiles = AgentFiles()
     may_call: tuple[Right, ...] = ()
     """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None

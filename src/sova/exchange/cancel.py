@@ -7,6 +7,8 @@ from typing import Any
 from sova.directory.agent import Agent
 from sova.exchange.conversations import stranded
 from sova.exchange.errand import RunErrand
+from sova.exchange.files.collector import holds_file, last_word
+from sova.exchange.files.files import Files
 from sova.exchange.recorder import retold, screened
 from sova.exchange.run import Run
 from sova.exchange.screen import Screen
@@ -26,7 +28,7 @@ NAMING_PATIENCE = 2.0
 """Seconds to wait for the agent to name a task that is being delivered, so that it can be told to stop."""
 
 
-async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
+async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Files) -> None:
     """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     endpoint = agent.pool.replica(run.record.replica).endpoint if agent else None
     tethered = endpoint is not None and not endpoint.names_tasks
@@ -47,6 +49,8 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
                 endpoint.abandon(RunErrand(run))
             return
     theirs = await _ask(agent, run, screen)
+    if theirs and theirs.status.state in FINAL and holds_file([theirs]):
+        theirs = await last_word(files, run, agent, theirs)
     async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return

@@ -9,19 +9,20 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from sova.directory.agent import Agent
-from sova.directory.endpoint import Endpoint, Errand, Report, Reports
+from sova.directory.endpoint import Report, Reports
 from sova.directory.pool import Seat, StartFailed
 from sova.directory.vetted import held
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
+from sova.exchange.files.files import Files
+from sova.exchange.files.porter import Porter
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.infrastructure.slices import Slice
@@ -49,10 +50,6 @@ LINGER = 1.0
 """Seconds to wait for more from a task that has paused: some agents ask first, and send an artifact after."""
 MIN_PAUSE, MAX_PAUSE = 0.02, 2.0
 
-HandOver: TypeAlias = Callable[[Agent, Endpoint, Request, Errand], Reports]
-"""Stands in for `Endpoint.send`, to change what an agent is sent or says. The request that it is given is the
-task's own, so it changes a copy. It raises as an endpoint does, and may be called again for the same message."""
-
 
 @dataclass(slots=True)
 class Depot:
@@ -64,7 +61,7 @@ class Depot:
     attester: Attester
     guards: Guards
     conduct: Conduct
-    hand_over: HandOver | None = None
+    files: Files = field(init=False)
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
@@ -85,7 +82,9 @@ class Courier:
         self._timeouts = agent.settings.timeouts
         record = run.record
         self._replica = seat.replica if seat and seat.replica else agent.pool.replica(record.replica)
-        self._recorder = Recorder(run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct)
+        self._recorder = Recorder(
+            run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct, depot.files
+        )
         self._may_have_arrived = record.delivery is not Delivery.QUEUED and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
         self._heard_at = time.monotonic()
@@ -181,9 +180,11 @@ class Courier:
 
     async def _send(self) -> None:
         replica, recorder = self._replica, self._recorder
-        endpoint, hand_over, sent = replica.endpoint, self._depot.hand_over, (self._request(), RunErrand(self._run))
+        request, porter = self._request(), Porter(self._depot.files, self._run, self._agent, self._turn, replica)
+        if porter.is_needed(request):
+            request = await porter.prepared(request)
         try:
-            reports = hand_over(self._agent, endpoint, *sent) if hand_over else endpoint.send(*sent)
+            reports = replica.endpoint.send(request, RunErrand(self._run, porter))
             await self._listen(reports, patience=self._timeouts.answer)
             if not recorder.accepted:
                 raise errors.InvalidAgentResponse("the agent ended its answer without a task or a message")

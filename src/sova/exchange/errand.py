@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from sova.exchange.files.porter import Porter
 from sova.exchange.run import Run
 from sova.exchange.transcript import failure
 from sova.model.errors import SovaError
@@ -16,9 +17,10 @@ PAUSE_PATIENCE = 30.0
 
 
 class RunErrand:
-    __slots__ = ("_run", "owner", "task_id")
+    __slots__ = ("_porter", "_run", "owner", "task_id")
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, porter: Porter | None = None) -> None:
+        self._porter = porter
         self._run, self.owner, self.task_id = run, run.record.owner, run.record.id
 
     def rounds(self) -> list[Round]:
@@ -26,6 +28,10 @@ class RunErrand:
         return rounds(log)[:-1] if len(log) > 1 else []
 
     async def conversation(self) -> list[Round]:
+        earlier = await self._conversation()
+        return await self._porter.recalled(earlier) if earlier and self._porter else earlier
+
+    async def _conversation(self) -> list[Round]:
         run = self._run
         if not run.turns()[0][1].request.message.context_id:
             return self.rounds()

@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from sova.directory.roster import Roster
 from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot, seat_within
+from sova.exchange.files import porter
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
 from sova.exchange.push import Pusher, Render
@@ -108,6 +110,8 @@ class Exchange:
         opening = going_on.turns()[0][1].request.message if going_on else call.request.message
         for skill in await self.warden.skills_of(call.caller, agent, opening):
             self.warden.authorize(call.caller, "call", agent, skill)
+        if porter.has_file(call.request.message.parts):
+            await porter.admit(self.depot.files, call.caller, call.request)
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
@@ -118,7 +122,8 @@ class Exchange:
         guards = self.warden.guards
         if agent.description is None and guards.of(agent.target):  # It may be checked, and it holds the schemas.
             await self.describe(agent)
-        screen = Screen.of(guards, agent, call.caller.owner, opening)
+        linked = partial(porter.contents, self.depot.files, call.caller.owner, call.caller.grant)
+        screen = Screen.of(guards, agent, call.caller.owner, opening, linked)
         with self._counting_blocks(call.caller, agent):
             return await screen.request(call.request, going_on.task if going_on else None) if screen else []
 
@@ -215,6 +220,10 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
+    async def run_of(self, task_id: str) -> Run | None:
+        """For a token that Sova has tied to the task."""
+        return await self._runs.get(task_id)
+
     async def is_open(self, grant: Grant) -> bool:
         """For one that is tied to a task."""
         run = await self._runs.get(grant.task)
@@ -265,7 +274,12 @@ class Exchange:
             if agent := await self._roster.by_id(run.record.agent_id):
                 self.warden.authorize(caller, "cancel", agent)
                 self.depot.attribute(agent, run.turns()[-1][1].caller)
-            await cancel(run, agent, screen_of(self.warden.guards, agent, run) if agent else None)
+            await cancel(
+                run,
+                agent,
+                screen_of(self.warden.guards, agent, run, self.depot.files) if agent else None,
+                self.depot.files,
+            )
             self.pusher.resume(run.record.id)
 
         await self._runs.background.shielded(work())

@@ -51,6 +51,7 @@ class Intake:
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
+        turn.link_above = call.link_above
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket

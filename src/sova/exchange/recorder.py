@@ -3,11 +3,15 @@
 import re
 import time
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Report
 from sova.exchange.conversations import own_context_id
+from sova.exchange.files.collector import Collector, holds_file
+from sova.exchange.files.files import Files
+from sova.exchange.files.porter import contents
 from sova.exchange.run import Run
 from sova.exchange.screen import Screen
 from sova.exchange.transcript import Transcript, failure
@@ -47,8 +51,9 @@ def retold(error: SovaError, record: TaskRecord) -> SovaError:
     return type(error)(text, task_id=record.id)
 
 
-def screen_of(guards: Guards, agent: Agent, run: Run) -> Screen | None:
-    return Screen.of(guards, agent, run.record.owner, run.turns()[0][1].request.message)
+def screen_of(guards: Guards, agent: Agent, run: Run, files: Files) -> Screen | None:
+    owner = run.record.owner
+    return Screen.of(guards, agent, owner, run.turns()[0][1].request.message, partial(contents, files, owner, None))
 
 
 async def screened(error: SovaError, screen: Screen | None, task_id: str) -> SovaError:
@@ -63,15 +68,23 @@ async def screened(error: SovaError, screen: Screen | None, task_id: str) -> Sov
 
 class Recorder:
     def __init__(
-        self, run: Run, agent: Agent, turn: Turn, metrics: Metrics, retention: float, guards: Guards, conduct: Conduct
+        self,
+        run: Run,
+        agent: Agent,
+        turn: Turn,
+        metrics: Metrics,
+        retention: float,
+        guards: Guards,
+        conduct: Conduct,
+        files: Files,
     ) -> None:
         self.accepted = run.record.delivery is Delivery.ACCEPTED
         """There is no message left to deliver, only a task to follow."""
         self._run, self._agent, self._turn = run, agent, turn
-        self._metrics, self._retention, self._conduct = metrics, retention, conduct
+        self._metrics, self._retention, self._conduct, self._files = metrics, retention, conduct, files
         self._began, self._size_before = time.monotonic(), run.record.size
         self._cause: SovaError | None = None
-        self._screen = screen_of(guards, agent, run) if guards.configured else None
+        self._screen = screen_of(guards, agent, run, files) if guards.configured else None
         self._our_ids = {run.record.remote_id: run.record.id}
         if turn.references:
             self._our_ids.update(zip(turn.references, turn.request.message.reference_task_ids, strict=True))
@@ -79,6 +92,10 @@ class Recorder:
         self._transcript = Transcript(run.task, self._our_ids, before=before, opened=self.accepted)
 
     async def absorb(self, batch: list[Report]) -> None:
+        if holds_file(batch):
+            collector = Collector(self._files, self._run, self._agent, self._turn)
+            collector.before_fetch = partial(self._accept_early, *_ids(batch[0]))
+            await collector.collect(batch)
         now, record = datetime.now(UTC), self._run.record
         events: list[Event] = [] if self.accepted else [Note()]  # Tells the sender that the agent has the message.
         fields: dict[str, Any] = {}
@@ -98,6 +115,14 @@ class Recorder:
             events += self._transcript.events(report, now=now)
         if events or self._run.record.delivery is not delivery_in(self._transcript.state):
             await self._record(events, **fields)
+
+    async def _accept_early(self, task_id: str, context_id: str) -> None:
+        """A file may take minutes to fetch. A task that has been named can meanwhile be canceled, or taken up anew."""
+        record = self._run.record
+        if task_id and not self.accepted and record.remote_id in ("", task_id):
+            fields = {"remote_id": "" if record.remote_id else task_id, "remote_context_id": context_id}
+            self._our_ids[task_id] = record.id
+            await self._store([Note()], State.WORKING, {name: it for name, it in fields.items() if it})
 
     async def end_answer(self) -> None:
         if events := self._transcript.end(now=datetime.now(UTC)):

@@ -1,11 +1,12 @@
 """Shows one call's content to its agent's guards, on the way in and on the way out."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
 
 from msgspec import UNSET
 
 from sova.directory.agent import Agent
+from sova.exchange.files.collector import parts_in
 from sova.exchange.skills import invoked, skill_in
 from sova.model.content import Artifact, Message, Part, Request, Role
 from sova.model.description import Skill
@@ -14,6 +15,9 @@ from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Event, Note, StatusUpdate, Task
 from sova.security.guards.content import Content, Datum, Place
 from sova.security.guards.guards import Chosen, Guards, enforce
+
+Linked: TypeAlias = Callable[[Iterable[Part]], Awaitable[list[bytes]]]
+"""Reads the files that parts link to, where Sova keeps them."""
 
 FLAGS = "sova.flags"
 """In a task's metadata."""
@@ -24,24 +28,29 @@ OVERLAP = 1024
 class Screen:
     """Each method raises the error of a guard that blocks."""
 
-    def __init__(self, guards: Guards, chosen: Chosen, agent: Agent, owner: str, opening: Message | None) -> None:
+    def __init__(
+        self, guards: Guards, chosen: Chosen, agent: Agent, owner: str, opening: Message | None, linked: Linked | None
+    ) -> None:
+        self._linked = linked
         self._guards, self._chosen, self._agent, self._owner = guards, chosen, agent, owner
         self._skill: Skill | None = None
         if opening and agent.description and any(it.reads_skill for it in chosen.values()):
             self._skill = skill_in(opening, agent.description.skills)
 
     @classmethod
-    def of(cls, guards: Guards, agent: Agent, owner: str, opening: Message | None = None) -> Self | None:
+    def of(
+        cls, guards: Guards, agent: Agent, owner: str, opening: Message | None = None, linked: Linked | None = None
+    ) -> Self | None:
         """`opening` is the task's first message. None if no guard applies."""
         chosen = guards.of(agent.target)
-        return cls(guards, chosen, agent, owner, opening) if chosen else None
+        return cls(guards, chosen, agent, owner, opening, linked) if chosen else None
 
     async def request(self, request: Request, task: Task | None) -> list[Event]:
         """What to add to the log for its flags. `task` is the one that it goes on with."""
         message, skill, flags = request.message, self._skill, []
         if about := self._agent.description:
             flags = enforce(await self._guards.check_description(self._chosen, self._agent.target, about, self._owner))
-        content = self._content("messages", request)
+        content = self._content("messages", await self._with_files(request, message.parts))
         content.joined = [_text(message.parts)] if len(message.parts) > 1 else ()
         if task is None:
             call = invoked(message, skill) if skill and skill.input_schema else None
@@ -52,7 +61,7 @@ class Screen:
 
     async def events(self, events: list[Event], task: Task) -> list[Event]:
         """Those to commit in their place. All earlier ones must have been applied to the task."""
-        content = self._content("results", events)
+        content = self._content("results", await self._with_files(events, parts_in(events)))
         content.joined = list(_streams(events, task))
         content.data = [datum for it in _outputs(events) for datum in _data(it)]
         if not content.data and any(type(it) is StatusUpdate and it.status.state is State.COMPLETED for it in events):
@@ -70,6 +79,10 @@ class Screen:
     async def other(self, place: Place, value: Any, task_id: str = "") -> None:
         """For what is no part of a task's log: a relayed operation, or an agent's error."""
         await self._check(self._content(place, value), task_id)
+
+    async def _with_files(self, value: Any, parts: Iterable[Part]) -> Any:
+        files = await self._linked(parts) if self._linked else ()
+        return [value, *files] if files else value
 
     def _content(self, place: Place, value: Any) -> Content:
         return Content(place, self._agent.target, value, self._guards.workers, self._skill)

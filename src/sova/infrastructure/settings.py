@@ -45,15 +45,6 @@ class Rate(float):
         return rate
 
 
-class Size(int):
-    @classmethod
-    def parse(cls, value: Any) -> Self:
-        match = re.fullmatch(f"{_NUMBER}([MG])(i?)B?", str(value).strip())
-        if not match or not float(match[1]):
-            raise ValueError("expected a size, like 512MiB or 2GiB")
-        return cls(float(match[1]) * (1024 if match[3] else 1000) ** (2 if match[2] == "M" else 3))
-
-
 class Bandwidth(float):
     """Bits a second."""
 
@@ -97,6 +88,12 @@ class SliceSettings(Settings, frozen=True, kw_only=True):
     """Services from `infrastructure`."""
     bandwidth: Bandwidth | None = None
     """What it asks of each of them."""
+    slow: bool | None = None
+    """Its callers' links are slow, so answers are compressed. By default, if `bandwidth` is 10Mbit/s or less."""
+
+    @property
+    def compresses(self) -> bool:
+        return bool(self.bandwidth and self.bandwidth <= 10e6) if self.slow is None else self.slow
 
     @classmethod
     def expand(cls, value: Any) -> Any:

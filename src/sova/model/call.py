@@ -127,3 +127,5 @@ class Call:
     alias: str = ""
     """The caller's own id for the task, in protocols where callers choose one."""
     webhook: Webhook | None = None
+    link_above: int | None = None
+    """From a protocol that is unfit for large files: those in the answer that have more bytes become links."""

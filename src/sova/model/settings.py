@@ -57,6 +57,17 @@ class Duration(float):
         return cls(float(match[1]) * _SECONDS[match[2] or "s"])
 
 
+class Size(int):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([KMGT])(i?)B?|B)", str(value).strip().replace("kB", "KB"))
+        if not match or not (
+            size := cls(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+        ):
+            raise ValueError("expected a size, like 512MiB or 2GiB")
+        return size
+
+
 def check_name(name: str) -> str:
     if not NAME.fullmatch(name):
         raise ValueError("this cannot be a name; use up to 100 letters, digits and . _ @ -")

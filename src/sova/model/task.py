@@ -42,6 +42,7 @@ class Turn(Value, tag="turn"):
     """For a follow-up, the status that it answers."""
     slice: str = ""
     caller: Voucher | None = None
+    link_above: int | None = None
 
 
 class Note(Value, tag="note"):

@@ -9,7 +9,9 @@ from urllib.parse import parse_qsl
 
 from sova.model import errors, json
 from sova.model.errors import InvalidRequest, SovaError, TooLarge
+from sova.model.files import StorageFull
 from sova.model.json import MAX_REQUEST_BYTES, Object
+from sova.net import compression
 from sova.net.lane import Marks
 from sova.net.sse import KEEP_ALIVE
 
@@ -36,6 +38,8 @@ _STATUS: dict[type[SovaError], int] = {
     errors.UnknownMethod: 404,
     errors.CursorExpired: 410,
     errors.TooLarge: 413,
+    compression.UnknownCoding: 415,
+    StorageFull: 507,
     errors.Misdirected: 421,
     errors.CallerFault: 400,
     errors.ConfigError: 400,
@@ -109,16 +113,31 @@ class HttpRequest:
         with suppress(OSError):  # The client has gone.
             marks.apply(self.scope["transport"].get_extra_info("socket"))
 
+    def compress(self) -> None:
+        """For a slow link. A range counts the bytes as they are."""
+        if self.method != "HEAD" and "range" not in self.headers and not isinstance(self.send, compression.Compressing):
+            self.send = compression.Compressing(self.send, self.headers.get("accept-encoding", ""))
+
     def query(self) -> dict[str, str]:
         text = self.scope["query_string"]
         return dict(parse_qsl(text.decode("latin-1"))) if text else {}
 
     async def peek(self) -> bytes:
         """The body, which is kept for `body` to give."""
-        self._kept = await self.body()
+        self._kept = await self.raw_body()
         return self._kept
 
-    async def body(self) -> bytes:
+    @property
+    def peeked(self) -> bool:
+        return self._kept is not None
+
+    def body(self) -> Awaitable[bytes]:
+        return self._expanded() if "content-encoding" in self.headers else self.raw_body()
+
+    async def _expanded(self) -> bytes:
+        return await compression.expanded(await self.raw_body(), self.headers["content-encoding"], MAX_REQUEST_BYTES)
+
+    async def raw_body(self) -> bytes:
         if self._kept is not None:
             kept, self._kept = self._kept, None
             return kept
@@ -155,7 +174,7 @@ class HttpRequest:
         self, status: int, body: bytes, content_type: bytes = b"application/json", headers: Headers = ()
     ) -> None:
         length = b"%d" % len(body)
-        await self._start(status, [(b"content-type", content_type), (b"content-length", length), *headers])
+        await self.start(status, [(b"content-type", content_type), (b"content-length", length), *headers])
         await self.send({"type": "http.response.body", "body": body})
 
     async def stream(self, frames: AsyncIterator[bytes], headers: Headers = ()) -> None:
@@ -185,7 +204,7 @@ class HttpRequest:
                 gone.cancel()
 
     def start_stream(self, headers: Headers = ()) -> Awaitable[None]:
-        return self._start(200, [*_EVENT_STREAM, *headers])
+        return self.start(200, [*_EVENT_STREAM, *headers])
 
     async def write(self, data: bytes, *, more: bool) -> None:
         """To a stream that has started. Raises TimeoutError if the client has stopped reading.
@@ -211,7 +230,7 @@ class HttpRequest:
         if self.lapse is not None:
             raise self.lapse
 
-    def _start(self, status: int, headers: Headers) -> Awaitable[None]:
+    def start(self, status: int, headers: Headers) -> Awaitable[None]:
         self.status = status
         return self.send({"type": "http.response.start", "status": status, "headers": headers})
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
+from sova.exchange.files.links import reached_by
 from sova.exchange.topics.topics import Topics
 from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
@@ -84,9 +85,15 @@ class Site:
         shown = _HttpShown(self, request, access.client)
         caller, its = await self.let_in(shown, access)
         request.confirm = partial(self.gate.confirm, shown)
+        self.treat(request, its)
+        return caller
+
+    def treat(self, request: HttpRequest, its: Slice) -> None:
+        reached_by.set(request.headers.get("host", ""))
         if its.lane.marks is not None:
             request.mark(its.lane.marks)
-        return caller
+        if its.settings.compresses:
+            request.compress()
 
     async def let_in(self, shown: Shown, access: Access) -> tuple[Caller, Slice]:
         """Waits while the gateway is busy with higher slices. From then on the request uses its slice's connections."""

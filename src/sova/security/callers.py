@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal, Self
 
 from sova.model.call import Standing
+from sova.model.files import FileHabits
 from sova.model.settings import BadSetting, Settings
 from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import TRUST_DOMAIN
@@ -56,6 +57,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     publish: tuple[TopicFilter, ...] = ()
     subscribe: tuple[TopicFilter, ...] = ()
     """The topics that it may read, besides those of the agents that it may call."""
+    files: FileHabits | None = None
     admin: bool = False
     peer: bool = False
 
@@ -72,7 +74,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
             )
         has_lists = self.allow is not None or self.publish or self.subscribe
-        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or has_lists)
+        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.files or has_lists)
         if not (key or self.issuer or self.workload or self.did or self.oscore or for_issued_keys):
             raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
         if self.admin and self.peer:

@@ -50,6 +50,11 @@ def require_listing(caller: Caller) -> None:
     _require(caller, caller.standing is not Standing.LOCAL, "listing tasks needs a key; see `sova keys create`")
 
 
+def require_own_files(caller: Caller) -> None:
+    """Callers with no key share an owner, so only a file's link sets theirs apart."""
+    _require(caller, caller.standing not in _KEYLESS, "listing files needs a key; see `sova keys create`")
+
+
 def delegated(standing: Standing) -> Standing:
     """Whoever acts for an admin may call for them, but not manage."""
     return Standing.MEMBER if standing is Standing.ADMIN else standing

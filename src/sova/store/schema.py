@@ -210,3 +210,25 @@ leases = Table(
     Index("leases_by_position", "position"),
     sqlite_with_rowid=False,
 )
+
+# One row a file, from before its first byte is written. The bytes are in the data folder or a bucket.
+files = Table(
+    "files",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("owner", Id, nullable=False),
+    Column("principal", Id, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("media_type", Text, nullable=False),
+    Column("task_id", Id, nullable=False),
+    Column("origin", Id, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("ready", Boolean, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("upload", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("files_by_principal", "principal", "expires_at", "size"),
+    Index("files_by_origin", "origin"),
+    Index("files_by_expiry", "expires_at"),
+)

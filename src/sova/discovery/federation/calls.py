@@ -16,6 +16,7 @@ from sova.formats.a2a import JSONRPC
 from sova.model.call import Standing
 from sova.model.description import Description, Interface
 from sova.model.errors import CallerFault, Forbidden, SovaError, Unauthenticated, Unavailable, Unreachable
+from sova.model.files import LINK
 from sova.net.client import Client, Response, Route
 from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.outbound.described import DescribedEndpoint
@@ -81,6 +82,10 @@ class _PeerBinding(JsonRpcBinding):
 class PeerEndpoint(DescribedEndpoint):
     def _bind(self, candidate: Candidate) -> _PeerBinding:
         return _PeerBinding(candidate, self._client, self._route)
+
+    def route_to_file(self, url: URL) -> Route | None:
+        """The peer gives each pseudonym its own files and no others."""
+        return self._route if LINK.fullmatch(str(url)) and self._route.trusts(url) else None
 
     async def describe(self) -> Description:
         """Nothing is sent, and it never fails: in a partition an entry is still found, whether in use or not."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
-from sova.infrastructure.settings import Size
-from sova.model.settings import BadSetting, Duration, Settings, check_name, suggest, within
+from sova.model.settings import BadSetting, Duration, Settings, Size, check_name, suggest, within
 from sova.security.filters import TopicFilter, check_topic
 
 

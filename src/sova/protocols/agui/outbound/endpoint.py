@@ -37,6 +37,8 @@ class AgUiOptions(Settings, frozen=True, kw_only=True):
 
 
 class AgUiEndpoint(Endpoint):
+    takes_links = True
+
     def __init__(self, url: str, settings: AgentSettings, described: Description | None, reach: Reach) -> None:
         self._upstream = Upstream(url, settings, reach)
         options = AgUiOptions.read(settings.options)

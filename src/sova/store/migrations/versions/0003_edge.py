@@ -10,6 +10,7 @@ down_revision = "0002"
 def upgrade() -> None:
     _mailboxes()
     _topics()
+    _files()
 
 
 def _mailboxes() -> None:
@@ -59,3 +60,26 @@ def _topics() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("leases_by_position", "leases", ["position"])
+
+
+def _files() -> None:
+    ident = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.create_table(
+        "files",
+        sa.Column("id", ident, primary_key=True),
+        sa.Column("owner", ident, nullable=False),
+        sa.Column("principal", ident, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("media_type", sa.Text, nullable=False),
+        sa.Column("task_id", ident, nullable=False),
+        sa.Column("origin", ident, nullable=False),
+        sa.Column("size", sa.BigInteger, nullable=False),
+        sa.Column("ready", sa.Boolean, nullable=False),
+        sa.Column("place", sa.Text, nullable=False),
+        sa.Column("upload", sa.Text, nullable=False),
+        sa.Column("created_at", sa.Double, nullable=False),
+        sa.Column("expires_at", sa.Double, nullable=False),
+    )
+    op.create_index("files_by_principal", "files", ["principal", "expires_at", "size"])
+    op.create_index("files_by_origin", "files", ["origin"])
+    op.create_index("files_by_expiry", "files", ["expires_at"])
