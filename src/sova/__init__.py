@@ -3,6 +3,8 @@
 TYPE_CHECKING = False  # Importing `typing` for it would be most of what `import sova` costs.
 
 if TYPE_CHECKING:
+    from sova.connector import Connector as Connector
+    from sova.connector import connect as connect
     from sova.model.content import Part as Part
     from sova.model.errors import CallerFault as CallerFault
     from sova.model.errors import SovaError as SovaError
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from sova.sdk.synchronous import Stream as Stream
 else:
     _EXPORTS = {
+        "connector": ("Connector", "connect"),
         "model.content": ("Part",),
         "model.errors": ("CallerFault", "SovaError", "Unavailable"),
         "model.lifecycle": ("State",),

@@ -87,7 +87,10 @@ class Node:
         *,
         log_writer: LogWriter | None = None,
         resolver: AbstractResolver | None = None,
+        relayed: Attester | None = None,
     ) -> None:
+        """With `relayed` it is a connector's: it has no listener, and shows its agent another Sova's tokens."""
+        self._relayed = relayed
         self.config, self.home = config, home
         self._urls, self._log_writer, self._resolver = urls, log_writer, resolver
 
@@ -103,8 +106,8 @@ class Node:
     async def _start(self, stack: AsyncExitStack) -> None:
         config, home = self.config, self.home
         stack.enter_context(home.lock())
-        listener = stack.enter_context(bind(config.listen))
-        listen = Address(config.listen.host, listener.getsockname()[1])
+        listener = None if self._relayed else stack.enter_context(bind(config.listen))
+        listen = Address(config.listen.host, listener.getsockname()[1] if listener else 0)
 
         store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
         self.store, policy = store, Policy(time.time)
@@ -134,7 +137,7 @@ class Node:
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, policy, trust, conduct, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
-        slices, attester = Slices(), Attester(signer, vault, time.time)
+        slices, attester = Slices(), self._relayed or Attester(signer, vault, time.time)
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
@@ -164,6 +167,7 @@ class Node:
             exchange,
             topics,
             directory.listings,
+            directory.added,
             Gate(keyring, Grants(attester, exchange.is_open), identities, audit, self._is_private),
             policy,
             audit,
@@ -213,8 +217,9 @@ class Node:
         self._front = Front(site, directory, store, protocols, publisher, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
-        self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
-        await self._server.start(listener)
+        if listener is not None:
+            self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
+            await self._server.start(listener)
         stack.callback(self._server.abort)
         keeper.sweep()
         directory.run()

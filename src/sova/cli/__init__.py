@@ -14,6 +14,7 @@ from sova.cli import (
     conduct,
     demo,
     describe,
+    dial_in,
     directory,
     discover,
     dns,
@@ -43,6 +44,7 @@ for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, f
     app.command()(command)
 for command in (mcp.mcp, login.login, login.logout, slices.slices):
     app.command()(command)
+app.command()(dial_in.connect)
 app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)

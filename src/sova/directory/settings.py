@@ -42,7 +42,7 @@ RUNS_CODE = ("command", "start", "kubernetes", "env", "cwd", "python")
 
 MAX_BADGES = 8
 
-_LOCAL = {"command": "mcp", "python": "python"}
+_LOCAL = {"command": "mcp", "python": "python", "dial_in": "a2a"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
@@ -129,6 +129,11 @@ class Folder(str):
         return cls(path)
 
 
+def names_file(text: str) -> bool:
+    """Whether a command's argument is meant as a Source, and not as a URL."""
+    return bool(re.search(r"\.py(:\w*)?$", text)) and "://" not in text
+
+
 class Source(NamedTuple):
     file: Path
     function: str
@@ -136,6 +141,8 @@ class Source(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
+        if isinstance(value, cls):
+            return value
         match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(value))
         if not match or not located(match[1]).is_file():
             raise ValueError("there is no such file; expected FILE.py, or FILE.py:FUNCTION")
@@ -184,6 +191,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """For a command. By default, the config file's folder."""
     python: Source | None = None
     """A function that Sova hosts."""
+    dial_in: str = ""
+    """The caller that may connect to Sova as this agent, which then needs no address."""
     visibility: Visibility = "private"
     concurrency: int = 1024
     """Seats on each replica. A working task holds one."""
@@ -225,11 +234,14 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         self._check_compute()
-        places = sum(map(bool, (self.url, self.urls, self.command, self.python)))
+        places = sum(map(bool, (self.url, self.urls, self.command, self.python, self.dial_in)))
         if places > 1 or not (places or self.description is not None):
             raise ValueError(
-                "give either `url`, or `urls` for several replicas, or a `description`, or a `command`, or `python`"
+                "give either `url`, or `urls` for several replicas, or a `description`, or a `command`, or `python`, "
+                "or `dial_in`"
             )
+        if self.dial_in and (self.protocol != DEFAULT_PROTOCOL or self.has_credential or self.tls or self.on_demand):
+            raise BadSetting(("dial_in",), "its connector reaches the agent, so give `protocol` and `auth` to that")
         if self.protocol and self.protocol not in installed_protocols():
             raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
         if self.options and not self.spoken:
@@ -274,6 +286,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     @property
     def replicas(self) -> tuple[HttpUrl, ...]:
         """The places that an operator named. A program or a function has a name in place of a URL."""
+        if self.dial_in:
+            return (HttpUrl("dial-in:"),)
         if self.command or self.python:
             return (HttpUrl("stdio:" if self.command else "python:"),)
         if self.url and has_open_port(self.url):  # Stand-ins, one for each that there may be.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from sova.directory.added import Added
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
 from sova.exchange.files.links import reached_by
@@ -45,6 +46,7 @@ class Site:
     exchange: Exchange
     topics: Topics
     listings: Listings
+    added: Added
     gate: Gate
     policy: Policy
     audit: Audit
@@ -102,8 +104,12 @@ class Site:
         except Unauthenticated:
             await self.hold_back_stranger()
             raise
-        shown.reauthorize = lambda now: self.exchange.warden.confirm(now, access.agent)
+        shown.reauthorize = partial(self._reauthorize, access)
         return caller, await self.admit(caller, access)
+
+    def _reauthorize(self, access: Access, now: Caller) -> None:
+        access.slice = now.slice  # A socket's later calls go by this.
+        self.exchange.warden.confirm(now, access.agent)
 
     async def admit(self, caller: Caller, access: Access) -> Slice:
         """The rest of `let_in`, for a caller that is already known."""

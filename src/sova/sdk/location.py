@@ -38,7 +38,7 @@ class Location:
         call = attribution_at(("python:",))
         if call is None or self.url or self.key:
             return self.or_environment()
-        return replace(self.or_environment(), url=None, key=call.token())
+        return replace(self.or_environment(), url=call.attester.honoured_at, key=call.token())
 
     def locate(self) -> Whereabouts:
         """Raises ConfigError."""

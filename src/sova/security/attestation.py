@@ -34,6 +34,9 @@ class GrantSettings(Settings, frozen=True, kw_only=True):
 
 
 class Attester:
+    honoured_at: str | None = None
+    """The URL of the Sova that takes its tokens back, if that is not this node."""
+
     def __init__(self, signer: Signer, vault: Vault, clock: Callable[[], float]) -> None:
         self.settings = GrantSettings()
         self.signer, self.clock, self._vault = signer, clock, vault
