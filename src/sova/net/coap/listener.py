@@ -77,13 +77,13 @@ class Listener:
         if not message.code.is_request():
             if message.mtype is CON:
                 wire.signal(RST, message.mid, peer)
-            return None
+            return
         # By the whole datagram, so that a busy caller may reuse an id, and a short forgery gets no long answer.
         copy = peer.address, hash(datagram)
         if (acknowledgement := self._recent.get(copy, now)) is not None:
             if acknowledgement:
                 wire.resend(acknowledgement, peer)
-            return None
+            return
         try:
             it = self._door.admit(message, datagram, peer, now=now)
         except Refused as refusal:

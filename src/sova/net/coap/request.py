@@ -54,6 +54,12 @@ _CODES: dict[type[SovaError], Code] = {
 }
 
 
+def diagnostic(reason: str, task_id: str, text: str) -> bytes:
+    """An error's payload. The task's id is left out if there is none."""
+    whole = f"{reason} {task_id}".rstrip() + f": {text}"
+    return whole.encode(errors="replace")[:MAX_DIAGNOSTIC].decode(errors="ignore").encode()
+
+
 class Answer(NamedTuple):
     code: int
     body: bytes = b""
@@ -69,12 +75,9 @@ class Answer(NamedTuple):
 
     @classmethod
     def refusing(cls, error: SovaError) -> Self:
-        """A diagnostic payload: the reason, the task's id if there is one, a colon, and the text."""
         code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
-        text = f"{error.reason} {error.task_id}".rstrip() + f": {error}"
-        body = text.encode(errors="replace")[:MAX_DIAGNOSTIC].decode(errors="ignore").encode()
         wait = max(1, math.ceil(error.retry_after)) if isinstance(error, errors.Unavailable) else None
-        return cls(code, body, max_age=wait)
+        return cls(code, diagnostic(error.reason, error.task_id, str(error)), max_age=wait)
 
     @property
     def ok(self) -> bool:

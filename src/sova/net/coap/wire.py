@@ -56,7 +56,7 @@ class Wire:
             try:
                 datagram, via, _, address = self._socket.recvmsg(MAX_DATAGRAM, 64)
             except BlockingIOError:
-                return None
+                return
             except OSError as error:
                 self._on_error(error)
                 return
