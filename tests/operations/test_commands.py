@@ -299,12 +299,6 @@ def test_a_file_whose_name_is_not_utf_8_can_be_attached(cli):
     assert cli("call", "echo", "-f", name).err == "Saved caf_.txt\n"
 
 
-def test_a_file_too_large_to_send(cli):
-    with Path("large").open("wb") as large:
-        large.truncate(13 << 20)
-    assert "give the agent a URL" in cli("call", "echo", "-f", "large").err
-
-
 def test_an_agent_chooses_no_folder_makes_no_hidden_file_and_follows_no_link(cli, added, tmp_path):
     outside, folder = tmp_path / "outside", tmp_path / "saved"
     folder.mkdir()

@@ -18,6 +18,7 @@ from sova.cli import (
     directory,
     discover,
     dns,
+    files,
     find,
     keys,
     label,
@@ -50,6 +51,7 @@ app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(files.app, name="files")
 app.add_typer(directory.app, name="directory")
 app.add_typer(dns.app, name="dns")
 app.add_typer(keys.app, name="keys")

@@ -11,6 +11,7 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
+from sova.cli.files import save_linked
 from sova.cli.output import say
 from sova.model import json
 from sova.model.content import Message
@@ -30,7 +31,9 @@ def call(
     text: Annotated[list[str] | None, typer.Argument(help="The message. `-` reads it from standard input.")] = None,
     files: Annotated[
         list[Path] | None,
-        typer.Option("--file", "-f", exists=True, dir_okay=False, help="Attach a file. May be repeated."),
+        typer.Option(
+            "--file", "-f", exists=True, dir_okay=False, help="Attach a file, by link if large. May be repeated."
+        ),
     ] = None,
     save: Annotated[Path, typer.Option("--save", "-o", help="The folder for files that the agent returns.")] = Path(),
     skill: Annotated[str, typer.Option("--skill", "-s", help="The function, tool or operation to use.")] = "",
@@ -70,12 +73,16 @@ def call(
     try:
         while message is not None:
             _take_turn(session, agent, message, display)
+            if display.task is not None and display.task.status.state in PAUSED:  # The question may be about them.
+                save_linked(session, display.linked, save)
             message = _answer(display)
     finally:
         display.end_line()
         if display.task is not None:
             _say_what_next(session, agent, display.task)
-    raise typer.Exit(display.finish())
+    code = display.finish()
+    save_linked(session, display.linked, save)
+    raise typer.Exit(code)
 
 
 def _read_arguments(text: str, skill: str) -> json.Object:
@@ -96,7 +103,10 @@ def _say_what_next(session: Session, agent: str, task: Task) -> None:
 
 
 def _take_turn(session: Session, agent: str, message: Message, display: Display) -> None:
+    from sova.sdk.files import attach
+
     async def send(sova: Sova) -> None:
+        await attach(sova, message)
         async for update in sova.send(agent, message):
             display.update(update)
 

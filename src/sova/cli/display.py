@@ -35,6 +35,8 @@ class Display:
         self._folder, self._as_json, self._quiet = folder, as_json, quiet or as_json
         self._follower = Follower()
         self._mid_line = False
+        self.linked: list[Part] = []
+        """Files that are to be saved, and came by address."""
 
     @property
     def task(self) -> Task | None:
@@ -102,6 +104,7 @@ class Display:
             self._save(task.status.message.parts)
 
     def _save(self, parts: list[Part]) -> None:
+        self.linked += [it for it in parts if it.url and self._folder is not None]
         for chunks in chunks_by_file(parts) if self._folder is not None else ():
             path = File.of(chunks).save(self._folder or Path())
             say(f"Saved {path}" + (f", joined from {len(chunks)} parts" if len(chunks) > 1 else ""))

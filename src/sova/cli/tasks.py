@@ -9,6 +9,7 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
+from sova.cli.files import save_linked
 from sova.cli.output import say, show, show_json, show_table
 from sova.model.lifecycle import State
 
@@ -70,6 +71,7 @@ def show_task(
         show(f"Task {task.id} of {found['owner']} at {agent}: {found['state']}\nContext {task.context_id}")
         display.conversation(task)
     display.save_files(task)
+    save_linked(session, display.linked, save)
 
 
 @app.command()
@@ -90,7 +92,9 @@ def watch(
         session.run(follow)
     finally:
         display.end_line()
-    raise typer.Exit(display.finish())
+    code = display.finish()
+    save_linked(session, display.linked, save)
+    raise typer.Exit(code)
 
 
 @app.command()

@@ -7,11 +7,13 @@ from typing import Any, Self, TypeAlias, TypedDict, Unpack, cast
 
 import msgspec
 
+from sova.model.content import Part
 from sova.model.errors import ConfigError, InvalidParams, NotFound
 from sova.model.lifecycle import State
 from sova.net.client import Client
 from sova.protocols.a2a.wire import V10
 from sova.protocols.python.values import File
+from sova.sdk import files
 from sova.sdk.client import Sova
 from sova.sdk.location import Location
 from sova.sdk.messages import compose
@@ -33,7 +35,7 @@ class Reaching(TypedDict, total=False):
 class Sending(TypedDict, total=False):
     data: object
     """One data part, whatever the value."""
-    files: Iterable[File | bytes | str | os.PathLike[str]]
+    files: Iterable[File | Part | bytes | str | os.PathLike[str]]
     skill: str
     arguments: Mapping[str, Any]
     message_id: str
@@ -121,6 +123,7 @@ class AsyncClient:
             chosen = name or ((await sova.best(need))["name"] if need else (await fetch(sova, sent.task_id)).agent)
             if not chosen:
                 raise NotFound("the task's agent has been removed", task_id=sent.task_id)
+            await files.attach(sova, sent)
             return chosen, sova.send(chosen, sent)
 
         return AsyncStream(self._connect, send, from_the_start=False)
@@ -162,6 +165,20 @@ class AsyncClient:
             )
             for it, task in tasks
         ]
+
+    async def upload(self, file: files.Source, *, name: str = "", media_type: str = "") -> Part:
+        """Keeps a file in Sova, and gives the link to it, which may be sent in any number of messages."""
+        async with self._connect() as sova:
+            return await files.upload(sova, file, name=name, media_type=media_type)
+
+    async def download(self, file: files.FileRef, folder: str | os.PathLike[str] = ".") -> Path:
+        """Saves a file that Sova keeps, such as one of a result's `urls`. It never overwrites."""
+        async with self._connect() as sova:
+            return await files.download(sova, file, folder)
+
+    async def remove_file(self, file: files.FileRef) -> None:
+        async with self._connect() as sova:
+            await files.remove(sova, file)
 
     def _connect(self) -> "_Connection":
         """The node is looked up each time, because it may have started or stopped since the last."""

@@ -3,8 +3,8 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -17,7 +17,8 @@ from sova.model.errors import InvalidAgentResponse, NotFound, OutcomeUnknown, Sh
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
-from sova.net.client import Client, Response, Route
+from sova.net.client import Client, Response, Route, Upload
+from sova.net.compression import CODINGS
 from sova.net.tls import ClientTls
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.operation import Send
@@ -35,7 +36,11 @@ class Sova:
         credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         origin = URL(url).origin()
         self._route = Route(lambda target: target.origin() == origin, credentials, tls)
-        self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
+        self._headers = {
+            "Content-Type": "application/json",
+            "A2A-Version": V10.version,
+            "Accept-Encoding": ", ".join(CODINGS),
+        }
 
     def over(self, connections: Client, on_behalf_of: str = "") -> Self:
         """In place of entering it, with connections that someone else closes."""
@@ -61,6 +66,22 @@ class Sova:
                 raise self._not_sova()
             data = await response.read(_MAX_ANSWER)
         return self._decode(data) if response.status != 204 else None
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        *path: str,
+        headers: Mapping[str, str] = {},
+        body: Upload | None = None,
+        query: Mapping[str, str] = {},
+    ) -> AsyncIterator[Response]:
+        """One request whose body or answer is streamed. Raises the error that Sova reported."""
+        with (
+            self._reaching(),
+            await self._request(method, self._url(*path).with_query(query), body, headers) as response,
+        ):
+            yield response
 
     async def best(self, need: str) -> Object:
         """The search result for the best agent that Sova can call."""
@@ -123,10 +144,12 @@ class Sova:
     def _url(self, *path: str) -> URL:
         return URL(f"{URL(self.url)}/{'/'.join(quote(step, safe=':') for step in path)}", encoded=True)
 
-    async def _request(self, method: str, url: URL, body: Object | None, headers: Mapping[str, str]) -> Response:
+    async def _request(
+        self, method: str, url: URL, body: Object | Upload | None, headers: Mapping[str, str]
+    ) -> Response:
         headers = {**self._headers, **headers}
         response = await self._client.request(
-            method, url, self._route, headers, None if body is None else json.encode(body)
+            method, url, self._route, headers, body if body is None or isinstance(body, Upload) else json.encode(body)
         )
         if response.status < 300:
             return response

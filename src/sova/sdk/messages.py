@@ -9,20 +9,26 @@ from msgspec import UNSET
 
 from sova.model.content import Message, Part
 from sova.model.errors import InvalidParams
+from sova.model.files import MAX_INLINE
 from sova.model.ids import new_id
 from sova.model.invocation import Invocation
-from sova.model.json import MAX_REQUEST_BYTES
 from sova.protocols.python.values import File, data_part, parts_of
 
-MAX_ATTACHED = MAX_REQUEST_BYTES * 3 // 4
-"""Base64 makes a file a third larger."""
+MAX_ATTACHED = MAX_INLINE - 64 * 1024
+"""It leaves room for the rest of the message."""
+
+
+class Pending(Part):
+    """A file that is too large for its message, until `sdk.files.attach` has put a link in its place."""
+
+    source: Any = None
 
 
 def compose(
     said: object = None,
     *,
     data: object = UNSET,
-    files: Iterable[File | bytes | str | os.PathLike[str]] = (),
+    files: Iterable[File | Part | bytes | str | os.PathLike[str]] = (),
     skill: str = "",
     arguments: Mapping[str, Any] | None = None,
     task: str = "",
@@ -36,7 +42,7 @@ def compose(
         parts.append(Invocation(skill, data_part(dict(arguments or {})).data).as_part())
     elif arguments is not None:
         parts.append(data_part(dict(arguments)))
-    parts += _attachments([files] if isinstance(files, str | bytes) else files)
+    parts += _attachments([files] if isinstance(files, str | bytes) else files, repeatable=bool(message_id))
     if not parts:
         raise InvalidParams("there is nothing to send; give a message, data, a file or a skill")
     try:
@@ -47,8 +53,12 @@ def compose(
     return Message(message_id or new_id(), parts=parts, context_id=context, task_id=task, metadata=metadata)
 
 
-def _attachments(files: Iterable[File | bytes | str | os.PathLike[str]]) -> list[Part]:
-    given = [File(it) if isinstance(it, bytes) else it if isinstance(it, File) else Path(it) for it in files]
-    if sum(len(it.content) if isinstance(it, File) else it.stat().st_size for it in given) > MAX_ATTACHED:
-        raise InvalidParams(f"a message holds up to {MAX_ATTACHED >> 20} MiB of files; give the agent a URL instead")
-    return parts_of(given) if given else []
+def _attachments(files: Iterable[File | Part | bytes | str | os.PathLike[str]], *, repeatable: bool) -> list[Part]:
+    """A repeat would upload them again, and so would not be the same message."""
+    given = [File(it) if isinstance(it, bytes) else it if isinstance(it, File | Part) else Path(it) for it in files]
+    sizes = (len(it.content) if isinstance(it, File) else it.stat().st_size for it in given if not isinstance(it, Part))
+    if sum(sizes) <= MAX_ATTACHED:
+        return parts_of(given) if given else []
+    if repeatable:
+        raise InvalidParams(f"a message holds under {MAX_INLINE >> 20} MiB of files; `upload` them, and send the links")
+    return [it if isinstance(it, Part) else Pending(source=it) for it in given]

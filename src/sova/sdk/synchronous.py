@@ -122,3 +122,6 @@ class Client:
     task = _blocking(AsyncClient.task)
     cancel = _blocking(AsyncClient.cancel)
     tasks = _blocking(AsyncClient.tasks)
+    upload = _blocking(AsyncClient.upload)
+    download = _blocking(AsyncClient.download)
+    remove_file = _blocking(AsyncClient.remove_file)

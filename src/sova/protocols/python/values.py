@@ -84,7 +84,7 @@ class Content:
 
     @property
     def urls(self) -> list[str]:
-        """Files that were given by address. Sova does not fetch them."""
+        """Files that were given by address. `Client.download` saves those that Sova keeps."""
         return [it.url for it in self.parts if it.url is not None]
 
 
