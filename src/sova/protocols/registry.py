@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from sova.directory.endpoint import Endpoint
-from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols
+from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols, protocol_implied_by
 from sova.exchange.push import Notice
 from sova.model.call import Webhook
 from sova.model.description import Description
@@ -77,7 +77,8 @@ class Protocols:
         if not settings.protocol:
             return Detecting(lambda: (it.connect(url, settings, None) for it in self._detectable()), settings.timeouts)
         check_options(settings)
-        return self[settings.protocol].connect(url, settings, described)
+        binding = protocol_implied_by(url) if settings.protocol == DEFAULT_PROTOCOL else ""
+        return self[binding or settings.protocol].connect(url, settings, described)
 
     def _detectable(self) -> Iterator[Plugin]:
         """The others are not even loaded for an agent that speaks the default."""

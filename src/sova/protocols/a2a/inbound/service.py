@@ -1,7 +1,7 @@
 """A2A's operations, once for every binding and dialect."""
 
 import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from sova.directory.agent import Agent
 from sova.exchange.listing import read_cursor
 from sova.exchange.run import Run
-from sova.exchange.ticket import Feed
+from sova.exchange.ticket import Feed, Ticket
 from sova.formats.a2a import GRPC, JSONRPC, REST, with_old_fields
 from sova.model.call import Call, Caller
 from sova.model.content import Request
@@ -22,7 +22,7 @@ from sova.model.lifecycle import FINAL, SETTLED
 from sova.model.task import Task
 from sova.net.address import Address
 from sova.protocols.a2a.wire import V01, V03, V10, Dialect
-from sova.protocols.a2a.wire.card import write_card
+from sova.protocols.a2a.wire.card import WEBSOCKET, write_card
 from sova.protocols.a2a.wire.operation import Operation, Options, split_extensions
 from sova.protocols.a2a.wire.shape import COUNT, Malformed, field
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
@@ -47,8 +47,12 @@ class Ask:
     headers: Mapping[str, str]
     access: Access
     over_grpc: bool = False
+    cancellable: bool = False
+    """The task that performs it may be cancelled, as under gRPC."""
     activated: Sequence[str] = ()
     """The extensions to report in the answer's headers."""
+    send: Callable[[Call], Awaitable[Ticket]] | None = None
+    """Stands in for `Exchange.send`, in a binding that has its own rules for task ids."""
 
 
 class Stream:
@@ -119,7 +123,7 @@ class Service:
         if options.webhook is not None:
             options.webhook.task_name = send.alias
         call = Call(ask.caller, ask.agent, request, send.alias, options.webhook)
-        ticket = await self._exchange.send(call, cancellable=ask.over_grpc)
+        ticket = await self._exchange.send(call, cancellable=ask.cancellable or ask.over_grpc)
         run = ticket.run
         ask.access.task = run.record.id
         result: Object | Stream
@@ -236,6 +240,7 @@ class Service:
         if site.grpc is not None and (site.public_grpc or not site.public_url):
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
             interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
+        interfaces.append(Interface(re.sub("(?i)^http", "ws", url), "a2a", WEBSOCKET, "1.0"))
         return write_card(description, interfaces, keyed=site.gate.needs_key, ways=site.gate.identities.hints())
 
 
