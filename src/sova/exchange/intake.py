@@ -163,7 +163,7 @@ class Intake:
 
     def _repeat(self, run: Run, agent: Agent, fingerprint: bytes) -> Ticket | None:
         for position, turn in reversed(run.turns()):
-            if turn.fingerprint == fingerprint and not _never_left(run, position):
+            if turn.fingerprint == fingerprint and not never_left(run, position):
                 self._depot.metrics.duplicates(agent.name).inc()
                 return Ticket(run, position)
         return None
@@ -209,7 +209,7 @@ def _long_finished(run: Run) -> bool:
     return run.record.finished_at is not None and run.record.finished_at + RETRY_WINDOW < time.time()
 
 
-def _never_left(run: Run, position: int) -> bool:
+def never_left(run: Run, position: int) -> bool:
     event = run.log[position + 1].event if position + 1 < len(run.log) else None
     fault = event.fault if type(event) is StatusUpdate else None
     return fault is not None and issubclass(SovaError.named(fault.reason), Unavailable)
