@@ -6,6 +6,7 @@ messages.py     what a caller gives, as a message
 follower.py     what each update of a task brings that is new
 results.py      what `sova.Client` returns and raises
 stream.py       one turn of a task, as it arrives
+events.py       publishing to topics, and subscribing
 asynchronous.py `sova.AsyncClient`
 synchronous.py  `sova.Client`, which runs that on a thread
 directory.py    `sova.Directory`, which needs no node

@@ -7,14 +7,16 @@ from typing import Any, Self, TypeAlias, TypedDict, Unpack, cast
 
 import msgspec
 
+from sova.exchange.topics.payloads import payload_of
 from sova.model.content import Part
 from sova.model.errors import ConfigError, InvalidParams, NotFound
 from sova.model.lifecycle import State
 from sova.net.client import Client
 from sova.protocols.a2a.wire import V10
 from sova.protocols.python.values import File
-from sova.sdk import files
+from sova.sdk import events, files
 from sova.sdk.client import Sova
+from sova.sdk.events import AsyncSubscription, Event, Reading
 from sova.sdk.location import Location
 from sova.sdk.messages import compose
 from sova.sdk.results import Found, Result, TaskSummary
@@ -179,6 +181,29 @@ class AsyncClient:
     async def remove_file(self, file: files.FileRef) -> None:
         async with self._connect() as sova:
             await files.remove(sova, file)
+
+    async def publish(self, topic: str, payload: object, *, content_type: str = "", id: str = "") -> Event:
+        """Returns once the event is stored. `payload` is bytes, text, or any other value as JSON.
+
+        The same `id` from the same caller is one event, even from another process.
+        """
+        content, usual_type = payload_of(payload)
+        async with self._connect() as sova:
+            return await events.publish(sova, topic, content, content_type or usual_type, id)
+
+    def subscribe(self, *filters: str, **options: Unpack[Reading]) -> AsyncSubscription:
+        """The events of the topics that match, like `sensors/+/alarm` or `sensors/#`, in order."""
+        return AsyncSubscription(self._connect, filters, options)
+
+    async def ack(self, event: Event) -> None:
+        """Tells the event's group that it has been dealt with."""
+        async with self._connect() as sova:
+            await events.settle(sova, "ack", event)
+
+    async def retry(self, event: Event) -> None:
+        """Gives the event back to its group at once. That counts as an attempt."""
+        async with self._connect() as sova:
+            await events.settle(sova, "retry", event)
 
     def _connect(self) -> "_Connection":
         """The node is looked up each time, because it may have started or stopped since the last."""

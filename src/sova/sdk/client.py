@@ -3,17 +3,25 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Self
-from urllib.parse import quote
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode
 
 from yarl import URL
 
 from sova.directory.settings import installed_protocols
 from sova.model import json
 from sova.model.content import Message
-from sova.model.errors import InvalidAgentResponse, NotFound, OutcomeUnknown, ShuttingDown, SovaError, Unreachable
+from sova.model.errors import (
+    InvalidAgentResponse,
+    NotFound,
+    OutcomeUnknown,
+    Overloaded,
+    ShuttingDown,
+    SovaError,
+    Unreachable,
+)
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
@@ -22,6 +30,8 @@ from sova.net.compression import CODINGS
 from sova.net.tls import ClientTls
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.operation import Send
+
+T = TypeVar("T")
 
 RECONNECT = 30.0
 """Seconds for which a broken stream is tried again, which is enough for Sova to restart."""
@@ -104,15 +114,67 @@ class Sova:
 
     def send(self, agent: str, message: Message) -> AsyncGenerator[Update, None]:
         """A bare message, or the task and then its updates until it pauses or finishes."""
-        return self._stream("POST", self._url("agents", agent, "message:stream"), V10.write_send(Send(message)))
+        return self._stream(
+            "POST", self._url("agents", agent, "message:stream"), V10.write_send(Send(message)), self._update
+        )
 
     def watch(self, task_id: str) -> AsyncGenerator[Update, None]:
         """The task as it stands, then its updates until it finishes."""
-        return self._stream("GET", self._url("api", "tasks", task_id, "events"), None)
+        return self._stream("GET", self._url("api", "tasks", task_id, "events"), None, self._update)
 
-    async def _stream(self, method: str, url: URL, body: Object | None) -> AsyncGenerator[Update, None]:
+    def _update(self, data: bytes) -> Update:
+        if "error" in (item := self._decode(data)):
+            raise _Reported(_error(item))
+        return V10.read_update(item)
+
+    async def topics(
+        self,
+        method: str,
+        path: Sequence[str],
+        query: Object,
+        body: bytes | None = None,
+        content_type: str = "application/json",
+        *,
+        patient: bool = False,
+    ) -> bytes:
+        """One request to `/topics`, which is sent again if it breaks off.
+
+        A `patient` one is part of a subscription, and also waits for a node that is absent or busy.
+        """
+        url, give_up_at = self._topics_url(path, query), None
+        while True:
+            try:
+                with self._reaching(), await self._request(method, url, body, {"Content-Type": content_type}) as answer:
+                    self._decode(data := await answer.read(_MAX_ANSWER))
+                    return data
+            except (_NoNode, _Broken, ShuttingDown, Overloaded) as error:
+                expected = isinstance(error, _Broken | ShuttingDown) or (give_up_at and isinstance(error, _NoNode))
+                give_up_at = give_up_at or time.monotonic() + RECONNECT
+                if not (patient or expected) or time.monotonic() > give_up_at:
+                    raise
+                await asyncio.sleep(0.25)
+
+    def events(self, query: Object) -> AsyncGenerator[bytes, None]:
+        """Each as JSON."""
+
+        def checked(data: bytes) -> bytes:
+            if data.startswith(b'{"error"'):
+                raise _Reported(_error(self._decode(data)))
+            return data
+
+        return self._stream("GET", self._topics_url((), query), None, checked, endless=True)
+
+    def _topics_url(self, path: Sequence[str], query: Object) -> URL:
+        given = {name: it for name, it in query.items() if it is not None}
+        text = urlencode(given, doseq=True, quote_via=quote, errors="surrogateescape")
+        return URL(f"{self._url('topics', *path)}?{text}", encoded=True)
+
+    async def _stream(
+        self, method: str, url: URL, body: Object | None, read: Callable[[bytes], T], *, endless: bool = False
+    ) -> AsyncGenerator[T, None]:
         """Resumes where it broke off. Repeating a send is safe, because Sova knows it by its message id."""
-        last_id, give_up_at, answered = b"", None, False
+        last_id, give_up_at, answered = b"", None, endless
+        passing = (_NoNode, _Broken, ShuttingDown, *((Overloaded,) if endless else ()))
         while True:
             try:
                 headers = {"Last-Event-ID": last_id.decode()} if last_id else {}
@@ -122,18 +184,18 @@ class Sova:
                     parser, answered = sse.Parser(_MAX_ANSWER), True
                     while chunk := await response.chunk():
                         give_up_at = None
-                        for item in map(self._decode, parser.feed(chunk)):
-                            if "error" in item:
-                                raise _Reported(_error(item))
+                        for item in map(read, parser.feed(chunk)):
                             try:
-                                yield V10.read_update(item)
+                                yield item
                             except GeneratorExit:
                                 raise _Left from None
                         last_id = parser.last_id or last_id
+                    if endless:
+                        raise OutcomeUnknown("the stream was cut short")
                 return
             except _Left:
                 return
-            except (_NoNode, _Broken, ShuttingDown) as error:
+            except passing as error:
                 # A node that crashed is absent next. One that breaks off twice unanswered is refusing this client.
                 hopeless = isinstance(error, _NoNode if give_up_at is None else _Broken) and not answered
                 give_up_at = give_up_at or time.monotonic() + RECONNECT
@@ -145,11 +207,11 @@ class Sova:
         return URL(f"{URL(self.url)}/{'/'.join(quote(step, safe=':') for step in path)}", encoded=True)
 
     async def _request(
-        self, method: str, url: URL, body: Object | Upload | None, headers: Mapping[str, str]
+        self, method: str, url: URL, body: Object | Upload | bytes | None, headers: Mapping[str, str]
     ) -> Response:
         headers = {**self._headers, **headers}
         response = await self._client.request(
-            method, url, self._route, headers, body if body is None or isinstance(body, Upload) else json.encode(body)
+            method, url, self._route, headers, json.encode(body) if isinstance(body, dict) else body
         )
         if response.status < 300:
             return response

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from sova.protocols.python.blocking import require_own_thread
 from sova.sdk.asynchronous import AsyncClient, Reaching
+from sova.sdk.events import AsyncSubscription, Event, Reading
 from sova.sdk.results import Chunk, Result
 from sova.sdk.stream import AsyncStream
 
@@ -74,6 +75,34 @@ class Stream:
         _run(self._stream.aclose)
 
 
+class Subscription:
+    """Events without end, across breaks and restarts. It begins when it is entered with `with`, or first read."""
+
+    def __init__(self, subscription: AsyncSubscription) -> None:
+        self._subscription = subscription
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if (event := _run(self._next)) is None:
+            raise StopIteration
+        return event
+
+    async def _next(self) -> Event | None:
+        return await anext(self._subscription, None)
+
+    def __enter__(self) -> Self:
+        _run(self._subscription.__aenter__)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        _run(self._subscription.aclose)
+
+
 def _blocking(
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
 ) -> "Callable[Concatenate[Client, P], T]":
@@ -125,3 +154,10 @@ class Client:
     upload = _blocking(AsyncClient.upload)
     download = _blocking(AsyncClient.download)
     remove_file = _blocking(AsyncClient.remove_file)
+    publish = _blocking(AsyncClient.publish)
+    ack = _blocking(AsyncClient.ack)
+    retry = _blocking(AsyncClient.retry)
+
+    def subscribe(self, *filters: str, **options: Unpack[Reading]) -> Subscription:
+        """The events of the topics that match, like `sensors/+/alarm` or `sensors/#`, in order."""
+        return Subscription(self._client.subscribe(*filters, **options))

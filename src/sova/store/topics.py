@@ -55,6 +55,7 @@ class Extent(NamedTuple):
     """The latest position that retention has passed."""
     head: int
     size: int
+    """Of the events between them."""
 
 
 class Lease(Struct, gc=False):
@@ -84,7 +85,8 @@ class Events:
     async def extent(self) -> Extent:
         def read(connection: sql.Connection) -> Extent:
             floor, last = connection.execute(_BOUNDS).one()
-            return Extent(floor, max(floor, last), int(connection.scalar(sql.select(sql.func.sum(events.c.size))) or 0))
+            size = connection.scalar(sql.select(sql.func.sum(events.c.size)).where(events.c.position > floor))
+            return Extent(floor, max(floor, last), int(size or 0))
 
         return await self._database.read(read)
 

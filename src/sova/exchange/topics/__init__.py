@@ -4,6 +4,8 @@ The events of all topics lie in one log. Whoever reads holds a position in it an
 resumes without a gap and a slow subscriber costs no memory.
 
 topics.py       the way in, for every protocol
+content.py      what an event holds
+payloads.py     Python values as payloads
 access.py       who may publish and read what
 log.py          group commit, the latest events in memory, and waking those who wait
 trie.py         which filters match a topic

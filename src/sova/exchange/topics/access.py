@@ -1,15 +1,15 @@
 """Asks the policy about topics, and tells the audit log."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.model.call import Caller, Standing
-from sova.model.errors import Forbidden, Quarantined
+from sova.model.errors import Forbidden, InvalidParams, Quarantined
 from sova.security.audit import Audit
 from sova.security.conduct.conduct import Conduct
-from sova.security.filters import agent_of
+from sova.security.filters import TopicFilter, agent_of, check_topic
 from sova.security.policy import Policy, TopicAction, Verdict, doing
 
 
@@ -55,7 +55,11 @@ class Access:
             agent and agent.id == origin and self._policy.decide_topic(caller, "subscribe", topic, agent.target).allowed
         )
 
-    async def explain(self, caller: Caller, action: TopicAction, topic: str) -> tuple[Verdict, Sequence[str]]:
+    async def explain(self, caller: Caller, action: TopicAction, topic: str) -> tuple[Verdict, list[str]]:
+        try:
+            (check_topic if action == "publish" else TopicFilter.parse)(topic)
+        except ValueError as error:
+            raise InvalidParams(f"topic: {error}") from None
         agent = await self._roster.agent(name) if (name := agent_of(topic)) else None
         return self._policy.explain_topic(caller, action, topic, agent.target if agent else None)
 

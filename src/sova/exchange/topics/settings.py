@@ -32,7 +32,17 @@ class BridgeSettings(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         with within("inbox"):
-            check_topic(self.inbox)
+            TopicFilter.parse(f"{check_topic(self.inbox)}/#")
+        for way, taken in (("take", [self.inbox_filter]), ("give", [])):
+            for name, crossing in getattr(self, way).items():
+                for it in crossing.topics:
+                    if other := next(filter(it.overlaps, taken), None):
+                        raise BadSetting((way, name), f"it overlaps {other}, so an event would cross twice; narrow it")
+                    taken.append(it)
+
+    @property
+    def inbox_filter(self) -> TopicFilter:
+        return TopicFilter.parse(f"{self.inbox}/#")
 
 
 class TopicSettings(Settings, frozen=True, kw_only=True):

@@ -38,16 +38,16 @@ class Subscription(Place):
 
     async def next(self, limit: int = PAGE) -> list[Event]:
         """Waits for the next events. An empty batch is a heartbeat. Raises as `read` does."""
-        await self.wait()
+        await (self.sleep() if self.idle else asyncio.sleep(0))  # A long replay must not keep calls waiting.
         return await self.read(limit)
 
-    async def wait(self) -> None:
-        """Until there may be something to read, or the next heartbeat."""
-        if self.idle:
-            self.waiter = asyncio.get_running_loop().create_future()
-            await self.waiter
-        else:
-            await asyncio.sleep(0)  # A long replay must not keep calls waiting.
+    def sleep(self) -> asyncio.Future[None]:
+        """Until the next heartbeat or, if it is idle, an event that matches."""
+        self.waiter = asyncio.get_running_loop().create_future()
+        return self.waiter
+
+    async def confirm(self) -> None:
+        await self._access.authorize(self.caller, "subscribe", self.filters, again=True)
 
     async def read(self, limit: int = PAGE) -> list[Event]:
         """Those that are there now, which may be none although more follow: it has caught up once it is `idle`.
@@ -55,7 +55,7 @@ class Subscription(Place):
         Raises Forbidden if the caller has lost a filter, and CursorExpired if retention has passed it.
         """
         log = self._log
-        await self._access.authorize(self.caller, "subscribe", self.filters, again=True)
+        await self.confirm()
         if self.idle:
             self.position = log.head
             return []

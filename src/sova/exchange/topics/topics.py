@@ -1,40 +1,48 @@
 """The one way to topics for every protocol: each operation starts from a caller."""
 
-import re
+import asyncio
 import time
-from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from msgspec.structs import replace
 
 from sova.background import Background
 from sova.directory.roster import Roster
-from sova.exchange.exchange import HEARTBEAT, Exchange
+from sova.exchange.exchange import HEARTBEAT, SWEEP_INTERVAL, Exchange
+from sova.exchange.topics import outlet, retention
 from sova.exchange.topics.access import Access
+from sova.exchange.topics.content import new_event
+from sova.exchange.topics.feeding import Feeder
+from sova.exchange.topics.group import Groups, Member, Terms
 from sova.exchange.topics.log import Log
-from sova.exchange.topics.settings import TopicSettings
+from sova.exchange.topics.outlet import Outlet, Sink
+from sova.exchange.topics.payloads import JSON, payload_of
+from sova.exchange.topics.settings import Crossing, TopicSettings
 from sova.exchange.topics.subscription import Subscription
-from sova.infrastructure.slices import Slices
-from sova.model import json
-from sova.model.call import Caller, principal_of
-from sova.model.errors import CursorExpired, InvalidParams, NotFound, TooLarge
-from sova.model.ids import MAX_ID_LENGTH, digest, is_id, new_id
+from sova.infrastructure.slices import Slice, Slices
+from sova.model.call import Caller, Standing, principal_of
+from sova.model.errors import CursorExpired, InvalidParams, NotFound
+from sova.model.ids import digest
+from sova.model.settings import NAME
 from sova.security.audit import Audit
-from sova.security.filters import AGENTS, TopicFilter, check_topic
+from sova.security.filters import AGENTS, TopicFilter
 from sova.security.policy import Policy
 from sova.store import Store
-from sova.store.topics import Event, Events
+from sova.store.records import OutboxRecord
+from sova.store.topics import LOG, Event, Events
 
 Start: TypeAlias = int | Literal["oldest"] | None
 """A position to go on after. None for the present."""
 
-MAX_PAYLOAD = 1 << 20
 MAX_FILTERS = 32
 MAX_SUBSCRIPTIONS = 20_000
-JSON = "application/json"
-_JSON_TYPE = re.compile(r"\s*[\w.-]+/([\w.+-]+\+)?json\s*(;|$)", re.IGNORECASE)
 
 
-def is_json(content_type: str) -> bool:
-    return _JSON_TYPE.match(content_type) is not None
+class _Named(NamedTuple):
+    settings: Crossing
+    outlet: Outlet
+    task: asyncio.Task[None]
 
 
 class Topics:
@@ -43,33 +51,76 @@ class Topics:
     ) -> None:
         self.settings = TopicSettings()
         self.access = Access(policy, audit, exchange.warden.conduct, roster)
-        self._roster, self._slices = roster, slices
+        self._outbox, self._exchange, self._roster, self._slices = store.outbox, exchange, roster, slices
         self._background = Background()
         self.log = Log(Events(store.database), self._background, self._on_commit)
+        self.groups = Groups(self.log, store.outbox)
+        self.catalog = store.catalog
+        self.on_configure: list[Callable[[], Awaitable[None]]] = []
+        self._outlets: dict[str, _Named] = {}
+        self._started, self._purging = asyncio.Event(), asyncio.Lock()
+        self._swept_at = 0.0
 
     async def load(self) -> None:
         await self.log.load()
+        await self.groups.load()
 
     async def configure(self, settings: TopicSettings, named: Callable[[str], Caller]) -> None:
         """`named` gives the caller that an entry in `callers` stands for."""
         self.settings, self.named = settings, named
+        feeders = {name: (it, Feeder(name, it, self._exchange)) for name, it in settings.subscribers.items()}
+        await self.set_outlets("subscriber", feeders)
+        for follow in self.on_configure:
+            await follow()
+
+    async def set_outlets(self, kind: str, wanted: Mapping[str, tuple[Crossing, Sink]]) -> None:
+        """A new one begins at the present. One that is dropped keeps its position, but retention spares it nothing."""
+        records = {it.id: it for it in await self._outbox.open_readers(outlet.KIND)} if wanted else {}
+        for name, (settings, sink) in wanted.items():
+            key = f"{kind} {name}"
+            caller = (
+                self.named(settings.caller) if settings.caller else Caller("sova", f"{kind}:{name}", Standing.ADMIN)
+            )
+            if (running := self._outlets.get(key)) and running.settings == settings:
+                running.outlet.reading.caller = caller
+                continue
+            if running:
+                running.task.cancel()
+            elif key not in records:
+                await self._outbox.put(records.setdefault(key, OutboxRecord(LOG, key, outlet.KIND, b"", self.log.head)))
+            record = running.outlet.record if running else records[key]
+            reading = Subscription(self.log, self.access, caller, settings.topics, record.position)
+            it = Outlet(self.log, self._outbox, record, reading, sink)
+            self._outlets[key] = _Named(settings, it, self._background.spawn(self._run(it)))
+        for key in [it for it in self._outlets if it.startswith(f"{kind} ") and it.partition(" ")[2] not in wanted]:
+            self._outlets.pop(key).task.cancel()
+
+    async def _run(self, it: Outlet) -> None:
+        await self._started.wait()
+        await it.run()
 
     def start(self) -> None:
-        """Once agents can be called."""
-        self._background.repeat(self._beat, every=HEARTBEAT)
+        """Once agents can be called, and every outlet has been set."""
+        self._started.set()
+        self._background.repeat(self.beat, every=HEARTBEAT)
+        self._background.repeat(self._sweep_if_due, every=HEARTBEAT)
 
     async def close(self) -> None:
         await self._background.close()
 
     async def publish(
-        self, caller: Caller, topic: str, payload: bytes, content_type: str = "", *, id: str = "", bridge: str = ""
+        self, caller: Caller, topic: str, payload: bytes, content_type: str = "", *, id: str = ""
     ) -> Event:
         """Returns once the event is durable. With the `id` of an earlier one of this owner's, it returns that one."""
-        event = _event(caller.owner, topic, payload, content_type, id, bridge)
+        return await (await self.submit(caller, topic, payload, content_type, id))
+
+    async def submit(
+        self, caller: Caller, topic: str, payload: bytes, content_type: str, event_id: str, bridge: str = ""
+    ) -> asyncio.Future[Event]:
+        """As `publish`, but it returns once the event has its place in the queue for a commit."""
+        event = new_event(caller.owner, topic, payload, content_type, event_id, bridge)
         await self.access.authorize(caller, "publish", (topic,))
-        its = self._slices[caller.slice]
-        its.spend(principal_of(caller.owner), now=time.monotonic())
-        return await self.log.append(event, its)
+        return self._append(event, self._admit(caller))
 
     async def publish_own(
         self, agent: str, topic: str, payload: bytes, content_type: str = JSON, *, id: str = ""
@@ -81,57 +132,85 @@ class Topics:
         if (found := await self._roster.agent(agent)) is None:
             raise NotFound(f"there is no agent {agent[:100]!r}")
         publisher = f"{AGENTS}/{agent}"
-        event = _event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id)
-        if id:
-            event.key = digest("agent's event", found.id, id)
-        return await self.log.append(event, self._slices[""])
+        event = new_event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id)
+        event.key = digest("agent's event", found.id, id) if id else None
+        return await self._append(event, self._slices[""])
+
+    async def publish_value(self, agent_id: str, topic: str, value: object, event_id: str) -> int:
+        """As `publish_own`, for a hosted function. It returns the position."""
+        if (agent := await self._roster.by_id(agent_id)) is None:
+            raise NotFound("the agent is no longer served")
+        return (await self.publish_own(agent.name, topic, *payload_of(value), id=event_id)).position
+
+    def _append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
+        for _, it, _ in self._outlets.values():
+            if it.backlog >= self.settings.backlog and it.covers(event):
+                raise its.refusal("queue", "too many of this topic's events are waiting for one of its subscribers")
+        return self.log.append(event, its)
+
+    def _admit(self, caller: Caller) -> Slice:
+        its = self._slices[caller.slice]
+        its.spend(principal_of(caller.owner), now=time.monotonic())
+        return its
 
     async def subscribe(self, caller: Caller, filters: Sequence[str], after: Start = None) -> Subscription:
         """To be entered with `with`. A wildcard shows only what the caller may read."""
-        parsed = read_filters(filters)
+        parsed = _read_filters(filters)
         await self.access.authorize(caller, "subscribe", parsed)
-        its = self._slices[caller.slice]
-        if len(self.log.places) >= MAX_SUBSCRIPTIONS:
+        its, log = self._admit(caller), self.log
+        if len(log.places) >= MAX_SUBSCRIPTIONS:
             raise its.refusal("gateway", "the gateway has as many subscribers as it can hold")
-        its.spend(principal_of(caller.owner), now=time.monotonic())
-        subscription = Subscription(self.log, self.access, caller, parsed, self._position(after))
-        subscription.require_kept()
-        return subscription
-
-    def _position(self, after: Start) -> int:
-        log = self.log
         position = log.head if after is None else log.floor if after == "oldest" else after
         if position > log.head:
             raise CursorExpired(f"the log ends at position {log.head}, so {position} is from another store")
-        return position
+        subscription = Subscription(log, self.access, caller, parsed, position)
+        subscription.require_kept()
+        return subscription
+
+    async def join(
+        self, caller: Caller, name: str, filters: Sequence[str], after: Start, window: int, **terms: Any
+    ) -> Member:
+        """A member of one of the caller's groups. `after` counts only for a new one, which needs filters too."""
+        if not NAME.fullmatch(name):
+            raise InvalidParams("a group's name has up to 100 letters, digits and . _ @ -")
+        group = self.groups.find(caller.owner, name) if filters else self.groups.get(caller.owner, name)
+        earlier = group.terms if group else Terms(caller.owner, name, ())
+        reading = await self.subscribe(caller, filters or earlier.filters, None if group else after)
+        wanted = replace(earlier, filters=tuple(map(str, reading.filters)), **terms)
+        return Member(await self.groups.ensure(wanted, reading.position), reading, window)
 
     def _on_commit(self, events: Sequence[Event]) -> None:
-        pass
+        for _, it, _ in self._outlets.values():
+            it.backlog += sum(event.size for event in events if it.covers(event))
+        if self.log.size > self.settings.size and not self._purging.locked():
+            self._background.spawn(self.sweep(now=time.time(), after=self.log.floor))
 
-    async def _beat(self) -> None:
+    async def _sweep_if_due(self) -> None:
+        if (now := time.time()) >= self._swept_at + min(SWEEP_INTERVAL, self.settings.retention):
+            self._swept_at = now
+            await self.sweep(now=now)
+
+    async def sweep(self, *, now: float, after: int = 0) -> None:
+        async with self._purging:
+            await retention.purge(
+                self.log,
+                lambda event: any(it.outlet.wants(event) for it in self._outlets.values()),
+                self.groups.all.values(),
+                self.settings,
+                after=after,
+                now=now,
+            )
+
+    async def beat(self) -> None:
+        """Wakes every reader, so that each looks at its client and its rights."""
         for it in self.log.places:
             it.wake()
 
 
-def read_filters(filters: Sequence[str]) -> tuple[TopicFilter, ...]:
+def _read_filters(filters: Sequence[str]) -> tuple[TopicFilter, ...]:
     if not 0 < len(filters) <= MAX_FILTERS:
         raise InvalidParams(f"give from 1 to {MAX_FILTERS} filters, like sensors/+/alarm")
     try:
         return tuple(map(TopicFilter.parse, sorted(set(filters))))
     except ValueError as error:
         raise InvalidParams(f"that is no topic filter: {error}") from None
-
-
-def _event(publisher: str, topic: str, payload: bytes, content_type: str, event_id: str, origin: str) -> Event:
-    try:
-        check_topic(topic)
-    except ValueError as error:
-        raise InvalidParams(f"that is no topic: {error}") from None
-    if not (is_id(event_id) and is_id(content_type) and content_type.isascii()):
-        raise InvalidParams(f"an id or a content type must be printable text of at most {MAX_ID_LENGTH} characters")
-    if len(payload) > MAX_PAYLOAD:
-        raise TooLarge(f"an event holds at most {MAX_PAYLOAD >> 20} MiB; publish a link to anything larger")
-    if is_json(content_type):
-        json.decode(payload)
-    key = digest("event", publisher, event_id) if event_id else None
-    return Event(topic, payload, content_type, event_id or new_id(), publisher, time.time(), origin, key)

@@ -1,0 +1,89 @@
+"""Readers that the config names, to which Sova delivers in order: an agent, or a broker.
+
+Retention spares what one has yet to deliver. Once that passes the `backlog`, publishers to its topics are refused.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, TypeVar
+
+from sova.exchange.topics.log import PAGE, Log
+from sova.exchange.topics.subscription import Subscription
+from sova.model.call import Caller
+from sova.model.errors import SovaError
+from sova.store.outbox import Outbox
+from sova.store.records import OutboxRecord
+from sova.store.topics import Event, Heading
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+KIND = "outlet"
+FIRST_PAUSE, MAX_PAUSE = 0.1, 15.0
+MAX_UNSAVED = 10_000
+"""Positions that an outlet may pass without a delivery, and so look through again after a restart."""
+
+
+class Sink(Protocol):
+    @property
+    def batch(self) -> int:
+        """Events between saves of the position."""
+
+    def skips(self, event: Event | Heading) -> bool:
+        """For what came from this very place."""
+
+    async def deliver(self, caller: Caller, events: Sequence[Event]) -> None:
+        """Is called again with the same events if it raises."""
+
+
+class Outlet:
+    def __init__(self, events: Log, outbox: Outbox, record: OutboxRecord, reading: Subscription, sink: Sink) -> None:
+        self.record, self.reading, self.sink = record, reading, sink
+        self.backlog = 0
+        """Bytes. Until it catches up, this also counts events that its caller may not read."""
+        self._log, self._outbox = events, outbox
+        self._counted_from = events.head
+        reading.lenient = True
+
+    def wants(self, event: Event | Heading) -> bool:
+        return event.position > self.record.position and self.covers(event)
+
+    def covers(self, event: Event | Heading) -> bool:
+        return self.reading.matches(event.topic) and not self.sink.skips(event)
+
+    async def run(self) -> None:
+        await self._persist(self._count)
+        saved = self.record.position
+        with self.reading as reading:
+            while True:
+                batch = await self._persist(lambda: reading.next(self.sink.batch))
+                if events := [it for it in batch if not self.sink.skips(it)]:
+                    await self._deliver(events)
+                self.record.position = reading.position
+                self.backlog = 0 if reading.idle else self.backlog - sum(it.size for it in events)
+                if events or reading.position > saved + MAX_UNSAVED:
+                    await self._persist(lambda: self._outbox.advance(self.record))
+                    saved = self.record.position
+
+    async def _deliver(self, events: Sequence[Event]) -> None:
+        await self._persist(lambda: self.sink.deliver(self.reading.caller, events))
+
+    async def _count(self) -> None:
+        """What was left for it before it started."""
+        after, size = self.record.position, 0
+        while page := await self._log.store.headings(after, self._counted_from, PAGE):
+            after, size = page[-1].position, size + sum(it.size for it in page if self.wants(it))
+        self.backlog += size
+
+    async def _persist(self, work: Callable[[], Awaitable[T]]) -> T:
+        pause, told = FIRST_PAUSE, ""
+        while True:
+            try:
+                return await work()
+            except Exception as error:
+                if told != (told := type(error).__name__):
+                    cause = None if isinstance(error, SovaError) else error
+                    log.warning("events are waiting for %s: %s", self.record.id, error, exc_info=cause)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, MAX_PAUSE)

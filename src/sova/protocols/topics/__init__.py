@@ -1,0 +1,1 @@
+"""Topics over HTTP and server-sent events, and through an MQTT broker."""
