@@ -4,15 +4,14 @@ import asyncio
 import gc
 import logging
 import os
-import re
 import resource
 import signal
 import sys
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import uvloop
 from msgspec.structs import replace
@@ -22,12 +21,15 @@ from sova.cli.connect import Session
 from sova.cli.output import show
 from sova.config import Config, load
 from sova.directory.agent import Agent
-from sova.directory.settings import Source
+from sova.directory.settings import Source, names_file
 from sova.home import Home
 from sova.model.errors import ConfigError, SovaError
 from sova.net.address import Address, AgentUrl, without_query
 from sova.node import Node
 from sova.telemetry import LogWriter
+
+if TYPE_CHECKING:
+    from sova.connector import Connector
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -39,7 +41,7 @@ MAX_FILES = 1 << 20
 
 def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) -> None:
     address = _parsed(Address.parse, listen, "--listen") if listen else None
-    files = [it for it in agents if re.search(r"\.py(:\w*)?$", it) and "://" not in it]
+    files = [it for it in agents if names_file(it)]
     sources = [_parsed(Source.parse, it, it) for it in files]
     urls = [_parsed(AgentUrl.parse, it, "an agent's URL") for it in agents if it not in files]
 
@@ -54,6 +56,17 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) ->
     os.environ["SOVA_DATA"] = str(home.path)  # It is how a hosted agent's client finds this node.
     version = _version(path)
     config = read_config()
+    with _as_daemon() as writer:
+        _run_to_end(_serve(Node(config, home, urls, log_writer=writer), _Reloader(path, version, read_config)))
+
+
+def run_connector(connector: "Connector") -> None:
+    with _as_daemon():
+        _run_to_end(_stay_connected(connector))
+
+
+@contextmanager
+def _as_daemon() -> Iterator[LogWriter]:
     _raise_file_limit()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its library writes lines that are not JSON.
     writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
@@ -61,7 +74,7 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) ->
     logging.captureWarnings(True)
     logging.getLogger("sova").setLevel(logging.INFO)
     try:
-        _run_to_end(_serve(Node(config, home, urls, log_writer=writer), _Reloader(path, version, read_config)))
+        yield writer
     finally:
         writer.close()
 
@@ -121,11 +134,38 @@ class _Reloader:
                 log.info("the config was reloaded")
 
 
-async def _serve(node: Node, reloader: _Reloader) -> None:
-    loop, chores = asyncio.get_running_loop(), Background()
+def _stop_signals() -> asyncio.Queue[int]:
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, signals.put_nowait, number)
+        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+    return signals
+
+
+async def _stay_connected(connector: "Connector") -> None:
+    """The first signal lets a function finish its work, and a second stops at once."""
+    signals, chores = _stop_signals(), Background()
+
+    async def work() -> None:
+        async with connector:
+            await connector.connected()
+            show(f"Dialled in. The agent is at {connector.url}/agents/{connector.name}")
+            await connector.run()
+
+    async def stop() -> None:
+        while True:
+            await signals.get()
+            working.cancel()
+
+    working = asyncio.ensure_future(work())
+    chores.spawn(stop())
+    await asyncio.wait([working])
+    await chores.close()
+    if not working.cancelled():
+        working.result()
+
+
+async def _serve(node: Node, reloader: _Reloader) -> None:
+    loop, chores, signals = asyncio.get_running_loop(), Background(), _stop_signals()
     loop.add_signal_handler(signal.SIGHUP, lambda: None)  # The config is being read anyway.
     async with node:
         loop.add_signal_handler(signal.SIGHUP, lambda: chores.spawn(reloader.reload(node)))

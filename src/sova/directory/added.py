@@ -19,9 +19,11 @@ from sova.directory.roster import Roster
 from sova.directory.settings import RUNS_CODE, AgentSettings, Document
 from sova.model import json
 from sova.model.call import Caller, Standing, principal_of
-from sova.model.errors import Forbidden, InvalidParams, Overloaded, StoreUnavailable, Unreachable
+from sova.model.errors import Forbidden, InvalidParams, Overloaded, StoreUnavailable, Unauthenticated, Unreachable
 from sova.model.json import Object
+from sova.model.settings import NAME
 from sova.security import standing
+from sova.security.audit import Audit
 from sova.security.trust.appraisal import Appraisal, Read
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord
@@ -36,6 +38,13 @@ class _Arrival(NamedTuple):
     definition: Definition
     appraisal: Appraisal
     probed: Agent | None = None
+
+
+def _dialler(caller: Caller) -> str:
+    """As `dial_in` names it. Empty for one that is not known in its own right."""
+    if caller.grant or caller.on_behalf_of or caller.standing is Standing.STRANGER:
+        return ""
+    return caller.name or caller.owner
 
 
 class Added:
@@ -78,7 +87,10 @@ class Added:
 
     async def _put(self, name: str | None, definition: Definition, *, recall: bool = False) -> AgentRecord:
         probed = None
-        if definition.resident:
+        if definition.settings.dial_in:
+            if not name:
+                raise InvalidParams("an agent that dials in needs a name; PUT it at /api/agents/NAME")
+        elif definition.resident:
             probed = self._roster.recruit(definition)
             await probed.probe()
             if not (name or probed.description):
@@ -90,6 +102,30 @@ class Added:
         if probed and (agent := self._roster.get(record.name)) and agent is not probed:
             await self._roster.refresh(agent)
         return record
+
+    async def admit_dialler(self, name: str, caller: Caller, audit: Audit) -> str:
+        """Returns the entry's `dial_in`, if that is this caller. An admin's first connection takes a free name."""
+        about = {"caller": caller.owner, "action": "dial_in", "agent": name}
+        if name not in self._roster and caller.standing is Standing.ADMIN and NAME.fullmatch(name):
+            arrival = await self._arrival([name], await self._define_one({"dial_in": _dialler(caller)}))
+            async with audit.changing(**about):
+                await self._admit([arrival], recall=False, replacing=False)
+        try:
+            self.require_dialler(name, caller)
+        except (Forbidden, Unauthenticated):
+            audit.note("denied", **about, reason="no entry of that name has the caller as its `dial_in`")
+            raise
+        audit.note("dialled_in", **about)
+        return _dialler(caller)
+
+    def require_dialler(self, name: str, caller: Caller) -> None:
+        """Another's name looks like one that has no entry. Not even an admin may stand in for its holder."""
+        if caller.standing in (Standing.ANONYMOUS, Standing.LOCAL):
+            raise Unauthenticated("dialling in needs a key; an admin makes one with `sova keys create NAME`")
+        agent, own = self._roster.get(name), _dialler(caller)
+        if not (own and agent and agent.settings.dial_in == own):
+            way_out = f"an admin can allow it with `dial_in: {own}` in its entry" if own else "use a key of your own"
+            raise Forbidden(f"this caller may not dial in as {name[:100]!r}; {way_out}")
 
     async def _arrival(self, names: list[str], definition: Definition, probed: Agent | None = None) -> _Arrival:
         """One that does not answer keeps the description that it last had under that name."""
@@ -128,7 +164,7 @@ class Added:
             for it, identity in zip(found, identities, strict=True)
         ]
 
-    async def _admit(self, arrivals: Sequence[_Arrival], *, recall: bool) -> list[AgentRecord]:
+    async def _admit(self, arrivals: Sequence[_Arrival], *, recall: bool, replacing: bool = True) -> list[AgentRecord]:
         """With `recall`, an agent also finds its earlier entry under a name that its title does not suggest."""
         registry, roster = self._registry, self._roster
         async with registry.lock:
@@ -136,6 +172,8 @@ class Added:
                 earlier = await registry.entries.names_by_identity([it.definition.identity for it in arrivals])
                 arrivals = [it._replace(names=[*earlier[it.definition.identity], *it.names]) for it in arrivals]
             stored = await registry.records({name for it in arrivals for name in it.names}, whole=True)
+            if not replacing and any(it.source == "api" or not it.left_at for it in stored.values()):
+                return []
             known = dict(stored)
             admitted: dict[str, _Arrival] = {}
             for arrival in arrivals:

@@ -92,6 +92,8 @@ class Definition:
     """That caller's name, at the time that it registers."""
     provenance: Provenance | None = None
     """Set for an outside agent that was discovered. It has a URL only if the operator has spoken for that."""
+    name: str = ""
+    """Set once it is served, for an agent that dials in: that name is its only address."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -146,6 +148,8 @@ class Definition:
     @property
     def urls(self) -> Collection[str]:
         """Its replicas. There are none if Sova cannot call it."""
+        if self.name:
+            return [it + self.name for it in self.settings.replicas]
         if self.settings.replicas or self.described is None:
             return self.settings.replicas
         protocol = self.protocol

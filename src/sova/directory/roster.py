@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Protocol
 
 from sova.background import Background
@@ -110,6 +111,8 @@ class Roster:
 
     def serve(self, record: AgentRecord, definition: Definition, recruit: Agent | None = None) -> Agent:
         """For a record that has been saved. An agent that has its name already keeps its seats and its health."""
+        if definition.settings.dial_in:
+            definition = replace(definition, name=record.name)
         if agent := self.get(record.name):
             agent.define(definition)
         else:

@@ -100,6 +100,8 @@ class HttpServer:
         self._server.lifespan.state["adopt"] = self._adopt
         self._sockets: set[WebSocket] = set()
         self._draining = False
+        self._chores: list[asyncio.Task[None]] = []
+        self._server.servers = []  # A connector's is never started.
 
     def _adopt(self, opened: "WebSocket") -> None:
         self._sockets.add(opened)

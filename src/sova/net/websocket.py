@@ -77,6 +77,10 @@ class WebSocket(asyncio.Protocol):
         self._timer = self._loop.call_later(TICK, self._tick)
 
     @property
+    def closed_by_peer(self) -> bool:
+        return bool(self._wire.close_rcvd_then_sent)
+
+    @property
     def farewell(self) -> tuple[int, str]:
         """The code and reason with which it was closed, by whichever side was first. 1006 if it just broke."""
         wire = self._wire
@@ -111,14 +115,21 @@ class WebSocket(asyncio.Protocol):
 
     async def send(self, *messages: bytes) -> None:
         """Each is UTF-8. Waits while the peer is behind, and then writes them all at once. Raises Closed."""
-        while self._writable is not None and self.open:
-            await self._writable.wait()
-        if not (await self._confirmed() and self.open) or self.transport.is_closing():
-            raise Closed("the connection has closed")
+        await self.ready()
         self.post(*messages)
 
+    async def writable(self) -> None:
+        while self._writable is not None and self.open:
+            await self._writable.wait()
+
+    async def ready(self) -> None:
+        """What `send` does before it posts."""
+        await self.writable()
+        if not (await self._confirmed() and self.open) or self.transport.is_closing():
+            raise Closed("the connection has closed")
+
     def post(self, *messages: bytes) -> None:
-        """For a few bytes that hold nothing private and cannot wait, such as a goodbye. A closed socket drops them."""
+        """Right after `ready`, or for a few bytes that cannot wait, such as a goodbye. A closed socket drops them."""
         if self.open:
             for message in messages:
                 self._wire.send_text(message)
@@ -264,11 +275,8 @@ def offered(request: HttpRequest) -> list[str]:
     return [name for it in request.headers.get("sec-websocket-protocol", "").split(",") if (name := it.strip())]
 
 
-def accept(request: HttpRequest, subprotocol: str, public_url: str | None, limit: int = MAX_REQUEST_BYTES) -> WebSocket:
-    """Completes the handshake of a request that `Site.identify` has let in, or raises a CallerFault.
-
-    The client must have offered `subprotocol`, unless that is empty. The socket ends if its credential lapses.
-    """
+def check(request: HttpRequest, subprotocol: str, public_url: str | None) -> None:
+    """Raises what `accept` would."""
     headers = request.headers
     key = headers.get("sec-websocket-key", "")
     valid = request.method == "GET" and "upgrade" in headers.get("connection", "").lower()
@@ -280,6 +288,15 @@ def accept(request: HttpRequest, subprotocol: str, public_url: str | None, limit
         raise errors.Forbidden("a web page from another origin may not open a WebSocket here")
     if subprotocol and subprotocol not in offered(request):
         raise errors.InvalidRequest(f"offer the sub-protocol {subprotocol} in Sec-WebSocket-Protocol")
+
+
+def accept(request: HttpRequest, subprotocol: str, public_url: str | None, limit: int = MAX_REQUEST_BYTES) -> WebSocket:
+    """Completes the handshake of a request that `Site.identify` has let in, or raises a CallerFault.
+
+    The client must have offered `subprotocol`, unless that is empty. The socket ends if its credential lapses.
+    """
+    check(request, subprotocol, public_url)
+    key = request.headers["sec-websocket-key"]
     transport = request.scope["transport"]
     if transport.is_closing():
         raise errors.InvalidRequest("the connection closed during the handshake")

@@ -1,7 +1,9 @@
 """Joins the parts of A2A to a node."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
+from sova.directory.endpoint import Endpoint
 from sova.directory.settings import AgentSettings
 from sova.exchange.push import Notice
 from sova.model.call import Webhook
@@ -11,6 +13,7 @@ from sova.net.asgi import HttpRequest
 from sova.protocols.a2a.inbound.grpc import GrpcServer
 from sova.protocols.a2a.inbound.http import HttpServer
 from sova.protocols.a2a.inbound.push import notices
+from sova.protocols.a2a.outbound.candidates import handshake_url
 from sova.protocols.a2a.outbound.described import DescribedEndpoint
 from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
@@ -19,17 +22,33 @@ from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 from sova.telemetry import Access
 
+if TYPE_CHECKING:
+    from sova.protocols.a2a.socket.dial_in import Harbour
+
 
 class A2A(Plugin):
     def __init__(self, reach: Reach) -> None:
         super().__init__(reach)
         self._channels = Channels(reach.client)
         self._grpc: GrpcServer | None = None
+        self._dialled: Harbour | None = None
 
-    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> A2AEndpoint:
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
+        if settings.dial_in:
+            return self._harbour().endpoint(url.partition(":")[2], settings, described)
         if described is not None:
             return DescribedEndpoint(url, settings, described, self.reach, self._channels)
+        if handshake_url(url) != url:
+            from sova.protocols.a2a.socket.endpoint import SocketEndpoint
+
+            return SocketEndpoint(url, settings, self.reach, self._channels)
         return A2AEndpoint(url, settings, self.reach, self._channels)
+
+    def _harbour(self) -> "Harbour":
+        from sova.protocols.a2a.socket.dial_in import Harbour
+
+        self._dialled = self._dialled or Harbour()
+        return self._dialled
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:
         return notices(webhook, task, entries)
@@ -47,6 +66,16 @@ class A2A(Plugin):
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         await self._http.serve(request, agent, path, access)
 
+    async def serve_socket(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
+        from sova.protocols.a2a.socket import inbound, wire
+
+        if path == wire.DIAL_IN_PATH:
+            await self._harbour().serve(self._site, request, agent, access)
+        elif path:
+            await super().serve_socket(request, agent, path, access)
+        else:
+            await inbound.serve(self._site, request, agent, access)
+
     async def drain(self) -> None:
         if self._grpc is not None:
             await self._grpc.stop(wait=True)
@@ -54,4 +83,6 @@ class A2A(Plugin):
     async def close(self) -> None:
         if self._grpc is not None:
             await self._grpc.stop(wait=False)
+        if self._dialled is not None:
+            await self._dialled.close()
         await self._channels.close()

@@ -24,6 +24,8 @@ from sova.protocols.python.decorator import MARK, Declared
 from sova.protocols.python.signature import Signature
 
 _modules: dict[Path, ModuleType] = {}
+_given: dict[Source, "Hosted"] = {}
+"""Functions that a program handed over itself, and that need not be in any file."""
 
 
 class Hosted:
@@ -32,7 +34,7 @@ class Hosted:
         self.place = f"{source.file}:{source.function}"
         self.signature = signature = Signature(function, self.name)
         given = {"visibility": declared.visibility, "concurrency": declared.concurrency}
-        self.settings = AgentSettings.read({"python": self.place, **given})
+        self.settings = AgentSettings.read({"python": source, **given})
         """For when no config names it."""
         self.concurrency = declared.concurrency
         about = declared.description or inspect.getdoc(function) or self.name.replace("_", " ")
@@ -81,7 +83,17 @@ def agents_in(source: Source) -> list[Hosted]:
     return [_hosted(Source(source.file, name), module) for name in own.values()]
 
 
+def source_of(function: Callable[..., Any]) -> Source:
+    if not (declared := getattr(function, MARK, None)):
+        raise ConfigError(f"{getattr(function, '__name__', function)!r} is not an agent; put @sova.agent above it")
+    source = Source(Path(f"<program {id(function)}>"), declared.name)
+    _given[source] = _checked(source, function)
+    return source
+
+
 def agent_at(source: Source) -> Hosted:
+    if source in _given:
+        return _given[source]
     first, *others = found = agents_in(source)
     if others:
         names = ", ".join(it.place.rpartition(":")[2] for it in found)
@@ -91,7 +103,10 @@ def agent_at(source: Source) -> Hosted:
 
 @functools.cache
 def _hosted(source: Source, module: ModuleType) -> Hosted:
-    function = getattr(module, source.function)
+    return _checked(source, getattr(module, source.function))
+
+
+def _checked(source: Source, function: Callable[..., Any]) -> Hosted:
     try:
         return Hosted(source, function, getattr(function, MARK))
     except (TypeError, NameError, ValueError, ConfigError, msgspec.MsgspecError) as error:

@@ -16,9 +16,10 @@ from sova.model.settings import NAME
 from sova.net import sse
 from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols.a2a.inbound.service import Ask, Service, Stream
-from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of, protobuf
+from sova.protocols.a2a.wire import V03_PROTO, V10, Dialect, dialect_of, protobuf
 from sova.protocols.a2a.wire.card import WELL_KNOWN
-from sova.protocols.a2a.wire.errors import write_jsonrpc, write_rest
+from sova.protocols.a2a.wire.errors import write_rest
+from sova.protocols.a2a.wire.jsonrpc import JsonRpc
 from sova.protocols.a2a.wire.operation import ROUTES, Operation
 from sova.protocols.site import Site, explained
 from sova.telemetry import Access
@@ -27,43 +28,16 @@ MAX_WRITE = 64 * 1024
 """Events are gathered into one write up to this size."""
 BADGES, STATUSES = "/.well-known/vcs.json", "/.well-known/status/"
 
-# A method's name gives away its version, so a caller that forgets the header is still understood.
-_METHODS = {name: (dialect, operation) for dialect in (V01, V03, V10) for operation, name in dialect.methods.items()}
 _ROUTES = [
     (method, re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", path)), operation) for operation, method, path in ROUTES
 ]
 
 
-class _JsonRpc:
-    """The binding's part in one request: how it is read, and how answers are wrapped."""
-
-    dialect = V10
-    id: Any = None
-
+class _JsonRpc(JsonRpc):
     async def read(self, request: HttpRequest, path: str) -> tuple[Operation, Object]:
         if request.method != "POST":
             raise errors.NotFound(f"POST JSON-RPC here, or GET the card at {WELL_KNOWN[0]} beneath")
-        body = await request.json()
-        if type(body) is not dict:
-            raise errors.InvalidRequest("expected one JSON-RPC request; batches are not supported")
-        if type(body.get("id")) in (dict, list, bool):
-            raise errors.InvalidRequest("`id` must be a string or a number")
-        self.id, method, params = body.get("id"), body.get("method"), body.get("params")
-        if body.get("jsonrpc") != "2.0" or type(method) is not str:
-            raise errors.InvalidRequest('a JSON-RPC request needs "jsonrpc": "2.0" and a `method`')
-        if method not in _METHODS:
-            raise errors.UnknownMethod(f"there is no method {method[:100]!r}")
-        self.dialect, operation = _METHODS[method]
-        if params is not None and type(params) is not dict:
-            raise errors.InvalidParams("`params` must be an object")
-        return operation, params or {}
-
-    def result(self, result: Any, operation: Operation) -> bytes:
-        return json.encode({"jsonrpc": "2.0", "id": self.id, "result": result})
-
-    def error(self, error: SovaError) -> tuple[int, bytes]:
-        status, written = write_jsonrpc(error, self.dialect)
-        return status, json.encode({"jsonrpc": "2.0", "id": self.id, "error": written})
+        return self.parse(await request.json())
 
 
 class _Rest:

@@ -1,21 +1,20 @@
 """Where and how to call an agent, best first, given its card and the URL that the operator named. No I/O."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from yarl import URL
 
-from sova.formats.a2a import GRPC, JSONRPC, REST
+from sova.formats.a2a import GRPC, JSONRPC
 from sova.model.description import Interface
 from sova.model.errors import VersionNotSupported
 from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_of
-from sova.protocols.a2a.wire.card import WELL_KNOWN
+from sova.protocols.a2a.wire.card import BINDINGS, WEBSOCKET, WELL_KNOWN
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
 
 _PLACEHOLDERS = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 """What an agent in a container calls itself. Seen from Sova, that is wherever its card was fetched."""
-_BINDINGS = (JSONRPC, REST, GRPC)
-"""JSON first: it keeps numbers exact, and costs Sova least."""
 
 
 class Candidate(NamedTuple):
@@ -35,8 +34,13 @@ def card_urls(given: URL) -> list[URL]:
     return [given.with_path(path, encoded=True, keep_query=True) for path in paths]
 
 
+def handshake_url(url: str) -> str:
+    """A WebSocket is placed and trusted as the HTTP request that opens it."""
+    return re.sub("(?i)^ws(?=s?://)", "http", url)
+
+
 def parse_url(interface: Interface, given: URL) -> URL | None:
-    text = interface.url
+    text = handshake_url(interface.url) if interface.binding == WEBSOCKET else interface.url
     if interface.binding == GRPC:
         scheme, _, rest = text.rpartition("://")
         text = f"{'https' if scheme in ('https', 'grpcs') else 'http' if scheme else given.scheme}://{rest}"
@@ -59,7 +63,7 @@ def candidates(interfaces: Sequence[Interface], given: URL, card_url: URL, *, re
             if given.query and url.origin() == given.origin():
                 url = url.update_query(given.query)  # It may be a token, so it goes to no other origin.
             for guess, dialect in enumerate(_dialects(interface, card_url)):
-                order = rank, guess, dialect is not V10, _BINDINGS.index(interface.binding)
+                order = rank, guess, dialect is not V10, BINDINGS.index(interface.binding)
                 candidate = Candidate(url, interface.binding, dialect, interface.tenant, rank == _LAST_RESORT)
                 found.append((order, candidate))
     found.sort(key=lambda it: it[0])
@@ -97,4 +101,6 @@ def _dialects(interface: Interface, card_url: URL) -> Sequence[Dialect]:
     if interface.binding == JSONRPC:
         # Many 0.3 cards give the agent's own version, 1.0.0 or 0.1.0, as the protocol's.
         return [V01_TUTORIAL if it is V01 else it for it in dict.fromkeys((*dialects, V03))]
+    if interface.binding == WEBSOCKET:
+        return [it for it in dialects if it is not V01]
     return [V10 if it is V10 else V03_PROTO for it in dialects if it is not V01]

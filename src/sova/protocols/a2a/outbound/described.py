@@ -23,7 +23,7 @@ class DescribedEndpoint(A2AEndpoint):
     async def describe(self) -> Description:
         """Any answer from where it is called shows that it is there, even a refusal, or one that is not HTTP/1."""
         if not self._ways:
-            raise Unreachable("its description names no JSON-RPC, HTTP+JSON or gRPC interface")
+            raise Unreachable("its description names no JSON-RPC, HTTP+JSON, gRPC or WebSocket interface")
         with (
             suppress(AgentFault),
             await self._client.request("GET", self._ways[0].candidate.url, self._route, {}) as it,

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 from yarl import URL
 
+from sova.background import Background
 from sova.model import errors
 from sova.model.errors import SovaError, Unreachable
 from sova.model.json import Object
@@ -46,6 +47,8 @@ class Channels:
     """One connection for each server and slice, shared by all its calls."""
 
     def __init__(self, client: Client) -> None:
+        self.readers = Background()
+        """Of WebSockets, which outlast a call as channels do."""
         self._client = client
         self._open: dict[tuple[URL, str, ClientTls | None, lane.Key], grpc.aio.Channel] = {}
 
@@ -66,6 +69,7 @@ class Channels:
         return channel
 
     async def close(self) -> None:
+        await self.readers.close()
         for channel in self._open.values():
             await channel.close()
 

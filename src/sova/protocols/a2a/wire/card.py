@@ -14,6 +14,9 @@ from sova.model.json import Object
 from sova.protocols.a2a.wire.shape import Malformed
 
 WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+WEBSOCKET = "https://a2a-protocol.org/bindings/experimental-websocket/v1"
+BINDINGS = (JSONRPC, REST, GRPC, WEBSOCKET)
+"""Best first. JSON keeps numbers exact and costs Sova least, and the last is experimental."""
 
 
 def read_card(card: Any) -> tuple[Description, list[Interface]]:
@@ -27,7 +30,7 @@ def read_card(card: Any) -> tuple[Description, list[Interface]]:
 
 
 def spoken_interfaces(description: Description) -> list[Interface]:
-    return [it for it in description.interfaces if it.protocol == "a2a" and it.binding in (JSONRPC, REST, GRPC)]
+    return [it for it in description.interfaces if it.protocol == "a2a" and it.binding in BINDINGS]
 
 
 def write_card(

@@ -1,0 +1,149 @@
+"""Agents that dial in: Sova accepts the socket, and is then the side that sends requests."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import partial
+from weakref import WeakValueDictionary
+
+from yarl import URL
+
+from sova.background import Background
+from sova.directory.endpoint import Presence
+from sova.directory.settings import AgentSettings
+from sova.model import errors
+from sova.model.call import Standing
+from sova.model.description import Description
+from sova.model.errors import SovaError, Unreachable
+from sova.model.json import Object
+from sova.model.task import MAX_TASK_BYTES
+from sova.net import websocket
+from sova.net.asgi import HttpRequest
+from sova.protocols.a2a.outbound.calling import Calling, Way, only
+from sova.protocols.a2a.outbound.candidates import Candidate
+from sova.protocols.a2a.outbound.endpoint import MAX_CARD_BYTES
+from sova.protocols.a2a.outbound.http import Results
+from sova.protocols.a2a.socket import wire
+from sova.protocols.a2a.socket.asking import Line
+from sova.protocols.a2a.wire import V10
+from sova.protocols.a2a.wire.card import WEBSOCKET, read_card
+from sova.protocols.a2a.wire.operation import STREAMING, Operation
+from sova.protocols.site import Site
+from sova.security import attribution
+from sova.telemetry import Access
+
+CARD_PATIENCE = 30.0
+_CANDIDATE = Candidate(URL(), WEBSOCKET, V10)
+
+
+class Berth:
+    """Where one agent's connection is kept. It outlasts the connection, and the endpoints of a reload."""
+
+    def __init__(self) -> None:
+        self.presence = Presence()
+        self.presence.went("it has not dialled in")
+        self.description: Description | None = None
+        self.line: Line | None = None
+        self._latest: tuple[Line, str] | None = None
+        """The one in use or being greeted, and the run of the process that opened it."""
+
+    async def moor(self, line: Line, run: str) -> None:
+        """Takes the place of any earlier connection at once, since that is probably dead."""
+        if self._latest is not None:
+            earlier, its_run = self._latest
+            own = bool(run) and run == its_run
+            earlier.socket.close(websocket.GOING_AWAY if own else wire.REPLACED, "a newer connection has its place")
+        self._latest = line, run
+        try:
+            async with asyncio.timeout(CARD_PATIENCE):
+                description, _ = read_card(await only(line.call(wire.GET_CARD, {}, {}, streams=False)))
+            if len(description.original) > MAX_CARD_BYTES:
+                raise errors.TooLarge(f"it is longer than {MAX_CARD_BYTES >> 20} MiB")
+        except TimeoutError:
+            line.socket.close(websocket.GOING_AWAY, "the card did not come in time")
+        except SovaError as error:
+            line.socket.close(wire.PROTOCOL_ERROR, f"the card cannot be used: {error}")
+        else:
+            if line.socket.open:
+                description.interfaces, description.oddities = (), ()
+                self.description, self.line = self.description if description == self.description else description, line
+                self.presence.came()
+                line.socket.post(wire.notification(wire.READY))
+
+    def on_closed(self, line: Line) -> None:
+        if self._latest is not None and self._latest[0] is line:
+            self._latest = None
+        if self.line is line:
+            self.line = None
+            self.presence.went("it has hung up, or its link is broken")
+
+
+class _Binding:
+    def __init__(self, berth: Berth, settings: AgentSettings) -> None:
+        self._berth, self._settings = berth, settings
+
+    def call(self, operation: Operation, params: Object, task_id: str, headers: Mapping[str, str]) -> Results:
+        if (line := self._berth.line) is None:
+            raise Unreachable(self._berth.presence.problem)
+        if self._settings.auth.identity and (it := attribution.attribution_at(self._settings.replicas)):
+            headers = {**headers, wire.OWNER: it.who.caller(Standing.MEMBER, "").owner, attribution.HEADER: it.token()}
+        return line.call(V10.methods[operation], params, headers, streams=operation in STREAMING)
+
+
+class DialledEndpoint(Calling):
+    deduplicates = True
+
+    def __init__(self, berth: Berth, settings: AgentSettings, described: Description | None) -> None:
+        super().__init__(settings.timeouts)
+        self._berth, self._described, self._binding = berth, described, _Binding(berth, settings)
+        self.presence = berth.presence
+
+    async def describe(self) -> Description:
+        if (own := self._berth.description) is None:
+            raise Unreachable(self._berth.presence.problem)
+        return self._described or own
+
+    async def _known_ways(self) -> list[Way]:
+        own = self._berth.description
+        return [Way(_CANDIDATE, self._binding, own is None or own.streams)]
+
+
+class Harbour:
+    def __init__(self) -> None:
+        self._berths: WeakValueDictionary[tuple[str, str], Berth] = WeakValueDictionary()
+        self._background = Background()
+
+    def endpoint(self, name: str, settings: AgentSettings, described: Description | None) -> DialledEndpoint:
+        """A berth is for a name and a caller, so an entry that changes hands has none of the earlier connection."""
+        return DialledEndpoint(self._berths.setdefault((name, settings.dial_in), Berth()), settings, described)
+
+    async def serve(self, site: Site, request: HttpRequest, name: str, access: Access) -> None:
+        """Returns after the handshake. The socket is no request to be drained: it serves calls until the node stops."""
+        unnamed = Access.start(access.protocol, access.client)  # It needs no right to call the agent that it is.
+        access.operation = "dial_in"
+        caller = await site.identify(request, unnamed)
+        access.caller, access.slice = unnamed.caller, unnamed.slice
+        limit = _limit(request.headers)
+        websocket.check(request, wire.DIAL_IN_SUBPROTOCOL, site.public_url)
+        dialler = await site.added.admit_dialler(name, caller, site.audit)
+        berth = self._berths[name, dialler]
+        socket = websocket.accept(request, wire.DIAL_IN_SUBPROTOCOL, site.public_url, MAX_TASK_BYTES)
+        socket.confirm = partial(_confirm, request, partial(site.added.require_dialler, name, caller))
+        socket.hold()
+        line = Line(socket, limit)
+        self._background.spawn(line.listen()).add_done_callback(lambda _: berth.on_closed(line))
+        self._background.spawn(berth.moor(line, request.headers.get(wire.RUN_HEADER, "")))
+
+    async def close(self) -> None:
+        await self._background.close()
+
+
+async def _confirm(request: HttpRequest, require_entry: Callable[[], object]) -> None:
+    await request.check_credential()
+    require_entry()
+
+
+def _limit(headers: Mapping[str, str]) -> int:
+    text = headers.get(wire.LIMIT_HEADER, str(MAX_TASK_BYTES))
+    if not (text.isascii() and text.isdigit() and 4 <= len(text) <= 12):
+        raise errors.InvalidRequest("Sova-Max-Message is the length of the longest message you read: 1000 or more")
+    return int(text)
