@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from sova.protocols.python.values import File as File
     from sova.sdk.asynchronous import AsyncClient as AsyncClient
     from sova.sdk.directory import Directory as Directory
+    from sova.sdk.events import AsyncSubscription as AsyncSubscription
+    from sova.sdk.events import Event as Event
     from sova.sdk.results import Chunk as Chunk
     from sova.sdk.results import Found as Found
     from sova.sdk.results import Result as Result
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from sova.sdk.stream import AsyncStream as AsyncStream
     from sova.sdk.synchronous import Client as Client
     from sova.sdk.synchronous import Stream as Stream
+    from sova.sdk.synchronous import Subscription as Subscription
 else:
     _EXPORTS = {
         "connector": ("Connector", "connect"),
@@ -38,9 +41,10 @@ else:
         "protocols.python.values": ("File",),
         "sdk.asynchronous": ("AsyncClient",),
         "sdk.directory": ("Directory",),
+        "sdk.events": ("AsyncSubscription", "Event"),
         "sdk.results": ("Chunk", "Found", "Result", "TaskFailed", "TaskSummary", "TaskTimeout"),
         "sdk.stream": ("AsyncStream",),
-        "sdk.synchronous": ("Client", "Stream"),
+        "sdk.synchronous": ("Client", "Stream", "Subscription"),
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
     __all__ = sorted(_MODULES)

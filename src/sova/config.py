@@ -120,7 +120,7 @@ class Config(Settings, frozen=True, kw_only=True):
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
         with within("topics"):
-            self.topics.check(self.callers, has_broker=False)
+            self.topics.check(self.callers, has_broker=self.mqtt is not None)
         self.identity.check_callers(self.callers, self.tls)
         check_devices(self.callers, self.coap)
         if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):

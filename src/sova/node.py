@@ -196,7 +196,6 @@ class Node:
         await fleets.follow_roster(restart=True)
         await exchange.start()
         files.start()
-        topics.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
         stack.push_async_callback(chores.close)
@@ -209,6 +208,7 @@ class Node:
         if site.mqtt:
             site.mqtt.start()
             stack.push_async_callback(site.mqtt.close)
+        topics.start()
         self._publisher = publisher = Publisher(window := Window(site, directory, client))
         self.sources, self.federation = Sources(window), Federation(window)
         for view in (publisher, self.sources, self.federation):

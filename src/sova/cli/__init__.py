@@ -29,6 +29,7 @@ from sova.cli import (
     serve,
     slices,
     tasks,
+    topics,
     trust,
 )
 from sova.cli.output import say
@@ -52,6 +53,7 @@ app.command()(label.label)
 app.command()(peers.peers)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(files.app, name="files")
+app.add_typer(topics.app, name="topics")
 app.add_typer(directory.app, name="directory")
 app.add_typer(dns.app, name="dns")
 app.add_typer(keys.app, name="keys")

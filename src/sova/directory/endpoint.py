@@ -30,6 +30,9 @@ class Errand(Protocol):
     def task_id(self) -> str:
         """Sova's own."""
 
+    @property
+    def agent_id(self) -> str: ...
+
     def rounds(self) -> list[Round]:
         """The task's earlier turns, oldest first. If there are any, the message answers the last."""
 

@@ -23,6 +23,10 @@ class RunErrand:
         self._porter = porter
         self._run, self.owner, self.task_id = run, run.record.owner, run.record.id
 
+    @property
+    def agent_id(self) -> str:
+        return self._run.record.agent_id
+
     def rounds(self) -> list[Round]:
         log = self._run.log
         return rounds(log)[:-1] if len(log) > 1 else []

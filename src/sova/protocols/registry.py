@@ -56,8 +56,9 @@ class Protocols:
         for name in self._installed if everything else (DEFAULT_PROTOCOL,):
             self[name]
         self._site = site
-        for plugin in list(self.loaded.values()):
+        for plugin in (plugins := list(self.loaded.values())):
             plugin.attach(site)
+        for plugin in plugins:
             await plugin.listen()
 
     def target(self, path: str) -> Target | None:

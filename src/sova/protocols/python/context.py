@@ -1,7 +1,7 @@
 """What a hosted function is given besides its arguments."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Literal, TypeAlias
 
 from msgspec import UNSET
 
@@ -11,6 +11,9 @@ from sova.model.json import Object
 from sova.model.round import Round
 from sova.protocols.python.job import Job
 from sova.protocols.python.values import Content, parts_of
+
+Publish: TypeAlias = Callable[[str, str, object, str], Awaitable[int]]
+"""See `Topics.publish_value`."""
 
 
 class Said(Content):
@@ -30,8 +33,8 @@ class Said(Content):
 class Context(Content):
     """A function's task. Its `text`, `data`, `files` and `parts` are the caller's latest message, or answer."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, publish: Publish) -> None:
+        self._job, self._publish = job, publish
 
     @property
     def parts(self) -> list[Part]:
@@ -70,6 +73,14 @@ class Context(Content):
     def ask_blocking(self, question: object) -> str:
         """`ask`, for a function that is not async."""
         return self._job.from_thread(lambda: self.ask(question))
+
+    async def publish(self, topic: str, payload: object, *, id: str = "") -> int:
+        """An event of the agent's own, to `agents/NAME/TOPIC`: bytes, text or JSON. Returns its position."""
+        return await self._publish(self._job.errand.agent_id, topic, payload, id)
+
+    def publish_blocking(self, topic: str, payload: object, *, id: str = "") -> int:
+        """`publish`, for a function that is not async."""
+        return self._job.from_thread(lambda: self.publish(topic, payload, id=id))
 
     async def conversation(self) -> list[Said]:
         """What came before the latest message, in this task and the earlier ones of its context, oldest first."""

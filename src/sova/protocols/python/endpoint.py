@@ -14,7 +14,7 @@ from sova.model.errors import AgentLost
 from sova.model.lifecycle import SETTLED, State
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.model.task import Status, StatusUpdate
-from sova.protocols.python.context import Context
+from sova.protocols.python.context import Context, Publish
 from sova.protocols.python.job import Floor, Job
 from sova.protocols.python.loading import Hosted
 
@@ -36,7 +36,8 @@ class Options(Settings, frozen=True, kw_only=True):
 class Jobs:
     """Those of one function. They outlast a reload, which makes a new endpoint."""
 
-    def __init__(self, lapse: Callable[[Errand, AgentLost], Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, lapse: Callable[[Errand, AgentLost], Coroutine[Any, Any, None]], publish: Publish) -> None:
+        self.publish = publish
         self.floor, self.background, self._lapse = Floor(), Background(), lapse
         self._waiting: dict[str, tuple[Job, asyncio.TimerHandle]] = {}
 
@@ -112,5 +113,6 @@ class FunctionEndpoint(Endpoint):
             raise AgentLost("the agent is no longer waiting for this answer, as after a restart of Sova; start anew")
         hosted = self._hosted
         job = Job(message, errand, self._jobs.floor, self._settings.concurrency)
-        job.start(hosted.name, hosted.function, hosted.signature.bind(message, Context(job)), self._jobs.background)
+        arguments = hosted.signature.bind(message, Context(job, self._jobs.publish))
+        job.start(hosted.name, hosted.function, arguments, self._jobs.background)
         return job

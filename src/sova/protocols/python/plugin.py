@@ -19,10 +19,13 @@ class Python(Plugin):
 
     def __init__(self, reach: Reach) -> None:
         super().__init__(reach)
-        self._jobs: defaultdict[object, Jobs] = defaultdict(lambda: Jobs(self._lapse))
+        self._jobs: defaultdict[object, Jobs] = defaultdict(lambda: Jobs(self._lapse, self._publish))
 
     def attach(self, site: Site) -> None:
-        self._pusher = site.exchange.pusher
+        self._pusher, self._topics = site.exchange.pusher, site.topics
+
+    async def _publish(self, agent_id: str, topic: str, value: object, event_id: str) -> int:
+        return await self._topics.publish_value(agent_id, topic, value, event_id)
 
     async def _lapse(self, errand: Errand, cause: AgentLost) -> None:
         await errand.lapse(cause)
