@@ -205,14 +205,14 @@ async def test_an_agent_whose_card_offers_only_a_socket_is_called_over_one(sova,
 async def test_a_socket_url_needs_no_card_and_says_how_far_each_call_got(sova, alice, new_socket_agent):
     agent = await new_socket_agent(has_card=False)
     await sova.serve(urls=[agent.socket_url])
-    end = await agent.accept()
+    await agent.accept()  # The probe's.
 
     large = alice.send("x" * 2**21)
     await (await agent.accept()).hear()  # On a socket of its own, which the agent closes.
     with pytest.raises(Refused, match="TOO_LARGE"):
         await large
 
-    sending = alice.send()
+    sending, end = alice.send(), await agent.accept()
     busy = {"code": -32000, "message": "no", "data": [{"reason": "WS_RATE_LIMITED", "domain": "a2a-protocol.org"}]}
     await end.say(id=(await end.hear())["id"], error=busy)
     await end.complete(await end.hear(), "second try")
