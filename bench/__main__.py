@@ -20,8 +20,10 @@ from bench.sections import (
     bindings,
     cpu,
     crash,
+    dial_in,
     directory,
     federation,
+    intermittent,
     latency,
     pairs,
     security,
@@ -41,6 +43,8 @@ SECTIONS = {
     "security": security.run,
     "pairs": pairs.run,
     "crash": crash.run,
+    "dial-in": dial_in.run,
+    "intermittent": intermittent.run,
     "directory": directory.run,
     "federation": federation.run,
     "slices": slices.run,
@@ -68,6 +72,8 @@ def parse_arguments() -> argparse.Namespace:
         help="the sizes of directory to search (default: %(default)s)",
     )
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
+    add("--devices", type=int, default=10_000, help="agents that dial in (default: %(default)s)")
+    add("--messages", type=int, default=10_000, help="sent to the intermittent agent (default: %(default)s)")
     add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
@@ -83,6 +89,8 @@ def parse_arguments() -> argparse.Namespace:
             arguments.streams,
             arguments.task_seconds,
             arguments.leases,
+            arguments.devices,
+            arguments.messages,
             *arguments.entries,
         )
         <= 0
@@ -98,6 +106,8 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
     options = Options(
         folder=Path(tempfile.mkdtemp(prefix=f"sova-bench-{name}-", dir=arguments.folder.resolve())),
         seconds=arguments.seconds,
+        devices=arguments.devices,
+        messages=arguments.messages,
         rounds=arguments.rounds,
         targets=arguments.targets,
         streams=arguments.streams,

@@ -14,6 +14,8 @@ class Options:
     task_seconds: float
     entries: list[int]
     leases: int
+    devices: int
+    messages: int
     plot: Path | None
 
     def among(self, *targets: str) -> list[str]:

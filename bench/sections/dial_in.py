@@ -12,7 +12,7 @@ from bench.devices import Device
 from bench.load import CONNECTIONS, Load, compare, together
 from bench.options import Options
 from bench.process import Server
-from bench.sections.streams import SPARE_FILES, _allow_files
+from bench.sections.streams import SPARE_FILES, allow_files
 from bench.usage import cpu_seconds, resident_bytes
 
 MOST_MB = 1000
@@ -32,7 +32,7 @@ async def run(options: Options) -> None:
         f"kernel's socket buffers, and idle CPU is taken over {IDLE_SECONDS} s. Then {min(SAMPLE, count)} of them "
         "are called once, and one is put under load beside an agent that Sova calls by HTTP.",
     )
-    _allow_files(count + SPARE_FILES)
+    allow_files(count + SPARE_FILES)
     names = [f"device-{number}" for number in range(count)]
     async with servers.upstream(options.folder) as agent, AsyncExitStack() as stack:
         config = {

@@ -26,7 +26,7 @@ async def run(options: Options) -> None:
         "Resident memory with streams held open from caller to agent, less that of a warm Sova with none. "
         "Socket buffers in the kernel are not counted. Every stream is then finished and checked.",
     )
-    _allow_files(2 * options.streams + SPARE_FILES)
+    allow_files(2 * options.streams + SPARE_FILES)
     async with (
         servers.upstream(options.folder) as agent,
         servers.sova(options.folder, agent, concurrency=max(SEATS, options.streams)) as sova,
@@ -77,7 +77,7 @@ def _check_open(streams: list[asyncio.Task]) -> None:
             raise Failure(f"a stream ended early: {stream.exception() or stream.result()}")
 
 
-def _allow_files(count: int) -> None:
+def allow_files(count: int) -> None:
     """Raise this process's limit, which the servers inherit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:

@@ -38,6 +38,10 @@ class Agent:
     asking = contextlib.nullcontext()
     """Is held through a scenario in which the agent asks a question."""
 
+    def behind(self, sova):
+        """Processes to start once Sova is listening."""
+        return []
+
     def say(self, text):
         return Message(text)
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agents, limits
+from tests.matrix import agents, limits, sockets
 from tests.matrix.callers import a2a, chat, mcp, python
 
 
@@ -18,6 +18,7 @@ _TOOL = limits.NO_FILES, limits.PROGRESS_ONLY
 
 CALLERS = [
     Side("a2a", "A2A", a2a.A2a),
+    Side("websocket", "A2A WebSocket", sockets.SocketCaller),
     Side("mcp", "MCP stateless", mcp.Stateless, (limits.AS_PROGRESS,)),
     Side("mcp-handshake", "MCP handshake", mcp.Handshake, (limits.AS_PROGRESS,)),
     Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
@@ -28,6 +29,8 @@ CALLERS = [
 
 AGENTS = [
     Side("a2a", "A2A", agents.A2a),
+    Side("websocket", "A2A WebSocket", sockets.SocketAgent),
+    Side("dial-in", "Dialled in", sockets.DialledIn),
     Side("mcp", "MCP stateless", agents.McpStateless, _TOOL),
     Side("mcp-handshake", "MCP handshake", agents.McpHandshake, _TOOL),
     Side("stdio", "MCP stdio", agents.McpStdio, _TOOL),

@@ -34,7 +34,8 @@ def outcomes(request, tmp_path_factory):
     settings |= {side.name + EXACT: it.exact for side, it in agents.items() if it.exact}
     config = {"agents": settings, "callers": {name: {"key": key} for name, key in KEYS.items()}}
     with running(mirror, *(it.server for it in agents.values() if it.server)), Sova(folder, config) as sova:
-        outcomes = asyncio.run(_run_all(chosen, agents, sova.url))
+        with running(*(server for it in agents.values() for server in it.behind(sova))):
+            outcomes = asyncio.run(_run_all(chosen, agents, sova.url))
     yield outcomes
     assert "Traceback" not in sova.log.read_text()
 
