@@ -9,15 +9,18 @@ from aiocoap import Message
 from sova.model.errors import Overloaded
 from sova.net.coap.door import Admitted
 from sova.net.coap.request import Answer, Code
-from sova.net.coap.shelf import Shelf
+from sova.net.coap.shelf import Recent, Shelf
 from sova.net.coap.wire import Peer
 
 LARGEST = 6
 """The exponent of the largest block, of 1,024 bytes."""
 ROOM = 256 * 1024 * 1024
-"""For the bodies on their way in, and again for those on their way out: twice two of the largest tasks."""
+"""For the bodies on their way in, and again for those on their way out: so one caller has room for the largest task."""
 PATIENCE = 93.0
 """Seconds from one block to the next: as long as a sender may go on retransmitting."""
+MAX_PROTECTED = 4096
+"""Bytes of one OSCORE message that comes in pieces: a whole block, and its options."""
+MAX_PIECED = 1000
 _OVERHEAD = 4096
 """What a transfer counts for besides its body, so that their number is bounded too."""
 
@@ -46,8 +49,24 @@ def size_of(exponent: int) -> int:
 
 class Transfers:
     def __init__(self) -> None:
+        self._pieces: Recent[object, bytes] = Recent(MAX_PIECED, PATIENCE)
         self._uploads: Shelf[object, bytearray] = Shelf(ROOM, PATIENCE)
         self._downloads: Shelf[object, Download] = Shelf(ROOM, PATIENCE)
+
+    def piece_together(self, outer: Message, peer: Peer, now: float) -> Message | None:
+        """For a message that was cut up after OSCORE protected it (RFC 8613, 4.1.3.4.2), so that nothing is known of
+        its sender yet. Returns what to answer, or None once `outer` has been given the whole payload."""
+        block, key = outer.opt.block1, (peer.address, outer.opt.oscore[:16])
+        earlier = self._pieces.get(key, now) if block.start else b""
+        if block.start + len(outer.payload) > MAX_PROTECTED:
+            return Message(code=Code.TOO_LARGE, size1=MAX_PROTECTED)
+        if earlier is None or len(earlier) < block.start:
+            return Message(code=Code.INCOMPLETE)
+        outer.payload = earlier[: block.start] + outer.payload
+        if not block.more:
+            return None
+        self._pieces.put(key, outer.payload, now)
+        return Message(code=Code.CONTINUE, block1=block)
 
     def gather(self, it: Admitted, peer: Peer, limit: int, now: float) -> bytes | Message:
         """The whole body, or else what to answer."""

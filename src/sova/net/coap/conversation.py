@@ -7,9 +7,9 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from aiocoap import ACK, CON, EMPTY, RST, Message
+from aiocoap import ACK, CON, EMPTY, NON, RST, Message
 
-from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError, Unreachable
+from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError, StoreUnavailable, Unreachable
 from sova.net.coap.oscore import Binding, Context, Undecryptable, number_of
 from sova.net.coap.request import Code, dotted
 from sova.net.coap.wire import Attempt, Peer, Wire
@@ -89,6 +89,15 @@ class Conversation:
                         yield response
         finally:
             del self._asked[asked.token]
+            if response.opt.observe is not None:
+                await self._leave(request.copy(observe=1), asked.token)
+
+    async def _leave(self, request: Message, token: bytes) -> None:
+        """Once. If that is lost, the server's next notification goes unanswered, which ends the observation too."""
+        with suppress(StoreUnavailable):
+            request = (await self._context.seal(request))[0] if self._context else request
+            request.token = token
+            self._wire.send(request, NON, _SERVER)
 
     def _is_later(self, order: int | None, latest: int | None) -> bool:
         """RFC 8613, 7.4.1, and RFC 7641, 3.4."""
@@ -98,13 +107,9 @@ class Conversation:
 
     async def _first(self, request: Message, *, acts: bool) -> tuple[_Asked, Message]:
         asked, response = await self._exchange(request, acts=acts)
-        if response.code == Code.UNAUTHORIZED and acts and asked.attempt.copies > 1:
-            raise OutcomeUnknown("the agent refused a copy of the request, and may have acted on the first")
         if response.code == Code.UNAUTHORIZED and response.opt.echo is not None:
             del self._asked[asked.token]
-            asked, response = await self._exchange(request.copy(echo=response.opt.echo), acts=acts)
-            if response.code == Code.UNAUTHORIZED and acts and asked.attempt.copies > 1:
-                raise OutcomeUnknown("the agent refused a copy of the request, and may have acted on the first")
+            return await self._exchange(request.copy(echo=response.opt.echo), acts=acts)
         return asked, response
 
     async def _exchange(self, request: Message, *, acts: bool) -> tuple[_Asked, Message]:
@@ -121,15 +126,18 @@ class Conversation:
             response = acknowledgement
         else:
             raise InvalidAgentResponse("the agent answered another request")
-        if self._context is None:
-            return asked, response
-        if response.opt.oscore is None and response.code >> 5 == 4:
-            problem = f"it answered {dotted(response.code)} without OSCORE; check its `auth.oscore` setting"
-            raise _lost(problem, certain=not acts or (asked.attempt.copies == 1 and response is acknowledgement))
-        try:
-            return asked, self._context.open(response, asked.binding)[0]
-        except Undecryptable:
-            raise InvalidAgentResponse("the agent's answer is not protected with its OSCORE secret") from None
+        harmless = not acts or asked.attempt.copies == 1
+        if self._context is not None:
+            if response.opt.oscore is None and response.code >> 5 == 4:
+                problem = f"it answered {dotted(response.code)} without OSCORE; check its `auth.oscore` setting"
+                raise _lost(problem, certain=harmless and (not acts or response is acknowledgement))
+            try:
+                response, _ = self._context.open(response, asked.binding)
+            except Undecryptable:
+                raise InvalidAgentResponse("the agent's answer is not protected with its OSCORE secret") from None
+        if response.code == Code.UNAUTHORIZED and not harmless:  # It may have restarted since the first copy.
+            raise OutcomeUnknown("the agent refused a copy of the request, and may have acted on the first")
+        return asked, response
 
     async def _deliver(self, message: Message, asked: _Asked, *, acts: bool) -> Message | None:
         """None if the response came first."""

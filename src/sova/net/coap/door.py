@@ -11,6 +11,7 @@ repetition, and the exchange takes the two for one message.
 import hashlib
 import hmac
 import ipaddress
+import math
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ _KEY = _TAG = 8
 
 
 class Refused(Unauthenticated):
-    """Its text is shorter than any request with its headers, so a forged source gains nothing."""
+    """Its text is for the sender, who may be forged, so it is short. Its cause is for the audit log."""
 
     def __init__(self, text: str, cause: str) -> None:
         super().__init__(text)
@@ -53,10 +54,18 @@ class Admitted(NamedTuple):
     """If set, the request is not served, and must be repeated with this Echo value."""
 
 
+def _empty_window() -> ReplayWindow:
+    window = ReplayWindow(WINDOW, lambda: None)
+    window.initialize_empty()
+    return window
+
+
 @dataclass(slots=True, eq=False)
 class _Party:
     context: Context
-    window: ReplayWindow = field(default_factory=lambda: ReplayWindow(WINDOW, lambda: None))
+    window: ReplayWindow = field(default_factory=_empty_window)
+    floor: float = math.inf
+    """The number of its first answer to a challenge. Any lower one may have been used before the window was made."""
     nonce: bytes = field(default_factory=lambda: secrets.token_bytes(16))
     """Signs its challenges, so that none is good for another window."""
 
@@ -96,16 +105,16 @@ class Door:
         message, binding = context.open(outer)
         number, key = int.from_bytes(binding.partial_iv), _digest(context.recipient_key + binding.partial_iv)
         answers = _answers(message, party.nonce)
-        if window.is_initialized() and window.is_valid(number):
-            window.strike_out(number)
-        else:
-            binding.can_reuse_nonce = False
-            if not answers:
-                challenge = _challenge(self._carried(message) or key, party.nonce)
-                return Admitted(message, key, party, context, binding, challenge)
-            if window.is_initialized():
-                raise Refused("Replay detected", "an OSCORE sequence number was used twice")
-            window.initialize_from_freshlyseen(number)
+        is_fresh = number > party.floor and window.is_valid(number)
+        binding.can_reuse_nonce = is_fresh
+        if not (is_fresh or answers):
+            challenge = _challenge(self._carried(message) or key, party.nonce)
+            return Admitted(message, key, party, context, binding, challenge)
+        if not window.is_valid(number):
+            raise Refused("Replay detected", "an OSCORE sequence number was used twice")
+        window.strike_out(number)
+        if party.floor == math.inf:
+            party.floor = number
         return Admitted(message, (answers and self._carried(message, now)) or key, party, context, binding)
 
     def _party(self, sender: bytes | None) -> _Party:

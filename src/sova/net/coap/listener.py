@@ -84,23 +84,29 @@ class Listener:
             if acknowledgement:
                 wire.resend(acknowledgement, peer)
             return
+        in_pieces = message.opt.oscore is not None and message.opt.block1 is not None
+        if in_pieces and (interim := self._transfers.piece_together(message, peer, now)):
+            _answer_once(wire, message, peer, interim)
+        elif it := self._admit(wire, message, datagram, peer, now):
+            keep = partial(self._recent.put, copy, now=now)
+            responder = Responder(wire, self._transfers, message, it, peer, None if it.challenge else keep)
+            self._work.spawn(self._serve(responder, it, peer, (it.holder, peer.address, message.token)))
+
+    def _admit(self, wire: Wire, message: Message, datagram: bytes, peer: Peer, now: float) -> Admitted | None:
         try:
             it = self._door.admit(message, datagram, peer, now=now)
-        except Refused as refusal:
-            self._on_refused(refusal.cause, peer.address[0])
-            _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, payload=str(refusal).encode()))
-            return
+            if not it.challenge or it.context:
+                return it
+            refusal = Message(code=Code.UNAUTHORIZED, echo=it.challenge)
+        except Refused as error:
+            self._on_refused(error.cause, peer.address[0])
+            refusal = Message(code=Code.UNAUTHORIZED, payload=str(error).encode())
         except Undecryptable:
             self._on_refused("an OSCORE request could not be decrypted", peer.address[0])
-            _turn_away(wire, message, peer, Message(code=Code.BAD_REQUEST, payload=b"Decryption failed"))
-            return
-        if it.challenge and it.context is None:
-            _turn_away(wire, message, peer, Message(code=Code.UNAUTHORIZED, echo=it.challenge))
-            return
-        keep = partial(self._recent.put, copy, now=now)
-        keep(b"")
-        responder = Responder(wire, self._transfers, message, it, peer, keep)
-        self._work.spawn(self._serve(responder, it, peer, (it.holder, peer.address, message.token)))
+            refusal = Message(code=Code.BAD_REQUEST, payload=b"Decryption failed")
+        refusal.opt.max_age = 0
+        _answer_once(wire, message, peer, refusal)
+        return None
 
     async def _serve(self, responder: Responder, it: Admitted, peer: Peer, observation: object) -> None:
         now = self._loop.time()
@@ -114,7 +120,7 @@ class Listener:
             await responder.finish(Answer.refusing(Overloaded("too many requests are open; try again later")))
         else:
             request = _request(it, found, peer)
-            if it.message.opt.observe is not None and (earlier := self._observers.pop(observation, None)):
+            if earlier := self._observers.pop(observation, None):
                 earlier.end()
             block = it.message.opt.block2
             if it.message.opt.observe == 0 and request.method == Code.GET and not (block and block.block_number):
@@ -180,10 +186,10 @@ class Listener:
         await self._work.close()
 
 
-def _turn_away(wire: Wire, request: Message, peer: Peer, refusal: Message) -> None:
-    """Once, and with nothing remembered, since the source may be forged."""
-    refusal.token, refusal.opt.max_age = request.token, 0
-    wire.send(refusal, *(ACK, peer, request.mid) if request.mtype is CON else (NON, peer, None))
+def _answer_once(wire: Wire, request: Message, peer: Peer, answer: Message) -> None:
+    """It is short, and neither retransmitted nor remembered, since the source may be forged."""
+    answer.token = request.token
+    wire.send(answer, *(ACK, peer, request.mid) if request.mtype is CON else (NON, peer, None))
 
 
 def _objection(it: Admitted) -> Message | None:

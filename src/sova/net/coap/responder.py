@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeAlias
 
 from aiocoap import ACK, CON, NON, RST, Message
 
@@ -11,6 +12,8 @@ from sova.net.coap.blocks import Transfers
 from sova.net.coap.door import Admitted
 from sova.net.coap.request import Answer, Code, Request
 from sova.net.coap.wire import Peer, Wire
+
+Keep: TypeAlias = Callable[[bytes], None]
 
 PIGGYBACK = 0.5
 """Seconds for which an answer may travel in the acknowledgement. A sender retransmits after 2."""
@@ -22,10 +25,12 @@ FETCH_PATIENCE = 30.0
 
 class Responder:
     def __init__(
-        self, wire: Wire, transfers: Transfers, outer: Message, it: Admitted, peer: Peer, keep: Callable[[bytes], None]
+        self, wire: Wire, transfers: Transfers, outer: Message, it: Admitted, peer: Peer, keep: Keep | None
     ) -> None:
-        """`keep` is given the acknowledgement, to repeat to a copy of the request."""
-        self._wire, self._transfers, self._it, self._peer, self._keep = wire, transfers, it, peer, keep
+        """`keep` is given what to answer a copy of the request with: nothing at first, then the acknowledgement."""
+        self._wire, self._transfers, self._it, self._peer = wire, transfers, it, peer
+        self._keep, self._last_piece = keep or (lambda _: None), outer.opt.block1
+        self._keep(b"")
         self._token, self._mid, self._confirmable = outer.token, outer.mid, outer.mtype is CON
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
@@ -91,9 +96,12 @@ class Responder:
         """False if the other side rejects it, or is gone."""
         it = self._it
         if it.context is not None:
-            if notifies:
-                message.opt.observe = 0
+            if notifies and it.binding is not None:
+                # The first has a Partial IV too, or aiocoap would take the large ones that follow for older.
+                message.opt.observe, it.binding.can_reuse_nonce = 0, False
             message, _ = await it.context.seal(message, it.binding)
+            if self._last_piece is not None:
+                message.opt.block1 = self._last_piece
         if notifies:
             # From the clock, so that it goes on rising for an observer that registers again (RFC 7641, 4.4).
             self._order = max(self._order + 1, int(self._loop.time() * 32_768))

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from aiocoap import ACK, CON, EMPTY, RST, Message
-from aiocoap.error import UnparsableMessage
 
 from sova.model.errors import ConfigError
 from sova.net.address import Address
+from sova.net.coap.parsing import parse
 
 ACK_TIMEOUT = 2.0
 MAX_RETRANSMIT = 4
@@ -63,15 +63,13 @@ class Wire:
             self._receive(datagram, Peer(address, tuple(via)))
 
     def _receive(self, datagram: bytes, peer: Peer) -> None:
-        try:
-            message = Message.decode(datagram)
-        except (UnparsableMessage, ValueError):
+        if (message := parse(datagram)) is None:
             return
         if message.mtype in (ACK, RST):
             waiting = self._unconfirmed.get((peer.address[:2], message.mid))
             if waiting is not None and not waiting.done():
                 waiting.set_result(message)
-        elif message.code != EMPTY and len(message.token) <= 8:
+        elif message.code != EMPTY:
             self._on_message(message, datagram, peer)
         elif message.mtype is CON:
             self.signal(RST, message.mid, peer)

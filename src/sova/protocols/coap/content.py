@@ -1,7 +1,5 @@
 """One part as a whole body, by its Content-Format. No I/O."""
 
-import functools
-
 from aiocoap.numbers import ContentFormat
 from msgspec import UNSET
 
@@ -11,24 +9,16 @@ from sova.net.coap import bodies
 from sova.net.coap.bodies import BYTES, CBOR, JSON, TEXT
 
 
-@functools.cache
-def _media_types() -> dict[int, str]:
-    return {int(it): it.media_type for it in ContentFormat._value2member_map_.values() if _is_plain(it)}
-
-
-def _is_plain(form: ContentFormat) -> bool:
-    return bool(form.is_known() and form.encoding == "identity")
-
-
 def read_part(body: bytes, form: int | None) -> Part:
     """With no Content-Format it is text. Raises a CallerFault."""
     if form in (None, TEXT):
         return Part(bodies.decode_text(body))
     if form in (JSON, CBOR):
         return Part(data=bodies.decode(body, form))
-    if form not in _media_types():
+    known = ContentFormat(form)
+    if not known.is_known() or known.encoding != "identity":
         raise ContentTypeNotSupported(f"the Content-Format {form} is unknown; {BYTES} is for any bytes")
-    return Part(raw=body, media_type=_media_types()[form])
+    return Part(raw=body, media_type=known.media_type)
 
 
 def write_part(part: Part, structured: int) -> tuple[bytes, int]:
@@ -39,4 +29,7 @@ def write_part(part: Part, structured: int) -> tuple[bytes, int]:
         return bodies.encode(part.data, structured), structured
     if part.raw is None:
         raise ContentTypeNotSupported("the agent cannot take a link to a file; send the file's bytes")
-    return part.raw, next((form for form, it in _media_types().items() if it == part.media_type), BYTES)
+    try:
+        return part.raw, int(ContentFormat.by_media_type(part.media_type))
+    except KeyError:
+        return part.raw, BYTES
