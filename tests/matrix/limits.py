@@ -20,6 +20,7 @@ ASKS_IN_WORDS = Limit("questions", "A question is a completed task. The conversa
 CANNOT_ASK = Limit("questions", "A task has one turn, and a second message to it is refused")
 
 # Of callers.
+LATEST_ONLY = Limit("streaming", "Each notification is the task so far, so quick progress may be skipped", (WHOLE,))
 LINK = Limit("files", "A file comes as a Markdown link to a data URL", (TEXT_ONLY,))
 CODE_BLOCK = Limit("numbers", "Data comes as a `json` code block, with every digit", (JSON_TEXT,))
 AS_PROGRESS = Limit("streaming", "Chunks come as progress, and the result comes whole", (PROGRESS_ONLY, WHOLE))

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agents, limits, sockets
-from tests.matrix.callers import a2a, chat, mcp, python
+from tests.matrix import agent_coap, agents, limits, sockets
+from tests.matrix.callers import a2a, chat, coap, mcp, python
 
 
 class Side(NamedTuple):
@@ -24,6 +24,7 @@ CALLERS = [
     Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
     Side("openai", "OpenAI-style", chat.OpenAi, (limits.LINK, limits.CODE_BLOCK)),
     Side("agui", "AG-UI", chat.AgUi),
+    Side("coap", "CoAP", coap.Coap, (limits.LATEST_ONLY,)),
     Side("python", "Python client", python.Python),
 ]
 
@@ -38,6 +39,7 @@ AGENTS = [
     Side("openai", "OpenAI-style", agents.OpenAi, (limits.TEXT_ONLY, limits.JSON_TEXT, limits.ASKS_IN_WORDS)),
     Side("agui", "AG-UI", agents.AgUi, (limits.JSON_TEXT,)),
     Side("openapi", "OpenAPI", agents.OpenApi, (limits.WHOLE, limits.CANNOT_ASK)),
+    Side("coap", "CoAP", agent_coap.Coap),
     Side("python", "Hosted Python", agents.Hosted),
 ]
 

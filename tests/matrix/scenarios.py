@@ -61,10 +61,12 @@ async def numbers(pair):
 async def streaming(pair):
     turn, whole = await pair.say("chunks 5 0.01", stream=True), "0 1 2 3 4 "
     assert (turn.error, turn.text) == (None, whole)
+    skips = pair.has(limits.LATEST_ONLY)
     if pair.has(limits.WHOLE):
         assert turn.pieces == [whole]
     elif pair.has(limits.PROGRESS_ONLY):
-        assert (turn.pieces, "".join(turn.progress[:5])) == ([whole], whole)
+        assert turn.pieces == [whole]
+        assert skips or "".join(turn.progress[:5]) == whole
         assert (await _heard_before_the_end(pair, "work")).progress == ["Working."]
     elif pair.has(limits.AS_PROGRESS):
         assert (turn.pieces, "".join(turn.progress)) == ([whole], whole)

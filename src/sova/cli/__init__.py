@@ -24,6 +24,7 @@ from sova.cli import (
     label,
     login,
     mcp,
+    oscore,
     peers,
     policy,
     serve,
@@ -51,6 +52,7 @@ app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
+app.command()(oscore.oscore)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(files.app, name="files")
 app.add_typer(topics.app, name="topics")
