@@ -123,7 +123,8 @@ class Service:
         if options.webhook is not None:
             options.webhook.task_name = send.alias
         call = Call(ask.caller, ask.agent, request, send.alias, options.webhook)
-        ticket = await self._exchange.send(call, cancellable=ask.cancellable or ask.over_grpc)
+        cancellable = ask.cancellable or ask.over_grpc
+        ticket = await (ask.send(call) if ask.send else self._exchange.send(call, cancellable=cancellable))
         run = ticket.run
         ask.access.task = run.record.id
         result: Object | Stream
