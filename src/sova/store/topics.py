@@ -129,8 +129,8 @@ class Events:
             connection.execute(events.delete().where(events.c.position.in_(positions)))
             connection.execute(leases.delete().where(leases.c.position.in_(positions)))
             connection.execute(self._database.upsert(facts).values(name=_FLOOR, value=str(floor)))
-            for reader in passed:
-                connection.execute(_reader(reader).values(failing_since=now))
+            unmarked = (outbox.c.log == LOG, outbox.c.id.in_(passed), outbox.c.failing_since.is_(None))
+            connection.execute(outbox.update().where(*unmarked).values(failing_since=now))
 
         await self._database.write(write)
 
@@ -143,7 +143,7 @@ class Events:
         """Saves a group's position together with the leases that account for the events before it."""
 
         def write(connection: sql.Connection) -> None:
-            connection.execute(_reader(reader).values(position=position))
+            connection.execute(outbox.update().where(*_row_of(reader)).values(position=position))
             if put:
                 connection.execute(self._database.upsert(leases), [{"reader": reader, **asdict(it)} for it in put])
             if remove:
@@ -154,10 +154,10 @@ class Events:
     async def remove_group(self, reader: OutboxRecord) -> None:
         def write(connection: sql.Connection) -> None:
             connection.execute(leases.delete().where(leases.c.reader == reader.id))
-            connection.execute(outbox.delete().where(outbox.c.log == LOG, outbox.c.id == reader.id))
+            connection.execute(outbox.delete().where(*_row_of(reader.id)))
 
         await self._database.write(write)
 
 
-def _reader(reader: str) -> sql.Update:
-    return outbox.update().where(outbox.c.log == LOG, outbox.c.id == reader)
+def _row_of(reader: str) -> tuple[sql.ColumnElement[bool], ...]:
+    return outbox.c.log == LOG, outbox.c.id == reader

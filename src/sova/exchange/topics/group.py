@@ -58,11 +58,18 @@ class Group:
         self._wakes = 0
         self._log, self._filters = log, [TopicFilter.parse(it) for it in self.terms.filters]
 
-    def loses(self, events: Sequence[Heading]) -> bool:
-        """Told of events that retention is about to drop."""
+    @property
+    def passed(self) -> bool:
+        """By retention."""
+        return self.record.failing_since is not None
+
+    def on_purge(self, events: Sequence[Heading], *, now: float) -> None:
+        if not events or (events[-1].position <= self.record.position and not self.leases):
+            return
         leased = [self.leases.pop(it.position) for it in events if it.position in self.leases]
         unread = {it.topic for it in events if it.position > self.record.position}
-        return bool(leased) or any(it.covers(topic) for topic in unread for it in self._filters)
+        if leased or any(it.covers(topic) for topic in unread for it in self._filters):
+            self.record.failing_since = now
 
     @property
     def state(self) -> tuple[int, int]:
@@ -80,7 +87,7 @@ class Group:
 
     def require_sound(self) -> None:
         self.require_there()
-        if self.record.failing_since is not None:
+        if self.passed:
             raise CursorExpired(
                 f"retention has dropped events that the group {self.terms.name!r} may have missed; "
                 "`sova topics resume` lets it go on with those that are kept"
@@ -142,7 +149,7 @@ class Group:
         terms, record = self.terms, self.record
         given = {name: getattr(terms, name) for name in terms.__struct_fields__}
         state = {"position": record.position, "unacknowledged": len(self.leases), "members": len(self.members)}
-        return given | state | {"passed": record.failing_since is not None}
+        return given | state | {"passed": self.passed}
 
 
 class Member:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from sova.background import Background
 from sova.exchange.topics.trie import Trie
+from sova.infrastructure.admission import Tally
 from sova.infrastructure.slices import Slice
 from sova.model.errors import InvalidParams
 from sova.security.filters import TopicFilter
@@ -43,6 +44,8 @@ class Log:
         self.store, self._background, self._on_commit = store, background, on_commit
         self.floor = self.head = self.size = 0
         self.places: set[Place] = set()
+        self.readers = Tally()
+        """By caller."""
         self._trie: Trie[Place] = Trie()
         self._recent: list[Event] = []
         """With no gap, up to the head."""

@@ -32,10 +32,10 @@ async def purge(
                 log.floor, log.size = it.position, log.size - it.size
             due.append(it)
         if (dropped := [it for it in due if not spared(it)]) or log.floor > floor:
-            passed = [it.record for it in groups if it.loses(dropped)]
-            for record in passed:
-                record.failing_since = now
-            await log.store.purge([it.position for it in dropped], log.floor, [it.id for it in passed], now=now)
+            for group in groups:
+                group.on_purge(dropped, now=now)
+            passed = [it.record.id for it in groups if it.passed]  # Those of a purge that failed too.
+            await log.store.purge([it.position for it in dropped], log.floor, passed, now=now)
         if len(due) < len(page):
             return
         after = page[-1].position

@@ -6,7 +6,7 @@ from typing import Self, cast
 
 from sova.exchange.topics.access import Access
 from sova.exchange.topics.log import PAGE, Log, Place
-from sova.model.call import Caller
+from sova.model.call import Caller, principal_of
 from sova.model.errors import CursorExpired
 from sova.security.filters import TopicFilter
 from sova.store.topics import Event, Heading
@@ -28,10 +28,12 @@ class Subscription(Place):
 
     def __enter__(self) -> Self:
         self._log.join(self)
+        self._log.readers.add(principal_of(self.caller.owner), 1)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._log.leave(self)
+        self._log.readers.add(principal_of(self.caller.owner), -1)
 
     def seek(self, position: int) -> None:
         self.position, self.idle = position, False

@@ -36,7 +36,7 @@ Start: TypeAlias = int | Literal["oldest"] | None
 """A position to go on after. None for the present."""
 
 MAX_FILTERS = 32
-MAX_SUBSCRIPTIONS = 20_000
+MAX_SUBSCRIPTIONS, MAX_OWN_SUBSCRIPTIONS = 20_000, 5000
 
 
 class _Named(NamedTuple):
@@ -99,6 +99,10 @@ class Topics:
         await self._started.wait()
         await it.run()
 
+    def backlogs(self) -> dict[str, int]:
+        """The bytes that wait for each outlet."""
+        return {name: it.outlet.backlog for name, it in self._outlets.items()}
+
     def start(self) -> None:
         """Once agents can be called, and every outlet has been set."""
         self._started.set()
@@ -160,6 +164,8 @@ class Topics:
         its, log = self._admit(caller), self.log
         if len(log.places) >= MAX_SUBSCRIPTIONS:
             raise its.refusal("gateway", "the gateway has as many subscribers as it can hold")
+        if log.readers.get(principal_of(caller.owner), 0) >= MAX_OWN_SUBSCRIPTIONS:
+            raise its.refusal("gateway", f"a caller may hold {MAX_OWN_SUBSCRIPTIONS:,} subscriptions at once")
         position = log.head if after is None else log.floor if after == "oldest" else after
         if position > log.head:
             raise CursorExpired(f"the log ends at position {log.head}, so {position} is from another store")

@@ -81,25 +81,23 @@ class Http:
             raise InvalidParams("`timeout` and `attempts` are for a `group`")
         with await self._topics.subscribe(caller, filters, after) as reading:
             if wait is None:
-                await _stream(request, self._frames(reading, limit or PAGE, access))
+                await _stream(request, self._frames(reading, limit or PAGE), access)
             else:
                 events = await self._page(request, reading, limit or PAGE, wait) if limit != 0 else []
                 await _answer(request, {"events": list(map(wire.written, events)), "position": reading.position})
 
-    async def _frames(self, reading: Subscription, limit: int, access: Access) -> AsyncGenerator[bytes, None]:
-        try:
-            yield wire.position_frame(told := reading.position)
-            yield b""  # From the first heartbeat on, the stream watches for its client to leave.
-            while True:
-                self._require_running()
+    async def _frames(self, reading: Subscription, limit: int) -> AsyncGenerator[bytes, None]:
+        yield wire.position_frame(told := reading.position)
+        yield b""  # From the first heartbeat on, the stream watches for its client to leave.
+        while True:
+            self._require_running()
+            if events := await reading.next(limit):
+                told, frames = events[-1].position, wire.frames(events)
+                events.clear()  # Only the frames are held while the client is slow.
                 await self._site.take_turn(reading.caller)
-                if events := await reading.next(limit):
-                    told = events[-1].position
-                    yield wire.frames(events)
-                else:
-                    yield b"" if told == reading.position else wire.position_frame(told := reading.position)
-        except Exception as failure:  # noqa: BLE001 - the stream ends here
-            yield sse.error_frame(wire.error_body(explained(failure, access)))
+                yield frames
+            else:
+                yield b"" if told == reading.position else wire.position_frame(told := reading.position)
 
     async def _page(self, request: HttpRequest, reading: Subscription, limit: int, wait: float) -> list[Event]:
         deadline = asyncio.get_running_loop().time() + wait
@@ -115,7 +113,7 @@ class Http:
         member.group.require_sound()
         with _watching(request, member) as gone:
             if wait is None:
-                await _stream(request, self._attempts(request, member, gone, access))
+                await _stream(request, self._attempts(request, member, gone), access)
             else:
                 handed = await self._take(request, member, gone, asyncio.get_running_loop().time() + wait)
                 await _answer(request, {"events": list(map(wire.written_attempt, handed))})
@@ -132,20 +130,17 @@ class Http:
         return []
 
     async def _attempts(
-        self, request: HttpRequest, member: Member, gone: asyncio.Future[None], access: Access
+        self, request: HttpRequest, member: Member, gone: asyncio.Future[None]
     ) -> AsyncGenerator[bytes, None]:
         """They have no ids, since the group knows where it is."""
-        try:
-            while not gone.done():
-                self._require_running()
-                await self._site.take_turn(member.subscription.caller)
-                await request.check_credential()
-                handed = await member.read()
-                yield b"".join(sse.data_frame(json.encode(wire.written_attempt(it))) for it in handed)
-                if not handed:
-                    await member.wait()
-        except Exception as failure:  # noqa: BLE001 - the stream ends here
-            yield sse.error_frame(wire.error_body(explained(failure, access)))
+        while not gone.done():
+            self._require_running()
+            await self._site.take_turn(member.subscription.caller)
+            await request.check_credential()
+            handed = await member.read()
+            yield b"".join(sse.data_frame(json.encode(wire.written_attempt(it))) for it in handed)
+            if not (handed or gone.done()):
+                await member.wait()
 
     def _require_running(self) -> None:
         if self.draining:
@@ -178,9 +173,13 @@ async def _answer(request: HttpRequest, body: Object) -> None:
     await request.respond(200, json.encode(body), headers=_NO_STORE)
 
 
-async def _stream(request: HttpRequest, frames: AsyncGenerator[bytes, None]) -> None:
-    async with aclosing(frames):
-        await request.stream(frames)
+async def _stream(request: HttpRequest, frames: AsyncGenerator[bytes, None], access: Access) -> None:
+    try:
+        async with aclosing(frames):
+            await request.stream(frames)
+    except Exception as failure:  # noqa: BLE001 - the stream ends here
+        with suppress(TimeoutError):
+            await request.write(sse.error_frame(wire.error_body(explained(failure, access))), more=False)
 
 
 async def _before(deadline: float, waiting: Awaitable[None]) -> bool:

@@ -19,7 +19,7 @@ from sova.model.settings import Duration, suggest
 from sova.net import sse
 from sova.store.topics import Event
 
-_Positions = Annotated[list[Annotated[int, msgspec.Meta(ge=1, lt=2**63)]], msgspec.Meta(max_length=MAX_LEASES)]
+_Positions = Annotated[list[Annotated[int, msgspec.Meta(ge=1)]], msgspec.Meta(max_length=MAX_LEASES)]
 
 
 class Settlement(msgspec.Struct, forbid_unknown_fields=True):

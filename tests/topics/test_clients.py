@@ -1,0 +1,80 @@
+"""The Python clients, a hosted agent and `sova topics`."""
+
+import asyncio
+import json
+import sys
+from decimal import Decimal
+
+import pytest
+
+from sova import AsyncClient, CallerFault, Client
+from sova.net.address import Address
+from tests.calls.harness import KEYS
+from tests.peers.processes import free_port_pair
+from tests.topics.harness import serve, texts
+
+HOSTED = """
+import sova
+
+@sova.agent
+def doubler(n: int, context: sova.Context) -> int:
+    "Doubles a number."
+    return context.publish_blocking("doubled", {"n": 2 * n}, id=context.metadata["sova.event"]["id"])
+"""
+
+
+async def test_a_subscription_is_exact_and_goes_on_across_a_crash(sova, agent):
+    await serve(sova, agent, listen=str(Address("127.0.0.1", free_port_pair())))
+    client = AsyncClient(sova.url, KEYS["alice"])
+    number = {"n": 2**53 + 1, "x": Decimal("0.10000000000000000001")}
+    async with client.subscribe("a b/+", "../#") as events:
+        sent = [await client.publish("a b/1", it) for it in (number, bytes(range(256)), "line\nbreak", None)]
+        assert [await anext(events) for _ in sent] == sent
+        assert (sent[0].data, sent[0].publisher) == (number, "key/alice")
+        await sova.restart()
+        pretty = await client.publish("../x", "[\n]", content_type="application/json", id="same")
+        assert await client.publish("../x", "[\n]", content_type="application/json", id="same") == pretty
+        assert await anext(events) == pretty
+        await serve(sova, agent, alice={})
+        await sova.node.site.topics.beat()
+        with pytest.raises(CallerFault, match="may not subscribe"):
+            await anext(events)
+
+
+async def test_a_hosted_agent_takes_events_and_publishes_its_own_to_a_group(sova, agent, tmp_path):
+    (tmp_path / "doubler.py").write_text(HOSTED)
+    subscribers = {"double": {"agent": "doubler", "topics": "numbers"}}
+    agents = {"doubler": {"python": str(tmp_path / "doubler.py")}}
+    await serve(sova, agent, agents=agents, topics={"subscribers": subscribers})
+
+    def use():
+        with Client(sova.url, KEYS["alice"]) as client, client.subscribe("agents/doubler/#", group="g") as events:
+            client.publish("numbers", {"n": 21})
+            client.retry(next(events))
+            client.ack(event := next(events))
+            return event
+
+    event = await asyncio.to_thread(use)
+    assert (event.topic, event.publisher) == ("agents/doubler/doubled", "agents/doubler")
+    assert (event.data, event.attempt) == ({"n": 42}, 2)
+    assert not sova.node.site.topics.groups.get("key/alice", "g").leases
+
+
+async def test_the_command(sova, agent, alice):
+    await serve(sova, agent)
+
+    async def run(*words):
+        command = [sys.executable, "-m", "sova", *words, "--data", sova.home.path]
+        process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        return (await process.communicate())[0].decode()
+
+    await alice.publish("a/b", "\x1b[2Jhi")
+    published, read, explained = await asyncio.gather(
+        run("topics", "publish", "c", "12", "--json"),
+        run("topics", "subscribe", "a/#", "--after", "oldest", "--group", "g", "-n", "1"),
+        run("policy", "explain", "bob", "a/#", "--action", "subscribe"),
+    )
+    assert (json.loads(published)["content_type"], read) == ("application/json", "1  a/b  key/alice  \\x1b[2Jhi\n")
+    assert "may subscribe to a/#: its `subscribe` list has #" in explained
+    assert (await run("topics", "groups")).splitlines()[1].split()[:3] == ["g", "sova/admin", "a/#"]
+    assert texts(await alice.read("a/b")) == ["\x1b[2Jhi"]
