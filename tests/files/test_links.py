@@ -6,7 +6,12 @@ import time
 
 import pytest
 from aiohttp import web
+from mcp.types import ContentBlock
+from msgspec.structs import replace
+from pydantic import TypeAdapter
 
+from sova.model import json
+from sova.protocols.mcp.wire.content import read_blocks, restored
 from tests.calls.harness import KEYS, Refused, failure, message, said, state, until
 from tests.files.shelf import ALL_BYTES, MIB, noise, on_disk, results, serving, with_file
 from tests.peers.scripted import echo
@@ -58,7 +63,12 @@ async def test_an_agent_gets_a_link_to_that_file_alone_until_the_task_ends(sova,
 async def test_a_caller_cannot_hand_over_anothers_file_by_any_of_its_links(served, agent, alice, bob, hers):
     link = await hers.put()
     _, turn = await alice.working(agent, with_file(link))
-    for each in (link, turn.message["parts"][1]["url"], "https://alias.example/x" + link[-47:]):
+    for each in (
+        link,
+        signed := turn.message["parts"][1]["url"],
+        signed.replace("?", "/?a&") + "&b#c",
+        "https://alias.example/x" + link[-47:],
+    ):
         with pytest.raises(Refused, match="INVALID_PARAMS: there is no file") as stolen:
             await bob.send(with_file(each))
     await hers.ask("DELETE", link)
@@ -266,3 +276,12 @@ async def test_sending_a_file_keeps_it_longer(sova, agent, alice, hers):
     await alice.send(with_file(sent))
     await sova.node.exchange.depot.files.sweep(now=time.time() + 3700)
     assert [(await hers.ask("HEAD", it)).status for it in (sent, unsent)] == [200, 404]
+
+
+def test_an_mcp_block_whose_file_has_changed_form_is_still_a_valid_block():
+    image, link = read_blocks(
+        [{"type": "image", "data": "AA==", "mimeType": "image/png"}, {"type": "resource_link", "uri": "x", "name": "a"}]
+    )
+    changed = [replace(image, raw=None, url="https://sova.example/files/1"), replace(link, url=None, raw=b"\0")]
+    blocks = TypeAdapter(list[ContentBlock]).validate_json(json.encode(list(map(restored, changed))))
+    assert [it.type for it in blocks] == ["resource_link", "resource"]

@@ -7,7 +7,10 @@ from sova.model.json import MAX_REQUEST_BYTES
 from sova.model.settings import Settings, Size
 
 PATH = "/files"
-LINK = re.compile(r"https?://[^?#]+/files/(?P<id>[0-9a-f]{40})(?:\?token=(?P<token>[\w.-]{1,100}))?", re.ASCII)
+LINK = re.compile(
+    r"(?i:https?)://[^?#]+/files/(?P<id>[0-9a-f]{40})/*(?:\?(?:[^#]*&)?token=(?P<token>[\w.-]{1,100}))?(?:[?&#].*)?",
+    re.A,
+)
 ANY_BYTES = "application/octet-stream"
 MAX_INLINE = MAX_REQUEST_BYTES * 3 // 4
 """Of all the files in a message. Base64 makes them a third larger."""

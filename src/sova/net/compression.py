@@ -56,11 +56,13 @@ class Compressing:
         self._head: Message | None = None
         """Held until the body shows whether it is compressed already."""
         self._packer: Any = None
+        self._in_order = asyncio.Lock()
 
     async def __call__(self, message: Message) -> None:
-        if message["type"] == "http.response.start":
-            await self._start(message)
-            return
+        async with self._in_order:
+            await (self._start if message["type"] == "http.response.start" else self._write)(message)
+
+    async def _write(self, message: Message) -> None:
         body, more = message.get("body", b""), message.get("more_body", False)
         if (head := self._head) is not None:
             self._head = None
@@ -95,7 +97,9 @@ class Compressing:
         else:
             self._packer = zlib.compressobj(wbits=_GZIP)
         kept = [
-            (name, b"W/" + it if name == b"etag" else it) for name, it in head["headers"] if name != b"content-length"
+            (name, b"W/" + it.removeprefix(b"W/") if name == b"etag" else it)
+            for name, it in head["headers"]
+            if name != b"content-length"
         ]
         return {**head, "headers": [*kept, (b"content-encoding", str(self._coding).encode())]}
 

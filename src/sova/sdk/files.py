@@ -120,7 +120,7 @@ async def listing(sova: Sova) -> Object:
             page = await _json(response)
         files += page["files"]
         if not (cursor := page.pop("cursor")):
-            return page | {"files": files}
+            return {**page, "files": files}
 
 
 def id_of(file: FileRef) -> str:

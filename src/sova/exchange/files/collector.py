@@ -6,6 +6,7 @@ A snapshot repeats what was said before, so the same part must become the same l
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 from yarl import URL
@@ -76,7 +77,6 @@ class Collector:
         self._inlines = habits.links is False
         limits = habits.link_above, turn.link_above, agent.settings.files.link_above
         self._above = None if self._inlines else min(filter(None, limits), default=None)
-        self._known: dict[str, str | None] | None = None
 
     def _is_large(self, part: Part) -> bool:
         return part.raw is not None and self._above is not None and len(part.raw) > self._above
@@ -117,7 +117,11 @@ class Collector:
 
     def _came_from_caller(self, url: str) -> bool:
         """Then it tells the caller nothing, and to fetch it would open any path of an echoing agent to callers."""
-        return any(json.encode(url)[1:-1] in json.encode(turn.request) for _, turn in self._run.turns())
+        return json.encode(url)[1:-1] in self._asked
+
+    @cached_property
+    def _asked(self) -> bytes:
+        return json.encode([turn.request for _, turn in self._run.turns()])
 
     async def _own(self, part: Part, link: Link) -> Part:
         """No token is recorded, but one that the caller had been lent."""
@@ -155,7 +159,9 @@ class Collector:
 
     def _link(self, file_id: str) -> str:
         """As the task has it already, if it does: a later turn may have come by another of Sova's names."""
-        if self._known is None:
-            parts = parts_in([entry.event for entry in self._run.log])
-            self._known = {link.id: it.url for it in parts if (link := self._files.links.read(it)) and not link.token}
         return self._known.get(file_id) or plain(self._files.base_url(reached_by.get()), file_id)
+
+    @cached_property
+    def _known(self) -> dict[str, str | None]:
+        parts = parts_in([entry.event for entry in self._run.log])
+        return {link.id: it.url for it in parts if (link := self._files.links.read(it)) and not link.token}

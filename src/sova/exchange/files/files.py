@@ -75,10 +75,19 @@ class Files:
             record.ready, record.upload, record.expires_at = True, "", time.time() + self._retention
             await self._update(record, "ready", "upload", "size", "expires_at")
         except BaseException:
-            with suppress(SovaError):  # Then its lease runs out.
-                await self._background.shielded(self.remove(record))
+            await self._background.shielded(self._discard(record, place))
             raise
         return record
+
+    async def _discard(self, record: FileRecord, place: Place) -> None:
+        """The bytes go even if the store cannot be written, since they may be what has filled its disk.
+
+        The row is left for a sweep, because a write that was cut off may yet land.
+        """
+        with suppress(SovaError):
+            await self.index.condemn(record.id)
+        with suppress(SovaError):
+            await place.remove(record)
 
     async def _metered(self, record: FileRecord, chunks: Chunks, size: int | None) -> Chunks:
         count = 0
@@ -158,11 +167,11 @@ class Files:
 
     async def sweep(self, *, now: float) -> None:
         """Removes the files that are past their retention, and uploads that nobody is writing."""
-        seen: set[str] = set()
-        while fresh := [it for it in await self.index.expired(now=now, limit=SWEEP_BATCH) if it.id not in seen]:
-            seen = {it.id for it in fresh} | seen
-            for record in fresh:
+        last = ""
+        while expired := await self.index.expired(now=now, after=last, limit=SWEEP_BATCH):
+            for record in expired:
                 await self.remove(record, expired_by=now)
+            last = expired[-1].id
 
     async def close(self) -> None:
         await self._background.close()

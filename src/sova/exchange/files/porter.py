@@ -1,5 +1,6 @@
 """Gives an agent the files of a message in the form that it needs: links that it can fetch, or bytes."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from sova.exchange.run import Run
 from sova.model.call import Caller, Grant
 from sova.model.content import Part, Request
 from sova.model.errors import CallerFault, InvalidParams, TooLarge
-from sova.model.files import StorageFull, in_words
+from sova.model.files import ANY_BYTES, StorageFull, in_words
 from sova.model.ids import digest
 from sova.model.round import Round
 from sova.model.task import MAX_TASK_BYTES, Turn
@@ -68,14 +69,17 @@ async def stored(files: Files, run: Run, part: Part) -> FileRecord:
     async def chunks() -> AsyncIterator[bytes]:
         yield raw
 
-    origin = digest(run.record.id, "bytes", repr((part.filename, part.media_type)), content=raw).hex()
+    names = run.record.id, "bytes", repr((part.filename, part.media_type))
+    origin = (await asyncio.to_thread(digest, *names, content=raw)).hex()
     draft = files.draft(run.record.owner, part.filename, part.media_type, run.record.id, origin)
     return await files.made_from(origin) or await files.keep(draft, chunks(), len(raw))
 
 
 def described(part: Part, record: FileRecord, *, url: str | None = None, raw: bytes | None = None) -> Part:
-    name, media_type = part.filename or record.name, part.media_type or record.media_type
-    return replace(part, url=url, raw=raw, filename=name, media_type=media_type)
+    """Where a protocol has no type for a link, the part has a vague one."""
+    vague = part.media_type in ("", ANY_BYTES) or ("*" in part.media_type and record.media_type != ANY_BYTES)
+    media_type = record.media_type if vague else part.media_type
+    return replace(part, url=url, raw=raw, filename=part.filename or record.name, media_type=media_type)
 
 
 class Porter:
@@ -131,7 +135,7 @@ class Porter:
                 raise TooLarge(str(error)) from None
         if (link := files.links.read(part)) is None:
             return part
-        record = await reachable(files, link, run.record.owner, self._turn.caller and self._turn.caller.grant)
+        record = await reachable(files, link, run.record.owner, self._turn.caller.grant if self._turn.caller else None)
         if record is None:
             raise InvalidParams(str(absent(link.id)))
         if await self._fetches():

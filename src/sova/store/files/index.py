@@ -89,8 +89,8 @@ class FileIndex:
             lambda it: _usage(it, files.c.principal == principal, files.c.expires_at > now)
         )
 
-    async def expired(self, *, now: float, limit: int) -> list[FileRecord]:
-        query = files.select().where(files.c.expires_at <= now).order_by(files.c.expires_at.desc()).limit(limit)
+    async def expired(self, *, now: float, limit: int, after: str = "") -> list[FileRecord]:
+        query = files.select().where(files.c.expires_at <= now, files.c.id > after).order_by(files.c.id).limit(limit)
         return await self._database.records(FileRecord, query)
 
     async def condemn(self, file_id: str, *, expired_by: float | None = None) -> bool:
