@@ -23,6 +23,7 @@ from bench.sections import (
     dial_in,
     directory,
     federation,
+    files,
     intermittent,
     latency,
     pairs,
@@ -39,6 +40,7 @@ SECTIONS = {
     "streams": streams.run,
     "start": start.run,
     "sizes": sizes.run,
+    "files": files.run,
     "bindings": bindings.run,
     "security": security.run,
     "pairs": pairs.run,
@@ -71,6 +73,12 @@ def parse_arguments() -> argparse.Namespace:
         default="10000,100000,1000000",
         help="the sizes of directory to search (default: %(default)s)",
     )
+    add(
+        "--megabytes",
+        type=lambda sizes: list(map(int, sizes.split(","))),
+        default="50,500,5000",
+        help="the sizes of file to upload and download (default: %(default)s)",
+    )
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
     add("--devices", type=int, default=10_000, help="agents that dial in (default: %(default)s)")
     add("--messages", type=int, default=10_000, help="sent to the intermittent agent (default: %(default)s)")
@@ -92,6 +100,7 @@ def parse_arguments() -> argparse.Namespace:
             arguments.devices,
             arguments.messages,
             *arguments.entries,
+            *arguments.megabytes,
         )
         <= 0
     ):
@@ -113,6 +122,7 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         streams=arguments.streams,
         task_seconds=arguments.task_seconds,
         entries=arguments.entries,
+        megabytes=arguments.megabytes,
         leases=arguments.leases,
         plot=arguments.plot,
     )

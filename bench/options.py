@@ -13,6 +13,7 @@ class Options:
     streams: int
     task_seconds: float
     entries: list[int]
+    megabytes: list[int]
     leases: int
     devices: int
     messages: int

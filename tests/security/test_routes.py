@@ -80,6 +80,12 @@ TABLE = {
     "POST /callbacks/{name}": OWN_SECRET,
     "GET /metrics": SCRAPERS,
     "GET /anything-else": NO_ROUTE,
+    # Files. tests/files/ tries one that exists as each kind of owner.
+    **each("GET", "/files /files/{task}", CALLERS),
+    "DELETE /files/{task}": CALLERS,
+    **{f"{it} /files": CALLERS | {"a stranger": "forbidden"} for it in ("POST", "PUT")},
+    "GET /files/{task}?token=made-up": OWN_SECRET,
+    "POST /files?token=made-up": OWN_SECRET,
     # Management
     **each("GET", "/api/openapi.json /api/agents /api/changes /api/tasks /api/infrastructure", CALLERS),
     "GET /api/search": (CALLERS, {"path": "/api/search?q=ledgers"}),

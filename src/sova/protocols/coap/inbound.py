@@ -23,6 +23,8 @@ from sova.protocols.coap_routes import add_route
 from sova.protocols.site import Site, trace_of
 from sova.telemetry import Access
 
+LINK_ABOVE = 2**20
+"""A larger file would take over a thousand round trips, so the answer links to it."""
 MAX_LISTED = 2000
 """Agents that one listing looks through. Their links take about 200 blocks."""
 MAX_TITLE = 100
@@ -79,11 +81,11 @@ class Server:
     async def _ticket(self, request: Request, call: Call) -> Ticket:
         """With no id, a message is known by its request. Copies of that are over within minutes, so if it names an
         older task, the device has restarted and numbers its requests as before."""
-        message = call.request.message
+        message, call.link_above = call.request.message, LINK_ABOVE
         if message.id:
             return await self._exchange.send(call)
         message.id, is_new, now = derived_id(call.caller.owner, request.key), not message.task_id, time.time()
-        again = Call(call.caller, call.agent, replace(call.request, message=replace(message)))
+        again = Call(call.caller, call.agent, replace(call.request, message=replace(message)), link_above=LINK_ABOVE)
         ticket = await self._exchange.send(call)
         if not is_new or now - ticket.run.record.created_at < EXCHANGE_LIFETIME:
             return ticket

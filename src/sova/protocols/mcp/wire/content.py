@@ -73,6 +73,8 @@ def restored(part: Part) -> Any:
     rest = object_in(part.metadata, KEY)
     if part.data is not UNSET:
         return part.data
+    if rest and part.text is None and (part.url is not None) != (rest.get("type") == "resource_link"):
+        return _write_payload(part, as_json, True)  # The exchange has turned its bytes into a link, or the reverse.
     if part.url is not None:
         return rest | {"uri": part.url}
     if "resource" in rest and rest.get("type") == "resource":
