@@ -45,7 +45,8 @@ async def test_rules_are_tried_on_each_event_and_explained(sova, agent, session,
 @pytest.mark.parametrize("query", ["", "?group=g"])
 async def test_a_stream_ends_when_its_right_or_its_key_goes(sova, agent, alice, bob, query):
     banned = {"rules": {"banned": {"deny": "caller.name == 'bob'"}}}
-    for change, reason in (({"bob": {}}, "FORBIDDEN"), (banned, "FORBIDDEN"), ({"bob": None}, "UNAUTHENTICATED")):
+    rekeyed = {"bob": ALL | {"key": "another-key"}}
+    for change, reason in (({"bob": {}}, "FORBIDDEN"), (banned, "FORBIDDEN"), (rekeyed, "UNAUTHENTICATED")):
         await serve(sova, agent)
         stream = await bob.stream(f"a/#{query}")
         await serve(sova, agent, **change)
@@ -53,8 +54,8 @@ async def test_a_stream_ends_when_its_right_or_its_key_goes(sova, agent, alice, 
         with pytest.raises(Refused, match=f"stream {reason}"):
             while await stream.next():
                 pytest.fail("an event came after the right had gone")
-        if query:
-            await sova.node.site.topics.groups.remove(sova.node.site.topics.groups.get("key/bob", "g"))
+        if group := sova.node.site.topics.groups.find("key/bob", "g"):
+            await sova.node.site.topics.groups.remove(group)
 
 
 async def test_an_agents_topics_are_for_its_callers_to_read_and_nobody_to_write(sova, agent, session, alice, bob):

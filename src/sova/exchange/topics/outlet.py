@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar
 
-from sova.exchange.topics.log import PAGE, Log
+from sova.exchange.topics.log import Log
 from sova.exchange.topics.subscription import Subscription
 from sova.model.call import Caller
 from sova.model.errors import SovaError
@@ -43,7 +43,6 @@ class Outlet:
         self.backlog = 0
         """Bytes. Until it catches up, this also counts events that its caller may not read."""
         self._log, self._outbox = events, outbox
-        self._counted_from = events.head
         reading.lenient = True
 
     def wants(self, event: Event | Heading) -> bool:
@@ -52,8 +51,14 @@ class Outlet:
     def covers(self, event: Event | Heading) -> bool:
         return self.reading.matches(event.topic) and not self.sink.skips(event)
 
+    async def count(self) -> None:
+        """What has been left for it, up to the head as it is when this returns."""
+        after = self.record.position
+        while after < self._log.head:
+            page, after = await self._log.page(after)
+            self.backlog += sum(it.size for it in page if self.wants(it))
+
     async def run(self) -> None:
-        await self._persist(self._count)
         saved = self.record.position
         with self.reading as reading:
             while True:
@@ -68,13 +73,6 @@ class Outlet:
 
     async def _deliver(self, events: Sequence[Event]) -> None:
         await self._persist(lambda: self.sink.deliver(self.reading.caller, events))
-
-    async def _count(self) -> None:
-        """What was left for it before it started."""
-        after, size = self.record.position, 0
-        while page := await self._log.store.headings(after, self._counted_from, PAGE):
-            after, size = page[-1].position, size + sum(it.size for it in page if self.wants(it))
-        self.backlog += size
 
     async def _persist(self, work: Callable[[], Awaitable[T]]) -> T:
         pause, told = FIRST_PAUSE, ""

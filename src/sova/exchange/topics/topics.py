@@ -22,7 +22,7 @@ from sova.exchange.topics.settings import Crossing, TopicSettings
 from sova.exchange.topics.subscription import Subscription
 from sova.infrastructure.slices import Slice, Slices
 from sova.model.call import Caller, Standing, principal_of
-from sova.model.errors import CursorExpired, InvalidParams, NotFound
+from sova.model.errors import CursorExpired, InvalidParams, NotFound, Unsupported
 from sova.model.ids import digest
 from sova.model.settings import NAME
 from sova.security.audit import Audit
@@ -31,6 +31,7 @@ from sova.security.policy import Policy
 from sova.store import Store
 from sova.store.records import OutboxRecord
 from sova.store.topics import LOG, Event, Events
+from sova.telemetry.metrics import Metrics
 
 Start: TypeAlias = int | Literal["oldest"] | None
 """A position to go on after. None for the present."""
@@ -55,6 +56,8 @@ class Topics:
         self._background = Background()
         self.log = Log(Events(store.database), self._background, self._on_commit)
         self.groups = Groups(self.log, store.outbox)
+        self.reachable = True
+        """False in a connector, which nobody could subscribe to."""
         self.catalog = store.catalog
         self.on_configure: list[Callable[[], Awaitable[None]]] = []
         self._outlets: dict[str, _Named] = {}
@@ -91,6 +94,7 @@ class Topics:
             record = running.outlet.record if running else records[key]
             reading = Subscription(self.log, self.access, caller, settings.topics, record.position)
             it = Outlet(self.log, self._outbox, record, reading, sink)
+            await it.count()
             self._outlets[key] = _Named(settings, it, self._background.spawn(self._run(it)))
         for key in [it for it in self._outlets if it.startswith(f"{kind} ") and it.partition(" ")[2] not in wanted]:
             self._outlets.pop(key).task.cancel()
@@ -99,9 +103,15 @@ class Topics:
         await self._started.wait()
         await it.run()
 
-    def backlogs(self) -> dict[str, int]:
-        """The bytes that wait for each outlet."""
-        return {name: it.outlet.backlog for name, it in self._outlets.items()}
+    def measure(self, metrics: Metrics) -> None:
+        metrics.gauge("topic_bytes", "Events that count toward `topics.size`.", lambda: self.log.size)
+        metrics.gauge("topic_subscriptions", "Those that are open.", lambda: len(self.log.places))
+        metrics.scraped(
+            "topic_backlog_bytes",
+            "Events that wait for a subscribed agent or the broker.",
+            ["reader"],
+            lambda: (([name], it.outlet.backlog) for name, it in self._outlets.items()),
+        )
 
     def start(self) -> None:
         """Once agents can be called, and every outlet has been set."""
@@ -133,6 +143,8 @@ class Topics:
 
         Raises a CallerFault for a bad topic or payload, and Unavailable if it may be tried again.
         """
+        if not self.reachable:
+            raise Unsupported("an agent that dials in has no topics of its own; publish with a sova.Client and a key")
         if (found := await self._roster.agent(agent)) is None:
             raise NotFound(f"there is no agent {agent[:100]!r}")
         publisher = f"{AGENTS}/{agent}"

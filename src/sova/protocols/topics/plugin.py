@@ -23,7 +23,7 @@ class TopicsPlugin(Plugin):
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         if agent:
             await self._site.identify(request, access)
-            raise NotFound("an agent's events are at /topics/agents/NAME/%23")
+            raise NotFound("there is nothing here; an agent's events are at /topics/agents/NAME/%23")
         await self._http.serve(request, access)
 
     async def drain(self) -> None:
