@@ -1,4 +1,4 @@
-"""An agent that speaks Sova's CoAP binding, written from docs/coap.md on aiocoap. Run it with PORT FOLDER.
+"""An agent that speaks Sova's CoAP binding, written from docs/coap.md on aiocoap. Run it with PORT.
 
 It does what `behaviour` describes, in CBOR, and serves only requests under OSCORE.
 """
@@ -6,7 +6,6 @@ It does what `behaviour` describes, in CBOR, and serves only requests under OSCO
 import asyncio
 import sys
 import uuid
-from pathlib import Path
 
 import aiocoap
 import cbor2
@@ -16,7 +15,7 @@ from aiocoap.oscore_sitewrapper import OscoreSiteWrapper
 from aiohttp import web
 
 from tests.peers.behaviour import FAILURE, QUESTION
-from tests.peers.coap import AGENT_SECRET, CBOR, security_context
+from tests.peers.coap import AGENT_SECRET, CBOR, Context
 
 
 def answer(code, value):
@@ -100,20 +99,21 @@ class Protected(resource.Site):
         await super().render_to_pipe(pipe)
 
 
-async def serve(port, folder):
+async def serve(port):
     """Returns the agent, and the context to shut down."""
     site, credentials = Protected(), CredentialsMap()
     site.add_resource([".well-known", "core"], resource.WKCResource(site.get_resources_as_linkheader, impl_info=None))
     site.add_resource(["agent"], agent := Agent(site))
-    credentials[":sova"] = context = security_context(folder / "oscore", AGENT_SECRET, b"", b"\x01")
-    context.authenticated_claims = ["sova"]
+    credentials[":sova"] = context = Context(AGENT_SECRET, b"", b"\x01")
+    context.recipient_replay_window.initialize_empty()
+    agent.context = context
     protected = OscoreSiteWrapper(site, credentials)
     options = {"bind": ("127.0.0.1", port), "transports": ["simplesocketserver"]}
     return agent, await aiocoap.Context.create_server_context(protected, **options)
 
 
-async def main(port, folder):
-    agent, _ = await serve(port, folder)
+async def main(port):
+    agent, _ = await serve(port)
 
     async def journal(request):
         return web.json_response({"working": list(agent.working)})
@@ -123,4 +123,4 @@ async def main(port, folder):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(int(sys.argv[1]), Path(sys.argv[2])))
+    asyncio.run(main(int(sys.argv[1])))

@@ -1,15 +1,14 @@
 """aiocoap's client, with CBOR under OSCORE."""
 
 import functools
-import tempfile
-from pathlib import Path
+from contextlib import aclosing
 
 import cbor2
 from aiocoap import DELETE, GET, POST, Message
 
 from tests.matrix.callers import Caller
 from tests.matrix.talk import BYTES, new_id
-from tests.peers.coap import CBOR, client, secret_of, security_context
+from tests.peers.coap import CBOR, Context, client, notifications, secret_of
 from tests.peers.processes import free_port_pair
 
 _ADDRESS = f"127.0.0.1:{free_port_pair()}"
@@ -33,12 +32,7 @@ def _id_of(key):
 @functools.cache
 def _context(key):
     """An owner's clients share its sequence numbers."""
-    return security_context(Path(_folder().name) / key, secret_of(key), bytes.fromhex(_id_of(key)), b"")
-
-
-@functools.cache
-def _folder():
-    return tempfile.TemporaryDirectory(prefix="oscore-")
+    return Context(secret_of(key), bytes.fromhex(_id_of(key)), b"")
 
 
 class Refused(Exception): ...
@@ -49,13 +43,13 @@ class Coap(Caller):
         self._client = await self.stack.enter_async_context(client(_context(self.key)))
         return self
 
-    def _request(self, code, path="", body=None, **options):
+    def _message(self, code, path="", body=None, **options):
         uri = f"coap://{_ADDRESS}/agents/{self.agent}{path}"
         content = {"payload": cbor2.dumps(body), "content_format": CBOR} if body else {}
-        return self._client.request(Message(code=code, uri=uri, accept=CBOR, **content, **options))
+        return Message(code=code, uri=uri, accept=CBOR, **content, **options)
 
     async def _ask(self, *request):
-        return _read(await self._request(*request).response)
+        return _read(await self._client.request(self._message(*request)).response)
 
     async def call(self, turn):
         it = turn.message
@@ -84,12 +78,12 @@ class Coap(Caller):
         task = await self._ask(POST, "?wait=0" if turn.stream else "", body)
         if task["state"] not in _AT_WORK:
             return task
-        observing = self._request(GET, f"/tasks/{task['task']}", observe=0)
-        if _hear(turn, _read(await observing.response)):
-            async for notification in observing.observation:
-                if not _hear(turn, _read(notification)):
+        request = self._message(GET, f"/tasks/{task['task']}", observe=0)
+        async with aclosing(notifications(self._client, _context(self.key), request)) as responses:
+            async for response in responses:
+                if not _hear(turn, task := _read(response)):
                     break
-        return await self._ask(GET, f"/tasks/{task['task']}")
+        return task
 
     async def stop(self, calling, task_id):
         await self._ask(DELETE, f"/tasks/{task_id}")
@@ -97,8 +91,8 @@ class Coap(Caller):
 
     async def reach(self, task_id, context):
         path = f"/tasks/{task_id}"
-        ways = [(POST, path, {"parts": "Oslo"}, {}), (GET, path, None, {}), (GET, path, None, {"observe": 0})]
-        responses = [await self._request(*way, **more).response for *way, more in (*ways, (DELETE, path, None, {}))]
+        ways = [self._message(POST, path, {"parts": "Oslo"}), self._message(GET, path), self._message(DELETE, path)]
+        responses = [await self._client.request(it).response for it in ways]
         return [None if it.code.is_successful() else f"{it.code}: {it.payload.decode()}" for it in responses]
 
 
