@@ -32,6 +32,7 @@ from bench.sections import (
     slices,
     start,
     streams,
+    topics,
 )
 
 SECTIONS = {
@@ -47,6 +48,7 @@ SECTIONS = {
     "crash": crash.run,
     "dial-in": dial_in.run,
     "intermittent": intermittent.run,
+    "topics": topics.run,
     "directory": directory.run,
     "federation": federation.run,
     "slices": slices.run,
@@ -82,6 +84,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
     add("--devices", type=int, default=10_000, help="agents that dial in (default: %(default)s)")
     add("--messages", type=int, default=10_000, help="sent to the intermittent agent (default: %(default)s)")
+    add("--fan-out", type=int, default=1000, help="events, and subscribers to them (default: %(default)s)")
     add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
@@ -97,6 +100,7 @@ def parse_arguments() -> argparse.Namespace:
             arguments.streams,
             arguments.task_seconds,
             arguments.leases,
+            arguments.fan_out,
             arguments.devices,
             arguments.messages,
             *arguments.entries,
@@ -117,6 +121,7 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         seconds=arguments.seconds,
         devices=arguments.devices,
         messages=arguments.messages,
+        fan_out=arguments.fan_out,
         rounds=arguments.rounds,
         targets=arguments.targets,
         streams=arguments.streams,

@@ -15,6 +15,7 @@ class Options:
     entries: list[int]
     megabytes: list[int]
     leases: int
+    fan_out: int
     devices: int
     messages: int
     plot: Path | None

@@ -29,7 +29,7 @@ def sova(
 
     The search model is not loaded unless it is named.
     """
-    program = _program("sova", Path(sys.executable).parent, install="pip install -e .")
+    program = find_program("sova", Path(sys.executable).parent, install="pip install -e .")
     port, file = free_port(), folder / "sova.yaml"
     settings = {
         "agents": {AGENT: {"url": _url(agent), **agent_settings}},
@@ -43,7 +43,7 @@ def sova(
 
 
 def nginx(folder: Path, agent: Server) -> Server:
-    program = _program("nginx", Path("/usr/sbin"), install="sudo apt-get install nginx")
+    program = find_program("nginx", Path("/usr/sbin"), install="sudo apt-get install nginx")
     port, config = free_port(), folder / "nginx.conf"
     template = Template(Path(__file__).with_name("nginx.conf").read_text())
     account = f"{pwd.getpwuid(os.getuid()).pw_name} {grp.getgrgid(os.getgid()).gr_name}"
@@ -82,7 +82,7 @@ def _url(server: Server) -> str:
     return f"http://{HOST}:{server.address.port}"
 
 
-def _program(name: str, usual_folder: Path, *, install: str) -> str:
+def find_program(name: str, usual_folder: Path, *, install: str) -> str:
     if found := shutil.which(name, path=usual_folder) or shutil.which(name):
         return found
     raise Failure(f"{name} is not installed. Install it with: {install}")

@@ -157,6 +157,8 @@ class Node:
         topics = Topics(store, exchange, directory.roster, policy, audit, slices)
         stack.push_async_callback(topics.close)
         await topics.load()
+        topics.reachable = self._relayed is None
+        topics.measure(telemetry.metrics)
         self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
         stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))

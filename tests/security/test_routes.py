@@ -135,6 +135,13 @@ TABLE = {
     "POST /v1/chat/completions # an answer": (TASK, {"body": _CHAT, "headers": {"Sova-Task-Id": "{task}"}}),
     "POST /agents/{agent}/agui": (AGENT, {"body": _RUN}),
     "POST /agents/{agent}/agui # an answer": (TASK, {"body": _RUN | _RESUME}),
+    # Topics, for which no caller here has a list
+    **each("GET", "/topics /topics/_groups", CALLERS),
+    "POST /topics/a": ADMINS,
+    **each("GET", "/topics/a /topics/a?group=g&wait=0 /topics/_groups?owner=key/another", ADMINS),
+    "GET /topics/agents/{agent}/%23": outcomes(outsiders="forbidden"),
+    "POST /topics/agents/{agent}/a": ADMINS | {"admin": "forbidden"},
+    "POST /agents/{agent}/topics": NO_ROUTE,
     # Discovery
     **each("GET", paths_of("sova.discovery.paths"), OPEN),
     "GET /descriptions": (UNPUBLISHED, {"path": "/descriptions/{agent}/a2a"}),
