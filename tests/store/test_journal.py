@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sova.model import json
 from sova.model.content import Artifact, Part
 from sova.model.ids import MAX_ID_LENGTH
-from sova.model.lifecycle import ACTIVE, Delivery, State
+from sova.model.lifecycle import ACTIVE, PARKED, Delivery, State
 from sova.model.task import ArtifactUpdate, Entry, Note
 from sova.store.journal import MAX_BATCH
 from sova.store.records import Change, Claim, Claimed, Fenced, TaskRecord
@@ -177,7 +177,9 @@ async def test_taking_over_fences_the_former_node(store):
 
 
 async def test_only_tasks_under_way_are_taken_over_and_only_once(store):
-    await fill(store, [task(it.value, delivery=it) for it in (*ACTIVE, Delivery.IDLE)] + [finished("done", 1.0)])
+    await fill(
+        store, [task(it.value, delivery=it) for it in (*ACTIVE, *PARKED, Delivery.IDLE)] + [finished("done", 1.0)]
+    )
     await store.tasks.take_over("second-node")
     await store.tasks.take_over("second-node")
     epochs = {it: (await store.tasks.record(it.value)).epoch for it in Delivery}

@@ -9,11 +9,14 @@ from fastapi.responses import StreamingResponse
 from sova.api.context import Context
 from sova.api.front import error_body
 from sova.api.parameters import Anyone
+from sova.exchange.deputy import Deputy
 from sova.exchange.listing import read_cursor
+from sova.exchange.mail.dead import may_have_run
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
 from sova.model import json
-from sova.model.errors import SovaError
+from sova.model.errors import CallerFault, InvalidParams, NotFound, SovaError, Unavailable
+from sova.model.ids import is_id, new_id
 from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import Task
@@ -25,9 +28,13 @@ from sova.store.records import TaskQuery, TaskRecord
 
 router = APIRouter(tags=["tasks"])
 
+REPLAY_BATCH = 100
+
 
 async def _views(tasks: Sequence[tuple[TaskRecord, Task]], context: Context) -> list[Object]:
     agents = await context.directory.registry.entries.names({record.agent_id for record, _ in tasks})
+    causes = await context.site.exchange.causes_of_death([record.id for record, _ in tasks])
+    dead = {task_id: {"cause": it, "may_have_run": may_have_run(it)} for task_id, it in causes.items()}
     return [
         {
             "id": record.id,
@@ -35,6 +42,7 @@ async def _views(tasks: Sequence[tuple[TaskRecord, Task]], context: Context) -> 
             "owner": record.owner,
             "state": task.status.state,
             "delivery": record.delivery,
+            "dead_letter": dead.get(record.id),
             "task": V10.task.write(task),
         }
         for record, task in tasks
@@ -56,6 +64,7 @@ async def list_tasks(
     context: Anyone,
     agent: str | None = None,
     state: State | None = None,
+    dead: Annotated[bool, Query(description="Only those with a dead letter.")] = False,
     limit: Annotated[int, Query(ge=1, le=100)] = 50,
     cursor: str = "",
 ) -> Response:
@@ -64,6 +73,7 @@ async def list_tasks(
     query = TaskQuery(
         owner=standing.listed_owner(caller),
         state=state,
+        dead=dead,
         after=read_cursor(cursor),
         limit=limit,
     )
@@ -83,6 +93,58 @@ async def cancel_task(context: Anyone, task_id: str) -> Response:
     run = await _find(context, task_id, "cancel")
     await context.site.exchange.cancel(context.caller, run)
     return _exact(*await _views([(run.record, run.task)], context))
+
+
+@router.post("/tasks/{task_id}/replay")
+async def replay_task(context: Anyone, task_id: str, force: bool = False) -> Response:
+    """Sends its dead letter again, as its owner, and gives the new task. One that may have run needs `force`."""
+    again = await _replay(context, await _find(context, task_id), force)
+    return _exact(*await _views([(again.record, again.task)], context))
+
+
+@router.post("/tasks/replay")
+async def replay_tasks(context: Anyone, agent: str = "", force: bool = False, cursor: str = "") -> Response:
+    """Sends up to 100 dead letters again, oldest first. Repeat with `cursor` until that is empty.
+
+    It stops at the first that is refused for now, as by a full mailbox, so that the rest stay in order.
+    """
+    exchange = context.site.exchange
+    # The end is fixed by the first request, or a letter that dies again would be sent for ever.
+    after, _, before = (cursor or f"_{new_id()}").partition("_")
+    if not (before and is_id(cursor)):
+        raise InvalidParams("the cursor is not one that Sova gave")
+    letters = await exchange.dead_letters(context.caller, agent, after, before, REPLAY_BATCH)
+    replayed: list[Object] = []
+    skipped: list[Object] = []
+    cursor = f"{letters[-1].task_id}_{before}" if len(letters) == REPLAY_BATCH else ""
+    for letter in letters:
+        try:
+            again = await _replay(context, await exchange.any_task(context.caller, letter.task_id), force)
+            replayed.append({"id": letter.task_id, "as": again.record.id})
+        except (CallerFault, Unavailable) as error:
+            skipped.append({"id": letter.task_id, "reason": error.reason, "message": str(error)})
+            if isinstance(error, Unavailable):
+                cursor = ""
+                break
+    return _exact({"replayed": replayed, "skipped": skipped, "cursor": cursor})
+
+
+async def _replay(context: Context, run: Run, force: bool) -> Run:
+    site = context.site
+    again = await Deputy(site.exchange, site.gate.as_now).replay(run, force=force)
+    about: Object = {"task": run.record.id, "owner": run.record.owner, "as": again.record.id, "force": force}
+    site.audit.note("change", caller=context.caller.owner, action="replay_task", **about)
+    return again
+
+
+@router.delete("/tasks/{task_id}/dead-letter", status_code=204)
+async def discard_dead_letter(context: Anyone, task_id: str) -> None:
+    """Takes it off the list, unsent. The task stays."""
+    run, site = await _find(context, task_id), context.site
+    if (letter := await Deputy(site.exchange, site.gate.as_now).dead_letter(run)) is None:
+        raise NotFound("the task has no dead letter", task_id=run.record.id)
+    async with site.audit.changing(caller=context.caller.owner, action="discard_dead_letter", task=run.record.id):
+        await run.runs.store.mail.discard(letter)
 
 
 @router.get("/tasks/{task_id}/events")

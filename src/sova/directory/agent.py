@@ -26,7 +26,7 @@ from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
-Availability: TypeAlias = Literal["up", "asleep", "down", "unknown"]
+Availability: TypeAlias = Literal["up", "asleep", "queueing", "down", "unknown"]
 
 PROBE_TIMEOUT = 7.0
 """Seconds. With the time between probes, an agent that hangs is known to be down within 15."""
@@ -58,6 +58,10 @@ class Agent:
         self.used_at = time.monotonic()
         self.deduplicates = False
         """By its settings, or by its protocol."""
+        self.queues = False
+        """Messages wait for it while it is away."""
+        self.mailbox: Callable[[], object] | None = None
+        """Set while it has mail, and told when it may have come or gone."""
         self.on_announced: Callable[[Agent], object] | None = None
         """Told when its protocol says that it has come or gone."""
         self._connect = connect
@@ -78,7 +82,7 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
-        self.deduplicates = settings.deduplicates
+        self.deduplicates, self.queues = settings.deduplicates, settings.offline == "queue"
         if settings.on_demand:
             stand_by(self.pool, settings)
         else:
@@ -101,6 +105,11 @@ class Agent:
         self.pool.serve_queue()
         if self.on_announced is not None:
             self.on_announced(self)
+        self._tell_mailbox()
+
+    def _tell_mailbox(self) -> None:
+        if self.mailbox is not None:
+            self.mailbox()
 
     @property
     def announced(self) -> bool:
@@ -114,6 +123,7 @@ class Agent:
         if self.definition.guarded:
             self.description = description_of(record)
         self.target = Target.of(record.name, record.visibility, record.trust, self.description)
+        self._tell_mailbox()
 
     def connect(self, url: str, definition: Definition) -> Endpoint:
         connect = partial(self._connect, url, definition.reach, definition.described)
@@ -135,15 +145,30 @@ class Agent:
 
     @property
     def availability(self) -> Availability:
-        if self.pool.asleep and not self.version_problem:
-            return "down" if self.pool.start_problem else "asleep"
+        if self.version_problem:
+            return "down"
+        away: Availability = "queueing" if self.queues else "down"
+        if self.pool.asleep:
+            return away if self.pool.start_problem else "asleep"
         states = {replica.reachable for replica in self.pool.replicas.values()}
-        return "down" if self.version_problem or states == {False} else "up" if True in states else "unknown"
+        return away if states == {False} else "up" if True in states else "unknown"
+
+    @property
+    def may_answer(self) -> bool:
+        """Whether it is worth sending it mail."""
+        closed = self.version_problem or self.target.visibility == HELD
+        return not closed and any(it.reachable is not False for it in self.pool.replicas.values())
+
+    @property
+    def absent(self) -> bool:
+        """Whether a message that came now would be sent in vain."""
+        working = any(it.reachable is not False and not it.breaker.open for it in self.pool.replicas.values())
+        return not (working and self.may_answer) or (self.pool.asleep and bool(self.pool.start_problem))
 
     @property
     def problem(self) -> str:
         problem = self.version_problem or self.pool.start_problem
-        return problem or (self.pool.replica().problem if self.availability == "down" else "")
+        return problem or (self.pool.replica().problem if self.availability in ("down", "queueing") else "")
 
     @property
     def load(self) -> float:
@@ -183,6 +208,7 @@ class Agent:
             if found[0] is not self.whole:
                 self._learn(found[0])
             self._check_versions(found)
+        self._tell_mailbox()
 
     def _learn(self, whole: Description) -> None:
         """Until it has been judged, a guarded agent is shown as it was, and no other counts as verified."""

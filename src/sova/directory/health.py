@@ -30,9 +30,9 @@ def is_probed(agent: Agent) -> bool:
 
 def is_idle(agent: Agent, *, now: float) -> bool:
     """One that is down stays, or it would be found again before it is back."""
-    if agent.definition.resident or agent.announced:
+    if agent.definition.resident or agent.announced or agent.mailbox:
         return False
-    if agent.pool.busy or agent.pool.queued or agent.availability == "down":
+    if agent.pool.busy or agent.pool.queued or agent.availability in ("down", "queueing"):
         return False
     return now - agent.used_at > (IDLE_AFTER_CALL if agent.called else IDLE_AFTER_LOOK)
 

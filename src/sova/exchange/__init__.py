@@ -12,4 +12,7 @@ transcript.py  turn what the agent says into the task's events
 run.py         one task in memory: commit, then show
 ticket.py      what a caller waits on
 push.py        webhooks
+mail/          mailboxes and dead letters
+people/        questions and failures that go to a person
+deputy.py      replays and answers, sent in their owner's name
 """

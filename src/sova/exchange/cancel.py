@@ -21,7 +21,7 @@ from sova.model.errors import (
     SovaError,
     TaskNotFound,
 )
-from sova.model.lifecycle import FINAL, Delivery, State
+from sova.model.lifecycle import FINAL, PARKED, UNSENT, Delivery, State
 from sova.model.task import Event, Task
 
 NAMING_PATIENCE = 2.0
@@ -40,9 +40,11 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Fi
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
-            unsent = record.delivery is Delivery.QUEUED and not record.remote_id
-            why = "at its caller's request" if tethered else "in Sova alone; the agent could not be told"
+        away = agent is not None and agent.queues and agent.absent
+        if agent is None or away or not record.remote_id or stranded(agent, record.replica, record.remote_id):
+            unsent = record.delivery in UNSENT and not record.remote_id
+            told = tethered and not (away and record.remote_id) and record.delivery is not Delivery.UNCONFIRMED
+            why = "at its caller's request" if told else "in Sova alone; the agent could not be told"
             event = _canceled(run, "before it reached the agent" if unsent else why)
             await _finish(run, [event], replica="" if unsent else record.replica)
             if endpoint is not None:
@@ -59,7 +61,7 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Fi
         elif theirs.status.state in FINAL:
             transcript = Transcript(run.task, {record.remote_id: record.id}, opened=True)
             await _finish(run, await _passed(transcript.events(theirs, now=datetime.now(UTC)), run, screen))
-        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED):  # Nobody is listening for it to stop.
+        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED, *PARKED):  # Nobody is listening for it to stop.
             await _finish(run, [_canceled(run, "with its agent's consent")])
 
 

@@ -3,10 +3,13 @@
 `dispatching` is committed before a send. A send that certainly never arrived is tried again. One that may
 have arrived is not, unless the agent deduplicates. Once the agent has named its task, a broken connection
 or a restart of Sova only means asking after the task. A task that it never names is tethered, and fails instead.
+
+Where the agent has a mailbox, a courier that would give up on it leaves the task there, and ends.
 """
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import AsyncIterator
@@ -23,6 +26,8 @@ from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.files import Files
 from sova.exchange.files.porter import Porter
+from sova.exchange.mail.box import Stage
+from sova.exchange.mail.mailroom import Mailroom, expiry_in
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.infrastructure.slices import Slice
@@ -30,7 +35,7 @@ from sova.model import errors
 from sova.model.call import Voucher, principal_of
 from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
-from sova.model.lifecycle import FINAL, PAUSED, SETTLED, Delivery
+from sova.model.lifecycle import FINAL, PAUSED, SETTLED, UNSENT, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
 from sova.net import lane
 from sova.security import attribution
@@ -61,6 +66,7 @@ class Depot:
     attester: Attester
     guards: Guards
     conduct: Conduct
+    mailroom: Mailroom
     files: Files = field(init=False)
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
@@ -85,12 +91,17 @@ class Courier:
         self._recorder = Recorder(
             run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct, depot.files
         )
-        self._may_have_arrived = record.delivery is not Delivery.QUEUED and seat is None
+        self._may_have_arrived = record.delivery not in UNSENT and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
         self._heard_at = time.monotonic()
-        self._deadline = turn.deadline
+        self._slip = run.runs.slips.get(record.id)
+        self._deadline = self._turn_ends() if agent.queues else turn.deadline
         if seat is None and turn.deadline < time.time():  # The agent may have finished in time while Sova was away.
             self._deadline = time.time() + self._timeouts.reconnect
+
+    def _turn_ends(self) -> float:
+        """The turn's own deadline allows for a wait in the mailbox too."""
+        return min(self._turn.deadline, time.time() + self._timeouts.task)
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
@@ -100,7 +111,7 @@ class Courier:
                 if not self._recorder.accepted:
                     await self._deliver()
             except SovaError as error:
-                await self._give_up(error)
+                await self._give_up(self._with_advice(error))
             try:
                 if self._run.record.delivery is Delivery.ACCEPTED:
                     await self._follow()
@@ -117,7 +128,14 @@ class Courier:
         if self._run.courier is task:
             self._run.courier = None
 
+    def _with_advice(self, error: SovaError) -> SovaError:
+        if isinstance(error, errors.Unreachable) and not self._agent.queues and self._agent.availability == "down":
+            error.args = (f"{error}; with `offline: queue` in its settings, messages would wait for it",)
+        return error
+
     async def _deliver(self) -> None:
+        if self._slip is not None and self._slip.expires_at <= time.time():
+            raise expiry_in(self._run.record.delivery)
         if self._may_have_arrived and not self._agent.deduplicates:
             await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
             return
@@ -138,7 +156,11 @@ class Courier:
                 if isinstance(error, OutcomeUnknown):
                     self._may_have_arrived, self._pinned = True, self._replica.url
                 failures += 1
-                if not self._may_retry(error, failures, time.monotonic() - started):
+                may_retry = self._may_retry(error, failures, time.monotonic() - started)
+                if self._may_wait(error) and (self._agent.absent or failures > MAX_RETRIES or not may_retry):
+                    await self._leave_in_mailbox()
+                    return
+                if not may_retry:
                     if not self._may_have_arrived:
                         raise
                     await self._check_arrival(OutcomeUnknown(str(error)))
@@ -151,6 +173,8 @@ class Courier:
         if run.record.delivery is Delivery.DISPATCHING and self._seat is not None:
             return
         patience = min(run.slice.patience(self._timeouts.queue), self._turn.deadline - time.time())
+        if (slip := self._slip) is not None:  # What comes from the mailbox has no sender who could try elsewhere.
+            patience = min(math.inf if slip.stage is Stage.OUT else patience, slip.expires_at - time.time())
         if patience <= 0:
             raise _QueueTimeout("the task's time ran out before the agent could take it")
         async with seat_within(patience, run.slice, self._depot.metrics):
@@ -169,6 +193,8 @@ class Courier:
         if moved and (self._may_have_arrived or stranded(self._agent, self._pinned, remote_id)):
             raise errors.Unreachable("the replica that the message was for is gone")
         self._replica = replica
+        if slip is not None:
+            self._deadline = self._turn_ends()
         await self._recorder.commit(delivery=Delivery.DISPATCHING, replica=replica.url, remote_context_id=context_id)
 
     async def _locate(self) -> str:
@@ -219,10 +245,30 @@ class Courier:
             return False
         if self._may_have_arrived and not self._agent.deduplicates:
             return False
-        if self._run.acknowledged:
+        if self._run.acknowledged or (self._may_have_arrived and self._agent.announced):
             return elapsed < self._timeouts.reconnect
+        if self._agent.announced and not self._agent.may_answer:
+            return False
         limit = MAX_RETRIES + len(self._agent.pool.replicas) - 1
         return failures <= limit and self._agent.retries.withdraw(now=time.monotonic())
+
+    def _may_wait(self, error: SovaError) -> bool:
+        """A sender who is still listening is told that an agent is busy, and not that it is away."""
+        if self._slip is None or not (self._agent.queues or self._slip.stage is Stage.OUT):
+            return False
+        if self._may_have_arrived:
+            return self._agent.deduplicates
+        return self._run.acknowledged or isinstance(error, errors.Unreachable)
+
+    async def _leave_in_mailbox(self) -> None:
+        run = self._run
+        assert self._slip is not None
+        self._leave_seat()
+        delivery = Delivery.UNCONFIRMED if self._may_have_arrived else Delivery.MAILED
+        if run.record.delivery is not delivery:
+            await self._recorder.commit(delivery=delivery, replica=self._pinned)
+        self._depot.mailroom.put_back(self._slip)
+        run.wake()
 
     async def _back_off(self, failures: int) -> None:
         self._depot.metrics.retries(self._agent.name).inc()
@@ -263,7 +309,12 @@ class Courier:
             if run.record.delivery is not Delivery.ACCEPTED:
                 return
             if trouble and time.monotonic() - self._heard_at >= self._timeouts.reconnect:
-                raise errors.AgentLost(f"the agent stopped answering: {trouble}")
+                if not self._agent.queues or isinstance(trouble, errors.AgentError) or run.record.state in PAUSED:
+                    raise errors.AgentLost(f"the agent stopped answering: {trouble}")
+                if isinstance(trouble, errors.Unreachable):
+                    self._replica.on_unreachable(str(trouble))
+                await self._depot.mailroom.detach(run, self._turn)
+                return
             await asyncio.sleep(min(max((time.monotonic() - started) / 10, MIN_PAUSE), MAX_PAUSE))
 
     async def _move(self) -> None:

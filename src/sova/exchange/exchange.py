@@ -19,8 +19,11 @@ from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot, seat_within
 from sova.exchange.files import porter
-from sova.exchange.intake import Intake
+from sova.exchange.intake import NO_TERMS, Intake, Terms
 from sova.exchange.listing import Page, read_page
+from sova.exchange.mail.mailroom import Mailroom
+from sova.exchange.people.links import Links
+from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
 from sova.exchange.recorder import screen_of
 from sova.exchange.run import Run, Runs
@@ -44,7 +47,7 @@ from sova.security.guards.content import Place
 from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
-from sova.store.records import TaskQuery
+from sova.store.records import Letter, TaskQuery
 from sova.telemetry.metrics import Metrics
 
 HEARTBEAT = 2.0
@@ -86,12 +89,17 @@ class Exchange:
         self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
-        self.depot = Depot(Conversations(store.tasks), metrics, retention, attester, warden.guards, warden.conduct)
+        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
+        conversations = Conversations(store.tasks)
+        self.depot = Depot(conversations, metrics, retention, attester, warden.guards, warden.conduct, mailroom)
+        links = Links(vault.key_for("links to people"))
+        self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
+        self._runs.clerks = (mailroom, self.notifier)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
-        self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
+        self._intake = Intake(self._node, self._runs, self.depot, self.pusher, self.notifier)
         self._rescan_due, self._rescanning = False, asyncio.Lock()
 
-    async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
+    async def send(self, call: Call, *, cancellable: bool = True, terms: Terms = NO_TERMS) -> Ticket:
         """Returns once the message is durable. From then on the task goes on, whatever its caller does.
 
         Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
@@ -115,7 +123,7 @@ class Exchange:
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
-        taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes)
+        taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes, terms=terms)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
     async def _guard(self, call: Call, agent: Agent, opening: Message, going_on: Run | None) -> list[Event]:
@@ -220,6 +228,9 @@ class Exchange:
                 return run
         raise _no_task(task_id)
 
+    async def agent_of(self, run: Run) -> Agent | None:
+        return await self._roster.by_id(run.record.agent_id)
+
     async def run_of(self, task_id: str) -> Run | None:
         """For a token that Sova has tied to the task."""
         return await self._runs.get(task_id)
@@ -264,6 +275,17 @@ class Exchange:
         closed = {it.id for it in agents if not self.warden.permits(caller, it, action="list")}
         return page._replace(tasks=[it for it in page.tasks if it[0].agent_id not in closed])
 
+    async def dead_letters(self, caller: Caller, agent_name: str, after: str, before: str, limit: int) -> list[Letter]:
+        """Those between two task ids, oldest first. An admin gets everyone's."""
+        standing.require_listing(caller)
+        agent_id = (await self.warden.agent(caller, agent_name, "list")).id if agent_name else None
+        owner = standing.listed_owner(caller)
+        return await self._store.tasks.mail.dead_between(after, before, owner=owner, agent_id=agent_id, limit=limit)
+
+    async def causes_of_death(self, task_ids: list[str]) -> dict[str, str]:
+        """For those of the tasks that have a dead letter."""
+        return {task_id: it.cause for task_id, it in (await self._store.tasks.mail.dead(task_ids)).items()}
+
     async def conversation(self, caller: Caller, agent: Agent, context_id: str, limit: int) -> Page:
         """Its latest tasks. Unlike a listing it takes an id, as getting a task does, so a first try may ask."""
         query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
@@ -288,7 +310,9 @@ class Exchange:
     async def start(self) -> None:
         """Takes up what the last run of Sova left unfinished."""
         await self._store.tasks.take_over(self._node)
+        await self.mailroom.start()
         await self.pusher.start()
+        await self.notifier.start()
         self._chores.spawn(self.resume())
         self._chores.repeat(self._runs.heartbeat, every=HEARTBEAT)
         self._chores.repeat(self._serve_queues, every=HEARTBEAT)
@@ -331,10 +355,17 @@ class Exchange:
             cause = errors.AgentLost("the agent that had it is no longer served")
             await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
 
+    def _send_mail(self, run: Run, agent: Agent | None) -> None:
+        if agent is not None:
+            run.dismiss_courier()
+            self.depot.send_out(run, agent, run.turns()[-1][1])
+        self.pusher.resume(run.record.id)
+
     async def sweep(self) -> None:
         now = time.time()
         await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
         await self.resume()
+        await self.mailroom.find_agents()
 
     async def drain(self) -> None:
         """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
@@ -360,7 +391,9 @@ class Exchange:
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
         await self._chores.close()
+        await self.mailroom.close()
         await self.pusher.close()
+        await self.notifier.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_PATIENCE):
                 await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)

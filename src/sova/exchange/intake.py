@@ -8,21 +8,31 @@ A follow-up's earlier tries are in its task's log.
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
 from sova.exchange.conversations import stranded, unmistakable
 from sova.exchange.courier import Depot
+from sova.exchange.mail.box import Slip
+from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
 from sova.model.call import Call, Voucher, principal_of
-from sova.model.errors import InvalidParams, ShuttingDown, SovaError, TaskNotFound, Unavailable, Unsupported
+from sova.model.errors import (
+    InvalidParams,
+    ShuttingDown,
+    SovaError,
+    TaskNotFound,
+    Unavailable,
+    Unreachable,
+    Unsupported,
+)
 from sova.model.ids import derived_id, digest, new_id
-from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, Delivery, State
+from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, UNSENT, Delivery, State
 from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
 from sova.store.records import Claim, Claimed, TaskRecord
 
@@ -31,12 +41,25 @@ TURN_PATIENCE = 10.0
 """Seconds for which a follow-up waits for the message before it to reach the agent."""
 
 
+class Terms(NamedTuple):
+    """For a message that Sova sends in a caller's name."""
+
+    replays: bytes = b""
+    """The `replay_key` of the dead letter that it is."""
+    answers: int = 0
+    """It is refused unless this entry of its task's log is still the latest status."""
+
+
+NO_TERMS = Terms()
+
+
 class Intake:
-    def __init__(self, node: str, runs: Runs, depot: Depot, pusher: Pusher) -> None:
+    def __init__(self, node: str, runs: Runs, depot: Depot, pusher: Pusher, notifier: Notifier) -> None:
         self._node, self._runs, self._depot, self._pusher = node, runs, depot, pusher
+        self._mailroom, self._notifier = depot.mailroom, notifier
 
     async def take(
-        self, call: Call, agent: Agent, run: Run | None, *, continues: bool, notes: Sequence[Event]
+        self, call: Call, agent: Agent, run: Run | None, *, continues: bool, notes: Sequence[Event], terms: Terms
     ) -> Ticket:
         """`run` is the task that the call names, if it names one. A message that `continues` it starts no other."""
         message = call.request.message
@@ -44,10 +67,13 @@ class Intake:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
         self._depot.conduct.on_call(call.caller, agent.name, len(content))
-        fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
+        fingerprint = terms.replays or digest("message", call.caller.owner, agent.id, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
-        caller = Voucher.of(call.caller, claims=bool(agent.settings.may_call))
-        deadline = time.time() + agent.settings.timeouts.task
+        it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
+        caller = Voucher.of(
+            call.caller, claims=bool(it.may_call or agent.queues or it.notify or self._notifier.default)
+        )
+        deadline = time.time() + it.timeouts.task + (it.mailbox.expiry if agent.queues else 0)
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
@@ -56,10 +82,10 @@ class Intake:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
             if continues:
-                return await self._continue(call, agent, run, turn, len(content), notes)
+                return await self._continue(call, agent, run, turn, len(content), notes, terms)
         while True:
             try:
-                return await self._open(call, agent, turn, len(content), notes, earlier=run)
+                return await self._open(call, agent, turn, len(content), notes, terms, earlier=run)
             except (Claimed, Unavailable) as refusal:
                 if ticket := await self._earlier_try(agent, fingerprint):
                     return ticket
@@ -68,7 +94,15 @@ class Intake:
                 # The earlier try has just turned out never to have left Sova, so this one goes ahead.
 
     async def _open(
-        self, call: Call, agent: Agent, turn: Turn, size: int, notes: Sequence[Event], *, earlier: Run | None
+        self,
+        call: Call,
+        agent: Agent,
+        turn: Turn,
+        size: int,
+        notes: Sequence[Event],
+        terms: Terms,
+        *,
+        earlier: Run | None,
     ) -> Ticket:
         now, message, task_id = time.time(), call.request.message, new_id()
         if earlier is not None and not message.context_id:
@@ -81,76 +115,108 @@ class Intake:
         run.slice, run.sender = self._runs.slices[turn.slice], call.caller
         seat = None
         async with run.lock:
+            slip = self._mailroom.take_in(run, agent, turn, size) if agent.queues or terms.replays else None
             try:
-                place = await self._depot.conversations.locate(run) if message.context_id else ("", "")
+                waits = slip is not None and _must_wait(slip, agent)
+                place = await self._depot.conversations.locate(run) if message.context_id and not waits else ("", "")
                 self._require_running()
                 if place and stranded(agent, *place):
                     raise InvalidParams("the replica that held this context is gone; start a new context")
-                seat = agent.pool.admit(run.slice, principal_of(record.owner), place[0] if place else None, size)
+                seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)
                 await run.commit(
                     [*notes, turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
                     readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
                     remote_context_id=place[1] if place else "",
-                    **self._placement(seat),
+                    **self._placement(seat, place[0] if place else ""),
                 )
             except BaseException:
                 self._depot.conversations.forget(run)
-                if seat is not None:
-                    seat.release()
+                self._let_go(seat, slip)
                 raise
+            run.acknowledged = terms is not NO_TERMS
             return self._hand_over(run, agent, turn, seat, notify=call.webhook is not None)
 
     async def _continue(
-        self, call: Call, agent: Agent, run: Run, turn: Turn, size: int, notes: Sequence[Event]
+        self, call: Call, agent: Agent, run: Run, turn: Turn, size: int, notes: Sequence[Event], terms: Terms
     ) -> Ticket:
         if call.request.message.context_id not in ("", run.record.context_id):
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
         reader = await self._pusher.checked_reader(run, call.webhook) if call.webhook else None
         readers = [reader] if reader else []
-        await run.until(lambda: run.record.delivery not in UNDELIVERED, timeout=TURN_PATIENCE)
+        if not terms.answers:
+            await run.until(lambda: run.record.delivery not in UNDELIVERED or run.deferred, timeout=TURN_PATIENCE)
         async with run.lock_or_refuse():
             if ticket := self._repeat(run, agent, turn.fingerprint):
                 return ticket
             self._require_running()
+            if terms.answers and terms.answers != run.status_id:
+                raise Unsupported("the task has moved on since then", task_id=run.record.id)
             _require_open(run, agent, size)
-            turn.before = run.task.status
-            # A task at work has a seat already. Its new courier takes one in place of the old one's.
-            pool, replica = agent.pool, run.record.replica
-            run.slice, caller = self._runs.slices[turn.slice], principal_of(run.record.owner)
-            if turn.before.state in PAUSED:
-                seat = pool.admit(run.slice, caller, replica, size)
-            else:
-                run.slice.check_memory(size)
-                run.slice.spend(caller, now=time.monotonic())
-                seat = pool.occupy(run.slice, caller, pool.replica(replica))
+            turn.before, run.slice, seat = run.task.status, self._runs.slices[turn.slice], None
+            detached = self._runs.slips.get(run.record.id)
+            has_slip = agent.queues or terms.replays or detached
+            slip = self._mailroom.take_in(run, agent, turn, size) if has_slip else None
             events: list[Event] = [*notes, StatusUpdate(Status(State.WORKING, timestamp=datetime.now(UTC))), turn]
             try:
-                await run.commit(events, readers=readers, node=self._node, **self._placement(seat))
+                waits = slip is not None and (_must_wait(slip, agent) or detached is not None)
+                if waits or turn.before.state in PAUSED:
+                    seat = self._admit(run, agent, run.record.replica, size, slip, waits=waits)
+                else:
+                    seat = _seat_at_work(run, agent, size)
+                await run.commit(events, readers=readers, node=self._node, **self._placement(seat, run.record.replica))
             except BaseException:
-                seat.release()
+                self._let_go(seat, slip)
+                if detached is not None:
+                    self._runs.slips[run.record.id] = detached
                 raise
+            if detached is not None:
+                self._mailroom.withdraw(detached)
             run.dismiss_courier()
-            run.acknowledged, run.sender = False, call.caller
+            run.acknowledged, run.put_off, run.sender = terms is not NO_TERMS, False, call.caller
             return self._hand_over(run, agent, turn, seat, notify=True)
+
+    def _admit(
+        self, run: Run, agent: Agent, pinned: str | None, size: int, slip: Slip | None, *, waits: bool
+    ) -> Seat | None:
+        """A seat or a place in the queue for one. None for a message that has been admitted to the mailbox."""
+        try:
+            if not waits:
+                return agent.pool.admit(run.slice, principal_of(run.record.owner), pinned, size)
+        except Unreachable:
+            if not agent.queues:
+                raise
+        assert slip is not None
+        slip.came_back = not waits
+        self._mailroom.admit(slip, run, agent)
+        return None
+
+    def _let_go(self, seat: Seat | None, slip: Slip | None) -> None:
+        if seat is not None:
+            seat.release()
+        if slip is not None:
+            self._mailroom.withdraw(slip)
 
     def _require_running(self) -> None:
         """Under the task's lock, so that a node that is stopping waits for whatever gets past this."""
         if self._runs.halted:
             raise ShuttingDown("Sova is restarting; send the message again")
 
-    def _placement(self, seat: Seat) -> dict[str, Any]:
+    def _placement(self, seat: Seat | None, replica: str) -> dict[str, Any]:
         """With a seat at hand, one commit does for both `queued` and `dispatching`."""
+        if seat is None:
+            return {"delivery": Delivery.MAILED, "replica": replica}
         if seat.replica is not None:
             return {"delivery": Delivery.DISPATCHING, "replica": seat.replica.url}
         return {"delivery": Delivery.QUEUED, "replica": seat.pinned or ""}
 
-    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat, *, notify: bool) -> Ticket:
-        self._depot.send_out(run, agent, turn, seat)
+    def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
+        if seat is not None:
+            self._depot.send_out(run, agent, turn, seat)
         if notify:
             self._pusher.resume(run.record.id)
         streams = agent.description is None or agent.description.streams
-        return Ticket(run, len(run.log) - 1, queued=run.record.delivery is Delivery.QUEUED, streams=streams)
+        return Ticket(run, len(run.log) - 1, queued=run.record.delivery in UNSENT, streams=streams)
 
     async def _earlier_try(self, agent: Agent, fingerprint: bytes) -> Ticket | None:
         claim = await self._runs.claim(fingerprint)
@@ -186,6 +252,18 @@ class Intake:
                     raise TaskNotFound(f"the referenced task {task_id!r} does not exist")
             known.append(task_id)
         return known
+
+
+def _must_wait(slip: Slip, agent: Agent) -> bool:
+    return slip.before is not None or (agent.queues and agent.absent)
+
+
+def _seat_at_work(run: Run, agent: Agent, size: int) -> Seat:
+    """A task at work has a seat already. Its new courier takes one in place of the old one's."""
+    caller = principal_of(run.record.owner)
+    run.slice.check_memory(size)
+    run.slice.spend(caller, now=time.monotonic())
+    return agent.pool.occupy(run.slice, caller, agent.pool.replica(run.record.replica))
 
 
 def _implied_id(call: Call, run: Run | None) -> str:

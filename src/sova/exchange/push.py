@@ -17,13 +17,14 @@ from msgspec.structs import replace
 from yarl import URL
 
 from sova.background import Background
+from sova.exchange.mail.box import Stage
 from sova.exchange.run import Run, Runs
 from sova.model import json
 from sova.model.call import Webhook
 from sova.model.errors import InvalidParams, SovaError, StoreUnavailable, Unreachable
 from sova.model.ids import new_id
 from sova.model.lifecycle import ACTIVE, FINAL, SETTLED
-from sova.model.task import Entry, StatusUpdate, Task
+from sova.model.task import Entry, Task
 from sova.net.address import HttpUrl
 from sova.net.client import Client, EgressDenied, Route
 from sova.security.vault import Vault
@@ -74,7 +75,9 @@ class Pusher:
 
     async def start(self) -> None:
         for reader in await self._outbox.open_readers(KIND):
-            self._start(reader)
+            slip = self._runs.slips.get(reader.log)
+            if slip is None or slip.stage is not Stage.WAITING:  # Else it is started when the task leaves its mailbox.
+                self._start(reader)
 
     async def close(self) -> None:
         await self._background.close()
@@ -117,7 +120,7 @@ class Pusher:
             return
         if run.record.state in SETTLED:
             # The task may have settled while its caller was asking, so the webhook hears of that.
-            reader.position = next(it.id for it in reversed(run.log) if type(it.event) is StatusUpdate) - 1
+            reader.position = run.status_id - 1
         async with self._changing:
             await self._outbox.put(reader)
             self._start(reader)

@@ -14,16 +14,17 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.exchange.mail.box import Slip
 from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.call import Caller
 from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import NEXT, Delivery, State
+from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
 from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, TaskRecord
 from sova.store.tasks import Tasks
@@ -34,6 +35,16 @@ STORE_RETRY = 0.25
 MAX_AHEAD = 10_000
 """Tasks that a slice without durability may have unsaved. Past this it waits for the store as others do."""
 _EPOCH_SHIFT = 32
+_NOTABLE = PAUSED | {State.FAILED, State.REJECTED}
+
+
+class Clerk(Protocol):
+    """Adds rows of its own to the commits of a task that has a slip, asks a question or has failed."""
+
+    def amend(self, run: "Run", change: Change, entries: Sequence[Entry]) -> None:
+        """`entries` are those that the change stores."""
+
+    def on_commit(self, change: Change) -> None: ...
 
 
 def fold(record: TaskRecord, log: Sequence[Entry]) -> Task:
@@ -56,6 +67,7 @@ class Run:
         "courier",
         "lock",
         "log",
+        "put_off",
         "record",
         "runs",
         "saved",
@@ -75,6 +87,8 @@ class Run:
         self.task = fold(record, log)
         self.acknowledged = bool(log)
         """Its caller has been shown the task, and is not waiting to hear whether the send worked."""
+        self.put_off = False
+        """Its sender has been told that it waits for the agent, so the sender's leaving does not cancel it."""
         self.sender: Caller | None = None
         """Of its latest message, if that came while it was in memory."""
         self.lock = asyncio.Lock()
@@ -91,6 +105,17 @@ class Run:
     def tethered(self) -> bool:
         """The agent is at work with no id for the task, which therefore lasts only as long as its connection."""
         return self.record.delivery is Delivery.ACCEPTED and not self.record.remote_id
+
+    @property
+    def deferred(self) -> bool:
+        """It waits for its agent's return, which is too long for a caller to wait on a connection."""
+        slip = self.runs.slips.get(self.record.id) if self.record.delivery in PARKED else None
+        return slip is not None and self.runs.is_stalled(slip)
+
+    @property
+    def status_id(self) -> int:
+        """The id of the entry that gave the task its status."""
+        return next((it.id for it in reversed(self.log) if type(it.event) is StatusUpdate), 0)
 
     def turns(self) -> list[tuple[int, Turn]]:
         """Each of the caller's messages, with its position in the log."""
@@ -150,6 +175,9 @@ class Run:
         record = self._revised(events, fields)
         record.size += len(page[1]) if page else 0
         change = Change(record, page, claims, release, readers, self.slice.level)
+        clerks = self.runs.clerks if record.state in _NOTABLE or record.id in self.runs.slips else ()
+        for clerk in clerks:
+            clerk.amend(self, change, unsaved)
         while True:
             try:
                 await self.runs.store.journal.write(change)
@@ -164,12 +192,15 @@ class Run:
         if self.runs.ahead:
             self._catch_up()
         self._show(entries)
+        for clerk in clerks:
+            clerk.on_commit(change)
 
     def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
         """A task that is stored as unsent is sent after a crash, so it may neither leave nor end unrecorded."""
         queued = self.record.delivery is Delivery.QUEUED
         leaving = self.saved and (queued or fields.get("delivery") is Delivery.DISPATCHING)
-        return not (leaving or self.record.alias) and len(self.runs.ahead) < MAX_AHEAD
+        mail = self.record.id in self.runs.slips
+        return not (leaving or mail or self.record.alias) and len(self.runs.ahead) < MAX_AHEAD
 
     async def _run_ahead(self, events: Sequence[Event], claim: Claim | None, fields: dict[str, Any]) -> None:
         runs = self.runs
@@ -282,6 +313,10 @@ class Runs:
         """Those whose record is newer than the store's, in slices that are not durable."""
         self.claims: dict[bytes, Claim] = {}
         """Theirs."""
+        self.slips: dict[str, Slip] = {}
+        """Of the tasks that wait for an agent with a mailbox, few of which are in memory."""
+        self.is_stalled: Callable[[Slip], bool] = lambda _: False
+        self.clerks: Sequence[Clerk] = ()
         self.loop = asyncio.get_running_loop()
         self.background = Background()
         self.heartbeats = 0

@@ -1,15 +1,23 @@
-"""What a caller waits on: the answer to its message, or a stream of its task's updates."""
+"""What a caller waits on: the answer to its message, or a stream of its task's updates.
+
+Nobody is kept waiting for an agent that is away. Whichever way a sender waits, its turn then ends with the task
+unsettled and a status that says why. That status is only shown, and is no part of the task.
+"""
 
 import asyncio
 import bisect
+from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
+from msgspec.structs import replace
+
 from sova.exchange.run import Run, fold
-from sova.model.content import Message
+from sova.model.content import Message, Part, Role
 from sova.model.errors import ShuttingDown, SovaError, Unsupported
+from sova.model.ids import derived_id
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import Round, read_round
-from sova.model.task import ArtifactUpdate, Note, StatusUpdate, Task, Update
+from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task, Update
 
 BRIEF_PATIENCE = 0.5
 """Seconds for which a caller that will not wait is held all the same. Most agents have by then refused,
@@ -28,8 +36,11 @@ class Item(NamedTuple):
 class Feed:
     """A task's updates, in batches. An empty batch is a heartbeat."""
 
-    def __init__(self, run: Run, position: int, until: frozenset[State], opening: Item | None = None) -> None:
-        self.run = run
+    def __init__(
+        self, run: Run, position: int, until: frozenset[State], opening: Item | None = None, *, sender: bool = False
+    ) -> None:
+        """A `sender`'s feed also ends when the task is left to wait for its agent. A subscriber's goes on."""
+        self.run, self.sender = run, sender
         self._position, self._until, self._opening = position, until, opening
         self._ended = False
 
@@ -90,6 +101,9 @@ class Feed:
             elif type(event) is StatusUpdate:
                 self._ended = event.status.state in self._until
                 items.append(Item(entry.id, event, self._ended))
+        if self.sender and not self._ended and self._position == len(self.run.log) and self.run.deferred:
+            self._ended = True
+            items.append(Item(self.run.log[-1].id, _put_off(self.run), last=True))
         return items
 
 
@@ -111,33 +125,46 @@ class Ticket:
         """The agent's bare message, or the task: once it pauses or finishes, or without `wait`, at once."""
         run = self.run
         if not wait:
-            return await self._first_word(BRIEF_PATIENCE) or run.task
+            return await self._first_word(BRIEF_PATIENCE) or self._task()
         while run.record.state not in SETTLED and not self._reply():
+            if run.deferred:
+                return self._task()
             if run.runs.halted:
                 raise _come_back(run)
             await run.changed()
         return self._reply() or run.task
 
+    def _task(self) -> Task:
+        task = self.run.task
+        if not self.run.deferred:
+            return task
+        update = _put_off(self.run)
+        return replace(task, status=update.status, metadata=(task.metadata or {}) | (update.metadata or {}))
+
     def round(self) -> Round:
-        """This turn, as far as it has got."""
-        return read_round(self.run.log[self._position - 1 :])
+        """This turn, as far as it has got. After `answer`, it is unsettled only if it waits for the agent."""
+        turn = read_round(self.run.log[self._position - 1 :])
+        if turn.status.state not in SETTLED and self.run.deferred:
+            turn.status = _put_off(self.run).status
+        return turn
 
     async def feed(self, *, after: int | None = None, history_length: int | None = None) -> Feed:
         """The task as this turn found it, then its updates until it pauses or finishes."""
         run = self.run
         if after is not None:
             feed = Feed.subscribe(run, until=SETTLED, after=after)
+            feed.sender = True
             feed.end_if_settled()
             return feed
         if reply := await self._first_word(STREAM_PATIENCE if self._streams else BRIEF_PATIENCE):
             return Feed(run, len(run.log), SETTLED, Item(run.log[-1].id, reply, last=True))
         start = self._after_notes()
         task = fold(run.record, run.log[:start]).view(history_length=history_length)
-        return Feed(run, start, SETTLED, Item(run.log[start - 1].id, task))
+        return Feed(run, start, SETTLED, Item(run.log[start - 1].id, task), sender=True)
 
     async def _first_word(self, patience: float) -> Message | None:
         run = self.run
-        await run.until(lambda: len(run.log) > self._position, timeout=0 if self._queued else patience)
+        await run.until(lambda: len(run.log) > self._position or run.deferred, timeout=0 if self._queued else patience)
         run.acknowledged = True
         return self._reply()
 
@@ -156,6 +183,16 @@ class Ticket:
         while at < len(log) and type(log[at].event) is Note:
             at += 1
         return at
+
+
+def _put_off(run: Run) -> StatusUpdate:
+    run.put_off = run.acknowledged = True
+    record = run.record
+    until = f"{datetime.fromtimestamp(run.runs.slips[record.id].expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    text = f"The agent is away. Task {record.id} waits for it until {until}, so do not send the message again."
+    message = Message(derived_id("put off", record.id, until), Role.AGENT, [Part(text)], record.context_id, record.id)
+    status = Status(record.state, message, run.task.status.timestamp)
+    return StatusUpdate(status, record.id, record.context_id, {"sova.waitsUntil": until})
 
 
 def _come_back(run: Run) -> ShuttingDown:

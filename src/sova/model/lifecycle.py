@@ -30,19 +30,33 @@ class Delivery(StrEnum):
     IDLE = "idle"
     """The task waits for its caller."""
     DONE = "done"
+    MAILED = "mailed"
+    """As queued, but in the agent's mailbox."""
+    UNCONFIRMED = "unconfirmed"
+    """As dispatching, but in the mailbox of an agent that deduplicates, to be sent again."""
+    DETACHED = "detached"
+    """As accepted, but the agent is away. Sova reattaches when it returns."""
 
 
-UNDELIVERED = frozenset({Delivery.QUEUED, Delivery.DISPATCHING})
-ACTIVE = UNDELIVERED | {Delivery.ACCEPTED}
+ACTIVE = frozenset({Delivery.QUEUED, Delivery.DISPATCHING, Delivery.ACCEPTED})
+"""Those in which a task needs a courier."""
+PARKED = frozenset({Delivery.MAILED, Delivery.UNCONFIRMED, Delivery.DETACHED})
+"""Those in which it waits in the store for its agent, with none."""
+UNSENT = frozenset({Delivery.QUEUED, Delivery.MAILED})
+UNDELIVERED = UNSENT | {Delivery.DISPATCHING, Delivery.UNCONFIRMED}
+_DELIVERED = frozenset({Delivery.ACCEPTED, Delivery.IDLE, Delivery.DONE})
 
 NEXT: dict[Delivery, frozenset[Delivery]] = {
     # A follow-up that is given up on leaves its task as it was: accepted or idle.
-    Delivery.QUEUED: frozenset({Delivery.DISPATCHING, Delivery.ACCEPTED, Delivery.IDLE, Delivery.DONE}),
-    # Back to queued only when the send certainly never arrived.
-    Delivery.DISPATCHING: frozenset({Delivery.QUEUED, Delivery.ACCEPTED, Delivery.IDLE, Delivery.DONE}),
+    Delivery.QUEUED: _DELIVERED | {Delivery.DISPATCHING, Delivery.MAILED},
+    Delivery.MAILED: _DELIVERED | {Delivery.DISPATCHING, Delivery.QUEUED},
+    # Back to unsent only when the send certainly never arrived.
+    Delivery.DISPATCHING: _DELIVERED | UNSENT | {Delivery.UNCONFIRMED},
+    Delivery.UNCONFIRMED: _DELIVERED | {Delivery.DISPATCHING},
     # A follow-up starts over, whether the task is at work or waiting.
-    Delivery.ACCEPTED: frozenset({Delivery.QUEUED, Delivery.DISPATCHING, Delivery.IDLE, Delivery.DONE}),
-    Delivery.IDLE: frozenset({Delivery.QUEUED, Delivery.DISPATCHING, Delivery.ACCEPTED, Delivery.DONE}),
+    Delivery.ACCEPTED: UNSENT | {Delivery.DISPATCHING, Delivery.DETACHED, Delivery.IDLE, Delivery.DONE},
+    Delivery.DETACHED: _DELIVERED | UNSENT | {Delivery.DISPATCHING},
+    Delivery.IDLE: UNSENT | {Delivery.DISPATCHING, Delivery.ACCEPTED, Delivery.DONE},
     Delivery.DONE: frozenset(),
 }
 

@@ -45,6 +45,18 @@ class _Statement:
         return bool(cursor.rowcount == len(rows))
 
 
+class _Deletion:
+    """A DELETE by one column, for any number of values."""
+
+    def __init__(self, column: sql.Column[Any], engine: sql.Engine) -> None:
+        text = str(column.table.delete().where(column == sql.bindparam("value")).compile(engine))
+        self._head, _, self._mark = text.rpartition(" = ")
+
+    def run(self, cursor: Any, values: Sequence[Any]) -> None:
+        if values:
+            cursor.execute(f"{self._head} IN ({','.join([self._mark] * len(values))})", values)
+
+
 class Journal:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -59,6 +71,9 @@ class Journal:
         self._claims = self._guarded(schema.claims, by="holder", fixed={"key", "holder"})
         self._pages = _Statement(database.insert(schema.pages).on_conflict_do_nothing(), database.engine)
         self._readers = _Statement(database.upsert(schema.outbox), database.engine)
+        self._letters = _Statement(database.upsert(schema.mail), database.engine)
+        self._delivered = _Deletion(schema.mail.c.task_id, database.engine)
+        self._replayed = _Deletion(schema.mail.c.replay_key, database.engine)
         claim = schema.claims.c
         release = schema.claims.delete().where(
             claim.key == sql.bindparam("key"), claim.task_id == sql.bindparam("task")
@@ -172,3 +187,7 @@ class Journal:
         for change in changes:
             if change.release:
                 cursor.execute(self._release, (change.release, change.record.id))
+        if mail := [(change.record.id, change.mail) for change in changes if change.mail]:
+            self._replayed.run(cursor, [it.replays for _, it in mail if it.replays])
+            self._delivered.run(cursor, [task_id for task_id, it in mail if it.letter is None])
+            self._letters.run(cursor, [astuple(it.letter) for _, it in mail if it.letter])

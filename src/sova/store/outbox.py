@@ -1,5 +1,6 @@
 """Who is to be sent a log's entries, and how far each has got."""
 
+import sqlalchemy as sql
 from msgspec.structs import asdict
 
 from sova.store.database import Database
@@ -25,9 +26,13 @@ class Outbox:
     async def remove(self, log: str, reader_id: str) -> None:
         await self._database.execute(outbox.delete().where(outbox.c.log == log, outbox.c.id == reader_id))
 
-    async def readers(self, log: str) -> list[OutboxRecord]:
-        query = outbox.select().where(outbox.c.log == log).order_by(outbox.c.id)
+    async def readers(self, log: str, *, limit: int | None = None) -> list[OutboxRecord]:
+        query = outbox.select().where(outbox.c.log == log).order_by(outbox.c.id).limit(limit)
         return await self._database.records(OutboxRecord, query)
+
+    async def open_logs(self, kind: str) -> list[str]:
+        query = sql.select(outbox.c.log).where(outbox.c.open.is_(True), outbox.c.kind == kind).distinct()
+        return await self._database.read(lambda connection: list(connection.scalars(query)))
 
     async def open_readers(self, kind: str) -> list[OutboxRecord]:
         query = outbox.select().where(outbox.c.open.is_(True), outbox.c.kind == kind)

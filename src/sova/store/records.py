@@ -59,6 +59,30 @@ class OutboxRecord(Struct, gc=False):
     """False once nothing more will be delivered."""
 
 
+class Letter(Struct, gc=False):
+    """A task's latest message, until it reaches an agent that has a mailbox. One that never does stays, as dead."""
+
+    task_id: str
+    agent_id: str
+    slice: str
+    caller: str
+    conversation: int
+    size: int
+    posted_at: float
+    expires_at: float
+    cause: str = ""
+    """The reason of the error that it died of."""
+    replay_key: bytes | None = None
+    """For a dead letter, the fingerprint of the message that takes it off the list."""
+
+
+class MailChange(Struct, gc=False):
+    letter: Letter | None
+    """None deletes the task's."""
+    replays: bytes | None = None
+    """The `replay_key` of any dead letter that this one stands in for."""
+
+
 class Change(Struct, gc=False):
     """One step of one task, stored wholly or not at all. Storing it twice does no harm."""
 
@@ -71,6 +95,7 @@ class Change(Struct, gc=False):
     readers: Sequence[OutboxRecord] = ()
     level: int = 0
     """When more wait than fit in a commit, those of a lower level go first."""
+    mail: MailChange | None = None
 
 
 class TaskQuery(Struct, frozen=True, kw_only=True):
@@ -78,6 +103,8 @@ class TaskQuery(Struct, frozen=True, kw_only=True):
     agent_id: str | None = None
     context_id: str | None = None
     state: State | None = None
+    dead: bool = False
+    """Only those with a dead letter."""
     since: float | None = None
     after: tuple[float, str] | None = None
     """The status time and id of the last task of the page before."""

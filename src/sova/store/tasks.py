@@ -12,9 +12,10 @@ from sova.model.lifecycle import ACTIVE
 from sova.model.task import Entry
 from sova.store.database import READERS, Database, as_records
 from sova.store.journal import Journal
+from sova.store.mail import DEAD, Mail
 from sova.store.predecessors import Predecessors
 from sova.store.records import Claim, TaskQuery, TaskRecord
-from sova.store.schema import claims, outbox, pages, tasks
+from sova.store.schema import claims, mail, outbox, pages, tasks
 
 T = TypeVar("T")
 
@@ -46,6 +47,7 @@ class Tasks:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.journal = Journal(database)
+        self.mail = Mail(database)
         self.predecessor = Predecessors(database).of
         self.gives_way: Callable[[], bool] = lambda: False
         """Whether the running code must leave a reader free for more urgent work."""
@@ -104,6 +106,8 @@ class Tasks:
             (tasks.c.state, query.state),
         )
         matches = [column == value for column, value in wanted if value is not None]
+        if query.dead:
+            matches.append(tasks.c.id.in_(sql.select(mail.c.task_id).where(DEAD)))
         if query.since is not None:
             matches.append(tasks.c.status_at >= query.since)
         count = sql.select(sql.func.count()).select_from(tasks).where(*matches)
@@ -144,7 +148,7 @@ class Tasks:
 
         def delete_batch(connection: sql.Connection) -> bool:
             ids, keys = connection.scalars(old).all(), connection.scalars(expired).all()
-            for column in (pages.c.task_id, outbox.c.log, tasks.c.id):
+            for column in (pages.c.task_id, outbox.c.log, mail.c.task_id, tasks.c.id):
                 connection.execute(sql.delete(column.table).where(column.in_(ids)))
             connection.execute(claims.delete().where(claims.c.key.in_(keys)))
             return PURGE_BATCH in (len(ids), len(keys))

@@ -1,0 +1,296 @@
+"""Keeps the mailboxes in step with the store, sends mail out when an agent returns, and expires it.
+
+Every message for an agent with a mailbox has a slip from before its first commit until the agent takes it up, even one
+that a courier carries at once. That is what keeps a conversation in order. The slip's row is written and deleted in
+the task's own commits, so the boxes are only a cache, which is read once, at the start.
+"""
+
+import asyncio
+import heapq
+import math
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import partial
+
+from sova.background import Background
+from sova.directory.agent import Agent
+from sova.directory.roster import Roster
+from sova.exchange.mail import dead
+from sova.exchange.mail.box import REATTACH, Box, Slip, Stage
+from sova.exchange.run import STORE_RETRY, Run, Runs
+from sova.exchange.transcript import failure
+from sova.model.call import principal_of
+from sova.model.errors import AgentLost, Expired, OutcomeUnknown, Overloaded, SovaError, StoreUnavailable, TooLarge
+from sova.model.ids import digest
+from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
+from sova.model.task import Entry, Fault, Turn
+from sova.net import lane
+from sova.store.records import Change, Letter, MailChange
+
+MAX_LOADING = 32
+"""Messages of one slice that are read back at once, however many agents return together."""
+EXPIRY_BATCH = 64
+MIN_COMPACTED = 1024
+FULL_RETRY_AFTER = 30.0
+"""Seconds. Nothing says when an agent will return."""
+
+
+class Mailroom:
+    def __init__(self, runs: Runs, roster: Roster, send_out: Callable[[Run, Agent | None], None]) -> None:
+        """`send_out` gives a task its courier. With no agent, it only sees that the task's webhooks are told."""
+        self._runs, self._roster, self._send_out = runs, roster, send_out
+        self._slips, self._boxes = runs.slips, dict[str, Box]()
+        self._timers: dict[Box, asyncio.TimerHandle] = {}
+        self._loading: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_LOADING))
+        self._by_expiry: list[Slip] = []
+        """A heap, which also holds slips that wait no longer."""
+        self._expiry_changed = asyncio.Event()
+        self._posted_at = 0.0
+        self._open = False
+        self._background = Background()
+        runs.is_stalled, roster.on_serve = self._is_stalled, self._on_serve
+
+    async def start(self) -> None:
+        """Before any message is taken in, or that could overtake its conversation."""
+
+        def restore(letter: Letter, delivery: Delivery) -> None:
+            line = REATTACH if delivery is Delivery.DETACHED else letter.slice
+            about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
+            slip = self._add(letter.task_id, letter.agent_id, line, *about)
+            slip.posted_at = self._posted_at = letter.posted_at
+            slip.line.box.move(slip, Stage.WAITING if delivery in PARKED else Stage.CARRIED)
+
+        await self._runs.store.mail.each_waiting(restore)
+        self._by_expiry = sorted(it for it in self._slips.values() if it.stage is Stage.WAITING)
+        self._open = True
+        self._background.spawn(self._expire())
+        self._background.spawn(self.find_agents())
+
+    async def find_agents(self) -> None:
+        """Brings into memory each agent that has mail. One that is no longer served may be named again."""
+        for box in list(self._boxes.values()):
+            if agent := await self._roster.by_id(box.agent_id):
+                self._on_serve(agent)
+
+    async def close(self) -> None:
+        self._open = False
+        for timer in self._timers.values():
+            timer.cancel()
+        await self._background.close()
+
+    def counts(self) -> Iterator[tuple[str, int]]:
+        """By the name of the agent."""
+        agents = ((self._roster.get_by_id(agent_id), box) for agent_id, box in self._boxes.items())
+        return ((agent.name, len(box)) for agent, box in agents if agent)
+
+    def take_in(self, run: Run, agent: Agent, turn: Turn, size: int) -> Slip:
+        """Under the task's lock. The task's next commit stores the slip; if that is not made, `withdraw` it."""
+        record = run.record
+        expires_at = min(time.time() + agent.settings.mailbox.expiry, turn.deadline)
+        about = (principal_of(record.owner), _conversation(record.owner, record.context_id), size, expires_at)
+        return self._add(record.id, agent.id, run.slice.name, *about)
+
+    def admit(self, slip: Slip, run: Run, agent: Agent) -> None:
+        """For a message that is to wait. Raises if there is no room for it."""
+        limits = agent.settings.mailbox
+        if slip.size > limits.size:
+            raise TooLarge(f"the message is larger than the agent's whole mailbox, which holds {limits.size:,} bytes")
+        if slip.line.holds_too_much(slip.caller, limits):
+            raise run.slice.refusal("queue", "the agent's mailbox is full", FULL_RETRY_AFTER)
+        run.slice.spend(slip.caller, now=time.monotonic())
+
+    def withdraw(self, slip: Slip) -> None:
+        box = slip.line.box
+        box.remove(slip)
+        if self._slips.get(slip.task_id) is slip:
+            del self._slips[slip.task_id]
+        if box:
+            self._stir(box)
+            return
+        del self._boxes[box.agent_id]
+        if timer := self._timers.pop(box, None):
+            timer.cancel()
+        if agent := self._roster.get_by_id(box.agent_id):
+            agent.mailbox = None
+
+    def put_back(self, slip: Slip) -> None:
+        """For a message that has been tried in vain, and is stored as waiting."""
+        if slip.stage is not Stage.GONE:
+            slip.came_back = True
+            slip.line.box.on_setback(now=time.monotonic())
+            self._shelve(slip)
+
+    async def detach(self, run: Run, turn: Turn) -> None:
+        """Keeps a task that the agent took up before it went away, until its return or the task's deadline."""
+        async with run.lock:
+            record = run.record
+            about = (principal_of(record.owner), _conversation(record.id), 0, turn.deadline)
+            slip = self._add(record.id, record.agent_id, REATTACH, *about)
+            slip.came_back = True
+            try:
+                await run.commit(patient=True, delivery=Delivery.DETACHED)
+            except BaseException:
+                self.withdraw(slip)
+                raise
+
+    def _is_stalled(self, slip: Slip) -> bool:
+        """As opposed to waiting for its turn at an agent that is taking its mail."""
+        box = slip.line.box
+        agent = self._roster.get_by_id(box.agent_id)
+        return agent is None or agent.absent or (slip.stage is Stage.WAITING and box.is_stuck(slip))
+
+    def amend(self, run: Run, change: Change, entries: Sequence[Entry]) -> None:
+        if (slip := self._slips.get(change.record.id)) is None:
+            return
+        events = [it.event for it in entries if it.id > (run.log[-1].id if run.log else 0)]
+        if slip.stage is Stage.NEW:
+            fingerprint = next((it.fingerprint for it in events if type(it) is Turn), None)
+            change.mail = MailChange(self._letter(slip), replays=fingerprint)
+        elif change.record.delivery not in UNDELIVERED and change.record.delivery is not Delivery.DETACHED:
+            _, turn = run.turns()[-1]
+            cause = dead.cause_of_death(turn, events, acknowledged=run.acknowledged)
+            change.mail = MailChange(None)
+            if cause and slip.line.name != REATTACH:
+                change.mail.letter = letter = self._letter(slip)
+                letter.cause, letter.replay_key = cause, dead.replay_key(slip.task_id, turn, cause)
+
+    def on_commit(self, change: Change) -> None:
+        if change.mail is None:
+            return
+        slip, delivery = self._slips[change.record.id], change.record.delivery
+        if slip.stage is not Stage.NEW:
+            if slip.stage in (Stage.OUT, Stage.CARRIED) and change.mail.letter is None:
+                slip.line.box.on_delivery()
+            self.withdraw(slip)
+        elif delivery in PARKED:
+            self._shelve(slip)
+        else:
+            slip.line.box.move(slip, Stage.CARRIED)
+
+    def _on_serve(self, agent: Agent) -> None:
+        if (box := self._boxes.get(agent.id)) is not None:
+            self._stir(box)
+
+    def _add(
+        self, task_id: str, agent_id: str, line: str, caller: str, conversation: int, size: int, expires_at: float
+    ) -> Slip:
+        if (box := self._boxes.get(agent_id)) is None:
+            box = self._boxes[agent_id] = Box(agent_id)
+        slip = self._slips[task_id] = box.add(task_id, line, sys.intern(caller), conversation, size, expires_at)
+        slip.posted_at = self._posted_at = max(time.time(), math.nextafter(self._posted_at, math.inf))
+        return slip
+
+    def _letter(self, slip: Slip) -> Letter:
+        about = (slip.line.name, slip.caller, slip.conversation, slip.size, slip.posted_at, slip.expires_at)
+        return Letter(slip.task_id, slip.line.box.agent_id, *about)
+
+    def _shelve(self, slip: Slip) -> None:
+        slip.line.box.move(slip, Stage.WAITING)
+        if len(self._by_expiry) > 2 * len(self._slips) + MIN_COMPACTED:
+            self._by_expiry = sorted({it for it in self._by_expiry if it.stage is Stage.WAITING})
+        heapq.heappush(self._by_expiry, slip)
+        if self._by_expiry[0] is slip:
+            self._expiry_changed.set()
+        self._stir(slip.line.box)
+
+    def _stir(self, box: Box) -> None:
+        """Sends out whatever may leave. It is called when anything changes, so nothing is looked at on a timer."""
+        if timer := self._timers.pop(box, None):
+            timer.cancel()
+        agent = self._roster.get_by_id(box.agent_id)
+        if agent is None or self._runs.draining or not self._open:
+            return
+        agent.mailbox, agent.called = partial(self._stir, box), True
+        if not agent.may_answer:
+            box.on_absence()
+            return
+        now = time.monotonic()
+        for slip in box.take(now=now):
+            self._background.spawn(self._release(slip))
+        if (delay := box.next_look(now=now)) is not None:
+            self._timers[box] = self._runs.loop.call_later(delay, self._stir, box)
+
+    async def _release(self, slip: Slip) -> None:
+        its = self._runs.slices[slip.line.name]
+        lane.current.set(its.lane)
+        try:
+            async with self._loading[slip.line.name]:
+                if slip.line.name != REATTACH:
+                    its.check_memory(slip.size)
+                await self._hand_to_courier(slip)
+        except (Overloaded, StoreUnavailable):
+            self.put_back(slip)
+
+    async def _hand_to_courier(self, slip: Slip) -> None:
+        run = await self._runs.get(slip.task_id)
+        assert run is not None  # An unfinished task is never purged.
+        async with run.lock:
+            if slip.stage is not Stage.OUT:  # It was canceled meanwhile.
+                return
+            agent = self._roster.get_by_id(run.record.agent_id)
+            if agent is None or not agent.may_answer or self._runs.draining:
+                self._shelve(slip)
+                return
+            if run.record.delivery is Delivery.DETACHED:
+                await run.commit(delivery=Delivery.ACCEPTED)
+            self._send_out(run, agent)
+
+    async def _expire(self) -> None:
+        while True:
+            self._expiry_changed.clear()
+            if due := self._due(time.time()):
+                await asyncio.wait([self._background.spawn(self._end(it)) for it in due])
+                continue
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._by_expiry[0].expires_at - time.time() if self._by_expiry else None):
+                    await self._expiry_changed.wait()
+
+    def _due(self, now: float) -> list[Slip]:
+        heap, due = self._by_expiry, list[Slip]()
+        while heap and len(due) < EXPIRY_BATCH and (heap[0].expires_at <= now or heap[0].stage is not Stage.WAITING):
+            if (slip := heapq.heappop(heap)).stage is Stage.WAITING:
+                slip.line.box.move(slip, Stage.CARRIED)
+                due.append(slip)
+        return due
+
+    async def _end(self, slip: Slip) -> None:
+        while slip.stage is Stage.CARRIED:
+            try:
+                await self._end_now(slip)
+                return
+            except StoreUnavailable:
+                await asyncio.sleep(STORE_RETRY)
+
+    async def _end_now(self, slip: Slip) -> None:
+        """A courier gives up on a message that has expired as on any other, unless it has no agent."""
+        run = await self._runs.get(slip.task_id)
+        assert run is not None
+        async with run.lock:
+            if slip.stage is not Stage.CARRIED:
+                return
+            agent = self._roster.get_by_id(run.record.agent_id)
+            if agent is None or not agent.pool.replicas or run.record.delivery is Delivery.DETACHED:
+                agent, cause = None, expiry_in(run.record.delivery)
+                ending, unsent = failure(run.task, cause, now=datetime.now(UTC)), isinstance(cause, Expired)
+                ending.fault = Fault(cause.reason, str(cause)) if unsent else None
+                release = run.turns()[-1][1].fingerprint if unsent else None
+                await run.commit([ending], delivery=Delivery.DONE, release=release)
+            self._send_out(run, agent)
+        await run.until(lambda: slip.stage is Stage.GONE, timeout=STORE_RETRY)
+
+
+def expiry_in(delivery: Delivery) -> SovaError:
+    if delivery is Delivery.DETACHED:
+        return AgentLost("the agent went away with the task, and was not back by its deadline")
+    if delivery in (Delivery.DISPATCHING, Delivery.UNCONFIRMED):
+        return OutcomeUnknown("the message may have reached the agent, which was not back by `mailbox.expiry`")
+    return Expired("the message expired in the agent's mailbox, and never reached it")
+
+
+def _conversation(*names: str) -> int:
+    """Two that came out the same would only be delivered one after the other."""
+    return int.from_bytes(digest("conversation", *names)[:7])

@@ -1,0 +1,46 @@
+"""Reading mail back. It is written through the journal, in its task's commits."""
+
+from collections.abc import Callable
+
+import msgspec
+import sqlalchemy as sql
+
+from sova.model.lifecycle import Delivery
+from sova.store.database import Database
+from sova.store.records import Letter
+from sova.store.schema import mail, tasks
+
+DEAD = mail.c.replay_key.is_not(None)
+
+
+class Mail:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def each_waiting(self, take: Callable[[Letter, Delivery], None]) -> None:
+        """In the order of posting, on a reader's thread, so that they are never all in memory."""
+        query = sql.select(mail, tasks.c.delivery).join(tasks, tasks.c.id == mail.c.task_id).where(~DEAD)
+
+        def read(connection: sql.Connection) -> None:
+            for row in connection.execute(query.order_by(mail.c.posted_at).execution_options(yield_per=1000)):
+                take(msgspec.convert(row, Letter, from_attributes=True), Delivery(row.delivery))
+
+        await self._database.read(read)
+
+    async def dead(self, task_ids: list[str]) -> dict[str, Letter]:
+        found = await self._database.records(Letter, mail.select().where(mail.c.task_id.in_(task_ids), DEAD))
+        return {it.task_id: it for it in found}
+
+    async def dead_between(
+        self, after: str, before: str, *, owner: str | None, agent_id: str | None, limit: int
+    ) -> list[Letter]:
+        """By the ids of their tasks, so the oldest comes first."""
+        query = mail.select().join(tasks, tasks.c.id == mail.c.task_id)
+        wanted = (it == value for it, value in ((tasks.c.owner, owner), (mail.c.agent_id, agent_id)) if value)
+        query = query.where(DEAD, mail.c.task_id > after, mail.c.task_id < before, *wanted)
+        return await self._database.records(Letter, query.order_by(mail.c.task_id).limit(limit))
+
+    async def discard(self, letter: Letter) -> None:
+        """Unless its task has been sent another message since."""
+        same = mail.c.replay_key == letter.replay_key, mail.c.posted_at == letter.posted_at
+        await self._database.execute(mail.delete().where(mail.c.task_id == letter.task_id, DEAD, *same))
