@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 from urllib.parse import quote
 
 from sova.formats import facts, schemas, schemes
@@ -11,12 +12,50 @@ from sova.formats.writing import endpoint, keyed, present, publisher, uri
 from sova.model.description import Authentication, Description, Interface, Provider, Skill
 from sova.model.json import Object
 
-_KINDS = {"actions": "", "properties": "property", "events": "event"}
+ACTIONS, PROPERTIES, EVENTS = "actions", "properties", "events"
+OBSERVABLE = "observable"
+"""A tag of a property."""
+BARE = "x-wot-input"
+"""A skill's arguments are an object. In their schema, this names the one that holds an input of another type."""
+VARIABLES = "x-wot-uriVariables"
+"""Likewise, the arguments that go in a form's address."""
+
+_KINDS = {ACTIONS: "", PROPERTIES: "property", EVENTS: "event"}
 """The tag that tells a skill of each kind."""
 _SCHEMES = ("nosec", "basic", "digest", "bearer", "psk", "oauth2", "apikey")
 _LOCATIONS = (None, "header", "query", "body", "cookie", "uri", "auto")
 _NOT_OF_THE_DATA = {"forms", "urivariables", "observable", "title", "titles", "description", "descriptions", "@type"}
 _ORIGIN = re.compile(r"([a-z][a-z0-9+.-]*)://[^/?#]+", re.IGNORECASE)
+
+
+class Offer(NamedTuple):
+    kind: str
+    key: str
+    node: Node
+    skill: Skill
+
+
+def kind_of(skill: Skill) -> str:
+    return next((kind for kind, tag in _KINDS.items() if tag and tag in skill.tags[:1]), ACTIONS)
+
+
+def name_of(skill: Skill) -> str:
+    """Without the prefix that tells a property or an event from another skill of its name."""
+    return skill.id if (kind := kind_of(skill)) == ACTIONS else skill.id.removeprefix(f"{_KINDS[kind]}:")
+
+
+def bare_argument(skill: Skill) -> str:
+    name = (skill.input_schema or {}).get(BARE)
+    return name if type(name) is str and name in _fields(skill) else ""
+
+
+def variables_of(skill: Skill) -> Object:
+    names = (skill.input_schema or {}).get(VARIABLES)
+    return {name: it for name, it in _fields(skill).items() if name in names} if type(names) is list else {}
+
+
+def _fields(skill: Skill) -> Object:
+    return fields if type(fields := (skill.input_schema or {}).get("properties")) is dict else {}
 
 
 def _recognise(thing: Node) -> Match:
@@ -32,7 +71,7 @@ def _read(thing: Node) -> list[Description]:
     else:
         thing.expect("@context", "securityDefinitions", "security")
     thing.skip("@context", "security")
-    offers = [(kind, key, it) for kind in _KINDS for key, it in thing.child(kind).members()]
+    offers = offers_of(thing)
     vendor = thing.child("lmos:metadata").child("lmos:vendor")
     support = thing.url("support")
     return [
@@ -42,28 +81,61 @@ def _read(thing: Node) -> list[Description]:
             thing.child("version", short="instance").text("instance"),
             Provider(vendor.text("lmos:name"), vendor.url("lmos:url")) if vendor else None,
             support,
-            skills=[_skill(*it) for it in offers],
+            skills=[it.skill for it in offers],
             identifier=thing.text("id"),
             tags=[it for it in thing.texts("@type", lone=True) if it not in ("Thing", "lmos:Agent")],
-            interfaces=list(_interfaces(thing, [it for _, _, it in offers])),
+            interfaces=list(_interfaces(thing, [it.node for it in offers])),
             authentication=schemes.read(thing.child("securityDefinitions")),
             created_at=thing.time("created"),
         )
     ]
 
 
-def _skill(kind: str, key: str, offer: Node) -> Skill:
-    tags = [*filter(None, [_KINDS[kind]]), *offer.texts("@type", lone=True)]
+def offers_of(thing: Node) -> list[Offer]:
+    shared, offers = thing.object("uriVariables") or {}, dict[str, Offer]()
+    for kind, tag in _KINDS.items():
+        for key, node in thing.child(kind).members():
+            skill = _skill(kind, key, node, shared)
+            while skill.id in offers:
+                skill.id = f"{tag}:{skill.id}"
+            offers[skill.id] = Offer(kind, key, node, skill)
+    return list(offers.values())
+
+
+def _skill(kind: str, key: str, offer: Node, shared: Object) -> Skill:
+    types = [it for it in offer.texts("@type", lone=True) if it not in _KINDS.values()]
+    tags = [*filter(None, [_KINDS[kind], offer.peek(OBSERVABLE) is True and OBSERVABLE]), *types]
     skill = Skill(key, offer.text("title") or key, offer.text("description"), tags)
-    if kind == "properties":
+    variables, takes = offer.object("uriVariables") or {}, None
+    if shared:
+        hrefs = " ".join(it.text("href") for it in Node(offer.value).children("forms"))
+        used = re.findall(r"[\w.%-]+", " ".join(re.findall(r"\{[^{}]*\}", hrefs)))
+        variables = {name: shared[name] for name in used if name in shared} | variables
+    if kind == PROPERTIES:
         skill.output_schema = offer.rest(*_NOT_OF_THE_DATA) or None
     else:
-        skill.input_schema, skill.output_schema = offer.object("input"), offer.object("output", "data")
+        takes, skill.output_schema = offer.object("input"), offer.object("output", "data")
+    skill.input_schema = _arguments(takes, variables)
     return skill
 
 
+def _arguments(takes: Object | None, variables: Object) -> Object | None:
+    if takes is None:
+        schema: Object = {"type": "object"}
+    elif takes.get("type") == "object" and not (variables and variables.keys() & _fields(Skill(input_schema=takes))):
+        schema = takes
+    else:
+        name = "input"
+        while name in variables:
+            name += "_"
+        schema = {"type": "object", "properties": {name: takes}, "required": [name], BARE: name}
+    if variables:
+        return schema | {"properties": _fields(Skill(input_schema=schema)) | variables, VARIABLES: list(variables)}
+    return None if takes is None else schema
+
+
 def _interfaces(thing: Node, offers: list[Node]) -> Iterator[Interface]:
-    """The base, and each origin that a form names. The forms themselves are not kept."""
+    """The base, and each origin that a form names. The forms themselves stay in the original."""
     base, protocol = thing.url("base"), thing.text("sova:protocol") or "wot"
     if base:
         origin = _ORIGIN.match(base)
@@ -72,17 +144,38 @@ def _interfaces(thing: Node, offers: list[Node]) -> Iterator[Interface]:
         for form in Node(node.value).children("forms"):
             if (origin := _ORIGIN.match(form.url("href"))) and not base.startswith(origin[0]):
                 yield Interface(origin[0], "wot", origin[1].lower())
+    for link in Node(thing.value).children("links"):
+        if other := link.text("sova:protocol"):
+            yield Interface(link.url("href"), other, link.text("sova:binding"), link.text("sova:version"))
 
 
-def _offer(kind: str, skill: Skill, href: str) -> Object:
-    takes, gives = (schemas.portable(it or {}, one_type=True) for it in (skill.input_schema, skill.output_schema))
-    data = {"actions": {"input": takes, "output": gives}, "events": {"data": gives}}.get(kind)
+def affordance(kind: str, skill: Skill) -> Object:
+    """Without its forms."""
+    variables = {name: _portable(it) for name, it in variables_of(skill).items()}
+    gives = _portable(skill.output_schema)
+    data = {ACTIONS: {"input": _portable(_input(skill)), "output": gives}, EVENTS: {"data": gives}}.get(kind)
     named = {
         "title": skill.name,
         "description": skill.description,
-        "@type": [it for it in skill.tags if it not in (_KINDS[kind], "tm:ThingModel")],
+        "@type": [it for it in skill.tags if it not in (_KINDS[kind], OBSERVABLE, "tm:ThingModel")],
+        OBSERVABLE: kind == PROPERTIES and OBSERVABLE in skill.tags,
+        "uriVariables": variables,
     }
-    return (gives if data is None else present(data)) | present(named) | {"forms": [{"href": href}]}
+    return (gives if data is None else present(data)) | present(named)
+
+
+def _input(skill: Skill) -> object:
+    if bare := bare_argument(skill):
+        return _fields(skill)[bare]
+    if not (variables := variables_of(skill)):
+        return skill.input_schema
+    rest = {key: it for key, it in (skill.input_schema or {}).items() if key != VARIABLES}
+    fields = {name: it for name, it in _fields(skill).items() if name not in variables}
+    return fields and rest | {"properties": fields}
+
+
+def _portable(schema: object) -> Object:
+    return schemas.portable(schema, one_type=True) if type(schema) is dict else {}
 
 
 def _definition(scheme: Object) -> Object:
@@ -96,9 +189,10 @@ def _write(description: Description) -> Object:
     is_foreign = where.protocol not in ("", "wot")
     offers: dict[str, Object] = {kind: {} for kind in _KINDS}
     for skill in keyed(description.skills):
-        kind = next((kind for kind, tag in _KINDS.items() if tag and tag in skill.tags[:1]), "actions")
-        href = where.url if is_foreign else f"{where.url.rstrip('/')}/{kind}/{quote(skill.id, safe='')}"
-        offers[kind][skill.id] = _offer(kind, skill, href)
+        kind = kind_of(skill)
+        name = skill.id if name_of(skill) in offers[kind] else name_of(skill)
+        href = where.url if is_foreign else f"{where.url.rstrip('/')}/{kind}/{quote(name, safe='')}"
+        offers[kind][name] = affordance(kind, skill) | {"forms": [{"href": href}]}
     definitions = schemes.as_definitions(description.authentication or [Authentication("nosec")])
     provider = description.provider
     vendor = provider and present({"lmos:name": publisher(description), "lmos:url": provider.url})

@@ -1,6 +1,8 @@
 """The documents that describe one agent. At a node's root they describe its only public agent, or the one chosen."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from urllib.parse import unquote
 
 from msgspec.structs import replace
@@ -15,20 +17,42 @@ from sova.formats import mcp, openapi
 from sova.formats.writing import domain
 from sova.model.description import Authentication, Description, Interface, Link
 from sova.model.errors import NotFound
+from sova.model.json import Object
 from sova.model.settings import Settings
 from sova.net.asgi import HttpRequest
 from sova.protocols.a2a.inbound.http import HttpServer
 from sova.protocols.a2a.wire.card import WELL_KNOWN
+from sova.protocols.wot.inbound.places import thing_description
+from sova.protocols.wot.wire.description import URN
 from sova.telemetry import Access
 
 SERVER_CARD = "/server-card"
 
 
 async def serve_as(request: HttpRequest, window: Window, about: Description, format: str) -> None:
-    target = formats.named(format)
+    await _serve_written(request, window, partial(formats.named(format).write, about), format)
+
+
+async def serve_listing(request: HttpRequest, window: Window, listing: Listing, format: str) -> None:
+    if format == "wot":
+        await _serve_written(request, window, partial(as_thing, window, listing, request), format)
+    else:
+        await serve_as(request, window, offered(window, listing, format, request), format)
+
+
+async def _serve_written(request: HttpRequest, window: Window, write: Callable[[], Object], format: str) -> None:
     async with window.turns.taken():
-        document = await asyncio.to_thread(target.write, about)
-    await serve_document(request, document, target.media_type)
+        document = await asyncio.to_thread(write)
+    await serve_document(request, document, formats.named(format).media_type)
+
+
+def as_thing(window: Window, listing: Listing, request: HttpRequest) -> Object:
+    """The one at the agent's own address, if it can be called."""
+    record, about = listing.record, window.offered(listing, request.headers)
+    if listing.callable:
+        return thing_description(window.site, record.name, about, record.source, request.headers)
+    tags = [it for it in about.tags if it != "ThingDirectory"]  # Its links are not shown.
+    return formats.named("wot").write(replace(about, identifier=URN + record.name, tags=tags))
 
 
 def offered(window: Window, listing: Listing, format: str, request: HttpRequest) -> Description:
@@ -58,7 +82,7 @@ class Descriptions(Published):
         name, _, format = unquote(path).removeprefix(f"{DESCRIPTIONS}/").partition("/")
         listing = await window.get(name)
         access.agent = name
-        await serve_as(request, window, offered(window, listing, format or "a2a", request), format or "a2a")
+        await serve_listing(request, window, listing, format or "a2a")
 
 
 class Choice(Settings, frozen=True, kw_only=True):
@@ -77,7 +101,7 @@ class Card(WellKnown):
         return found[0]
 
     async def show(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
-        await serve_as(request, window, offered(window, await self.chosen(window), self.format, request), self.format)
+        await serve_listing(request, window, await self.chosen(window), self.format)
 
 
 class A2aCard(Card):
@@ -129,7 +153,7 @@ class McpCard(Card):
             return
         is_root = path == self.paths[0]
         listing = await (self.chosen(window) if is_root else window.get(unquote(path.split("/")[2])))
-        await serve_as(request, window, offered(window, listing, self.format, request), self.format)
+        await serve_listing(request, window, listing, self.format)
 
 
 def _may_be_an_agent(target: Target) -> bool:

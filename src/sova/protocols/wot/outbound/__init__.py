@@ -1,0 +1,1 @@
+"""Things as agents. `endpoint` picks a form, and a `Transport` carries the operation out."""
