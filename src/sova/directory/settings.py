@@ -303,7 +303,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     def has_credential(self) -> bool:
         """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
         has_query = any(url.partition("?")[2] for url in self.replicas)
-        secret = self.auth.as_headers() or self.auth.oauth or self.auth.oscore
+        secret = self.auth.as_headers() or self.auth.oauth or self.auth.oscore or self.options.get("password")
         return bool(has_query or self.env or secret or (self.tls and self.tls.cert))
 
 

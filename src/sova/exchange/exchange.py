@@ -190,6 +190,11 @@ class Exchange:
         )
         return found[0] if len(found) == 1 else None
 
+    @property
+    def roster(self) -> Roster:
+        """For work that Sova does on its own account, and for no caller."""
+        return self._roster
+
     async def public_agent(self, name: str) -> Agent | None:
         return await self._roster.agent(name, lambda it: it.visibility == "public")
 

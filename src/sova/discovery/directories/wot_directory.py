@@ -9,11 +9,11 @@ from typing import Any
 
 from yarl import URL
 
-from sova import formats
 from sova.directory.listings import Listing
 from sova.discovery.crawler import Crawler, Page
 from sova.discovery.directories import asking, registering
 from sova.discovery.directories.serving import Api, Ask, NotOffered, Reply, Route, moment, scan
+from sova.discovery.documents.cards import as_thing
 from sova.discovery.documents.reading import resolved
 from sova.discovery.mechanism import Sighting, Unclear
 from sova.discovery.target import Target
@@ -23,13 +23,13 @@ from sova.model import json
 from sova.model.errors import InvalidParams, NotFound
 from sova.model.json import Object
 from sova.net import sse
+from sova.protocols.wot.wire.description import URN as _URN
 
 FORMAT = "wot"
 MAX_PAGE = 100
 HEARTBEAT = 15.0
 MAX_TTL = 365 * 86_400
 
-_URN = "urn:sova:agent:"
 _THING = "/wot/things/(.+)"
 _TD, _LD = "application/td+json", "application/ld+json"
 _CONTEXT = ["https://www.w3.org/2022/wot/td/v1.1", "https://www.w3.org/2022/wot/discovery"]
@@ -57,10 +57,7 @@ async def _itself(ask: Ask) -> Reply:
 
 
 def _thing(ask: Ask, listing: Listing) -> Object:
-    about = ask.window.offered(listing, ask.request.headers)
-    about.identifier = _URN + listing.record.name
-    about.tags = [it for it in about.tags if it != "ThingDirectory"]  # Its links are not shown.
-    return formats.named(FORMAT).write(about)
+    return as_thing(ask.window, listing, ask.request)
 
 
 def _name(identifier: str) -> str:
