@@ -23,7 +23,7 @@ EXAMPLES = [block for text in PAGES.values() for block in re.findall(r"```yaml\n
 def test_every_example_config_loads_and_says_something(example, tmp_path, monkeypatch):
     monkeypatch.delenv("SOVA_SEARCH_MODEL", raising=False)
     for variable in re.findall(r"\$\{(\w+)\}", example):
-        monkeypatch.setenv(variable, f"a-secret-for-{variable}")
+        monkeypatch.setenv(variable, f"a-secret-for-{variable}".encode().hex())
     for file in re.findall(r"python: ([\w/]+\.py)", example):
         (tmp_path / file).parent.mkdir(exist_ok=True)
         (tmp_path / file).touch()
