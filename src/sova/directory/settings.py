@@ -229,6 +229,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             folder = {"cwd": value.get("cwd") or "."} if value.get("command") else {}
             if value.get("python") and value.get("may_call") is None:  # It is the operator's own code.
                 value = {**value, "may_call": ["*"]}
+            if value.get("dial_in") and isinstance(timeouts := value.get("timeouts") or {}, Mapping):
+                value = {**value, "timeouts": {"reconnect": 120, **timeouts}}  # Its connector backs off.
             return {**value, "protocol": value.get("protocol") or implied, **folder}
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 

@@ -68,6 +68,8 @@ class Depot:
     conduct: Conduct
     mailroom: Mailroom
     files: Files = field(init=False)
+    retry_window: float | None = None
+    """In place of the usual one, for a node whose caller may repeat a message much later."""
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""

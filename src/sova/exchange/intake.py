@@ -125,7 +125,7 @@ class Intake:
                 seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)
                 await run.commit(
                     [*notes, turn],
-                    claim=Claim(turn.fingerprint, task_id, task_id, now + RETRY_WINDOW),
+                    claim=Claim(turn.fingerprint, task_id, task_id, now + (self._depot.retry_window or RETRY_WINDOW)),
                     readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
                     remote_context_id=place[1] if place else "",
                     **self._placement(seat, place[0] if place else ""),

@@ -113,7 +113,7 @@ class Ticket:
     def __init__(self, run: Run, position: int, *, queued: bool = False, streams: bool = False) -> None:
         self.run = run
         self._position = position + 1
-        self._queued, self._streams = queued, streams
+        self._queued, self.streams = queued, streams
 
     @property
     def extensions(self) -> list[str]:
@@ -156,7 +156,7 @@ class Ticket:
             feed.sender = True
             feed.end_if_settled()
             return feed
-        if reply := await self._first_word(STREAM_PATIENCE if self._streams else BRIEF_PATIENCE):
+        if reply := await self._first_word(STREAM_PATIENCE if self.streams else BRIEF_PATIENCE):
             return Feed(run, len(run.log), SETTLED, Item(run.log[-1].id, reply, last=True))
         start = self._after_notes()
         task = fold(run.record, run.log[:start]).view(history_length=history_length)
