@@ -17,7 +17,7 @@ from sova.model.errors import ShuttingDown, SovaError, Unsupported
 from sova.model.ids import derived_id
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import Round, read_round
-from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task, Update
+from sova.model.task import WAITS_UNTIL, ArtifactUpdate, Note, Status, StatusUpdate, Task, Update
 
 BRIEF_PATIENCE = 0.5
 """Seconds for which a caller that will not wait is held all the same. Most agents have by then refused,
@@ -192,7 +192,7 @@ def _put_off(run: Run) -> StatusUpdate:
     text = f"The agent is away. Task {record.id} waits for it until {until}, so do not send the message again."
     message = Message(derived_id("put off", record.id, until), Role.AGENT, [Part(text)], record.context_id, record.id)
     status = Status(record.state, message, run.task.status.timestamp)
-    return StatusUpdate(status, record.id, record.context_id, {"sova.waitsUntil": until})
+    return StatusUpdate(status, record.id, record.context_id, {WAITS_UNTIL: until})
 
 
 def _come_back(run: Run) -> ShuttingDown:
