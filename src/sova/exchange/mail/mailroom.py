@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 
 from sova.background import Background
 from sova.directory.agent import Agent
@@ -30,11 +31,13 @@ from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
 from sova.model.task import Entry, Fault, Turn
 from sova.net import lane
 from sova.store.records import Change, Letter, MailChange
+from sova.telemetry.metrics import Metrics
 
 MAX_LOADING = 32
 """Messages of one slice that are read back at once, however many agents return together."""
 EXPIRY_BATCH = 64
 MIN_COMPACTED = 1024
+MAX_GAUGED = 1_000
 FULL_RETRY_AFTER = 30.0
 """Seconds. Nothing says when an agent will return."""
 
@@ -82,10 +85,14 @@ class Mailroom:
             timer.cancel()
         await self._background.close()
 
-    def counts(self) -> Iterator[tuple[str, int]]:
-        """By the name of the agent."""
-        agents = ((self._roster.get_by_id(agent_id), box) for agent_id, box in self._boxes.items())
-        return ((agent.name, len(box)) for agent, box in agents if agent)
+    def measure(self, metrics: Metrics) -> None:
+        def counts() -> Iterator[tuple[list[str], float]]:
+            for box in islice(self._boxes.values(), MAX_GAUGED):
+                if agent := self._roster.get_by_id(box.agent_id):
+                    yield [agent.name], len(box)
+
+        metrics.scraped("mailbox_tasks", "Tasks that wait for an agent with a mailbox.", ["agent"], counts)
+        metrics.gauge("mail", "Those, for all agents.", lambda: len(self._slips))
 
     def take_in(self, run: Run, agent: Agent, turn: Turn, size: int) -> Slip:
         """Under the task's lock. The task's next commit stores the slip; if that is not made, `withdraw` it."""
