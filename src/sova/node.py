@@ -186,6 +186,7 @@ class Node:
         )
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
+        exchange.mailroom.measure(telemetry.metrics)
 
         if config.coap:
             from sova.net.coap.listener import Listener
@@ -266,6 +267,8 @@ class Node:
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
         self.exchange.depot.retention = config.retention
+        notifier = self.exchange.notifier
+        notifier.default, notifier.base_url = config.notify, (config.public_url or self.url).rstrip("/")
         habits = {name: it.files for name, it in config.callers.items()}
         self.exchange.depot.files.configure(config.files, config.retention, habits)
         self.config = config

@@ -7,10 +7,11 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from sova.api import callbacks, oauth_client, quick
+from sova.api import answer, callbacks, oauth_client, quick
 from sova.api.context import Context
 from sova.directory.directory import Directory
 from sova.discovery.publisher import Publisher
+from sova.exchange.people import links
 from sova.infrastructure.reservation import CALLBACKS
 from sova.model import json
 from sova.model.errors import Misdirected, NotFound, SovaError
@@ -75,6 +76,8 @@ class Front:
                 await (plugin.serve_socket if upgrades else plugin.serve)(request, target.agent, target.path, access)
             elif f"{path}/".startswith(f"{FILES}/"):
                 await self._files.serve(request, path, access)
+            elif path.startswith(links.PATH):
+                await answer.serve(self._site, request, path, access)
             elif path.startswith(CALLBACKS):
                 await callbacks.serve(self._site.infrastructure.keeper, request, path, access)
             else:

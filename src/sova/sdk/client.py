@@ -101,13 +101,17 @@ class Sova:
             raise NotFound(f"no agent that Sova can call meets that need{why}; `sova agents` lists them")
         return dict(best)
 
-    async def tasks(self, agent: str | None, state: str | None, limit: int) -> tuple[list[Object], int]:
+    async def tasks(
+        self, agent: str | None, state: str | None, limit: int, *, dead: bool = False
+    ) -> tuple[list[Object], int]:
         """The latest, and how many there are in all."""
         tasks: list[Object] = []
         cursor = None
         while True:
             size = min(limit - len(tasks), 100)
-            page = await self.api("GET", "tasks", agent=agent, state=state and str(state), limit=size, cursor=cursor)
+            page = await self.api(
+                "GET", "tasks", agent=agent, state=state and str(state), dead=int(dead), limit=size, cursor=cursor
+            )
             tasks, cursor = tasks + page["tasks"], page["cursor"]
             if not cursor or len(tasks) >= limit:
                 return tasks, page["total"]

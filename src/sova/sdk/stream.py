@@ -7,7 +7,7 @@ from typing import Self, TypeAlias
 
 from sova.model.errors import OutcomeUnknown
 from sova.model.lifecycle import SETTLED, State
-from sova.model.task import Status, Task, Update
+from sova.model.task import WAITS_UNTIL, Status, Task, Update
 from sova.protocols.a2a.wire import V10
 from sova.protocols.python.values import text_of
 from sova.sdk.client import Sova
@@ -99,7 +99,8 @@ class AsyncStream:
                         break
             if follower.reply and follower.reply.task_id:  # A bare message leaves an older task as it was.
                 follower.task = (await fetch(sova, follower.reply.task_id)).task
-        if not (self._settled or follower.reply):
+        waits = follower.task is not None and WAITS_UNTIL in (follower.task.metadata or ())
+        if not (self._settled or follower.reply or waits):
             task_id = follower.task.id if follower.task else ""
             raise OutcomeUnknown("the stream ended before the task did", task_id=task_id)
         self.result.checked()

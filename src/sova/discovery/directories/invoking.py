@@ -14,7 +14,7 @@ from sova.model.content import Message, Part, Request
 from sova.model.description import Description, Interface, Skill
 from sova.model.errors import InvalidParams
 from sova.model.json import MAX_REQUEST_BYTES, Object
-from sova.model.lifecycle import PAUSED
+from sova.model.lifecycle import PAUSED, SETTLED
 from sova.protocols.chat.caller import UNSUCCESSFUL, error_of, id_headers, question
 from sova.protocols.chat.prose import text_of
 from sova.protocols.site import keyed_message_id, trace_of
@@ -55,7 +55,7 @@ async def invoke(ask: Ask, name: str, operation: str = "") -> Reply:
     ask.access.task = run.record.id
     await ticket.answer()
     turn = ticket.round()
-    if turn.status.state in UNSUCCESSFUL:
+    if turn.status.state in UNSUCCESSFUL or turn.status.state not in SETTLED:
         raise error_of(turn.status, run.task.metadata, run.record.id)
     if turn.status.state in PAUSED:
         raise InputRequired(question(turn.status), task_id=run.record.id)

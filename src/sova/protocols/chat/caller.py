@@ -30,12 +30,17 @@ class TaskRejected(CallerFault, reason="TASK_REJECTED"): ...
 class TaskCanceled(CallerFault, reason="TASK_CANCELED"): ...
 
 
+class TaskQueued(CallerFault, reason="TASK_QUEUED"):
+    """For a caller that can be given nothing but a result. It must not send the message again."""
+
+
 def error_of(status: Status, metadata: Object | None, task_id: str) -> SovaError:
-    """For a task that ended with no success."""
+    """For a task that ended with no success, or waits for an agent that is away."""
     ours = metadata.get("sova") if metadata else None
     named = SovaError.named(str(ours.get("reason"))) if type(ours) is dict else AgentError
     failed = named if issubclass(named, AgentFault) else AgentError
     kind = {State.REJECTED: TaskRejected, State.CANCELED: TaskCanceled}.get(status.state, failed)
+    kind = kind if status.state in SETTLED else TaskQueued
     said = text_of(status.message.parts) if status.message else ""
     return kind(said or f"Task {task_id} ended as {status.state}.", task_id=task_id)
 
@@ -109,7 +114,7 @@ class HangUps:
         try:
             yield
         finally:
-            if run.record.state in SETTLED:
+            if run.record.state in SETTLED or run.put_off:
                 timer.cancel()
 
     def _watch(self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]) -> None:
@@ -120,7 +125,8 @@ class HangUps:
         self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]
     ) -> None:
         await request.disconnected()
-        if run.record.state in SETTLED or run.runs.halted or any(type(it.event) is Turn for it in run.log[position:]):
+        over = run.record.state in SETTLED or run.put_off or run.runs.halted
+        if over or any(type(it.event) is Turn for it in run.log[position:]):
             return
         on_gone()
         if run.sender is not None:

@@ -132,7 +132,8 @@ class Service:
             result = Stream(ask, await ticket.feed(after=after, history_length=options.history_length))
         else:
             answer = await ticket.answer(wait=not options.return_immediately)
-            task = _as_named(ask, run, run.task.view(history_length=options.history_length))
+            shown = answer if type(answer) is Task else run.task
+            task = _as_named(ask, run, shown.view(history_length=options.history_length))
             result = ask.dialect.write_answer(task if type(answer) is Task else answer, task)
         ask.activated = ticket.extensions if extensions else ()
         return result

@@ -86,7 +86,7 @@ async def settled(view: View, run: Run, patience: float | None, ticket: Ticket |
 
 async def _follow(view: View, run: Run, ticket: Ticket | None) -> None:
     if (ticket and view.notifies) or not (ticket or run.record.state in SETTLED):
-        async for items in Feed(run, run.turns()[-1][0] if ticket else len(run.log), SETTLED):
+        async for items in Feed(run, run.turns()[-1][0] if ticket else len(run.log), SETTLED, sender=bool(ticket)):
             if view.notifies:
                 await view.ask.send(filter(None, (view.notification(it.update) for it in items)))
     if ticket is not None:

@@ -6,7 +6,7 @@ from sova.model import json
 from sova.model.content import Message, Part
 from sova.model.errors import SovaError
 from sova.model.json import Object
-from sova.model.lifecycle import PAUSED
+from sova.model.lifecycle import PAUSED, SETTLED
 from sova.model.round import Round
 from sova.model.task import ArtifactUpdate, Status
 from sova.net.asgi import status_of
@@ -22,6 +22,9 @@ _DONE = b"data: [DONE]\n\n"
 
 class Answer:
     """From a model server, whose own completion passes through."""
+
+    _has_own_words = False
+    """Whether it can say that the task waits for its agent."""
 
     def __init__(self, record: TaskRecord, model: str) -> None:
         self._record = record
@@ -50,7 +53,7 @@ class Answer:
         return data_frame(write_error(error, status_of(error)))
 
     def _check(self, status: Status, metadata: Object | None) -> None:
-        if status.state in UNSUCCESSFUL:
+        if status.state in UNSUCCESSFUL or not (status.state in SETTLED or self._has_own_words):
             raise error_of(status, metadata, self._record.id)
 
     def _extra(self, chunk: Object) -> Object:
@@ -64,6 +67,8 @@ class Answer:
 
 class ProseAnswer(Answer):
     """From any other agent, whose parts become one text."""
+
+    _has_own_words = True
 
     def __init__(self, record: TaskRecord, model: str, render: Callable[[Part], str], handle: str) -> None:
         super().__init__(record, model)

@@ -101,9 +101,9 @@ class Action(NamedTuple):
         raise InvalidParams(f"the input of {clipped(self.name)!r} must be an object")
 
     def output(self, turn: Round, task: Task) -> Any:
-        """Of a turn that has settled. Raises the error that it ended in."""
+        """Of a turn that has settled, or waits for an agent that is away. Raises the error that it ended in."""
         state, parts = turn.status.state, turn.parts
-        if state in UNSUCCESSFUL:
+        if state in UNSUCCESSFUL or (self.gives_value and state not in SETTLED):
             raise error_of(turn.status, task.metadata, task.id)
         if not self.gives_value:
             return answer(state, parts, task)
