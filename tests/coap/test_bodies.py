@@ -75,6 +75,14 @@ def test_cbor_that_json_cannot_hold_is_refused(body):
         bodies.decode(body, bodies.CBOR)
 
 
+def test_cbor_is_limited_by_its_items_and_not_by_its_bytes(monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_ITEMS", 10)
+    fits = [b"\x80" * 300, "a" * 23, 2**40, 0.1, {"k": b"\x80" * 70_000}, [], []]
+    assert carried(fits, bodies.CBOR) == fits
+    with pytest.raises(CallerFault, match="more than 10 items"):
+        carried([*fits, []], bodies.CBOR)
+
+
 def test_damaged_cbor_is_refused_or_can_be_written_as_json():
     chance, refused = random.Random(1), 0
     for _ in range(5000):

@@ -65,6 +65,12 @@ async def test_everything_in_a_message_reaches_the_agent_and_comes_back(pump, ag
     assert task["artifacts"] == [{"id": "answer", "parts": ["done"]}]
 
 
+async def test_an_unknown_field_cannot_pose_as_one_of_the_agents_protocol(pump, agent):
+    agent.on["send"] = echo
+    await pump.post({"parts": "a", "unknown": {"taskId": "another's", "task_id": "another's"}})
+    assert not agent.turns[0].message.keys() & {"taskId", "task_id"}
+
+
 async def test_any_other_format_is_a_file(pump, agent):
     agent.on["send"] = lambda turn: turn.complete("seen")
     assert value(await pump.post(b"\x89PNG", content_format=23, accept=CBOR))["parts"] == ["seen"]

@@ -63,6 +63,8 @@ class Job(resource.ObservableResource):
         self.work.add_done_callback(lambda _: self.working.discard(message_id))
 
     async def render_get(self, request):
+        if request.opt.accept != CBOR:
+            return aiocoap.Message(code=aiocoap.NOT_ACCEPTABLE)
         return answer(aiocoap.CONTENT, self.shown)
 
     async def render_delete(self, request):

@@ -13,6 +13,7 @@ from sova.model.errors import ContentTypeNotSupported, InvalidRequest
 
 TEXT, LINKS, BYTES, JSON, CBOR = 0, 40, 42, 50, 60
 """Content-Formats."""
+MAX_ITEMS = json.MAX_CONTAINERS
 MAX_NUMBER_BYTES = 1780
 """Python will not write an integer of more than 4,300 digits."""
 _OTHER_TAGS = (0, 1, 5, 25, 28, 29, 30, 35, 36, 37, 52, 54, 100, 256, 258, 260, 261, 1004, 43000)
@@ -52,6 +53,8 @@ def without_bytes(value: Any) -> Any:
 def _read_cbor(body: bytes) -> Any:
     import cbor2
 
+    if len(body) > MAX_ITEMS:
+        _check_breadth(body)
     stream = io.BytesIO(body)
     try:
         value = cbor2.load(
@@ -66,6 +69,20 @@ def _read_cbor(body: bytes) -> Any:
     if stream.read(1):
         raise InvalidRequest("the body goes on after its CBOR value")
     return value
+
+
+def _check_breadth(body: bytes) -> None:
+    """Steps from one item's head to the next (RFC 8949, section 3), before any has become an object."""
+    at = 0
+    for _ in range(MAX_ITEMS + 1):
+        if at >= len(body):
+            return
+        major, info = divmod(body[at], 32)
+        width = 1 << (info - 24) if 24 <= info < 28 else 0
+        if major in (2, 3) and info < 28:
+            at += int.from_bytes(body[at + 1 : at + 1 + width]) if width else info
+        at += 1 + width
+    raise InvalidRequest(f"the CBOR holds more than {MAX_ITEMS:,} items; send it as a file")
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """One side of an OSCORE security context (RFC 8613)."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 from aiocoap import Message, oscore
 from aiocoap.error import UnparsableMessage
@@ -8,7 +8,7 @@ from aiocoap.error import UnparsableMessage
 from sova.net.coap.sequences import Sequences
 from sova.net.coap.settings import OscoreSettings
 
-Binding = oscore.RequestIdentifiers
+Binding: TypeAlias = oscore.RequestIdentifiers
 """What ties a response to its request."""
 _UNREADABLE = (oscore.ProtectionInvalid, UnparsableMessage, ValueError, IndexError, AttributeError, AssertionError)
 """aiocoap raises the last three for an option that is cut short, is a group's, or has too long a Partial IV."""

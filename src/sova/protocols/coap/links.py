@@ -9,6 +9,8 @@ from aiocoap.util.vendored.link_header import ParseException
 from sova.model.errors import InvalidAgentResponse
 
 CORE = "/.well-known/core"
+MAX_LINKS_BYTES = 64 * 1024
+"""Of a list that is read. The parser's time grows with the square of this."""
 _LISTS = ("rt", "if", "ct")
 """The attributes whose values are words, any of which a filter may match."""
 
@@ -47,6 +49,8 @@ def _quoted(text: str) -> str:
 
 
 def read_links(body: bytes) -> list[Link]:
+    if len(body) > MAX_LINKS_BYTES:
+        raise InvalidAgentResponse(f"its {CORE} is longer than {MAX_LINKS_BYTES >> 10} KiB")
     try:
         parsed = linkformat.parse(body.decode())
     except (ParseException, UnicodeDecodeError):

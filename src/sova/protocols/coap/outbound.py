@@ -44,12 +44,14 @@ class CoapEndpoint(Endpoint):
         self._description = described
         self._binding: Literal["tasks", "plain"] | None = options.binding
         self._form = CBOR if options.format == "cbor" else JSON
+        self._met = bool(options.binding and options.format)
 
     async def describe(self) -> Description:
         link = await self._link()
         self._binding = self._options.binding or ("tasks" if wire.RESOURCE_TYPE in link.words("rt") else "plain")
         if self._options.format is None:
             self._form = CBOR if str(CBOR) in link.words("ct") else JSON
+        self._met = True
         found = self._given or await self._described(link)
         if found != self._description:
             self._description = found
@@ -61,7 +63,7 @@ class CoapEndpoint(Endpoint):
         answer = await self._remote.request(Code.GET, core.with_query(href=self._url.path))
         if answer.code in (Code.BAD_REQUEST, Code.BAD_OPTION):
             answer = await self._remote.request(Code.GET, core)
-        if answer.code == Code.NOT_FOUND and self._is_known:
+        if not answer.ok and self._is_known and isinstance(refusal(answer), errors.NothingThere):
             return Link(path, {})
         if not answer.ok:
             raise self._refusal(answer)
@@ -89,9 +91,12 @@ class CoapEndpoint(Endpoint):
         except CallerFault as error:
             raise InvalidAgentResponse(f"its description cannot be read: {error}") from None
 
-    async def send(self, request: Request, errand: Errand) -> Reports:
-        if self._binding is None:
+    async def _meet(self) -> None:
+        if not self._met:
             await meet(self, self._timeouts)
+
+    async def send(self, request: Request, errand: Errand) -> Reports:
+        await self._meet()
         if self._binding == "plain":
             yield [await self._post(request.message)]
             return
@@ -118,6 +123,7 @@ class CoapEndpoint(Endpoint):
         return Task(Status(State.COMPLETED), artifacts={"": Artifact(parts=results)} if results else {})
 
     async def watch(self, task_id: str) -> Reports:
+        await self._meet()
         async with aclosing(self._remote.observe(self._task_url(task_id), accept=self._form)) as answers:
             async for answer in answers:
                 task = self._read_task(answer, task_id)
@@ -127,6 +133,7 @@ class CoapEndpoint(Endpoint):
                     return
 
     async def cancel(self, task_id: str) -> Task:
+        await self._meet()
         answer = await self._remote.request(Code.DELETE, self._task_url(task_id), accept=self._form)
         if answer.ok and not answer.body:
             return Task(Status(State.CANCELED), task_id)

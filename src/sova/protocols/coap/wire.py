@@ -165,7 +165,15 @@ def write_answer(task: Task, reply: Message | None = None, *, full: bool) -> Obj
 
 def read_description(value: Any, name: str) -> Description:
     it = _convert(without_bytes(value), _About)
-    return Description(**msgspec.structs.asdict(it) | {"name": it.name or name, "streams": True})
+    return Description(
+        it.name or name,
+        it.description,
+        it.version,
+        input_modes=it.input_modes,
+        output_modes=it.output_modes,
+        skills=it.skills,
+        streams=True,
+    )
 
 
 def write_description(it: Description) -> Object:
