@@ -74,6 +74,8 @@ class Broker:
         """It takes effect with the next connection."""
         self.on_change: list[Callable[[], None]] = []
         """Called when `connected` has changed."""
+        self.otherwise: Handler | None = None
+        """For a message that the session kept, from a subscription that has not been made again."""
         self.problem = ""
         """Why there is no connection, without the broker's address. Empty until the first attempt has failed."""
         self._session, self._vet, self._quiet = session, vet, quiet
@@ -101,6 +103,11 @@ class Broker:
     @property
     def connected(self) -> bool:
         return self._link is not None
+
+    @property
+    def resumed(self) -> bool:
+        """The broker had kept the session, so nothing was missed before this connection."""
+        return self._link is not None and self._link.resumed
 
     def start(self) -> None:
         """Returns at once. Subscribe first: what the session kept arrives at once, and is dropped if none wants it."""
@@ -195,12 +202,16 @@ class Broker:
 
     def _handlers(self, topic: str) -> list[Handler]:
         found = [handler for pattern, handler in self._wild.items() if matches(pattern, topic)]
-        return [*found, exact.handler] if (exact := self._subscriptions.get(topic)) else found
+        if exact := self._subscriptions.get(topic):
+            found.append(exact.handler)
+        return found or ([self.otherwise] if self.otherwise else [])
 
     def _subscribe(self, link: "Link", pattern: str) -> None:
         it = self._subscriptions[pattern]
         own = it.own or unshared(pattern) != pattern  # MQTT allows a shared subscription no choice.
-        self._asked[link.subscribe(pattern, retained=it.retained, durable=it.durable, own=own)] = pattern
+        if it.retained:  # With QoS 1, a broker drops those that overflow the session's queue.
+            link.subscribe(pattern, retained=True, durable=False, own=own)
+        self._asked[link.subscribe(pattern, retained=False, durable=it.durable, own=own)] = pattern
 
     def _is_full(self, size: int) -> bool:
         return len(self._waiting) >= MAX_HELD or self._bytes + size > MAX_BYTES_HELD
@@ -295,7 +306,7 @@ class Broker:
                 link.tick()
             return link.ended.result()
         finally:
-            link.abort()
+            link.dispose()
             if self._link:
                 self._on_lost()
 

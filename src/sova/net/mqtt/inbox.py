@@ -56,18 +56,18 @@ class Inbox:
 
     def _start(self, message: Message) -> asyncio.Task[None]:
         self._count += 1
-        self._bytes += len(message.payload)
-        work = self._work.spawn(self._handle(message))
+        self._bytes += (size := len(message.payload))
+        work = self._work.spawn(self._handle(message, size))
         work.add_done_callback(self._acknowledge)
         return work
 
-    async def _handle(self, message: Message) -> None:
+    async def _handle(self, message: Message, size: int) -> None:
         try:
             for handler in self._handlers(message.topic):
                 await _insist(handler, message)
         finally:
             self._count -= 1
-            self._bytes -= len(message.payload)
+            self._bytes -= size
 
     def _acknowledge(self, _: object = None) -> None:
         """In the order of arrival, as MQTT demands."""

@@ -5,13 +5,15 @@ socket, which holds one whole packet at a time.
 """
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 from paho.mqtt import client as paho
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
+from paho.mqtt.exception import MalformedPacket, MQTTException
 from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import MalformedPacket, MQTTException, Properties
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
@@ -24,6 +26,7 @@ KEEP_ALIVE = 20
 WINDOW = 64
 """The messages that the broker may send before Sova has acknowledged one."""
 _LARGEST_PACKET = 2**28
+_blank: Callable[[int], Properties] = Properties
 
 
 class Arrival(NamedTuple):
@@ -66,6 +69,7 @@ class Link(asyncio.Protocol):
         self.ended: asyncio.Future[str] = self._loop.create_future()
         self.window, self.largest = 0, _LARGEST_PACKET
         """What the broker takes: unacknowledged messages, and bytes in a packet."""
+        self.resumed = False
         self._on_arrival, self._on_answer = on_arrival, on_answer
         self._framer, self._packet, self._read, self._cut = Framer(MAX_PAYLOAD), b"", 0, False
         self._unwritten: list[bytes] = []
@@ -91,7 +95,7 @@ class Link(asyncio.Protocol):
             client.username_pw_set(login.username, login.password or None)
         if will:
             client.will_set(will.topic, will.payload, 1, will.retain, _properties(will, PacketTypes.WILLMESSAGE))
-        wishes = Properties(PacketTypes.CONNECT)
+        wishes = _blank(PacketTypes.CONNECT)
         wishes.SessionExpiryInterval, wishes.ReceiveMaximum = min(int(session), 2**32 - 1), WINDOW
         client.connect(login.url.address.host, keepalive=KEEP_ALIVE, clean_start=not session, properties=wishes)
 
@@ -120,12 +124,19 @@ class Link(asyncio.Protocol):
         self._paho.disconnect()
 
     def abort(self) -> None:
-        self._transport.abort()
+        if not self.ended.done():
+            self._transport.abort()
+
+    def dispose(self) -> None:
+        """Paho's client has a finalizer, which is better run now than by the collector in some other thread."""
+        self.abort()
+        self.connection_lost(None)
+        del self._paho
 
     def data_received(self, data: bytes) -> None:
         try:
-            for self._packet, self._cut in self._framer.feed(data):
-                self._read = 0
+            for packet, cut in self._framer.feed(data):
+                self._packet, self._cut, self._read = packet, cut, 0
                 while self._read < len(self._packet) and self._paho.loop_read() == MQTTErrorCode.MQTT_ERR_SUCCESS:
                     pass
         except (ValueError, LookupError, AttributeError, MQTTException):
@@ -137,7 +148,8 @@ class Link(asyncio.Protocol):
             if not waiter.done():
                 waiter.set_result(self._farewell)
 
-    def _on_connect(self, _client: Any, _data: Any, _flags: Any, code: ReasonCode, offer: Properties | None) -> None:
+    def _on_connect(self, _client: Any, _data: Any, flags: Any, code: ReasonCode, offer: Properties | None) -> None:
+        self.resumed = flags.session_present
         self.window = getattr(offer, "ReceiveMaximum", 65535)
         self.largest = getattr(offer, "MaximumPacketSize", _LARGEST_PACKET)
         if not self.greeted.done():
@@ -163,6 +175,7 @@ class Link(asyncio.Protocol):
             given.get("MessageExpiryInterval"),
             bool(it.retain),
             oversized,
+            time.monotonic(),
         )
         self._on_arrival(self, Arrival(message, it.mid if it.qos else 0, bool(it.dup)))
 
@@ -192,14 +205,16 @@ class Link(asyncio.Protocol):
     def setblocking(self, flag: bool) -> None: ...
 
     def close(self) -> None:
-        self._flush()
-        self._transport.close()
-        if self._transport.get_write_buffer_size():  # A dead link would never take the rest.
-            self.abort()
+        if not self._transport.is_closing():
+            self._flush()
+            if self._transport.get_write_buffer_size():  # A dead link would never take the rest.
+                self.abort()
+            else:
+                self._transport.close()
 
 
 def _properties(message: Message, kind: int) -> Properties:
-    written = Properties(kind)
+    written = _blank(kind)
     if message.properties:
         written.UserProperty = list(message.properties.items())
     if message.response_topic:

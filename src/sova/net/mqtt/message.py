@@ -29,6 +29,11 @@ class Message:
     retain: bool = False
     oversized: bool = False
     """It came with more than MAX_PAYLOAD bytes, which were thrown away."""
+    arrived_at: float = 0.0
+
+    def has_expired(self, *, now: float) -> bool:
+        """`now` is by the monotonic clock."""
+        return self.expiry is not None and now >= self.arrived_at + self.expiry
 
 
 def is_text(text: str) -> bool:

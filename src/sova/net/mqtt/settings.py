@@ -85,6 +85,8 @@ class MqttSettings(Login, frozen=True, kw_only=True):
     """The agents, besides the public ones, whose descriptions everyone on the broker may read. `*` for all."""
     pools: dict[str, str] = {}
     """For each pool that Sova joins, the agent that serves it."""
+    share_pools: bool = True
+    """False makes Sova each pool's only member, for a broker that cannot share a topic which begins with `$`."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 MAX_OPEN, MAX_OPEN_FOR_ONE = 16_384, 4096
 """Requests that are being answered, in all and for one caller."""
+HOLD = 1.0
+"""Seconds for which a request that waits on a slow agent, such as a cancel, may hold up the acknowledgements."""
 COMPLAIN_EVERY = 10.0
 _HEADERS = ("a2a-extensions", "traceparent", "tracestate")
 _SENDS = (Operation.SEND, Operation.STREAM)
@@ -47,8 +49,11 @@ class Responder:
         settings = broker.settings
         broker.subscribe(Spot(settings.org, settings.unit, "+").requests, self._on_request)
         for pool, agent in settings.pools.items():
-            shared = Spot(settings.org, settings.unit, pool, pooled=True).shared
-            broker.subscribe(shared, partial(self._take, agent=agent, pooled=True))
+            spot = Spot(settings.org, settings.unit, pool, pooled=True)
+            pattern = spot.shared if settings.share_pools else spot.requests
+            broker.subscribe(pattern, partial(self._take, agent=agent, pooled=True))
+        if not settings.url.confidential:
+            log.warning("callers' keys and messages come from the broker in plain text; use mqtts:// in `mqtt.url`")
 
     async def _on_request(self, message: Message) -> None:
         if not self._cards.is_anothers(agent := message.topic.rpartition("/")[2][:200]):
@@ -141,17 +146,24 @@ class Responder:
             return result
         named = _named_task(ask.params)
         async with self._aliases.in_turn(ask.caller.owner, ask.agent, named):
-            _settle(taken)  # Nothing here is accepted before it is answered, and the agent may be slow.
+            timer = asyncio.get_running_loop().call_later(HOLD, _settle, taken)
         try:
-            return await self._service.perform(ask)
+            result = await self._service.perform(ask)
+            _settle(taken)
+            return result
         finally:
+            timer.cancel()
             reply.names = (ask.access.task, named) if ask.access.task else None
 
     async def _send(self, message: Message, reply: Reply, taken: asyncio.Future[None], call: Call) -> Ticket:
         if message.has_expired(now=monotonic()):
             raise wire.Expired("the request expired before Sova could take it")
         call.link_above = MAX_PAYLOAD // 2  # In base64, not much more fits in a message.
-        ticket = await self._aliases.send(call)
+        try:
+            ticket = await self._aliases.send(call)
+        except SovaError as error:
+            reply.names = (error.task_id, call.alias) if error.task_id else None
+            raise
         _settle(taken)
         message.payload = b""  # A stream may stay open for hours.
         reply.names = ticket.run.record.id, call.alias
