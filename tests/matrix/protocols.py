@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from tests.matrix import agent_coap, agents, limits, sockets
+from tests.matrix.agent_wot import Thing
 from tests.matrix.callers import a2a, chat, coap, mcp, python
+from tests.matrix.callers.wot import Wot
 
 
 class Side(NamedTuple):
@@ -25,6 +27,7 @@ CALLERS = [
     Side("openai", "OpenAI-style", chat.OpenAi, (limits.LINK, limits.CODE_BLOCK)),
     Side("agui", "AG-UI", chat.AgUi),
     Side("coap", "CoAP", coap.Coap, (limits.LATEST_ONLY,)),
+    Side("wot", "WoT and LMOS", Wot),
     Side("python", "Python client", python.Python),
 ]
 
@@ -40,6 +43,7 @@ AGENTS = [
     Side("agui", "AG-UI", agents.AgUi, (limits.JSON_TEXT,)),
     Side("openapi", "OpenAPI", agents.OpenApi, (limits.WHOLE, limits.CANNOT_ASK)),
     Side("coap", "CoAP", agent_coap.Coap),
+    Side("wot", "WoT", Thing, (limits.WHOLE, limits.CANNOT_ASK)),
     Side("python", "Hosted Python", agents.Hosted),
 ]
 

@@ -165,6 +165,18 @@ TABLE = {
     **each("PUT", f"/aidip/agents/{{agent}} /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
     **each("PATCH", f"/wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
     **each("DELETE", f"/ad/r/{{agent}} /anp/index /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
+    # Web of Things
+    "GET /agents/shop/wot": OPEN,
+    "POST /agents/{agent}/wot": NO_ROUTE,
+    **each("GET", "/agents/{agent}/wot /agents/{agent}/wot/async /agents/{agent}/wot/properties", AGENT),
+    **each(
+        "GET", [f"/agents/{{agent}}/wot/{it}" for it in ("properties/a", "events/a/sse", "events/a/longpoll")], AGENT
+    ),
+    "PUT /agents/{agent}/wot/properties/a": AGENT,
+    "POST /agents/{agent}/wot/actions/talk": (TASK, {"body": {"text": "hello", "taskId": "{task}"}}),
+    "POST /agents/{agent}/wot/async/actions/talk": (TASK, {"body": {"text": "hello", "taskId": "{task}"}}),
+    "GET /agents/{agent}/wot/actions/talk/{task}": TASK,
+    "DELETE /agents/{agent}/wot/actions/talk/{task}": TASK,
     # Protocols in which Sova only calls
     **each("POST", "/agents/{agent}/openapi /agents/{agent}/python", NOT_SERVED),
 }
