@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from pydantic import TypeAdapter
 
 from sova.model import json
+from sova.model.call import Call
+from sova.model.content import Message, Part, Request
 from sova.protocols.mcp.wire.content import read_blocks, restored
 from tests.calls.harness import KEYS, Refused, failure, message, said, state, until
 from tests.files.shelf import ALL_BYTES, MIB, noise, on_disk, results, serving, with_file
@@ -128,6 +130,14 @@ async def test_large_inline_results_become_links_once_for_a_caller_that_asks(sov
     [part] = results(done)
     assert done["artifacts"] == before and part["url"].startswith("http://gateway.example/files/")
     assert (await hers.get(part["url"]), part["mediaType"], len(on_disk(sova))) == (ALL_BYTES, "image/png", 1)
+
+
+async def test_a_protocol_can_ask_for_links(sova, served, agent, hers):
+    agent.on["send"] = lambda turn: turn.complete(inline(ALL_BYTES))
+    caller = sova.node.site.gate.keyring.named("alice")
+    ticket = await sova.node.exchange.send(Call(caller, "agent", Request(Message(parts=[Part("hi")])), link_above=255))
+    [part] = (await ticket.answer()).artifacts["answer"].parts
+    assert part.url.startswith(sova.url) and await hers.get(part.url) == ALL_BYTES
 
 
 async def test_an_agent_uploads_a_result_for_the_owner(sova, agent, alice, hers, his, nobody):
