@@ -74,7 +74,8 @@ class Deputy:
             lapsed = grant.deadline is not None and grant.deadline <= time.time()
             if lapsed or (grant.task and not await self._exchange.is_open(grant)):
                 raise Forbidden("the grant with which the task was sent has ended", task_id=run.record.id)
-        return replace(who, name=now.name).caller(delegated(now.standing) if grant else now.standing, now.slice)
+        is_itself = grant is None and who.principal == now.owner  # Sova's own subscribers are not the admin.
+        return replace(who, name=now.name).caller(now.standing if is_itself else delegated(now.standing), now.slice)
 
 
 def _status_after_last_turn(run: Run) -> int:

@@ -370,7 +370,7 @@ class Exchange:
         now = time.time()
         await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
         await self.resume()
-        await self.mailroom.find_agents()
+        await self.mailroom.sweep()
 
     async def drain(self) -> None:
         """Ends the streams that would otherwise stay open for ever: those on paused tasks."""

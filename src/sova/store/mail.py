@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 import sqlalchemy as sql
 
-from sova.model.lifecycle import Delivery
+from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
 from sova.store.database import Database
 from sova.store.records import Letter
 from sova.store.schema import mail, tasks
@@ -17,9 +17,10 @@ class Mail:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def each_waiting(self, take: Callable[[Letter, Delivery], None]) -> None:
+    async def each_waiting(self, take: Callable[[Letter, Delivery], object]) -> None:
         """In the order of posting, on a reader's thread, so that they are never all in memory."""
-        query = sql.select(mail, tasks.c.delivery).join(tasks, tasks.c.id == mail.c.task_id).where(~DEAD)
+        query = sql.select(mail, tasks.c.delivery).join(tasks, tasks.c.id == mail.c.task_id)
+        query = query.where(~DEAD, tasks.c.delivery.in_(sorted(UNDELIVERED | PARKED)))
 
         def read(connection: sql.Connection) -> None:
             for row in connection.execute(query.order_by(mail.c.posted_at).execution_options(yield_per=1000)):

@@ -53,6 +53,10 @@ class Tasks:
         """Whether the running code must leave a reader free for more urgent work."""
         self._spare_readers = asyncio.Semaphore(READERS - 1)
 
+    @property
+    def writable(self) -> bool:
+        return self._database.writable
+
     async def _read(self, work: Callable[[sql.Connection], T]) -> T:
         if not self.gives_way():
             return await self._database.read(work)

@@ -2,7 +2,7 @@
 
 Every message for an agent with a mailbox has a slip from before its first commit until the agent takes it up, even one
 that a courier carries at once. That is what keeps a conversation in order. The slip's row is written and deleted in
-the task's own commits, so the boxes are only a cache, which is read once, at the start.
+the task's own commits, so the boxes are only a cache, which is read at the start.
 """
 
 import asyncio
@@ -53,31 +53,46 @@ class Mailroom:
         """A heap, which also holds slips that wait no longer."""
         self._expiry_changed = asyncio.Event()
         self._posted_at = 0.0
+        self._in_doubt = 0
+        """Slips that were withdrawn for want of a store."""
         self._open = False
         self._background = Background()
         runs.is_stalled, roster.on_serve = self._is_stalled, self._on_serve
 
     async def start(self) -> None:
         """Before any message is taken in, or that could overtake its conversation."""
-
-        def restore(letter: Letter, delivery: Delivery) -> None:
-            line = REATTACH if delivery is Delivery.DETACHED else letter.slice
-            about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
-            slip = self._add(letter.task_id, letter.agent_id, line, *about)
-            slip.posted_at = self._posted_at = letter.posted_at
-            slip.line.box.move(slip, Stage.WAITING if delivery in PARKED else Stage.CARRIED)
-
-        await self._runs.store.mail.each_waiting(restore)
+        await self._runs.store.mail.each_waiting(self._restore)
         self._by_expiry = sorted(it for it in self._slips.values() if it.stage is Stage.WAITING)
         self._open = True
         self._background.spawn(self._expire())
-        self._background.spawn(self.find_agents())
+        self._background.spawn(self.sweep())
 
-    async def find_agents(self) -> None:
+    def _restore(self, letter: Letter, delivery: Delivery) -> Slip:
+        about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
+        slip = self._add(letter.task_id, letter.agent_id, letter.slice, *about)
+        slip.posted_at, self._posted_at = letter.posted_at, max(letter.posted_at, self._posted_at)
+        slip.line.box.move(slip, Stage.WAITING if delivery in PARKED else Stage.CARRIED)
+        return slip
+
+    async def sweep(self) -> None:
         """Brings into memory each agent that has mail. One that is no longer served may be named again."""
+        if self._in_doubt:
+            await self._recover()
         for box in list(self._boxes.values()):
             if agent := await self._roster.by_id(box.agent_id):
                 self._on_serve(agent)
+
+    async def _recover(self) -> None:
+        """A commit that seemed to fail may have gone through, and then the store has mail that no box knows of."""
+        strays: list[Letter] = []
+        seen = self._in_doubt
+        await self._runs.store.mail.each_waiting(lambda it, _: it.task_id in self._slips or strays.append(it))
+        for letter in strays:
+            if run := await self._runs.get(letter.task_id):
+                async with run.lock:
+                    if run.record.delivery in PARKED and letter.task_id not in self._slips:
+                        self._shelve(self._restore(letter, run.record.delivery))
+        self._in_doubt -= seen
 
     async def close(self) -> None:
         self._open = False
@@ -112,6 +127,7 @@ class Mailroom:
 
     def withdraw(self, slip: Slip) -> None:
         box = slip.line.box
+        self._in_doubt += slip.stage is Stage.NEW and not self._runs.store.writable
         box.remove(slip)
         if self._slips.get(slip.task_id) is slip:
             del self._slips[slip.task_id]
