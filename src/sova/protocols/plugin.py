@@ -26,6 +26,10 @@ class Plugin:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
 
+    @classmethod
+    def check(cls, settings: AgentSettings) -> None:
+        """Raises BadSetting for what an agent's settings hold and this protocol cannot honour."""
+
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
         """See `Connect`."""
         raise BadSetting(("protocol",), "Sova serves this protocol, but cannot call an agent in it")

@@ -30,9 +30,12 @@ class Target(NamedTuple):
 
 def check_options(settings: AgentSettings) -> None:
     """Raises BadSetting."""
-    if settings.options:
-        with within("options"):
-            installed_protocols()[settings.spoken].load().Options.read(settings.options)
+    if settings.spoken:
+        plugin = installed_protocols()[settings.spoken].load()
+        plugin.check(settings)
+        if settings.options:
+            with within("options"):
+                plugin.Options.read(settings.options)
 
 
 class Protocols:
