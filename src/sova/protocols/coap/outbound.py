@@ -59,6 +59,8 @@ class CoapEndpoint(Endpoint):
 
     async def _link(self) -> Link:
         """A server may ignore the filter, refuse it, or list nothing at all."""
+        if self._url.scheme != "coap":
+            raise errors.NothingThere("its description names CoAP, and an address that is not CoAP's")
         path, core = self._url.raw_path, self._url.with_path(CORE)
         answer = await self._remote.request(Code.GET, core.with_query(href=self._url.path))
         if answer.code in (Code.BAD_REQUEST, Code.BAD_OPTION):

@@ -14,12 +14,18 @@ class Coap(Plugin):
     Options = CoapOptions
     _site: Site
 
-    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
+    @classmethod
+    def check(cls, settings: AgentSettings) -> None:
         require_extra()
-        if not url.lower().startswith("coap://"):
+        if not all(it.lower().startswith("coap://") for it in settings.replicas):
             raise BadSetting(("url",), "expected a CoAP URL, like coap://10.2.0.7/valve")
-        if settings.auth.as_headers() or settings.auth.oauth or settings.tls:
-            raise BadSetting(("auth",), "CoAP has no headers, and Sova no DTLS; protect it with `auth.oscore`")
+        if settings.auth.as_headers() or settings.auth.oauth:
+            raise BadSetting(("auth",), "CoAP has no headers for a token; use `auth.oscore`")
+        if settings.tls:
+            raise BadSetting(("tls",), "Sova does not speak DTLS; use `auth.oscore`")
+
+    def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
+        self.check(settings)
         from sova.protocols.coap.outbound import CoapEndpoint
 
         return CoapEndpoint(url, settings, described, self.reach)
