@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ import pytest
 from sova import AsyncClient, CallerFault, Client
 from sova.net.address import Address
 from tests.calls.harness import KEYS
-from tests.peers.processes import free_port_pair
+from tests.peers.processes import ROOT, free_port_pair
 from tests.topics.harness import serve, texts
 
 HOSTED = """
@@ -78,3 +79,12 @@ async def test_the_command(sova, agent, alice):
     assert "may subscribe to a/#: its `subscribe` list has #" in explained
     assert (await run("topics", "groups")).splitlines()[1].split()[:3] == ["g", "sova/admin", "a/#"]
     assert texts(await alice.read("a/b")) == ["\x1b[2Jhi"]
+
+
+async def test_the_manuals_example_prints_what_it_says(sova, agent, monkeypatch, capsys):
+    await serve(sova, agent)
+    monkeypatch.setenv("SOVA_URL", sova.url)
+    monkeypatch.setenv("SOVA_KEY", KEYS["alice"])
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/topics.md").read_text("utf-8"), re.DOTALL)
+    await asyncio.to_thread(exec, example, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"  # (.*)", example)

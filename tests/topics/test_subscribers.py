@@ -74,8 +74,8 @@ async def _states(owner, wanted):
 
 async def test_an_absent_agent_holds_back_retention_and_then_publishers(sova, agent, alice):
     subscriber = {"subscribers": {"work": {"agent": "agent", "topics": "jobs/#"}}, "backlog": "0.0003MB"}
-    await serve(sova, agent, topics=subscriber)
     await agent.stop()
+    await serve(sova, agent, topics=subscriber)
     await alice.publish_all("jobs/a", "123")
     await sova.node.site.topics.sweep(now=time.time() + 8 * 86400)
     await sova.restart()
@@ -107,3 +107,39 @@ async def test_an_agent_is_not_given_its_own_events(sova, agent, alice):
     await sova.node.site.topics.publish_own("agent", "a", b"1")
     await alice.publish("a", "other")
     assert await completed(agent) == "other"
+
+
+async def test_an_agent_with_a_mailbox_has_one_event_there_at_a_time(sova, agent, alice, owner):
+    await agent.stop()
+    await serve(sova, agent, topics=SUBSCRIBER, settings={"offline": "queue"})
+    await alice.publish_all("jobs/a", "12")
+    await until(lambda: _states(owner, ["submitted"]))
+    await sova.crash()
+    await agent.start()
+    await sova.start()
+    assert [await completed(agent) for _ in range(2)] == ["1", "2"]
+    await until(lambda: _states(owner, ["completed"] * 2))
+
+
+async def test_an_event_that_a_guard_blocks_holds_up_no_other(sova, agent, alice):
+    await serve(
+        sova, agent, topics=SUBSCRIBER, guards={"secrets": {"checks": ["messages"], "patterns": {"number": "PT-1"}}}
+    )
+    await alice.publish_all("jobs/a", ["PT-1", "harmless"])
+    assert await completed(agent) == "harmless"
+
+
+async def test_a_node_that_is_stopping_begins_no_more_tasks(sova, agent, alice, owner):
+    await serve(sova, agent, topics=SUBSCRIBER)
+    await alice.publish_all("jobs/a", "12")
+    first = await agent.receive()
+    sova.node.site.topics.drain()
+    first.complete()
+    await until(lambda: _saved(sova))
+    assert await _states(owner, ["completed"])
+    await sova.restart()
+    assert await completed(agent) == "2"
+
+
+async def _saved(sova):
+    return [it.position for it in await sova.node.store.outbox.readers("topics")] == [1]

@@ -31,13 +31,13 @@ class Event(Struct, gc=False):
     """What a retry has too."""
     position: int = 0
     """The store gives it. Positions begin at 1 and have no gaps."""
+    size: int = 0
     written: bytes = b""
     """It as a frame of a stream, once one has needed that. This is not stored."""
 
-    @property
-    def size(self) -> int:
+    def __post_init__(self) -> None:
         names = len(self.topic) + len(self.content_type) + len(self.id) + len(self.publisher)
-        return ROW_OVERHEAD + names + len(self.payload)
+        self.size = ROW_OVERHEAD + names + len(self.payload)
 
 
 class Heading(NamedTuple):
@@ -104,7 +104,7 @@ class Events:
                 stored.append(known.setdefault(event.key, event) if event.key else event)
                 if stored[-1] is event:
                     event.position = head + len(rows) + 1
-                    rows.append({name: getattr(event, name) for name in _STORED} | {"size": event.size})
+                    rows.append({name: getattr(event, name) for name in _STORED})
             if rows:
                 connection.execute(_INSERT, rows)
             return head, stored

@@ -16,6 +16,7 @@ from sova.model import errors
 from sova.model.call import Call, Caller
 from sova.model.content import Message, Request
 from sova.model.ids import derived_id
+from sova.model.lifecycle import SETTLED
 from sova.security.filters import agent_of
 from sova.security.standing import delegated
 from sova.store.topics import Event, Heading
@@ -47,6 +48,8 @@ class Feeder:
                 log.warning("subscriber %s passes over event %d: %s", self._name, event.position, error.reason)
                 continue
             self._may_have_begun = False
+            while ticket.run.record.state not in SETTLED:  # An answer would not wait for a task in a mailbox.
+                await ticket.run.changed()
             with suppress(errors.CallerFault, errors.AgentFault):  # The agent refused it, and its task says so.
                 await ticket.answer()
 

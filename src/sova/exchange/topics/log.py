@@ -1,6 +1,7 @@
 """The log of events: group commit, the latest events in memory, and waking the readers that have caught up."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable, Sequence
 
 from sova.background import Background
@@ -17,10 +18,9 @@ MAX_WAITING, MAX_WAITING_BYTES = 10_000, 32 << 20
 RECENT_BYTES = 4 << 20
 """Of the latest events, which are read without the store. With their frames they take about three times as much."""
 PAGE = 512
-WAKE_COST, MAX_REST = 100e-6, 0.25
-"""Seconds. After waking many readers the log lets this much pass for each before it wakes any again, which is about
-twice what they take. One write then carries many events, and publishers get their turn. A few readers never wait."""
-FREE_WAKES = 10
+FREE_WAKES, REST_RATIO, MAX_REST = 10, 2, 0.25
+"""After waking more than a few readers, the log wakes none for twice as long as those took, up to so many seconds. One
+write then carries many events, and publishers and calls have most of the time."""
 
 
 class Place:
@@ -142,7 +142,10 @@ class Log:
             it.wake()
         self._resting = len(due) > FREE_WAKES
         if self._resting:
-            self._loop.call_later(min(len(due) * WAKE_COST, MAX_REST), self._wake)
+            self._loop.call_soon(self._rest, time.monotonic())  # It runs after them.
+
+    def _rest(self, woken_at: float) -> None:
+        self._loop.call_later(min((time.monotonic() - woken_at) * REST_RATIO, MAX_REST), self._wake)
 
     def join(self, place: Place) -> None:
         self.places.add(place)

@@ -6,6 +6,7 @@ Retention spares what one has yet to deliver. Once that passes the `backlog`, pu
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 from sova.exchange.topics.log import Log
@@ -58,21 +59,23 @@ class Outlet:
             page, after = await self._log.page(after)
             self.backlog += sum(it.size for it in page if self.wants(it))
 
-    async def run(self) -> None:
+    async def run(self, running: asyncio.Event) -> None:
+        """It begins a delivery only while the node is `running`."""
         saved = self.record.position
         with self.reading as reading:
             while True:
                 batch = await self._persist(lambda: reading.next(self.sink.batch))
                 if events := [it for it in batch if not self.sink.skips(it)]:
-                    await self._deliver(events)
+                    await self._persist(partial(self._deliver, events, running))
                 self.record.position = reading.position
                 self.backlog = 0 if reading.idle else self.backlog - sum(it.size for it in events)
                 if events or reading.position > saved + MAX_UNSAVED:
                     await self._persist(lambda: self._outbox.advance(self.record))
                     saved = self.record.position
 
-    async def _deliver(self, events: Sequence[Event]) -> None:
-        await self._persist(lambda: self.sink.deliver(self.reading.caller, events))
+    async def _deliver(self, events: Sequence[Event], running: asyncio.Event) -> None:
+        await running.wait()
+        await self.sink.deliver(self.reading.caller, events)
 
     async def _persist(self, work: Callable[[], Awaitable[T]]) -> T:
         pause, told = FIRST_PAUSE, ""

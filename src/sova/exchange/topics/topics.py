@@ -61,7 +61,7 @@ class Topics:
         self.catalog = store.catalog
         self.on_configure: list[Callable[[], Awaitable[None]]] = []
         self._outlets: dict[str, _Named] = {}
-        self._started, self._purging = asyncio.Event(), asyncio.Lock()
+        self._running, self._purging = asyncio.Event(), asyncio.Lock()
         self._swept_at = 0.0
 
     async def load(self) -> None:
@@ -95,13 +95,9 @@ class Topics:
             reading = Subscription(self.log, self.access, caller, settings.topics, record.position)
             it = Outlet(self.log, self._outbox, record, reading, sink)
             await it.count()
-            self._outlets[key] = _Named(settings, it, self._background.spawn(self._run(it)))
+            self._outlets[key] = _Named(settings, it, self._background.spawn(it.run(self._running)))
         for key in [it for it in self._outlets if it.startswith(f"{kind} ") and it.partition(" ")[2] not in wanted]:
             self._outlets.pop(key).task.cancel()
-
-    async def _run(self, it: Outlet) -> None:
-        await self._started.wait()
-        await it.run()
 
     def measure(self, metrics: Metrics) -> None:
         metrics.gauge("topic_bytes", "Events that count toward `topics.size`.", lambda: self.log.size)
@@ -115,9 +111,13 @@ class Topics:
 
     def start(self) -> None:
         """Once agents can be called, and every outlet has been set."""
-        self._started.set()
+        self._running.set()
         self._background.repeat(self.beat, every=HEARTBEAT)
         self._background.repeat(self._sweep_if_due, every=HEARTBEAT)
+
+    def drain(self) -> None:
+        """No more tasks are begun, which a node that is stopping would cut off."""
+        self._running.clear()
 
     async def close(self) -> None:
         await self._background.close()

@@ -31,6 +31,7 @@ _NO_STORE = ((b"cache-control", b"no-store"),)
 class Http:
     def __init__(self, site: Site) -> None:
         self._site, self._topics = site, site.topics
+        self._framer = wire.Framer()
         self.draining = False
 
     async def serve(self, request: HttpRequest, access: Access) -> None:
@@ -92,7 +93,7 @@ class Http:
         while True:
             self._require_running()
             if events := await reading.next(limit):
-                told, frames = events[-1].position, wire.frames(events)
+                told, frames = events[-1].position, self._framer.frames(events)
                 events.clear()  # Only the frames are held while the client is slow.
                 await self._site.take_turn(reading.caller)
                 yield frames

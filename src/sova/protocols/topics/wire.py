@@ -3,7 +3,7 @@
 import re
 from base64 import b64encode
 from codecs import BOM_UTF8
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Annotated
 from urllib.parse import parse_qsl, unquote_to_bytes
 
@@ -50,9 +50,17 @@ def written_attempt(it: Handed) -> Object:
     return written(it.event) | {"attempt": it.attempt}
 
 
-def frames(events: Sequence[Event]) -> bytes:
-    """Each is encoded once, however many streams carry it."""
-    return b"".join([it.written or _frame(it) for it in events])
+class Framer:
+    """An event is encoded once, however many streams carry it. Streams that keep pace share whole batches too."""
+
+    def __init__(self) -> None:
+        self._events: list[Event] = []
+        self._frames = b""
+
+    def frames(self, events: list[Event]) -> bytes:
+        if events != self._events:
+            self._events, self._frames = list(events), b"".join([it.written or _frame(it) for it in events])
+        return self._frames
 
 
 def _frame(event: Event) -> bytes:
