@@ -33,6 +33,7 @@ from bench.sections import (
     start,
     streams,
     topics,
+    wire,
 )
 
 SECTIONS = {
@@ -43,6 +44,7 @@ SECTIONS = {
     "sizes": sizes.run,
     "files": files.run,
     "bindings": bindings.run,
+    "wire": wire.run,
     "security": security.run,
     "pairs": pairs.run,
     "crash": crash.run,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agent_coap, agents, limits, sockets
+from tests.matrix import agent_coap, agents, limits, mqtt, sockets
 from tests.matrix.agent_wot import Thing
 from tests.matrix.callers import a2a, chat, coap, mcp, python
 from tests.matrix.callers.wot import Wot
@@ -21,6 +21,7 @@ _TOOL = limits.NO_FILES, limits.PROGRESS_ONLY
 CALLERS = [
     Side("a2a", "A2A", a2a.A2a),
     Side("websocket", "A2A WebSocket", sockets.SocketCaller),
+    Side("mqtt", "A2A MQTT", mqtt.MqttCaller),
     Side("mcp", "MCP stateless", mcp.Stateless, (limits.AS_PROGRESS,)),
     Side("mcp-handshake", "MCP handshake", mcp.Handshake, (limits.AS_PROGRESS,)),
     Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
@@ -34,6 +35,7 @@ CALLERS = [
 AGENTS = [
     Side("a2a", "A2A", agents.A2a),
     Side("websocket", "A2A WebSocket", sockets.SocketAgent),
+    Side("mqtt", "A2A MQTT", mqtt.MqttAgent),
     Side("dial-in", "Dialled in", sockets.DialledIn),
     Side("mcp", "MCP stateless", agents.McpStateless, _TOOL),
     Side("mcp-handshake", "MCP handshake", agents.McpHandshake, _TOOL),

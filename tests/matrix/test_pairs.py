@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 
 from tests.interop.connections import http_client
+from tests.matrix import mqtt
 from tests.matrix.agents import Mirror
 from tests.matrix.callers import coap
 from tests.matrix.pair import EXACT, KEYS, Pair
@@ -35,7 +36,11 @@ def outcomes(request, tmp_path_factory):
     settings |= {side.name + EXACT: it.exact for side, it in agents.items() if it.exact}
     config = {"agents": settings, "callers": {name: {"key": key} for name, key in KEYS.items()}}
     config = coap.added_to(config)
-    with running(mirror, *(it.server for it in agents.values() if it.server)), Sova(folder, config) as sova:
+    with (
+        mqtt.served(folder, config),
+        running(mirror, *(it.server for it in agents.values() if it.server)),
+        Sova(folder, config) as sova,
+    ):
         with running(*(server for it in agents.values() for server in it.behind(sova))):
             outcomes = asyncio.run(_run_all(chosen, agents, sova.url))
     yield outcomes
