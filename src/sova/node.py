@@ -301,6 +301,7 @@ class Node:
             self.site.mqtt.pause()
         self._serving.close()
         self.directory.registry.feed.close()
+        self.site.topics.drain()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
         listeners += [self.site.coap.drain()] if self.site.coap else []
