@@ -108,7 +108,7 @@ class Exchange:
         agent.on_call()
         _check_form(call)
         run = None
-        if call.alias:
+        if call.alias and not call.alias_is_new:
             with suppress(errors.TaskNotFound):
                 run = await self._task(call.caller, agent, call.alias)
         elif task_id := call.request.message.task_id:

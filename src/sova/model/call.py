@@ -129,3 +129,5 @@ class Call:
     webhook: Webhook | None = None
     link_above: int | None = None
     """From a protocol that is unfit for large files: those in the answer that have more bytes become links."""
+    alias_is_new: bool = False
+    """The protocol has made sure that no task has the alias."""
