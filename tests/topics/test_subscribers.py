@@ -143,3 +143,18 @@ async def test_a_node_that_is_stopping_begins_no_more_tasks(sova, agent, alice, 
 
 async def _saved(sova):
     return [it.position for it in await sova.node.store.outbox.readers("topics")] == [1]
+
+
+async def test_an_event_that_expires_in_a_mailbox_is_sent_again(sova, agent, alice, owner):
+    await agent.stop()
+    await serve(sova, agent, topics=SUBSCRIBER, settings={"offline": "queue", "mailbox": {"expiry": "100ms"}})
+    await alice.publish_all("jobs/a", "12")
+    await until(lambda: _has_failed(owner))
+    await sova.stop()
+    await agent.start()
+    await serve(sova, agent, topics=SUBSCRIBER, settings={"offline": "queue"})
+    assert [await completed(agent) for _ in range(2)] == ["1", "2"]
+
+
+async def _has_failed(owner):
+    return "failed" in map(state, await owner.tasks())
