@@ -8,7 +8,9 @@ from uuid import uuid4
 import a2a_over_mqtt as stock
 import pytest
 
+from sova.model.call import Caller, Standing
 from sova.net.mqtt import MAX_PAYLOAD
+from sova.protocols.mqtt import requester_id
 from tests.calls.harness import KEYS, gist, message, output, state, until
 from tests.peers.mosquitto import Mosquitto, password_of
 from tests.peers.mqtt_agents import ORG, Requester, StockResponder, login, running
@@ -205,6 +207,27 @@ async def test_callers_are_kept_apart_and_told_of_a_key_that_does_not_work(serve
         assert problem(await stranger.ask("GetTask", {"id": name})) == (-32041, "UNAUTHENTICATED")
     async with Requester.at(broker, "devices", None) as device:
         assert problem(await device.ask("ListTasks", {})) == (-32043, "FORBIDDEN")
+
+
+async def test_a_silent_stream_is_kept_alive_until_its_key_is_revoked(serve, hers, agent, monkeypatch):
+    monkeypatch.setattr("sova.protocols.a2a.mqtt.reply.KEEP_ALIVE", 0)
+    monkeypatch.setattr("sova.protocols.a2a.mqtt.reply.CONFIRM_EVERY", 0)
+    await serve()
+    await hers.post("SendMessage", new())
+    turn = (await agent.receive()).accept()
+    assert gists([await hers.next() for _ in range(3)]) == ["task submitted", "working", "working"]
+    await serve(callers={"bob": CALLERS["bob"]})
+    turn.complete("secret")
+    replies = await hers.rest()
+    assert (problem(replies[-1]), "secret" in str(replies)) == ((-32041, "UNAUTHENTICATED"), False)
+
+
+def test_a_tokens_subject_cannot_pass_for_another_callers_name():
+    subjects = ["alice", "alice/x", "alice%2Fx", "#", "a:b"]
+    callers = [Caller("idp", it, Standing.MEMBER, name="staff", proof="jwt") for it in subjects]
+    assert list(map(requester_id, callers)) == [
+        f"staff:{it}" for it in ("alice", "alice%2Fx", "alice%252Fx", "%23", "a%3Ab")
+    ]
 
 
 async def test_a_first_try_does_not_open_sova_to_the_broker(sova, broker, agent):

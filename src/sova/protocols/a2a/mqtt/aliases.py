@@ -42,11 +42,16 @@ class Aliases:
             found = {it: await self._task(call, it) for it in named[:MAX_REFERENCES]}
             message.reference_task_ids = [run.record.id if (run := found.get(it)) else it for it in named]
         async with self.in_turn(call.caller.owner, call.agent, call.alias):
-            run = await self._task(call, call.alias)
+            run = None
+            try:
+                run = await self._exchange.task(call.caller, call.agent, call.alias)
+            except TaskNotFound:
+                call.alias_is_new = True
+            except Forbidden:
+                pass  # It may call and not get. The exchange still knows a retry by its message id.
             return (run and _repeat(run, message)) or await self._exchange.send(call)
 
     async def _task(self, call: Call, name: str) -> Run | None:
-        """For a caller that may call and not get, the exchange still knows a retry by its message id."""
         with suppress(TaskNotFound, Forbidden):
             return await self._exchange.task(call.caller, call.agent, name)
         return None
