@@ -7,9 +7,13 @@ import sqlite3
 from contextlib import suppress
 
 import pytest
+from typer.testing import CliRunner
 
+from sova.cli.tasks import app as tasks_command
 from sova.directory import health
+from sova.directory.endpoint import Presence
 from sova.exchange.mail import box
+from sova.protocols.detection import Detecting
 from tests.calls.harness import KEYS, Refused, failure, message, output, said, state, until
 from tests.peers.scripted import echo, hold
 
@@ -417,3 +421,43 @@ async def test_an_agent_that_has_never_answered_gets_its_mail(sova, agent, alice
     agent.on["send"] = echo
     await agent.start()
     assert output(await alice.sees(task, "completed")) == "early"
+
+
+async def test_mail_from_a_caller_whose_key_is_withdrawn_is_not_delivered(away, sova, agent, alice, bob, api):
+    await away()
+    stopped, kept = await alice.send("stopped"), await bob.send("kept")
+    await sova.serve(agent, offline="queue", config={"callers": {"bob": {"key": KEYS["bob"]}}})
+    await agent.start()
+    await bob.sees(kept, "completed")
+    assert await until(lambda: dead(api)) == {stopped["id"]: {"cause": "FORBIDDEN", "may_have_run": False}}
+    assert texts(agent) == ["kept"]
+
+
+async def test_an_agent_that_announces_itself_is_not_polled_and_gets_its_mail_at_once(sova, agent, alice, monkeypatch):
+    presence = Presence()
+    presence.went("it has not said hello")
+    monkeypatch.setattr(Detecting, "presence", presence)
+    await sova.serve(agent, offline="queue")
+    agent.on["send"] = echo
+    task = await alice.send("hello")
+    await asyncio.sleep(3 * health.TICK)
+    assert (entry(sova).availability, entry(sova).problem) == ("queueing", "it has not said hello")
+    assert not agent.card_fetches
+    presence.came()
+    await alice.sees(task, "completed")
+
+
+async def test_the_commands_list_replay_and_discard(expired, sova, api):
+    async def command(*words):
+        options = ["--url", sova.url, "--key", KEYS["alice"]]
+        return await asyncio.to_thread(CliRunner().invoke, tasks_command, [*words, *options])
+
+    one, unwanted, rest = await expired(message(), message(), message())
+    assert (await command("--dead")).stdout.count("MESSAGE_EXPIRED") == 3
+    assert (await command("replay")).exit_code == 2
+    assert one["id"] in (await command("replay", one["id"])).stdout
+    await command("discard", unwanted["id"])
+    assert [it["id"] for it in json.loads((await command("replay", "--all", "--json")).stdout)["replayed"]] == [
+        rest["id"]
+    ]
+    assert not await dead(api)

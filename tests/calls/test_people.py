@@ -89,7 +89,8 @@ async def test_of_racing_clicks_one_counts_and_the_link_never_answers_a_later_qu
     agent.on["send"] = lambda turn: turn.ask("And when?")
     clicks = await asyncio.gather(*(visit(link, {"answer": f"click {it % 2}"}) for it in range(6)))
     assert sorted(response.status for response, _ in clicks) == [200] + [410] * 5
-    second = await link_of(webhook, -1 if await until(lambda: "And when?" in json.dumps(webhook.accepted)) else 0)
+    await until(lambda: "And when?" in json.dumps(webhook.accepted))
+    second = await link_of(webhook, -1)
     await sova.restart()
     for form in (None, {"answer": "again"}):
         response, page = await visit(link, form)
@@ -202,6 +203,7 @@ async def test_a_failure_is_shown_and_a_dead_letter_can_be_sent_again_once(
     assert (await visit(link, {}, "POST"))[0].status == 400
     await asyncio.gather(*(visit(link, {"force": "yes"}) for _ in range(4)))
     assert (await visit(link, {"force": "yes"}))[0].status == 410
-    assert len(tasks := await alice.tasks()) == 3
+    tasks = await alice.tasks()
+    assert len(tasks) == 3
     await alice.sees(tasks[0], "completed")
     assert [it.text for it in agent.turns] == ["printed", "maybe", "maybe"]

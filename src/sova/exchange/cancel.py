@@ -40,7 +40,7 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Fi
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        away = agent is not None and agent.queues and agent.absent
+        away = agent is not None and agent.queues and not agent.may_answer
         if agent is None or away or not record.remote_id or stranded(agent, record.replica, record.remote_id):
             unsent = record.delivery in UNSENT and not record.remote_id
             told = tethered and not (away and record.remote_id) and record.delivery is not Delivery.UNCONFIRMED

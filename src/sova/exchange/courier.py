@@ -12,7 +12,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -26,13 +26,14 @@ from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.files import Files
 from sova.exchange.files.porter import Porter
-from sova.exchange.mail.box import Stage
-from sova.exchange.mail.mailroom import Mailroom, expiry_in
+from sova.exchange.mail.box import Slip, Stage
+from sova.exchange.mail.expiry import expiry_in
+from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
 from sova.infrastructure.slices import Slice
 from sova.model import errors
-from sova.model.call import Voucher, principal_of
+from sova.model.call import Caller, Voucher, principal_of
 from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, UNSENT, Delivery
@@ -68,6 +69,8 @@ class Depot:
     conduct: Conduct
     mailroom: Mailroom
     files: Files = field(init=False)
+    as_now: Callable[[Voucher], Caller | None] | None = None
+    """A sender as the gate would see it today."""
     retry_window: float | None = None
     """In place of the usual one, for a node whose caller may repeat a message much later."""
 
@@ -136,8 +139,8 @@ class Courier:
         return error
 
     async def _deliver(self) -> None:
-        if self._slip is not None and self._slip.expires_at <= time.time():
-            raise expiry_in(self._run.record.delivery)
+        if self._slip is not None:
+            self._check_mail(self._slip)
         if self._may_have_arrived and not self._agent.deduplicates:
             await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
             return
@@ -168,6 +171,14 @@ class Courier:
                     await self._check_arrival(OutcomeUnknown(str(error)))
                     return
             await self._back_off(failures)
+
+    def _check_mail(self, slip: Slip) -> None:
+        """Mail waits for long enough that withdrawing a key must stop it too."""
+        if slip.expires_at <= time.time():
+            raise expiry_in(self._run.record.delivery)
+        who, as_now = self._turn.caller, self._depot.as_now
+        if slip.stage is Stage.OUT and not self._may_have_arrived and who and as_now and as_now(who) is None:
+            raise errors.Forbidden("its sender is no longer let in, so the message was not delivered")
 
     async def _dispatch(self, *, retry: bool) -> None:
         """Waits for a seat, and commits `dispatching`, unless intake has done both."""

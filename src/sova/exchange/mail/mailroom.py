@@ -1,4 +1,4 @@
-"""Keeps the mailboxes in step with the store, sends mail out when an agent returns, and expires it.
+"""Keeps the mailboxes in step with the store, and sends mail out when an agent returns.
 
 Every message for an agent with a mailbox has a slip from before its first commit until the agent takes it up, even one
 that a courier carries at once. That is what keeps a conversation in order. The slip's row is written and deleted in
@@ -6,14 +6,11 @@ the task's own commits, so the boxes are only a cache, which is read at the star
 """
 
 import asyncio
-import heapq
 import math
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 
@@ -22,21 +19,19 @@ from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.exchange.mail import dead
 from sova.exchange.mail.box import REATTACH, Box, Slip, Stage
-from sova.exchange.run import STORE_RETRY, Run, Runs
-from sova.exchange.transcript import failure
+from sova.exchange.mail.expiry import Expiry
+from sova.exchange.run import Run, Runs
 from sova.model.call import principal_of
-from sova.model.errors import AgentLost, Expired, OutcomeUnknown, Overloaded, SovaError, StoreUnavailable, TooLarge
+from sova.model.errors import Overloaded, StoreUnavailable, TooLarge
 from sova.model.ids import digest
 from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
-from sova.model.task import Entry, Fault, Turn
+from sova.model.task import Entry, Turn
 from sova.net import lane
 from sova.store.records import Change, Letter, MailChange
 from sova.telemetry.metrics import Metrics
 
 MAX_LOADING = 32
 """Messages of one slice that are read back at once, however many agents return together."""
-EXPIRY_BATCH = 64
-MIN_COMPACTED = 1024
 MAX_GAUGED = 1_000
 FULL_RETRY_AFTER = 30.0
 """Seconds. Nothing says when an agent will return."""
@@ -49,22 +44,19 @@ class Mailroom:
         self._slips, self._boxes = runs.slips, dict[str, Box]()
         self._timers: dict[Box, asyncio.TimerHandle] = {}
         self._loading: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_LOADING))
-        self._by_expiry: list[Slip] = []
-        """A heap, which also holds slips that wait no longer."""
-        self._expiry_changed = asyncio.Event()
         self._posted_at = 0.0
         self._in_doubt = 0
         """Slips that were withdrawn for want of a store."""
         self._open = False
         self._background = Background()
+        self._expiry = Expiry(runs, roster, send_out, self._background)
         runs.is_stalled, roster.on_serve = self._is_stalled, self._on_serve
 
     async def start(self) -> None:
         """Before any message is taken in, or that could overtake its conversation."""
         await self._runs.store.mail.each_waiting(self._restore)
-        self._by_expiry = sorted(it for it in self._slips.values() if it.stage is Stage.WAITING)
         self._open = True
-        self._background.spawn(self._expire())
+        self._expiry.start()
         self._background.spawn(self.sweep())
 
     def _restore(self, letter: Letter, delivery: Delivery) -> Slip:
@@ -86,7 +78,12 @@ class Mailroom:
         """A commit that seemed to fail may have gone through, and then the store has mail that no box knows of."""
         strays: list[Letter] = []
         seen = self._in_doubt
-        await self._runs.store.mail.each_waiting(lambda it, _: it.task_id in self._slips or strays.append(it))
+
+        def look(letter: Letter, _: Delivery) -> None:
+            if letter.task_id not in self._slips:
+                strays.append(letter)
+
+        await self._runs.store.mail.each_waiting(look)
         for letter in strays:
             if run := await self._runs.get(letter.task_id):
                 async with run.lock:
@@ -213,11 +210,7 @@ class Mailroom:
 
     def _shelve(self, slip: Slip) -> None:
         slip.line.box.move(slip, Stage.WAITING)
-        if len(self._by_expiry) > 2 * len(self._slips) + MIN_COMPACTED:
-            self._by_expiry = sorted({it for it in self._by_expiry if it.stage is Stage.WAITING})
-        heapq.heappush(self._by_expiry, slip)
-        if self._by_expiry[0] is slip:
-            self._expiry_changed.set()
+        self._expiry.watch(slip)
         self._stir(slip.line.box)
 
     def _stir(self, box: Box) -> None:
@@ -261,57 +254,6 @@ class Mailroom:
             if run.record.delivery is Delivery.DETACHED:
                 await run.commit(delivery=Delivery.ACCEPTED)
             self._send_out(run, agent)
-
-    async def _expire(self) -> None:
-        while True:
-            self._expiry_changed.clear()
-            if due := self._due(time.time()):
-                await asyncio.wait([self._background.spawn(self._end(it)) for it in due])
-                continue
-            with suppress(TimeoutError):
-                async with asyncio.timeout(self._by_expiry[0].expires_at - time.time() if self._by_expiry else None):
-                    await self._expiry_changed.wait()
-
-    def _due(self, now: float) -> list[Slip]:
-        heap, due = self._by_expiry, list[Slip]()
-        while heap and len(due) < EXPIRY_BATCH and (heap[0].expires_at <= now or heap[0].stage is not Stage.WAITING):
-            if (slip := heapq.heappop(heap)).stage is Stage.WAITING:
-                slip.line.box.move(slip, Stage.CARRIED)
-                due.append(slip)
-        return due
-
-    async def _end(self, slip: Slip) -> None:
-        while slip.stage is Stage.CARRIED:
-            try:
-                await self._end_now(slip)
-                return
-            except StoreUnavailable:
-                await asyncio.sleep(STORE_RETRY)
-
-    async def _end_now(self, slip: Slip) -> None:
-        """A courier gives up on a message that has expired as on any other, unless it has no agent."""
-        run = await self._runs.get(slip.task_id)
-        assert run is not None
-        async with run.lock:
-            if slip.stage is not Stage.CARRIED:
-                return
-            agent = self._roster.get_by_id(run.record.agent_id)
-            if agent is None or not agent.pool.replicas or run.record.delivery is Delivery.DETACHED:
-                agent, cause = None, expiry_in(run.record.delivery)
-                ending, unsent = failure(run.task, cause, now=datetime.now(UTC)), isinstance(cause, Expired)
-                ending.fault = Fault(cause.reason, str(cause)) if unsent else None
-                release = run.turns()[-1][1].fingerprint if unsent else None
-                await run.commit([ending], delivery=Delivery.DONE, release=release)
-            self._send_out(run, agent)
-        await run.until(lambda: slip.stage is Stage.GONE, timeout=STORE_RETRY)
-
-
-def expiry_in(delivery: Delivery) -> SovaError:
-    if delivery is Delivery.DETACHED:
-        return AgentLost("the agent went away with the task, and was not back by its deadline")
-    if delivery in (Delivery.DISPATCHING, Delivery.UNCONFIRMED):
-        return OutcomeUnknown("the message may have reached the agent, which was not back by `mailbox.expiry`")
-    return Expired("the message expired in the agent's mailbox, and never reached it")
 
 
 def _conversation(*names: str) -> int:
