@@ -22,7 +22,7 @@ bench: .venv/ready
 # Rewrites the pinned versions from pyproject.toml and requirements/*.in. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(PIN) --extra cel --extra mdns --extra postgresql pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt
 	$(PIN) requirements/a2a-0.3.in -o requirements/a2a-0.3.txt
 	$(PIN) requirements/mcp-1.in -o requirements/mcp-1.txt
 	$(PIN) requirements/hf-discover.in -o requirements/hf-discover.txt

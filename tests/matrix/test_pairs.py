@@ -40,9 +40,9 @@ def outcomes(request, tmp_path_factory):
         mqtt.served(folder, config),
         running(mirror, *(it.server for it in agents.values() if it.server)),
         Sova(folder, config) as sova,
+        running(*(server for it in agents.values() for server in it.behind(sova))),
     ):
-        with running(*(server for it in agents.values() for server in it.behind(sova))):
-            outcomes = asyncio.run(_run_all(chosen, agents, sova.url))
+        outcomes = asyncio.run(_run_all(chosen, agents, sova.url))
     yield outcomes
     assert "Traceback" not in sova.log.read_text()
 
