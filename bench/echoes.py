@@ -59,6 +59,13 @@ _OPERATION = {
     "responses": {"200": {"description": "The message.", "content": {"text/plain": {}}}},
 }
 _DOCUMENT = {"openapi": "3.1.0", "info": {"title": "Echo", "version": "1"}, "paths": {"/api": {"post": _OPERATION}}}
+_THING = {
+    "@context": "https://www.w3.org/2022/wot/td/v1.1",
+    "title": "Echo",
+    "securityDefinitions": {"none": {"scheme": "nosec"}},
+    "security": "none",
+    "actions": {"echo": {"input": _ARGUMENTS, "output": {"type": "string"}, "forms": [{"href": "/api"}]}},
+}
 
 ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"POST", b"/mcp"): mcp,
@@ -66,5 +73,6 @@ ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"POST", b"/v1/chat/completions"): chat,
     (b"POST", b"/agui"): run,
     (b"GET", b"/openapi.json"): lambda _: _DOCUMENT,
+    (b"GET", b"/thing"): lambda _: _THING,
     (b"POST", b"/api"): lambda request: request["message"],
 }

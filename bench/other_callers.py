@@ -66,6 +66,16 @@ class ChatCaller(_Caller):
         return await self._ask("/v1/chat/completions", "", request, read)
 
 
+class WotCaller(_Caller):
+    """A synchronous action: plain talk."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(answers: list[Json]) -> tuple[bool, str]:
+            return answers[0]["state"] == "completed", answers[0]["text"]
+
+        return await self._ask(f"{self._path}/wot/actions/talk", "", {"text": call.text}, read)
+
+
 class AgUiCaller(_Caller):
     """Each run opens a thread, and is streamed, as all of AG-UI is."""
 

@@ -13,24 +13,25 @@ from bench.calls import Call, Script
 from bench.connection import HOST
 from bench.load import CONNECTIONS, Load
 from bench.options import Options
-from bench.other_callers import AgUiCaller, ChatCaller, McpCaller
+from bench.other_callers import AgUiCaller, ChatCaller, McpCaller, WotCaller
 from bench.process import Server
 
 MOST_TIMES_A2A = 1.5
 A2A = "A2A"
-CALLERS = {A2A: JsonRpcCaller, "MCP": McpCaller, "OpenAI-style": ChatCaller, "AG-UI": AgUiCaller}
+CALLERS = {A2A: JsonRpcCaller, "MCP": McpCaller, "OpenAI-style": ChatCaller, "AG-UI": AgUiCaller, "WoT": WotCaller}
 AGENTS = {  # Each one's protocol, which is also its name, and its path at the upstream.
     A2A: ("a2a", "/echo"),
     "MCP": ("mcp", "/mcp"),
     "OpenAI-style": ("openai", "/v1"),
     "AG-UI": ("agui", "/agui"),
     "OpenAPI": ("openapi", "/openapi.json"),
+    "WoT": ("wot", "/thing"),
 }
 TEXT_BYTES = {"400 B": 400, "64 KiB": 64 * 2**10}
 PASSES = 3  # In a round. Short turns keep a pair close in time to what it is compared with, as the machine drifts.
-SHARE_OF_SECONDS = 1 / 20  # For one turn, of which a pass has 48.
+SHARE_OF_SECONDS = 1 / 20  # For one turn, of which a pass has 70.
 WARM_UP_SECONDS = 0.05
-BYTES_A_TURN = 12 * 2**20  # Sova stores each text twice, so a round takes up to 2 GiB of disk.
+BYTES_A_TURN = 12 * 2**20  # Sova stores each text twice, so a round takes up to 3 GiB of disk.
 
 Case = tuple[str, str, str]  # The size, the caller and the agent.
 

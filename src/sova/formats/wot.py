@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from sova.formats import facts, schemas, schemes
 from sova.formats.reader import Node
@@ -52,6 +52,11 @@ def bare_argument(skill: Skill) -> str:
 def variables_of(skill: Skill) -> Object:
     names = (skill.input_schema or {}).get(VARIABLES)
     return {name: it for name, it in _fields(skill).items() if name in names} if type(names) is list else {}
+
+
+def href_of(form: Node) -> str:
+    """node-wot escapes the template in a CoAP form."""
+    return re.sub(r"%7B%3F[\w%.-]+%7D$", lambda it: unquote(it[0]), form.url("href"))
 
 
 def _fields(skill: Skill) -> Object:
@@ -104,11 +109,12 @@ def offers_of(thing: Node) -> list[Offer]:
 
 def _skill(kind: str, key: str, offer: Node, shared: Object) -> Skill:
     types = [it for it in offer.texts("@type", lone=True) if it not in _KINDS.values()]
-    tags = [*filter(None, [_KINDS[kind], offer.peek(OBSERVABLE) is True and OBSERVABLE]), *types]
+    is_observable = kind == PROPERTIES and offer.peek(OBSERVABLE) is True
+    tags = [*filter(None, [_KINDS[kind], OBSERVABLE if is_observable else ""]), *types]
     skill = Skill(key, offer.text("title") or key, offer.text("description"), tags)
     variables, takes = offer.object("uriVariables") or {}, None
     if shared:
-        hrefs = " ".join(it.text("href") for it in Node(offer.value).children("forms"))
+        hrefs = " ".join(href_of(it) for it in Node(offer.value).children("forms"))
         used = re.findall(r"[\w.%-]+", " ".join(re.findall(r"\{[^{}]*\}", hrefs)))
         variables = {name: shared[name] for name in used if name in shared} | variables
     if kind == PROPERTIES:

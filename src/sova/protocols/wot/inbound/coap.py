@@ -24,17 +24,17 @@ async def serve(service: Service, request: Request, caller: Caller, access: Acce
     match request.method, *path:
         case (Code.GET,):
             return await _describe(service, request, ask)
-        case Code.POST, "actions", name:
+        case Code.POST, "actions", str(name):
             form, invoked = request.wanted, await service.invoke(ask, name, _value(request))
             return _answer(Code.CHANGED, await invoked.output(), form)
         case Code.GET, "properties":
             return _answer(Code.CONTENT, await service.read_all(ask), request.wanted)
-        case Code.GET, "properties", name:
+        case Code.GET, "properties", str(name):
             return _answer(Code.CONTENT, await service.read(ask, name), request.wanted)
         case Code.PUT, "properties", *names if len(names) < 2:
             await service.write(ask, {names[0]: _value(request)} if names else _value(request))
             return Answer(Code.CHANGED)
-        case Code.GET, "properties" | "events" as kind, name, "observe":
+        case Code.GET, "properties" | "events" as kind, str(name), "observe":
             return await _observe(service, request, ask, kind, name)
     raise errors.NotFound("there is no such operation; GET /agents/NAME/wot has the forms")
 

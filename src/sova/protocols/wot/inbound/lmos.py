@@ -20,7 +20,8 @@ from sova.model.call import Caller
 from sova.model.ids import derived_id, new_id
 from sova.model.json import Object
 from sova.model.lifecycle import State
-from sova.model.task import ArtifactUpdate, StatusUpdate
+from sova.model.round import joined
+from sova.model.task import ArtifactUpdate, StatusUpdate, Update
 from sova.net import websocket
 from sova.net.asgi import HttpRequest
 from sova.net.websocket import WebSocket
@@ -48,6 +49,11 @@ async def serve(service: Service, request: HttpRequest, name: str, access: Acces
     with websocket.accept(request, lmos.SUBPROTOCOL, site.public_url) as socket:
         url = f"{site.agent_url(name, request.headers)}/{NAME}"
         await _Session(service, socket, caller, name, url, access.client).run()
+
+
+def _is_whole(update: Update) -> bool:
+    """It is no chunk, and comes with the output."""
+    return type(update) is ArtifactUpdate and update.last_chunk and not update.append
 
 
 class _Session:
@@ -159,11 +165,11 @@ class _Session:
         await self._status(note, pending)
         async for batch in await invoked.ticket.feed():
             for _, update, last in batch:
-                if last or invoked.action.gives_value:
+                if last or invoked.action.gives_value or _is_whole(update):
                     continue
                 if type(update) is ArtifactUpdate:
                     await self._status(
-                        note, pending | {"output": answer(State.WORKING, update.artifact.parts, run.task)}
+                        note, pending | {"output": answer(State.WORKING, joined(update.artifact.parts), run.task)}
                     )
                 elif type(update) is StatusUpdate and update.status.message:
                     await self._status(

@@ -7,7 +7,7 @@ from yarl import URL
 
 from sova.model.errors import CallerFault, InvalidParams, NothingThere
 from sova.net.coap.client import Remote, refusal
-from sova.net.coap.request import Answer, Code
+from sova.net.coap.request import Answer, Code, dotted
 from sova.protocols.wot.outbound.transport import Home, Order, Reply, Transport
 from sova.protocols.wot.wire.content import Content, content_format, media_type_of
 from sova.protocols.wot.wire.forms import OBSERVE
@@ -35,6 +35,8 @@ class Coap(Transport):
             raise InvalidParams("the thing's form names a method that CoAP does not have")
         sent = content_format(content.media_type) if content.body else None
         answer = await self._remote(order.url).request(_METHODS[form.method], order.url, content.body, form=sent)
+        if answer.code in (Code.NOT_FOUND, Code.METHOD_NOT_ALLOWED):  # It may be about a URI variable.
+            raise InvalidParams(f"the thing answered {dotted(answer.code)}")
         yield Reply(self._content(answer, form.response_type))
 
     async def follow(self, order: Order) -> AsyncGenerator[Content | None, None]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -31,10 +32,10 @@ from sova.protocols.upstream import Reach, meet
 from sova.protocols.wot import NAME
 from sova.protocols.wot.outbound import reports
 from sova.protocols.wot.outbound.http import Http
-from sova.protocols.wot.outbound.transport import Home, Order, Reply, Transport
+from sova.protocols.wot.outbound.transport import Cursor, Home, Order, Reply, Transport
 from sova.protocols.wot.tap import Tap
 from sova.protocols.wot.wire import forms
-from sova.protocols.wot.wire.content import value_of
+from sova.protocols.wot.wire.content import Content, value_of
 from sova.protocols.wot.wire.forms import INVOKE, OBSERVE, READ, SUBSCRIBE, WRITE, Affordance, Form, Thing
 
 T = TypeVar("T")
@@ -165,11 +166,11 @@ class ThingEndpoint(Endpoint):
             content = (await anext(replies)).content
         return value_of(reports.part_of(content, self._home.veil)) if op == READ else UNSET
 
-    async def follow(self, skill: str, variables: Object) -> AsyncGenerator[Any, None]:
+    async def follow(self, skill: str, variables: Object, cursor: Cursor | None = None) -> AsyncGenerator[Any, None]:
         """As a Tap's source. An event with no data is None."""
         it = _affordance(await self._met(), skill)
         op = SUBSCRIBE if it.kind == wot.EVENTS else OBSERVE
-        async with aclosing(self._by_any_form(it, op, UNSET, variables, lambda way, it: way.follow(it))) as news:
+        async with aclosing(self._by_any_form(it, op, UNSET, variables, partial(_follow, cursor))) as news:
             async for content in news:
                 if content is None:
                     yield UNSET
@@ -232,6 +233,10 @@ class ThingEndpoint(Endpoint):
 
 def _perform(transport: Transport, order: Order) -> AsyncGenerator[Reply, None]:
     return transport.perform(order)
+
+
+def _follow(cursor: Cursor | None, transport: Transport, order: Order) -> AsyncGenerator[Content | None, None]:
+    return transport.follow(order._replace(cursor=cursor))
 
 
 def _affordance(thing: Thing, skill: str) -> Affordance:

@@ -22,6 +22,7 @@ from sova.model.errors import CallerFault, ResultBlocked, SovaError, Unavailable
 from sova.protocols.site import Site
 from sova.protocols.wot import NAME
 from sova.protocols.wot.outbound.endpoint import ThingEndpoint
+from sova.protocols.wot.outbound.transport import Cursor
 from sova.security.filters import AGENTS, TopicFilter
 from sova.security.policy import HELD
 
@@ -74,11 +75,11 @@ class Followers:
         return wanted
 
     async def _follow(self, agent: Agent, skill: str, topic: str) -> None:
-        pause, told = FIRST_PAUSE, ""
+        pause, told, cursor = FIRST_PAUSE, "", Cursor()
         while agent.pool.replicas:
             began = time.monotonic()
             try:
-                await self._listen(agent, skill, topic)
+                await self._listen(agent, skill, topic, cursor)
             except SovaError as error:
                 if str(error) != told:
                     log.warning(
@@ -88,11 +89,11 @@ class Followers:
             pause = FIRST_PAUSE if time.monotonic() - began > LONGEST_PAUSE else min(pause * 1.5, LONGEST_PAUSE)
             await asyncio.sleep(pause * random.uniform(0.5, 1))
 
-    async def _listen(self, agent: Agent, skill: str, topic: str) -> None:
+    async def _listen(self, agent: Agent, skill: str, topic: str, cursor: Cursor) -> None:
         endpoint = await agent.pool.replica().endpoint.resolved()
         if not isinstance(endpoint, ThingEndpoint):
             raise Unsupported("it is not called as a Thing")
-        async with aclosing(endpoint.follow(skill, {})) as values:
+        async with aclosing(endpoint.follow(skill, {}, cursor)) as values:
             async for value in values:
                 if value is not UNSET:
                     await self._publish(agent, topic, value)

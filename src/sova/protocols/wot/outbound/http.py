@@ -16,7 +16,7 @@ from sova.net import sse
 from sova.net.address import HttpUrl
 from sova.net.client import Response
 from sova.protocols.upstream import MAX_ERROR_BYTES, is_stream, read_http_status, read_object
-from sova.protocols.wot.outbound.transport import Home, Order, Reply, Transport
+from sova.protocols.wot.outbound.transport import Cursor, Home, Order, Reply, Transport
 from sova.protocols.wot.wire.content import JSON, Content
 
 STATUSES = ("pending", "running", "completed", "failed")
@@ -82,9 +82,10 @@ class Http(Transport):
         return self._stream(order) if order.form.subprotocol == "sse" else self._polls(order)
 
     async def _stream(self, order: Order) -> AsyncGenerator[Content | None, None]:
-        form, last_id = order.form, ""
+        form, cursor = order.form, order.cursor or Cursor()
         media_type = JSON if form.response_type == "text/event-stream" else form.response_type
         while True:
+            last_id = cursor.last_id
             resuming = {"Last-Event-ID": last_id} if last_id and last_id.isascii() and last_id.isprintable() else {}
             headers = {**form.headers, "Accept": "text/event-stream", **resuming}
             with await self._request(form.method, order.url, headers) as response:
@@ -96,9 +97,9 @@ class Http(Transport):
                 while chunk := await _unless_quiet(response):
                     for data in parser.feed(chunk):
                         yield Content(data, media_type)
+                    cursor.last_id = parser.last_id.decode("latin-1") or last_id
             if chunk is not None:
                 return
-            last_id = parser.last_id.decode("latin-1") or last_id
 
     async def _polls(self, order: Order) -> AsyncGenerator[Content | None, None]:
         yield None
@@ -126,10 +127,11 @@ class Http(Transport):
         return Content(await response.read(MAX_REQUEST_BYTES), response.headers.get("Content-Type") or expected)
 
     async def _require_success(self, response: Response) -> None:
+        """A 404 may be about a URI variable, so it says nothing of whether the Thing is there."""
         status, said = response.status, b""
         if status < 300:
             return
-        if status in (401, 403, 404, 405, 407, 410, 413, 429, 501, *_NOBODY_BEHIND):
+        if status in (401, 407, 413, 429, *_NOBODY_BEHIND):
             raise read_http_status(status)
         with suppress(SovaError):
             said = await response.read(MAX_ERROR_BYTES)

@@ -10,8 +10,8 @@ from contextlib import aclosing, asynccontextmanager
 
 from yarl import URL
 
-from sova.model.errors import InvalidAgentResponse, NothingThere, OutcomeUnknown, Unreachable
-from sova.net.mqtt import Broker, BrokerUrl, Login, Message
+from sova.model.errors import InvalidAgentResponse, NothingThere, OutcomeUnknown, Unreachable, Unsupported
+from sova.net.mqtt import Broker, BrokerUrl, Login, Message, is_topic
 from sova.protocols.wot.outbound.transport import Order, Reply, Transport
 from sova.protocols.wot.wire.content import JSON, Content
 from sova.protocols.wot.wire.forms import OBSERVE, READ
@@ -27,7 +27,7 @@ class Mqtt(Transport):
         return content.body
 
     async def ping(self, url: URL) -> None:
-        async with self._broker(url):
+        async with self._broker(url, "#"):
             return
 
     async def perform(self, order: Order) -> AsyncGenerator[Reply, None]:
@@ -37,7 +37,7 @@ class Mqtt(Transport):
                 raise Unreachable("its broker has no value of that property; it must be retained, or else observed")
         else:
             body, media_type = order.content
-            async with self._broker(order.url) as broker:
+            async with self._broker(order.url, topic) as broker:
                 post = broker.post(Message(topic, body, content_type=media_type, retain=form.retain), resend=False)
                 if not (await post.taken or form.retain):
                     raise Unreachable("nobody listens for it at its broker")
@@ -68,7 +68,7 @@ class Mqtt(Transport):
             await room.acquire()
             unread.put_nowait(message)
 
-        async with self._broker(url) as broker:
+        async with self._broker(url, topic) as broker:
             broker.on_change.append(lambda: unread.put_nowait(None))
             broker.subscribe(topic, take, retained=retained)
             await broker.caught_up()
@@ -81,7 +81,12 @@ class Mqtt(Transport):
             raise OutcomeUnknown("the connection to its broker broke")
 
     @asynccontextmanager
-    async def _broker(self, url: URL) -> AsyncIterator[Broker]:
+    async def _broker(self, url: URL, topic: str) -> AsyncIterator[Broker]:
+        """Callers' requests and keys lie beneath `$`, so only a Thing that an operator has named may lead there."""
+        if not is_topic(topic.replace("+", "-").replace("#", "-")) or (
+            topic[0] == "$" and not self.home.route.trusts(url)
+        ):
+            raise Unsupported("the thing's form names no topic that Sova may use")
         home, at = self.home, BrokerUrl.of(url)
         login, vet = Login(url=at), None
         if home.route.trusts(url):

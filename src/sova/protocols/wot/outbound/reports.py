@@ -37,7 +37,7 @@ def spoken(part: Part | None) -> Part | None:
 
 
 def saying(state: State, part: Part | None) -> Status:
-    return Status(state, part and Message(new_id(), Role.AGENT, [part]))
+    return Status(state, Message(new_id(), Role.AGENT, [part]) if part else None)
 
 
 def completed(part: Part | None) -> list[Report]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
@@ -36,6 +37,13 @@ class Options(Settings, frozen=True, kw_only=True):
         Login(url=BrokerUrl("mqtt://broker:1883"), username=self.username, password=self.password)
 
 
+@dataclass(slots=True)
+class Cursor:
+    """Where a subscription got to, if its binding can go on from there."""
+
+    last_id: str = ""
+
+
 class Order(NamedTuple):
     """One operation, by one form."""
 
@@ -49,6 +57,7 @@ class Order(NamedTuple):
     trace: Mapping[str, str] | None = None
     may_defer: bool = False
     """The answer may be the status of an action that goes on."""
+    cursor: Cursor | None = None
 
     @property
     def content(self) -> Content:

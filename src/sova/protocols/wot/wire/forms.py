@@ -132,7 +132,7 @@ def _joined(base: URL, reference: str) -> URL:
 
 def _form(node: Node, op: str, base: URL, place: Callable[[URL], URL]) -> Form | None:
     """None for one that Sova cannot use."""
-    fixed, brace, template = node.url("href").partition("{")
+    fixed, brace, template = wot.href_of(node).partition("{")
     url, subprotocol = _joined(base, fixed), node.text("subprotocol")
     transport = _SCHEMES.get(url.scheme, "")
     if transport == HTTP and subprotocol == lmos.SUBPROTOCOL:
