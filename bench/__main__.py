@@ -17,6 +17,7 @@ import uvloop
 from bench import Failure, report, servers
 from bench.options import Options
 from bench.sections import (
+    backlog,
     bindings,
     cpu,
     crash,
@@ -50,6 +51,7 @@ SECTIONS = {
     "crash": crash.run,
     "dial-in": dial_in.run,
     "intermittent": intermittent.run,
+    "backlog": backlog.run,
     "topics": topics.run,
     "directory": directory.run,
     "federation": federation.run,

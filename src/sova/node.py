@@ -187,6 +187,7 @@ class Node:
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
         exchange.mailroom.measure(telemetry.metrics)
+        exchange.depot.as_now = site.gate.as_now
 
         if config.coap:
             from sova.net.coap.listener import Listener

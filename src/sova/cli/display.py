@@ -8,8 +8,8 @@ from msgspec import UNSET
 from sova.cli.output import say, show, show_json
 from sova.model import json
 from sova.model.content import Part
-from sova.model.lifecycle import PAUSED, State
-from sova.model.task import Task, Update
+from sova.model.lifecycle import FINAL, PAUSED, State
+from sova.model.task import WAITS_UNTIL, Task, Update
 from sova.protocols.python.values import File, chunks_by_file
 from sova.sdk.follower import Follower, Output
 
@@ -93,6 +93,8 @@ class Display:
         self.save_files(task, with_status=task.status.state not in PAUSED)
         if task.status.state is State.COMPLETED:
             return 0
+        if task.status.state not in FINAL and WAITS_UNTIL in (task.metadata or ()):
+            return WAITING
         if task.status.state not in PAUSED:
             say(f"sova: task {task.id} is {task.status.state}")
         return WAITING if task.status.state in PAUSED else FAILED
