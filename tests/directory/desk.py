@@ -34,7 +34,6 @@ THING = {
     "securityDefinitions": {"none": {"scheme": "nosec"}},
     "security": "none",
 }
-"""In a protocol that Sova cannot call."""
 
 
 class Desk(Door):

@@ -115,10 +115,10 @@ async def test_an_address_in_a_description_passes_the_egress_policy_and_a_url_be
 
 
 async def test_an_agent_in_another_protocol_is_found_and_a_call_to_it_is_explained(desk):
-    assert (await desk.put("ledger", THING))["callable"] is False
-    assert await desk.find("invoices", protocol="wot") == ["ledger"]
+    assert (await desk.put("ledger", THING | {"sova:protocol": "modbus"}))["callable"] is False
+    assert await desk.find("invoices", protocol="modbus") == ["ledger"]
     answer = await desk.send("ledger", KEY)
-    assert (answer.status_code, "it speaks wot, which Sova does not" in answer.text) == (400, True)
+    assert (answer.status_code, "it speaks modbus, which Sova does not" in answer.text) == (400, True)
     assert await desk.find("invoices") == ["ledger"]
 
 
