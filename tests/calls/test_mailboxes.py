@@ -461,3 +461,15 @@ async def test_the_commands_list_replay_and_discard(expired, sova, api):
         rest["id"]
     ]
     assert not await dead(api)
+
+
+async def test_a_caller_that_can_take_only_a_result_gets_an_error_and_no_empty_success(sova, agent, alice, session):
+    agent.card_path, agent.card = "/models", {"object": "list", "data": [{"id": "small", "object": "model"}]}
+    await sova.serve(agent, offline="queue", protocol="openai")
+    await until(lambda: entry(sova).availability == "up")
+    await leave(sova, agent)
+    for stream in (False, True):
+        chat = {"model": "agent", "stream": stream, "messages": [{"role": "user", "content": "hello"}]}
+        async with session.post(f"{sova.url}/v1/chat/completions", json=chat, headers=alice.headers) as response:
+            assert response.status == (200 if stream else 400) and "TASK_QUEUED" in await response.text()
+    assert list(map(state, await alice.tasks())) == ["submitted"] * 2
