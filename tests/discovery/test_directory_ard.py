@@ -52,7 +52,7 @@ async def test_only_a_peer_is_shown_more_than_the_public_agents(start):
 async def test_filters_facets_and_pages(start):
     async with start() as desk:
         await populate(desk)
-        await desk.put("ledger", THING | {"@type": "money"}, visibility="public")
+        await desk.put("ledger", THING | {"@type": "money", "sova:protocol": "modbus"}, visibility="public")
         for text, only, expected in [
             ("weather", {"type": MCP}, ["server:weather"]),
             ("weather", {"type": [A2A, "text/x"], "capabilities": ["alerts"]}, ["agent:weather"]),
