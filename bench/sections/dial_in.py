@@ -6,8 +6,11 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from time import perf_counter
 
+import msgspec
+
 from bench import Failure, report, servers
 from bench.callers import AGENT, KEY
+from bench.connection import Connection
 from bench.devices import Device
 from bench.load import CONNECTIONS, Load, compare, together
 from bench.options import Options
@@ -19,7 +22,7 @@ MOST_MB = 1000
 MOST_IDLE_SHARE = 0.05
 IDLE_SECONDS = 60
 """Two rounds of pings, and four checks of each credential."""
-SETTLE_SECONDS = 5
+SETTLE_SECONDS = 2
 SAMPLE = 500
 DEVICE_KEY = "a-key-for-benchmark-devices"
 
@@ -43,7 +46,8 @@ async def run(options: Options) -> None:
         began = perf_counter()
         devices = await _dial(stack, sova, names)
         dialling = perf_counter() - began
-        await asyncio.sleep(SETTLE_SECONDS)
+        await _stored(sova)
+        listing = perf_counter() - began
         before = cpu_seconds(sova.pid)
         await asyncio.sleep(IDLE_SECONDS)
         idle = (cpu_seconds(sova.pid) - before) / IDLE_SECONDS
@@ -56,11 +60,11 @@ async def run(options: Options) -> None:
         if dropped := sum(not it.connected for it in devices):
             raise Failure(f"{dropped:,} agents lost their connection")
     report.table(
-        ["Agents", "All dialled in after, s", "Memory, MB", "Idle CPU, % of a core", "Target"],
+        ["Agents", "Callable after, s", "Searchable after, s", "Memory, MB", "Idle CPU, % of a core", "Target"],
         [
             [
                 f"{count:,}",
-                *map(report.number, (dialling, held_mb, idle * 100)),
+                *map(report.number, (dialling, listing, held_mb, idle * 100)),
                 report.verdict(f"under {MOST_MB:,} MB", held_mb < MOST_MB)
                 + "; "
                 + report.verdict(f"under {MOST_IDLE_SHARE:.0%}", idle < MOST_IDLE_SHARE),
@@ -70,6 +74,17 @@ async def run(options: Options) -> None:
     report.table(
         ["Agent reached by", *report.LOAD_HEADER], ([it, *report.load_cells(taken)] for it, taken in samples.items())
     )
+
+
+async def _stored(sova: Server) -> None:
+    """Cards that are new to Sova are stored and indexed one by one, each as a change in its feed."""
+    connection, seen = await Connection.open(sova.address.port), None
+    while True:
+        page = await connection.request("GET", "/api/agents?limit=1", f"Authorization: Bearer {KEY}\r\n")
+        before, seen = seen, msgspec.json.decode(page.body)["changes_cursor"]
+        if seen == before:
+            return connection.close()
+        await asyncio.sleep(SETTLE_SECONDS)
 
 
 async def _dial(stack: AsyncExitStack, sova: Server, names: list[str]) -> list[Device]:

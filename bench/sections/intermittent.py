@@ -28,8 +28,8 @@ from bench.replies import Task
 SEED = 1
 SENDERS = 16
 MESSAGES_A_SECOND = 100
-SPELL_SECONDS = 2.0
-"""The mean time for which the agent is online, and then offline."""
+SPELL_SECONDS = 4.0
+"""The mean time for which the agent is online."""
 POLL_SECONDS = 0.05
 DEVICE_KEY = "a-key-for-the-benchmark-device"
 APP = """
@@ -52,7 +52,7 @@ class Tally:
     kills: int = 0
     restarts: int = 0
     offline: float = 0
-    """The share of the time during which the link was unplugged."""
+    """The share of the time during which the agent ran no message."""
     lost: int = 0
     ran_twice: int = 0
     unknown: int = 0
@@ -83,12 +83,12 @@ async def run(options: Options) -> None:
     report.heading(
         "An intermittent agent",
         f"{MESSAGES_A_SECOND} messages a second to an agent with `offline: queue`, behind `sova connect` and a proxy "
-        f"that is plugged in and unplugged for {SPELL_SECONDS:g} s each on average. Each spell online ends with a cut, "
-        f"`kill -9` of Sova or SIGTERM of the connector, in mid-traffic. The schedule has the seed {SEED}.",
+        f"that is unplugged to keep it offline half the time. Spells online average {SPELL_SECONDS:g} s, and end "
+        f"in mid-traffic with a cut, `kill -9` of Sova or SIGTERM of the connector. The schedule's seed is {SEED}.",
     )
     tally = await trial(options.folder, options.messages)
     rows = [[label, f"{getattr(tally, name):,}", ""] for name, label in LABELS.items()]
-    rows += [["Time unplugged", f"{tally.offline:.0%}", ""]]
+    rows += [["Time offline", f"{tally.offline:.0%}", ""]]
     rows += [[label, f"{getattr(tally, name):,}", "0"] for name, label in MUST_BE_ZERO.items()]
     report.table(["Count", "", "Must be"], rows)
     if tally.violations:
@@ -151,20 +151,20 @@ class _Weather:
 
     async def last(self, until: Callable[[], bool]) -> None:
         faults = [self._cut, self._kill, self._restart]
-        began, unplugged = perf_counter(), 0.0
+        began, online = perf_counter(), 0.0
         while not until():
             faults = faults or self.chance.sample([self._cut] * 6 + [self._kill] * 2 + [self._restart], 9)
-            plugged_at, ran = perf_counter(), self._ran()
+            ran = self._ran()
             while self._ran() == ran and not until():
                 await asyncio.sleep(POLL_SECONDS / 10)
-            await asyncio.sleep(self.chance.expovariate(1 / self.spell))
-            online = perf_counter() - plugged_at
+            await asyncio.sleep(spell := self.chance.expovariate(1 / self.spell))
+            online += spell
             await faults.pop(0)()
             self.cable.unplug()
-            away_at = perf_counter()
-            await asyncio.sleep(min(online, 4 * self.spell))
-            self.cable.plugged, unplugged = True, unplugged + perf_counter() - away_at
-        self.tally.offline = unplugged / (perf_counter() - began)
+            # Restarts and the connector's backoff keep it offline too.
+            await asyncio.sleep(2 * online - (perf_counter() - began))
+            self.cable.plugged = True
+        self.tally.offline = 1 - online / (perf_counter() - began)
 
     def _ran(self) -> int:
         return self.journal.stat().st_size if self.journal.exists() else 0

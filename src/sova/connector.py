@@ -28,7 +28,7 @@ from sova.net import websocket
 from sova.net.client import Client, Route
 from sova.node import Node, configured_agents
 from sova.protocols.a2a.socket import wire
-from sova.protocols.a2a.socket.relay import Relay, RelayedTokens
+from sova.protocols.a2a.socket.relay import CALLER, Relay, RelayedTokens
 from sova.protocols.python.loading import agent_at, source_of, with_hosted
 from sova.sdk.location import Location
 from sova.security.rights import EVERYTHING
@@ -39,6 +39,13 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15.0
 """Seconds before dialling again. The pause doubles with each failure, and is cut by up to a half at random."""
 LOOK_INTERVAL = 0.5
 _LOCAL = "agent"
+_CONFIG = {
+    "grpc": False,
+    "search": {"model": "none"},
+    # Nobody could follow a link to this node, so a file at the agent's own address is sent as bytes, or not at all.
+    "callers": {CALLER: {"files": {"links": False}}},
+    "files": {"max_inline": "32MiB", "max_size": "32MiB", "retention": "1h"},
+}
 
 Local: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
 """A URL, `FILE.py[:FUNCTION]`, a function with `@sova.agent`, or an agent's settings as in sova.yaml."""
@@ -74,7 +81,7 @@ class Connector:
         return url.origin() == URL(self.url).origin()
 
     async def __aenter__(self) -> Self:
-        config = replace(Config.read({"grpc": False, "search": {"model": "none"}}), agents={_LOCAL: self._settings})
+        config = replace(Config.read(_CONFIG), agents={_LOCAL: self._settings})
         try:
             self.name = check_name(self.name or await _own_name(config))
         except ValueError as error:
@@ -83,6 +90,7 @@ class Connector:
         async with AsyncExitStack() as stack:
             self._tokens = RelayedTokens(self.url)
             self._node = node = await stack.enter_async_context(Node(config, home, relayed=self._tokens))
+            node.exchange.depot.retry_window = config.retention
             self._client, self._background = Client(), Background()
             stack.push_async_callback(self._client.close)
             stack.push_async_callback(self._background.close)

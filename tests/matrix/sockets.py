@@ -100,6 +100,10 @@ class DialledIn(agents.A2a):
         self._folder, self._local = folder, {"dial-in": self.server.url, "dial-in-exact": mirror.url}
         self.settings = self.exact = {"dial_in": "bob"}
 
+    async def working(self, http):
+        """An agent that deduplicates is sent each message id with a suffix."""
+        return [it.rpartition("-")[0] for it in await super().working(http)]
+
     def behind(self, sova):
         from tests.matrix.pair import KEYS
 

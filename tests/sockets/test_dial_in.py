@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 import sova as sova_package
 from bench.cable import Cable
@@ -209,3 +210,45 @@ async def test_a_function_keeps_its_schema_knows_its_caller_and_calls_onward_for
     assert said(task) == "Which unit?"
     assert output(await alice.send("C", task=task)) == "key/alice 3 C Oslo"
     assert claims(agent.turns[0].headers["Sova-Identity"])["act"] == {"sub": "agent"}
+
+
+async def test_a_file_at_the_local_agents_own_address_arrives_as_bytes(connect, agent, alice):
+    await connect(agent.url)
+    sending, turn = alice.send(), await agent.receive()
+    turn.chunk({"url": agent.url + agent.card_path}, last=True)
+    turn.complete()
+    [artifact] = (await sending)["artifacts"]
+    assert json.loads(base64.b64decode(artifact["parts"][0]["raw"])) == agent.card
+
+
+async def test_a_cancel_reaches_a_model_that_has_yet_to_say_a_word(connect, agent, alice):
+    asked, hung_up = asyncio.Event(), asyncio.Event()
+
+    async def model(http):
+        if http.method == "GET":
+            return web.json_response({"data": [{"id": "slow"}]})
+        asked.set()
+        try:
+            return await asyncio.Future()
+        finally:
+            hung_up.set()
+
+    await agent.stop()
+    agent._handle = model
+    await agent.start()
+    await connect({"url": f"{agent.url}/v1", "protocol": "openai"})
+    task = await alice.send(wait=False)
+    await until(asked.is_set)
+    assert state(await alice.cancel(task)) == "canceled"
+    await until(hung_up.is_set)
+
+
+async def test_a_mailbox_keeps_messages_in_order_until_the_agent_dials_in(sova, connect, agent, alice):
+    await serve(sova, offline="queue")
+    tasks = [await alice.send(str(number), contextId="walk") for number in range(5)]
+    assert {state(it) for it in tasks} == {"submitted"}
+    agent.on["send"] = echo
+    await connect(agent.url)
+    assert (
+        [output(await alice.sees(it, "completed")) for it in tasks] == [it.text for it in agent.turns] == list("01234")
+    )

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Protocol
 
@@ -51,6 +51,8 @@ class Roster:
         self._tenders: dict[Agent, asyncio.Task[None]] = {}
         self._with_credentials: set[Agent] = set()
         self._background = Background()
+        self._announcements = asyncio.Lock()
+        """Thousands may come at once, and other changes must not queue behind them all for the registry's lock."""
         self.get, self.get_by_id = self._agents.get, self._by_id.get
 
     def __iter__(self) -> Iterator[Agent]:
@@ -145,13 +147,14 @@ class Roster:
             self.refused.discard(agent)
             self._tenders.pop(agent).cancel()
 
-    async def refresh(self, agent: Agent) -> None:
+    async def refresh(self, agent: Agent, turn: asyncio.Lock | None = None) -> None:
         """Probes it. A description that has changed is stored and indexed."""
         await agent.probe()
         self._report(agent)
         if agent.whole is not agent.recorded:
             with suppress(StoreUnavailable):  # The next probe tries again.
-                await self._record(agent)
+                async with turn or nullcontext():
+                    await self._record(agent)
 
     async def _record(self, agent: Agent) -> None:
         registry, definition, whole = self._registry, agent.definition, agent.whole
@@ -182,7 +185,7 @@ class Roster:
     def _on_announced(self, agent: Agent) -> None:
         self._report(agent)
         if agent.availability == "up" and self.get(agent.name) is agent:
-            self._background.spawn(self.refresh(agent))
+            self._background.spawn(self.refresh(agent, self._announcements))
 
     async def _tend(self, agent: Agent) -> None:
         schedule = health.Schedule()

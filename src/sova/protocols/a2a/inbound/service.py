@@ -47,12 +47,10 @@ class Ask:
     headers: Mapping[str, str]
     access: Access
     over_grpc: bool = False
-    cancellable: bool = False
-    """The task that performs it may be cancelled, as under gRPC."""
     activated: Sequence[str] = ()
     """The extensions to report in the answer's headers."""
     send: Callable[[Call], Awaitable[Ticket]] | None = None
-    """Stands in for `Exchange.send`, in a binding that has its own rules for task ids."""
+    """Stands in for `Exchange.send`, in a binding that cancels its requests or has its own rules for task ids."""
 
 
 class Stream:
@@ -123,8 +121,7 @@ class Service:
         if options.webhook is not None:
             options.webhook.task_name = send.alias
         call = Call(ask.caller, ask.agent, request, send.alias, options.webhook)
-        cancellable = ask.cancellable or ask.over_grpc
-        ticket = await (ask.send(call) if ask.send else self._exchange.send(call, cancellable=cancellable))
+        ticket = await (ask.send(call) if ask.send else self._exchange.send(call, cancellable=ask.over_grpc))
         run = ticket.run
         ask.access.task = run.record.id
         result: Object | Stream

@@ -8,8 +8,9 @@ from functools import partial
 from typing import Any
 
 from sova.background import Background
+from sova.exchange.ticket import Ticket
 from sova.model import errors, json
-from sova.model.call import Caller
+from sova.model.call import Call, Caller
 from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES
@@ -28,7 +29,7 @@ _PER_REQUEST = ("a2a-extensions", "x-a2a-extensions", "traceparent", "tracestate
 
 
 @dataclass(slots=True, eq=False)
-class _Call:
+class _Request:
     id: Any
     ask: Ask
     task: asyncio.Task[None] | None = None
@@ -44,13 +45,16 @@ class Answerer:
         """`headers` are the service parameters of the whole connection."""
         self._site, self._service, self.socket = site, Service(site), socket
         self._agent, self._headers, self._version, self._client = agent, headers, version, client
-        self._calls: dict[Any, _Call] = {}
+        self._calls: dict[Any, _Request] = {}
         """Those that the other side still expects something of."""
         self._background = Background()
         self.in_flight = 0
 
     def caller(self, params: Object, service_params: Mapping[str, str]) -> Caller:
         raise NotImplementedError
+
+    async def send(self, call: Call) -> Ticket:
+        return await self._site.exchange.send(call)
 
     async def intercept(self, body: Object) -> bool:
         """Deals with a message that is no A2A request, and says whether it was one."""
@@ -89,7 +93,7 @@ class Answerer:
             self._site.telemetry.finish(access)
             await self.socket.send(wire.write_error(None if rpc.id in self._calls else rpc.id, error, rpc.dialect))
             return
-        self._calls[rpc.id] = call = _Call(rpc.id, ask)
+        self._calls[rpc.id] = call = _Request(rpc.id, ask)
         self.in_flight += 1
         self.socket.hold()
         self._background.spawn(self._answer(call)).add_done_callback(partial(self._on_done, call))
@@ -108,9 +112,9 @@ class Answerer:
             raise wire.TooManyInFlight(f"{self.max_in_flight} requests are in flight on this connection; open another")
         headers = {**self._headers, **{name: given[name] for name in _PER_REQUEST if name in given}}
         caller = self.caller(params, given)
-        return Ask(operation, rpc.dialect, params, caller, self._agent, headers, access, cancellable=True)
+        return Ask(operation, rpc.dialect, params, caller, self._agent, headers, access, send=self.send)
 
-    async def _answer(self, call: _Call) -> None:
+    async def _answer(self, call: _Request) -> None:
         ask = call.ask
         try:
             result = await self._service.perform(ask)
@@ -126,7 +130,7 @@ class Answerer:
         except Exception as failure:  # noqa: BLE001 - the request ends here
             await self._send(call, [wire.write_error(call.id, explained(failure, ask.access), ask.dialect)], last=True)
 
-    async def _stream(self, call: _Call, stream: Stream, activated: Object | None) -> None:
+    async def _stream(self, call: _Request, stream: Stream, activated: Object | None) -> None:
         frames: list[bytes] = []
         async for batch in stream:
             size = 0
@@ -142,7 +146,7 @@ class Answerer:
                 frames = []
         await self._send(call, [*frames, wire.notification(wire.STREAM_END, id=call.id)], last=True)
 
-    async def _send(self, call: _Call, frames: list[bytes], *, last: bool = False) -> None:
+    async def _send(self, call: _Request, frames: list[bytes], *, last: bool = False) -> None:
         await self.socket.ready()
         if self._calls.get(call.id) is not call:
             raise Closed("the stream was canceled")
@@ -158,7 +162,7 @@ class Answerer:
             if call.task is not None:
                 call.task.cancel()
 
-    def _on_done(self, call: _Call, _: object) -> None:
+    def _on_done(self, call: _Request, _: object) -> None:
         self.in_flight -= 1
         self._site.telemetry.finish(call.ask.access)
         self.socket.release()

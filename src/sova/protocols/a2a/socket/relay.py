@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
 from sova.directory.agent import Agent
-from sova.model.call import Caller, Grant, Standing, Voucher
+from sova.exchange.ticket import Ticket
+from sova.model.call import Call, Caller, Grant, Standing, Voucher
 from sova.model.json import Object
 from sova.net.websocket import WebSocket
 from sova.protocols.a2a.socket import wire
@@ -16,6 +17,8 @@ from sova.security import attribution
 from sova.security.attestation import Attester, GrantSettings
 from sova.security.identity.shown import remember
 
+CALLER = "sova"
+"""The entry in the connector's `callers` that all owners have."""
 _UNNAMED = "sova/unnamed"
 """Everyone, when the agent's entry has `auth.identity` off. The remote Sova still keeps them apart."""
 _TOKEN = "token"
@@ -60,13 +63,19 @@ class Relay(Answerer):
             self._on_ready()
         return method == wire.GET_CARD or await super().intercept(body)
 
+    async def send(self, call: Call) -> Ticket:
+        """The task is named soon even if the agent is silent, since Sova cannot cancel one that has no name."""
+        ticket = await super().send(call)
+        ticket.streams = False
+        return ticket
+
     def caller(self, params: Object, service_params: Mapping[str, str]) -> Caller:
         """One whose `owner` is the same here as at the remote Sova."""
         issuer, subject, user, *chain = (*map(unquote, (service_params.get(wire.OWNER) or _UNNAMED).split("/")), "", "")
         grant = Grant(chain=chain) if (chain := list(filter(None, chain))) else None
         token = service_params.get(attribution.HEADER.lower(), "")
         token = token if token.isascii() and token.isprintable() else ""
-        caller = Caller(issuer, subject, Standing.MEMBER, user, claims={_TOKEN: token}, grant=grant)
+        caller = Caller(issuer, subject, Standing.MEMBER, user, name=CALLER, claims={_TOKEN: token}, grant=grant)
         message = params.get("message")
         self._tokens.note(token, caller.owner, message.get("taskId") if type(message) is dict else params.get("id"))
         return caller
