@@ -102,6 +102,10 @@ async def test_an_asynchronous_action_outlasts_a_crash_and_can_be_canceled(sova,
     assert (result(await alice.sees(task, "completed")), len(thing.got("POST /fade"))) == ({"level": 3}, 2)
     thing.routes["GET /fade/1"] = {"status": "failed", "error": {"title": f"Stuck at {thing.url}"}}
     assert "Stuck at http://the-agent" in said(await alice.send(**invocation("fade")))
+    thing.routes["POST /fade"] = web.Response(
+        status=503, text='{"title": "Busy"}', content_type="application/problem+json"
+    )
+    assert "Busy" in said(await alice.send(**invocation("fade")))
 
 
 async def test_an_event_is_followed_while_it_is_wanted_and_again_after_a_break(sova, thing, wot):

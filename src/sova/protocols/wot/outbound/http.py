@@ -131,7 +131,8 @@ class Http(Transport):
         status, said = response.status, b""
         if status < 300:
             return
-        if status in (401, 407, 413, 429, *_NOBODY_BEHIND):
+        is_own = response.headers.get("Content-Type", "").startswith("application/problem+json")
+        if status in (401, 407, 413, 429) or (status in _NOBODY_BEHIND and not is_own):
             raise read_http_status(status)
         with suppress(SovaError):
             said = await response.read(MAX_ERROR_BYTES)
