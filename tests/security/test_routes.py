@@ -63,6 +63,8 @@ _CHAT = {"model": "{agent}", "messages": _SAID}
 _RUN = {"threadId": "{context}", "runId": "{task}", "messages": _SAID}
 _RESUME = {"resume": [{"interruptId": "{task}:1", "status": "resolved", "payload": "yes"}]}
 _CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
+_UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+_DIAL_IN = _UPGRADE | {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "a2a.v1.dial-in"}
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
 
@@ -114,6 +116,8 @@ TABLE = {
     **each("a2a", "list extended_card", AGENT),
     **each("a2a", "send stream get cancel subscribe set_webhook get_webhook list_webhooks delete_webhook", TASK),
     "POST /agents/{agent}/a2a": NO_ROUTE,
+    "GET /agents/{agent} # a WebSocket": (AGENT, {"headers": _UPGRADE}),
+    "GET /agents/{agent}/dial-in": (ADMINS | {"admin": "forbidden"}, {"headers": _DIAL_IN}),
     # MCP, in each era
     "GET /mcp": CALLERS,
     "POST /agents/{agent}/mcp": (AGENT, {"body": {"jsonrpc": "2.0", "method": "notifications/initialized"}}),
