@@ -15,9 +15,10 @@ from sova import connector as connector_module
 from sova.connector import Connector
 from sova.model.errors import ConfigError
 from sova.net import websocket
-from tests.calls.harness import KEYS, Refused, output, said, state, until
+from tests.calls.harness import KEYS, Refused, message, output, said, state, until
+from tests.operations.certificates import Authority
 from tests.peers.scripted import echo
-from tests.sockets.ends import CARD, dial_in
+from tests.sockets.ends import CARD, dial_in, open_socket
 
 
 async def serve(sova, config=None, **settings):
@@ -252,3 +253,17 @@ async def test_a_mailbox_keeps_messages_in_order_until_the_agent_dials_in(sova, 
     assert (
         [output(await alice.sees(it, "completed")) for it in tasks] == [it.text for it in agent.turns] == list("01234")
     )
+
+
+async def test_both_directions_work_over_tls_with_client_certificates(sova, agent, tmp_path):
+    agent.on["send"], authority = echo, Authority(tmp_path / "ca")
+    own = authority.issue("device")
+    await serve(sova, {"tls": authority.issue() | {"client_ca": authority.file}})
+    shown = {"ca": authority.file, "cert": own["cert"], "cert_key": own["key"]}
+    async with (
+        Connector(agent.url, sova.url, KEYS["bob"], name="agent", folder=tmp_path / "it", **shown) as connector,
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=authority.client(own))) as session,
+    ):
+        await connector.connected()
+        client, text = await open_socket(session, f"{sova.url}/agents/agent"), "x" * 2**20
+        assert output((await client.call("SendMessage", message=message(text)))["result"]["task"]) == text
