@@ -38,6 +38,7 @@ from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, UNSENT, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
+from sova.model.trace import NOTHING_ONWARD, onward
 from sova.net import lane
 from sova.security import attribution
 from sova.security.attestation import Attester
@@ -47,6 +48,7 @@ from sova.security.guards.guards import Guards
 from sova.security.policy import HELD
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
+from sova.telemetry.tracer import sending
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +112,7 @@ class Courier:
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
+        onward.set(NOTHING_ONWARD)  # Whatever started this courier may have been sending another call.
         self._depot.attribute(self._agent, self._turn.caller, self._run.record.id, self._turn.deadline)
         try:
             try:
@@ -133,6 +136,10 @@ class Courier:
         if self._run.courier is task:
             self._run.courier = None
 
+    def _waited(self, what: str, since: float) -> None:
+        if self._run.trail is not None:
+            self._run.trail.waited(what, since)
+
     def _with_advice(self, error: SovaError) -> SovaError:
         if isinstance(error, errors.Unreachable) and not self._agent.queues and self._agent.availability == "down":
             error.args = (f"{error}; with `offline: queue` in its settings, messages would wait for it",)
@@ -140,6 +147,8 @@ class Courier:
 
     async def _deliver(self) -> None:
         if self._slip is not None:
+            if self._slip.stage is Stage.OUT:
+                self._waited("wait in the mailbox", self._slip.posted_at)
             self._check_mail(self._slip)
         if self._may_have_arrived and not self._agent.deduplicates:
             await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
@@ -151,7 +160,7 @@ class Courier:
                 await self._dispatch(retry=failures > 0)
                 if self._agent.target.visibility == HELD:
                     raise held()
-                await self._send()
+                await self._attempt()
                 return
             except (Unavailable, OutcomeUnknown) as error:
                 if self._recorder.accepted:
@@ -190,7 +199,7 @@ class Courier:
             patience = min(math.inf if slip.stage is Stage.OUT else patience, slip.expires_at - time.time())
         if patience <= 0:
             raise _QueueTimeout("the task's time ran out before the agent could take it")
-        async with seat_within(patience, run.slice, self._depot.metrics):
+        async with seat_within(patience, run.slice, self._depot.metrics, self._waited):
             context_id = await self._locate()
             if self._seat is None or self._seat.pinned is None:
                 self._leave_seat()
@@ -217,9 +226,18 @@ class Courier:
         self._pinned, context_id = await self._depot.conversations.await_place(self._run)
         return context_id
 
-    async def _send(self) -> None:
+    async def _attempt(self) -> None:
+        request, trail = self._request(), self._run.trail
+        self._recorder.sent_at = time.monotonic()
+        if trail is None and request.trace is None:
+            await self._send(request)
+            return
+        with sending(trail and trail.attempt(), request.trace) as request.trace:
+            await self._send(request)
+
+    async def _send(self, request: Request) -> None:
         replica, recorder = self._replica, self._recorder
-        request, porter = self._request(), Porter(self._depot.files, self._run, self._agent, self._turn, replica)
+        porter = Porter(self._depot.files, self._run, self._agent, self._turn, replica)
         if porter.is_needed(request):
             request = await porter.prepared(request)
         try:
@@ -284,7 +302,7 @@ class Courier:
         run.wake()
 
     async def _back_off(self, failures: int) -> None:
-        self._depot.metrics.retries(self._agent.name).inc()
+        self._depot.metrics.of(self._agent.name, self._agent.definition.source).retries.inc()
         self._leave_seat()
         if not self._may_have_arrived:
             await self._recorder.commit(delivery=Delivery.QUEUED, replica=self._pinned)
@@ -309,6 +327,8 @@ class Courier:
         run = self._run
         if run.tethered:
             raise OutcomeUnknown("Sova restarted while the agent was at work, and its protocol cannot reattach")
+        if run.trail is not None:
+            run.trail.note(run.record)
         started = self._heard_at = time.monotonic()
         while run.record.delivery is Delivery.ACCEPTED:
             if self._replica.gone or self._agent.settings.on_demand:
@@ -339,7 +359,7 @@ class Courier:
             self._leave_seat()
             try:
                 self._seat = agent.pool.request(run.slice, principal_of(record.owner), "", record.size)
-                async with seat_within(self._timeouts.queue, run.slice, self._depot.metrics):
+                async with seat_within(self._timeouts.queue, run.slice, self._depot.metrics, self._waited):
                     self._replica = await self._seat.taken()
             except Unavailable as error:
                 raise errors.AgentLost(f"the replica that had the task has stopped, and {error}") from None
@@ -438,7 +458,9 @@ class _QueueTimeout(errors.Overloaded): ...
 
 
 @asynccontextmanager
-async def seat_within(patience: float, its: Slice, metrics: Metrics) -> AsyncIterator[None]:
+async def seat_within(
+    patience: float, its: Slice, metrics: Metrics, waited: Callable[[str, float], None]
+) -> AsyncIterator[None]:
     began = time.monotonic()
     try:
         async with asyncio.timeout(patience):
@@ -447,4 +469,5 @@ async def seat_within(patience: float, its: Slice, metrics: Metrics) -> AsyncIte
         its.refused["wait"] += 1
         raise _QueueTimeout("no seat at the agent came free in time") from None
     finally:
-        metrics.waited(its.name).observe(time.monotonic() - began)
+        metrics.waited(its.name).observe(seconds := time.monotonic() - began)
+        waited("wait for a seat", time.time() - seconds)

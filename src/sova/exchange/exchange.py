@@ -48,7 +48,9 @@ from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
 from sova.store.records import Letter, TaskQuery
+from sova.telemetry import spans
 from sova.telemetry.metrics import Metrics
+from sova.telemetry.tracer import Tracer
 
 HEARTBEAT = 2.0
 """Seconds. Well under the 5 after which httpx, and so the Python SDK's client, gives up on a silent stream."""
@@ -82,12 +84,13 @@ class Exchange:
         vault: Vault,
         attester: Attester,
         metrics: Metrics,
+        tracer: Tracer | None = None,
         render: Render,
         retention: float,
     ) -> None:
         self._node = new_id()
         self._store, self._roster, self.warden = store, roster, warden
-        self._runs = Runs(store.tasks, slices)
+        self._runs = Runs(store.tasks, slices, tracer or Tracer())
         self._chores = Background()
         self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
         conversations = Conversations(store.tasks)
@@ -127,13 +130,16 @@ class Exchange:
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
     async def _guard(self, call: Call, agent: Agent, opening: Message, going_on: Run | None) -> list[Event]:
-        guards = self.warden.guards
+        guards, began = self.warden.guards, time.time()
         if agent.description is None and guards.of(agent.target):  # It may be checked, and it holds the schemas.
             await self.describe(agent)
         linked = partial(porter.contents, self.depot.files, call.caller.owner, call.caller.grant)
         screen = Screen.of(guards, agent, call.caller.owner, opening, linked)
-        with self._counting_blocks(call.caller, agent):
-            return await screen.request(call.request, going_on.task if going_on else None) if screen else []
+        try:
+            with self._counting_blocks(call.caller, agent):
+                return await screen.request(call.request, going_on.task if going_on else None) if screen else []
+        finally:
+            spans.waited("guards", began)
 
     @contextmanager
     def _counting_blocks(self, caller: Caller, agent: Agent) -> Iterator[None]:
@@ -171,8 +177,9 @@ class Exchange:
                 seat = agent.pool.admit(its, principal_of(caller.owner), replica.url, 0)
                 stack.callback(seat.release)
                 if seat.waiting:
-                    async with seat_within(its.patience(timeouts.queue), its, self.depot.metrics):
+                    async with seat_within(its.patience(timeouts.queue), its, self.depot.metrics, spans.waited):
                         replica = await seat.taken()
+            stack.enter_context(self._runs.tracer.relaying(caller.owner, agent.name))
             try:
                 async with asyncio.timeout(timeouts.answer if seated else None):
                     yield Relay(await replica.endpoint.resolved(), screen)

@@ -20,6 +20,7 @@ from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
+from sova.exchange.trail import Trail, protocol_of
 from sova.model import json
 from sova.model.call import Call, Voucher, principal_of
 from sova.model.errors import (
@@ -34,6 +35,7 @@ from sova.model.errors import (
 from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, UNSENT, Delivery, State
 from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
+from sova.model.trace import Mark
 from sova.store.records import Claim, Claimed, TaskRecord
 
 RETRY_WINDOW = 24 * 3600
@@ -78,6 +80,9 @@ class Intake:
             deadline = min(deadline, grant.deadline)
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
         turn.link_above = call.link_above
+        earlier = run.turns()[-1][1].mark if run and continues else None
+        if span := self._runs.tracer.message(call.request, call.caller.owner, earlier and earlier.position):
+            turn.mark = Mark(span.position, span.parent_id, span.began, agent.name, protocol_of(agent))
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
@@ -211,6 +216,9 @@ class Intake:
         return {"delivery": Delivery.QUEUED, "replica": seat.pinned or ""}
 
     def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
+        if turn.mark is not None:
+            run.trail = Trail(self._runs.tracer, turn.mark, resumed=False)
+            run.trail.waited("store", turn.mark.began)
         if seat is not None:
             self._depot.send_out(run, agent, turn, seat)
         if notify:
@@ -230,7 +238,7 @@ class Intake:
     def _repeat(self, run: Run, agent: Agent, fingerprint: bytes) -> Ticket | None:
         for position, turn in reversed(run.turns()):
             if turn.fingerprint == fingerprint and not never_left(run, position):
-                self._depot.metrics.duplicates(agent.name).inc()
+                self._depot.metrics.of(agent.name, agent.definition.source).duplicates.inc()
                 return Ticket(run, position)
         return None
 

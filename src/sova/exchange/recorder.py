@@ -83,6 +83,8 @@ class Recorder:
         self._run, self._agent, self._turn = run, agent, turn
         self._metrics, self._retention, self._conduct, self._files = metrics, retention, conduct, files
         self._began, self._size_before = time.monotonic(), run.record.size
+        self.sent_at: float | None = None
+        """Of the latest attempt. None for a turn that was sent before a restart, or never."""
         self._cause: SovaError | None = None
         self._screen = screen_of(guards, agent, run, files) if guards.configured else None
         self._our_ids = {run.record.remote_id: run.record.id}
@@ -201,7 +203,9 @@ class Recorder:
             earlier = run.record.state
             await run.commit(events or (), patient=True, **fields)
         if run.record.state in SETTLED and run.record.state is not earlier:
-            self._metrics.turns(self._agent.name, run.record.state).inc()
+            sent_at = None if isinstance(self._cause, Unavailable) else self.sent_at
+            seconds = None if sent_at is None else time.monotonic() - sent_at
+            self._metrics.of(self._agent.name, self._agent.definition.source).on_turn(run.record.state, seconds)
             self._agent.on_turn(run.record.state, began=self._began)
             self._report(run.record.state)
 

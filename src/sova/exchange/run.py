@@ -20,14 +20,16 @@ from msgspec.structs import replace
 
 from sova.background import Background
 from sova.exchange.mail.box import Slip
+from sova.exchange.trail import Trail
 from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.call import Caller
 from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
+from sova.model.lifecycle import NEXT, PARKED, PAUSED, SETTLED, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
 from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, TaskRecord
 from sova.store.tasks import Tasks
+from sova.telemetry.tracer import Tracer
 
 CHUNK_LAG = 0.04
 """Seconds until a chunk's commit starts, which leaves 10 ms of the promised 50 for the commit itself."""
@@ -74,12 +76,17 @@ class Run:
         "sender",
         "slice",
         "task",
+        "trail",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
         self.runs = runs
-        self.slice = runs.slices[next((it.event.slice for it in reversed(log) if type(it.event) is Turn), "")]
+        turn = next((it.event for it in reversed(log) if type(it.event) is Turn), None)
+        self.slice = runs.slices[turn.slice if turn else ""]
         """Of its latest turn."""
+        mark = turn.mark if turn and record.state not in SETTLED else None
+        self.trail = mark and Trail(runs.tracer, mark, resumed=True)
+        """While a turn that is being traced lasts."""
         self.record = record
         self.log = log
         self.saved = len(log)
@@ -178,6 +185,7 @@ class Run:
         clerks = self.runs.clerks if record.state in _NOTABLE or record.id in self.runs.slips else ()
         for clerk in clerks:
             clerk.amend(self, change, unsaved)
+        began = time.time()
         while True:
             try:
                 await self.runs.store.journal.write(change)
@@ -187,6 +195,8 @@ class Run:
                     raise
                 self._stalled = True
                 await asyncio.sleep(STORE_RETRY)
+        if self.trail is not None:
+            self.trail.waited("store", began)
         self.record, self._stalled = record, False
         self.saved = len(self.log) + len(entries)
         if self.runs.ahead:
@@ -259,7 +269,17 @@ class Run:
         for entry in entries:
             self.task.apply(entry.event)
         self.log += entries
+        if self.trail is not None:
+            self._trace(self.trail, entries[-1].event if entries else None)
         self.wake()
+
+    def _trace(self, trail: Trail, latest: Event | None) -> None:
+        fault = latest.fault if type(latest) is StatusUpdate else None
+        if fault or type(latest) is Turn or self.record.state in SETTLED:
+            self.trail = None
+            trail.end(self.record, self.task, fault.reason if fault else "")
+        else:
+            trail.note(self.record)
 
     async def await_commit(self) -> None:
         """Returns once any commit that is under way has ended."""
@@ -306,8 +326,8 @@ def _require_own(claim: Claim, existing: Claim | None) -> None:
 class Runs:
     """The tasks that are in memory, and the way to bring one there."""
 
-    def __init__(self, store: Tasks, slices: Slices) -> None:
-        self.store, self.slices = store, slices
+    def __init__(self, store: Tasks, slices: Slices, tracer: Tracer) -> None:
+        self.store, self.slices, self.tracer = store, slices, tracer
         store.gives_way = slices.serving_lower
         self.ahead: set[Run] = set()
         """Those whose record is newer than the store's, in slices that are not durable."""

@@ -65,7 +65,7 @@ class Request(Value):
     extensions: Sequence[str] = ()
     """The URIs of the extensions that the caller asks for."""
     trace: dict[str, str] | None = None
-    """W3C trace context, by header name."""
+    """The trace context, by header name."""
     metadata: Object | None = None
     unknown: Object | None = None
     unknown_options: Object | None = None

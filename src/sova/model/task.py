@@ -10,6 +10,7 @@ from sova.model.call import Voucher
 from sova.model.content import Artifact, Message, Request, Value
 from sova.model.json import Object
 from sova.model.lifecycle import State
+from sova.model.trace import Mark
 
 MAX_TASK_BYTES = 64 * 1024 * 1024
 """Room for the largest request, echoed back, twice over."""
@@ -45,6 +46,8 @@ class Turn(Value, tag="turn"):
     slice: str = ""
     caller: Voucher | None = None
     link_above: int | None = None
+    mark: Mark | None = None
+    """If it is being traced."""
 
 
 class Note(Value, tag="note"):

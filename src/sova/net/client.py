@@ -25,6 +25,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.model.trace import onward
 from sova.net import lane, sse
 from sova.net.address import HttpUrl
 from sova.net.egress import EgressSettings
@@ -170,6 +171,8 @@ class Client:
         trusted = route.trusts(url)
         sent = CIMultiDict(Host=url.host_port_subcomponent or "")
         sent.extend(self._common_headers)
+        if trusted and (trace := onward.get().fields) and "Upgrade" not in headers:  # A socket outlives the call.
+            sent.update(trace)
         sent.update(headers)
         if trusted:
             sent.update(route.credentials)

@@ -55,7 +55,7 @@ def start_access(protocol: str) -> Access:
 
 async def identify(site: Site, message: Message, access: Access, shown: Shown | None = None) -> Caller:
     """From `a2a-authorization` or, if there is none, `mqtt.caller`. It raises, and waits, as `Site.identify` does."""
-    name = settings_of(site).caller
+    name, access.visit.carrier = settings_of(site).caller, message.properties
     if name and AUTHORIZATION not in message.properties:
         keyring = site.gate.keyring
         if (caller := keyring.named(name) or keyring.awaited(name)) is None:

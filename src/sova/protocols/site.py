@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from sova.infrastructure.turnstile import Turnstile
 from sova.model.call import Caller, principal_of
 from sova.model.errors import SovaError, Unauthenticated
 from sova.model.ids import derived_id
+from sova.model.trace import trace_of as trace_of
 from sova.net import lane
 from sova.net.address import Address, is_loopback
 from sova.net.asgi import HttpRequest
@@ -31,7 +33,7 @@ from sova.security.policy import Policy
 from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
-from sova.telemetry import Access, Telemetry
+from sova.telemetry import Access, Telemetry, spans
 
 if TYPE_CHECKING:
     from sova.net.coap.listener import Listener
@@ -99,11 +101,14 @@ class Site:
 
     async def let_in(self, shown: Shown, access: Access) -> tuple[Caller, Slice]:
         """Waits while the gateway is busy with higher slices. From then on the request uses its slice's connections."""
+        visit = access.visit
+        visit.carrier = visit.carrier or shown.headers
         try:
             caller = await self.gate.identify(shown)
         except Unauthenticated:
             await self.hold_back_stranger()
             raise
+        visit.waited("authenticate", visit.began)
         shown.reauthorize = partial(self._reauthorize, access)
         return caller, await self.admit(caller, access)
 
@@ -123,7 +128,13 @@ class Site:
     async def take_turn(self, caller: Caller) -> None:
         """Each call in a request that holds several takes its own."""
         if (its := self.slices[caller.slice]).level:
-            await self.turnstile.enter(its, principal_of(caller.owner))
+            began = time.time()
+            try:
+                await self.turnstile.enter(its, principal_of(caller.owner))
+            finally:
+                if (seconds := time.time() - began) >= spans.BRIEF:
+                    self.telemetry.metrics.held(its.name).observe(seconds)
+                    spans.waited("wait at the gateway", began)
 
     async def hold_back_stranger(self) -> None:
         """A request with no identity waits as the lowest slice does, or leaving the key out would jump the queue."""
@@ -178,15 +189,3 @@ def keyed_message_id(caller: Caller, headers: Mapping[str, str]) -> str:
     """The message id that an `Idempotency-Key` stands for. Empty without one, and Sova then makes a new id."""
     key = headers.get("idempotency-key")
     return derived_id(caller.owner, key) if key else ""
-
-
-def trace_of(fields: Mapping[str, object]) -> dict[str, str] | None:
-    """The W3C trace context in a request's headers or metadata."""
-    if "traceparent" not in fields:
-        return None
-    given = {name: fields.get(name) for name in ("traceparent", "tracestate")}
-    return {
-        name: value
-        for name, value in given.items()
-        if type(value) is str and 0 < len(value) <= 512 and value.isascii() and value.isprintable()
-    }

@@ -9,9 +9,14 @@ from typing import BinaryIO
 
 import msgspec
 
+from sova.telemetry import spans
+from sova.telemetry.spans import Visit
+
 FLUSH_INTERVAL = 0.1
 MAX_BACKLOG = 50_000
 """Lines. If nobody reads the log, the oldest are dropped rather than calls held up."""
+_OVER = Visit()
+_OVER.close()
 
 
 class Access(msgspec.Struct, omit_defaults=True, gc=False):
@@ -29,13 +34,20 @@ class Access(msgspec.Struct, omit_defaults=True, gc=False):
     status: int = 0
     error: str = ""
     ms: float = 0.0
+    trace: str = ""
+    visit: Visit = _OVER
+    """It is put back to its default at the end, so it is no part of the line."""
 
     @classmethod
     def start(cls, protocol: str, client: str) -> "Access":
-        return cls(datetime.now(UTC), protocol, client, ms=time.perf_counter())
+        """Whatever this asyncio task sends to an agent from now on is part of the request's trace."""
+        spans.current.set(visit := Visit())
+        return cls(datetime.now(UTC), protocol, client, ms=time.perf_counter(), visit=visit)
 
     def stop(self) -> float:
         """Returns the seconds since the start."""
+        self.visit.close()
+        self.visit = _OVER
         seconds = time.perf_counter() - self.ms
         self.ms = int(seconds * 1e5) / 100
         return seconds

@@ -55,6 +55,11 @@ class Context(Content):
         return self._job.errand.task_id
 
     @property
+    def trace(self) -> dict[str, str]:
+        """The trace context as headers, for the function's own spans and requests. Sova's client sends it unasked."""
+        return dict(self._job.onward.fields or {})
+
+    @property
     def canceled(self) -> bool:
         """A thread cannot be interrupted, so a plain function that works for long should look at this."""
         return self._job.stopped

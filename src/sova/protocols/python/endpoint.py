@@ -88,6 +88,7 @@ class FunctionEndpoint(Endpoint):
 
     async def send(self, request: Request, errand: Errand) -> Reports:
         job = self._job(request.message, errand)
+        job.onward.fields = request.trace
         try:
             batch = await job.take(GATHER, gather=True)
             if job.state not in SETTLED:

@@ -24,6 +24,7 @@ from sova.model.ids import new_id
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED, State
 from sova.model.task import MAX_TASK_BYTES, ArtifactUpdate, Status, StatusUpdate
+from sova.model.trace import Onward, onward
 from sova.protocols.python.blocking import loop_thread, require_own_thread
 from sova.protocols.python.endings import Fail
 from sova.protocols.python.values import parts_of
@@ -68,6 +69,8 @@ class Job:
         """Those of the latest turn."""
         self.state = State.WORKING
         """As of the updates that have been taken."""
+        self.onward = Onward()
+        """For the calls that the function makes, in whichever turn."""
         self.stopped = False
         self._floor, self._concurrency = floor, concurrency
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
@@ -146,6 +149,7 @@ class Job:
 
     async def _run(self, name: str, function: Callable[..., Any], arguments: Object) -> None:
         loop_thread.set(self._loop_thread)
+        onward.set(self.onward)
         try:
             await self._take_floor()
             self._add(await self._call(function, arguments))
@@ -157,7 +161,7 @@ class Job:
                 log.exception("the agent %r failed in task %s", name, self.errand.task_id)
                 self._tell(State.FAILED, [Part(text="The agent met an error of its own. Sova's log has the cause.")])
         finally:
-            self._ended = True
+            self._ended, self.onward.fields = True, None
             self._floor.leave(self)
 
     async def _take_floor(self) -> None:

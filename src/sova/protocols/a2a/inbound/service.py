@@ -94,7 +94,7 @@ class Service:
 
     def perform(self, ask: Ask) -> Any:
         """Await it for the operation's result, or for a Stream."""
-        ask.access.operation = ask.operation
+        ask.access.operation, ask.access.visit.carrier = ask.operation, ask.headers
         return self._operations[ask.operation](ask)
 
     async def _send(self, ask: Ask) -> Object | Stream:

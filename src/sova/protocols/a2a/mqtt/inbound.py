@@ -9,7 +9,7 @@ from typing import Any
 
 from sova.background import Background
 from sova.exchange.ticket import Ticket
-from sova.model import errors, json
+from sova.model import errors, json, trace
 from sova.model.call import Call, Caller, principal_of
 from sova.model.errors import SovaError
 from sova.model.json import Object
@@ -33,7 +33,7 @@ MAX_OPEN, MAX_OPEN_FOR_ONE = 16_384, 4096
 HOLD = 1.0
 """Seconds for which a request that waits on a slow agent, such as a cancel, may hold up the acknowledgements."""
 COMPLAIN_EVERY = 10.0
-_HEADERS = ("a2a-extensions", "traceparent", "tracestate")
+_HEADERS = ("a2a-extensions", *trace.FIELDS)
 _SENDS = (Operation.SEND, Operation.STREAM)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from sova.background import Background
 from sova.exchange.ticket import Ticket
-from sova.model import errors, json
+from sova.model import errors, json, trace
 from sova.model.call import Call, Caller
 from sova.model.errors import SovaError
 from sova.model.json import Object
@@ -24,7 +24,7 @@ from sova.protocols.a2a.wire.operation import STREAMING, Operation
 from sova.protocols.site import Site, explained
 from sova.telemetry import Access
 
-_PER_REQUEST = ("a2a-extensions", "x-a2a-extensions", "traceparent", "tracestate", "idempotency-key")
+_PER_REQUEST = ("a2a-extensions", "x-a2a-extensions", "idempotency-key", *trace.FIELDS)
 """The service parameters that are read. None says who is calling, or where Sova is."""
 
 

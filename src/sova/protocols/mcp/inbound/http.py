@@ -121,7 +121,7 @@ class HttpServer:
         service = await self._service(ask)
         ask.taken = True
         handler = service.handler(ask)
-        ask.access.operation = ask.method
+        _note(ask)
         with ask.running():
             result = await handler(ask)
         if ask.stateless:
@@ -217,3 +217,10 @@ def _read_envelope(ask: Ask) -> None:
 def _unsupported(version: str, *others: str) -> RpcError:
     data = {"supported": [rpc.STATELESS, *others], "requested": version[:100]}
     return RpcError("Sova does not speak that version of MCP in this way", rpc.UNSUPPORTED_VERSION, data)
+
+
+def _note(ask: Ask) -> None:
+    """For the log and the trace, once the method is known to be one of MCP's."""
+    ask.access.operation, visit, name = ask.method, ask.access.visit, ask.params.get("name")
+    visit.follow(rpc.object_in(ask.params, "_meta"))
+    visit.version, visit.tool = ask.client.version, name if ask.method == "tools/call" and type(name) is str else ""

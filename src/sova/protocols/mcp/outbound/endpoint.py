@@ -16,6 +16,7 @@ from sova.model.description import Description, Interface, Skill
 from sova.model.invocation import invocation
 from sova.model.json import Object
 from sova.model.settings import Duration
+from sova.model.trace import onward
 from sova.protocols.mcp.outbound.dialer import START_PATIENCE, Dialer
 from sova.protocols.mcp.outbound.link import Frames, Link, SessionGone, result_of
 from sova.protocols.mcp.outbound.links import PROBE, Keeper
@@ -102,6 +103,8 @@ class McpEndpoint(Endpoint):
     async def request(self, owner: str, client: Client, method: str, params: Object, hold: str = "") -> Frames:
         """The last frame is a response that has a result. Raises RpcError for one that has not."""
         renewed, pause = False, 0.0
+        if trace := onward.get().fields:
+            params = params | {"_meta": object_in(params, "_meta") | trace}
         while True:
             try:
                 link = await self._link(owner, client)
@@ -161,9 +164,8 @@ class McpEndpoint(Endpoint):
         client = (tool.native_in(first) if rounds else native).client or tool.STAND_IN
         name, arguments = invocation(first.message, self._skills)
         params = rpc.without(native.params, *_NOT_THE_CALLERS) | {"name": name, "arguments": arguments}
-        if native.client is None or request.trace:
-            progress = {} if native.client else {"progressToken": 0}
-            params["_meta"] = object_in(params, "_meta") | progress | (request.trace or {})
+        if native.client is None:
+            params["_meta"] = object_in(params, "_meta") | {"progressToken": 0}
         if rounds:
             memo = rounds[-1].memo or {}
             if "inputResponses" not in params:

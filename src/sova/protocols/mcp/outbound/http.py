@@ -10,6 +10,7 @@ from sova.background import Background
 from sova.model import errors, json
 from sova.model.errors import SovaError
 from sova.model.json import Object
+from sova.model.trace import trace_of
 from sova.net import sse
 from sova.net.client import Response
 from sova.protocols.mcp.outbound.inbox import Call
@@ -17,7 +18,6 @@ from sova.protocols.mcp.outbound.link import MAX_MESSAGE_BYTES, Frames, Link, Se
 from sova.protocols.mcp.outbound.session import Session
 from sova.protocols.mcp.wire import headers, rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in
-from sova.protocols.site import trace_of
 from sova.protocols.upstream import Upstream, is_stream, read_object, refusal
 
 STREAM_PATIENCE = 0.5

@@ -81,6 +81,7 @@ class _Session:
         try:
             await self._service.site.take_turn(caller)
             note = Note.read(data)
+            access.visit.follow(note.fields)
             rest = await self._begin(note, self._ask(note, access))
         except Exception as failure:  # noqa: BLE001 - the operation ends here
             await self._refuse(note, failure, access)
