@@ -159,6 +159,9 @@ class _HttpShown(Shown):
         query = b"?" + scope["query_string"] if scope["query_string"] else b""
         return (site.public_url or own).rstrip("/") + str(scope["raw_path"] + query, "latin-1")
 
+    def place(self) -> tuple[str, str]:
+        return self._site.base_url(self.headers), self._scope["raw_path"].decode()
+
     async def body(self) -> bytes:
         request = self._request()
         assert request is not None
