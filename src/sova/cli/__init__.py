@@ -12,6 +12,7 @@ from sova.cli import (
     call,
     certs,
     conduct,
+    console,
     demo,
     describe,
     dial_in,
@@ -52,6 +53,7 @@ app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
+app.command()(console.console)
 app.command()(oscore.oscore)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(files.app, name="files")

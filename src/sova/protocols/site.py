@@ -92,6 +92,9 @@ class Site:
         self.treat(request, its)
         return caller
 
+    def shown(self, request: HttpRequest, access: Access) -> Shown:
+        return _HttpShown(self, request, access.client)
+
     def treat(self, request: HttpRequest, its: Slice) -> None:
         reached_by.set(request.headers.get("host", ""))
         if its.lane.marks is not None:
