@@ -39,6 +39,7 @@ from sova.security.identity.devices import check_devices
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
+from sova.telemetry.settings import TracingSettings
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
@@ -69,6 +70,7 @@ class Config(Settings, frozen=True, kw_only=True):
     drain: Duration = Duration(60)
     anonymous: bool = False
     access_log: bool = True
+    tracing: TracingSettings | None = None
     egress: EgressSettings = EgressSettings()
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}

@@ -128,6 +128,7 @@ class Node:
         await keeper.load()
 
         telemetry, signer = Telemetry(), Signer(store.catalog, vault, time.time)
+        stack.push_async_callback(telemetry.tracer.close)
         await signer.load()
         plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics)
         identities, trust, guards, conduct = Identities(plane), Trust(plane), Guards(plane), Conduct(plane)
@@ -147,6 +148,7 @@ class Node:
             vault=vault,
             attester=attester,
             metrics=telemetry.metrics,
+            tracer=telemetry.tracer,
             render=protocols.render,
             retention=config.retention,
         )
@@ -187,6 +189,8 @@ class Node:
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
         exchange.mailroom.measure(telemetry.metrics)
+        store.tasks.journal.timed = telemetry.metrics.commits.observe
+        telemetry.metrics.gauge("store_up", "Whether the store can be written.", lambda: store.database.writable)
         exchange.depot.as_now = site.gate.as_now
 
         if config.coap:
@@ -204,6 +208,7 @@ class Node:
         chores = Background()
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
+        chores.spawn(telemetry.metrics.watch_loop())
 
         site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
         await protocols.start(site, everything=bool(config.mqtt or config.coap))
@@ -248,6 +253,7 @@ class Node:
     async def _configure(self, config: Config) -> None:
         site = self.site
         await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
+        await site.telemetry.tracer.configure(config.tracing)
         self._client.egress = config.egress
         await site.gate.keyring.configure(config.callers)
         site.policy.configure(config.callers, config.rules)  # At once, so that no new caller is without its list.

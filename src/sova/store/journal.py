@@ -8,7 +8,7 @@ import asyncio
 import functools
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -62,6 +62,8 @@ class Journal:
         self._database = database
         self._waiting: list[tuple[Change, asyncio.Future[None]]] = []
         self._flusher: asyncio.Task[None] | None = None
+        self.timed: Callable[[float], None] = lambda _: None
+        """Told the seconds that each commit took."""
         self._crowded = False
         self._quickest = 0.0
         """Seconds, of the recent commits."""
@@ -123,7 +125,8 @@ class Journal:
                 outcomes = await self._database.on_writer(functools.partial(self._commit, changes))
             except Exception as error:  # noqa: BLE001 - each writer is told, and reports it
                 outcomes = [error] * len(batch)
-            self._quickest = min(time.monotonic() - began, 1.05 * self._quickest + 1e-4)
+            self.timed(seconds := time.monotonic() - began)
+            self._quickest = min(seconds, 1.05 * self._quickest + 1e-4)
             for (_, written), outcome in zip(batch, outcomes, strict=True):
                 if written.cancelled():
                     continue
