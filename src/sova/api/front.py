@@ -7,8 +7,9 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
-from sova.api import answer, callbacks, oauth_client, quick
+from sova.api import answer, callbacks, oauth_client, quick, session
 from sova.api.context import Context
+from sova.console import server as console
 from sova.directory.directory import Directory
 from sova.discovery.publisher import Publisher
 from sova.exchange.people import links
@@ -20,7 +21,7 @@ from sova.net.asgi import HttpRequest, Receive, Scope, Send, headers_of, status_
 from sova.protocols.files.server import FileServer
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site, explained
-from sova.security import standing
+from sova.security import browser, standing
 from sova.security.logins import Logins
 from sova.store import Store
 from sova.telemetry import Access, metrics
@@ -34,6 +35,14 @@ OPEN_DOCUMENTS: dict[str, tuple[str, Callable[[Site], json.Object]]] = {
 
 def error_body(error: SovaError) -> bytes:
     return json.encode({"error": {"reason": error.reason, "message": str(error)}})
+
+
+async def _send_unstored(send: Send, message: Scope) -> None:
+    """A cache keeps no answer to a request with `Authorization`, but knows of no such rule for a cookie."""
+    if message["type"] == "http.response.start":
+        others = (it for it in message.get("headers", ()) if it[0].lower() != b"cache-control")
+        message["headers"] = [*others, (b"cache-control", b"no-store")]
+    await send(message)
 
 
 class Front:
@@ -67,6 +76,8 @@ class Front:
             if request.headers.get("user-agent") == self._own_user_agent:
                 # As when an agent's card advertises its address at Sova. The call then falls back to the agent.
                 raise Misdirected("this request came from this very node")
+            if browser.CSRF in request.headers:
+                request.send = partial(_send_unstored, send)
             if "aid-pka" in request.headers.get("accept-signature", "") and self._proves(request):
                 await self._publisher.serve("dns", request, path, access)
             elif target is not None:
@@ -110,6 +121,14 @@ class Front:
             access.operation, write = OPEN_DOCUMENTS[path]
             await self._site.hold_back_stranger()
             await request.respond(200, json.encode(write(self._site)))
+            return
+        if f"{path}/".startswith(f"{console.PATH}/"):
+            access.operation = "console"
+            await self._site.hold_back_stranger()
+            await console.serve(request, path)
+            return
+        if signing_in := session.ROUTES.get((request.method, path)):
+            await session.serve(signing_in, session.Visit(self._site, request, access, self._version))
             return
         caller = await self._site.identify(request, access)
         if path == "/metrics":

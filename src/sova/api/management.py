@@ -23,6 +23,7 @@ from sova.api import (
     logins,
     policy,
     quick,
+    session,
     tasks,
     trust,
 )
@@ -74,6 +75,9 @@ class Management:
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.
             about: dict[str, Any] = {"name": serve.__name__, "description": serve.__doc__, "tags": ["agents"]}
             self._app.add_api_route(path, lambda: None, methods=[method], openapi_extra=openapi, **about)
+        for (method, path), it in session.ROUTES.items():
+            about = {"name": it.serve.__name__, "description": it.serve.__doc__, "tags": ["session"]}
+            self._app.add_api_route(path, lambda: None, methods=[method], openapi_extra=it.openapi, **about)
         for failure in (SovaError, RequestValidationError, HTTPException):
             self._app.add_exception_handler(failure, _refuse)
 

@@ -11,11 +11,13 @@ from sova.model.errors import Forbidden, InvalidRequest, Unauthenticated, Unavai
 from sova.model.ids import MAX_ID_LENGTH
 from sova.net.address import is_loopback
 from sova.net.asgi import BadCredential
+from sova.security import browser
 from sova.security.audit import Audit
 from sova.security.grants import Grants
 from sova.security.identity.identities import Identities
 from sova.security.identity.shown import Shown, remember
 from sova.security.keys import ISSUER, Keyring
+from sova.security.sessions import Sessions
 
 _ANONYMOUS = Caller("sova", "anonymous", Standing.ANONYMOUS)
 _LOCAL = Caller("sova", "local", Standing.LOCAL)
@@ -43,6 +45,7 @@ class Gate:
     ) -> None:
         """`private` says whether the node is on loopback, unpublished, and holds no upstream credential."""
         self.keyring, self.grants, self.identities, self._audit = keyring, grants, identities, audit
+        self.sessions = Sessions(keyring, identities)
         self.anonymous = False
         self._private = private
         self._acting: dict[tuple[int, str], tuple[Caller, Caller]] = {}
@@ -116,9 +119,20 @@ class Gate:
                 if bearer:
                     return await self.grants.caller(token, self.as_now, again=shown.caller is not None)
             raise BadCredential(f"that key is unknown or revoked; {_HOW}")
+        if browser.CSRF in shown.headers:
+            return await self._in_session(shown)
         if ways.signatures and "signature-input" in shown.headers:
             return await ways.signatures.caller(shown)
         return ways.workloads.caller(shown) if ways.workloads else None
+
+    async def _in_session(self, shown: Shown) -> Caller:
+        """A cookie alone shows nothing, since a browser adds it to whatever any page makes it ask for."""
+        base_url, path = shown.place() or ("", "")
+        if "upgrade" in shown.headers or not f"{path}/".startswith(browser.PATHS):
+            raise BadCredential(f"a session is only for /api, /agents and /files, and for no WebSocket; {_HOW}")
+        it = self.sessions.browser(base_url, shown.method, shown.headers)
+        it.require_proof()
+        return await self.sessions.caller(it.token, shown)
 
     def _acting_for(self, caller: Caller, user: str) -> Caller:
         if known := self._acting.get((id(caller), user)):

@@ -22,7 +22,7 @@ _LISTED = "keys-with-lists"
 _WIDEST_FIRST = (Standing.ADMIN, Standing.MEMBER, Standing.PEER)
 
 
-def _hash(key: str) -> bytes:
+def hash_of(key: str) -> bytes:
     """Keys are long and random, so a slow hash would add nothing."""
     return hashlib.sha256(key.strip().encode()).digest()
 
@@ -31,7 +31,7 @@ class Keyring:
     def __init__(self, catalog: Catalog, admin_key: str) -> None:
         self._catalog = catalog
         self.admin = Caller("sova", "admin", Standing.ADMIN, proof="key")
-        self._admin = {_hash(admin_key): self.admin}
+        self._admin = {hash_of(admin_key): self.admin}
         self._named: dict[str, Caller] = {}
         self._configured: dict[bytes, Caller] = {}
         self._entries: Mapping[str, CallerSettings] = {}
@@ -50,7 +50,10 @@ class Keyring:
         self._index()
 
     def caller(self, key: str) -> Caller | None:
-        return self._callers.get(_hash(key))
+        return self._callers.get(hash_of(key))
+
+    def by_hash(self, hashed: bytes) -> Caller | None:
+        return self._callers.get(hashed)
 
     def named(self, name: str) -> Caller | None:
         """A grant does not say with which of a caller's keys it was made, so this is the one that may do least."""
@@ -71,7 +74,7 @@ class Keyring:
             await self._mark_listed(self.issued, callers)
             self._entries = callers
             keyed = {name: it for name, it in callers.items() if it.key}
-            self._configured = {_hash(it.key): self._caller(name, it.standing) for name, it in keyed.items()}
+            self._configured = {hash_of(it.key): self._caller(name, it.standing) for name, it in keyed.items()}
             self._index()
         for name in sorted({it.caller for it in self.issued if self.is_suspended(it)}):
             log.warning("the keys of %r are refused, since `callers` no longer has its entry; revoke them", name)
@@ -80,7 +83,7 @@ class Keyring:
         """Returns the key itself, for the only time. Keys of one name share that caller's tasks."""
         await self._mark_used()
         key = new_secret()
-        record = KeyRecord(secrets.token_hex(6), caller, standing.name.lower(), _hash(key), time.time())
+        record = KeyRecord(secrets.token_hex(6), caller, standing.name.lower(), hash_of(key), time.time())
         async with self._changing:
             await self._mark_listed([*self.issued, record], self._entries)
             await self._catalog.add_key(record)

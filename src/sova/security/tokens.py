@@ -87,14 +87,17 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
     """How a secret is shown: this, or `client_secret_post`."""
 
     async def grant(self, client: Client, route: Route, grant_type: str, **form: str) -> Token:
-        """Raises OAuthError if it is refused, and Unreachable for any other failure."""
         now = time.time()
+        return Token.read(await self.answer(client, route, grant_type, **form), now=now)
+
+    async def answer(self, client: Client, route: Route, grant_type: str, **form: str) -> Object:
+        """Raises OAuthError if the grant is refused, and Unreachable for any other failure."""
         status, answer = await self.post(client, route, self.url, grant_type=grant_type, **form)
         if status >= 500 or status == 429:
             raise Unreachable(f"the authorization server answered with HTTP status {status}")
         if status != 200 or answer.get("error"):
             raise OAuthError("a token", answer)
-        return Token.read(answer, now=now)
+        return answer
 
     async def post(self, client: Client, route: Route, url: str, /, **form: str) -> tuple[int, Object]:
         """As this client. Empty fields are left out."""

@@ -1,5 +1,7 @@
 """Keys and single facts: small tables that a node reads whole when it starts."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sql
 from msgspec.structs import asdict
 
@@ -29,6 +31,27 @@ class Catalog:
     async def facts(self, prefix: str) -> dict[str, str]:
         query = sql.select(facts.c.name, facts.c.value).where(facts.c.name.startswith(prefix, autoescape=True))
         return await self._database.read(lambda connection: {it.name: it.value for it in connection.execute(query)})
+
+    async def fact_names(self, prefix: str) -> Sequence[str]:
+        query = sql.select(facts.c.name).where(facts.c.name.startswith(prefix, autoescape=True))
+        return await self._database.read(lambda connection: connection.scalars(query).all())
+
+    async def take_fact(self, name: str) -> str | None:
+        """Removes it. Of all who ask, on any node, one gets the value."""
+        if await self.fact(name) is None:  # Anyone may ask, and must not cause a commit by it.
+            return None
+        statement = facts.delete().where(facts.c.name == name).returning(facts.c.value)
+        value: str | None = await self._database.write(lambda connection: connection.scalar(statement))
+        return value
+
+    async def swap_fact(self, name: str, old: str, new: str) -> bool:
+        """False if it no longer has the old value."""
+        statement = facts.update().where(facts.c.name == name, facts.c.value == old).values(value=new)
+        return await self._database.write(lambda connection: connection.execute(statement).rowcount == 1)
+
+    async def remove_facts(self, names: Sequence[str]) -> None:
+        if names:
+            await self._database.execute(facts.delete().where(facts.c.name.in_(names)))
 
     async def advance(self, name: str, floor: int, step: int) -> int:
         """Raises a counter to `floor` and adds `step`, in one statement, so that no two nodes get the same sum."""

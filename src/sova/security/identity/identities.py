@@ -37,11 +37,11 @@ class Identities:
         self.workloads: Workloads | None = None
         self.signatures: Signatures | None = None
         self.devices = Devices({})
-        self._plane, self._settings, self._names = plane, IdentitySettings(), Names({}, {})
+        self.plane, self._settings, self._names = plane, IdentitySettings(), Names({}, {})
         self._dids: list[str] = []
         self._resolver: Resolver | None = None
         self._replays = Replays(plane.catalog, self._now)
-        self._closing = Background()
+        self.background = Background()
 
     def _now(self) -> float:
         return self.clock()
@@ -56,9 +56,9 @@ class Identities:
         earlier, self.issuers = self.issuers, {}
         for it in settings.issuers.values():
             same = it.url in earlier and earlier[it.url].settings == it
-            self.issuers[str(it.url)] = earlier.pop(it.url) if same else Issuer(it, self._plane, self._now)
+            self.issuers[str(it.url)] = earlier.pop(it.url) if same else Issuer(it, self.plane, self._now)
         for issuer in earlier.values():
-            self._closing.spawn(issuer.close())
+            self.background.spawn(issuer.close())
         self._dids = [*settings.dids, *(it.did for it in callers.values() if it.did)]
         self.tokens = Tokens(self.issuers, self._names, self._replays, self._now) if self.issuers else None
         self.workloads = self._workloads(self.tls) if self.tls and self.tls.trust_domains else None
@@ -73,8 +73,12 @@ class Identities:
         from sova.security.did import Resolver
         from sova.security.identity.signatures import Signatures
 
-        self._resolver = self._resolver or Resolver(self._plane.client, self._now)
+        self._resolver = self._resolver or Resolver(self.plane.client, self._now)
         return Signatures(self._dids, self._resolver, self._names, self._replays, self._now)
+
+    def signing_in(self) -> dict[str, Issuer]:
+        """By name, those at which people can sign in to the console."""
+        return {name: self.issuers[it.url] for name, it in self._settings.issuers.items() if it.sign_in}
 
     def hints(self) -> list[Authentication]:
         """For cards."""
@@ -113,4 +117,4 @@ class Identities:
             await issuer.close()
         if self._resolver is not None:
             await self._resolver.close()
-        await self._closing.close()
+        await self.background.close()

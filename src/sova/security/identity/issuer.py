@@ -11,7 +11,7 @@ from yarl import URL
 
 from sova.background import Background
 from sova.model import json
-from sova.model.errors import InvalidAgentResponse, SovaError, StoreUnavailable
+from sova.model.errors import InvalidAgentResponse, SovaError, StoreUnavailable, Unreachable
 from sova.model.json import Object
 from sova.net.address import HttpUrl
 from sova.net.client import Route
@@ -35,11 +35,12 @@ class Issuer:
         self.settings = settings
         self.keys: list[jwk.Key] = []
         """A new list whenever they change."""
-        self._plane, self._clock = plane, clock
+        self._plane, self.client, self._clock = plane, plane.client, clock
+        self._metadata: Object = {}
         self._written: Any = None
         self._fact = "issuer-keys:" + hashlib.sha256(json.encode([str(settings.url), f"{settings.jwks}"])).hexdigest()
         origins = {URL(it).origin() for it in (settings.url, settings.jwks) if it}
-        self._route = Route(lambda url: url.origin() in origins, tls=settings.tls)
+        self.route = Route(lambda url: url.origin() in origins, tls=settings.tls)
         self._cool_at, self._problem = 0.0, ""
         self._work = Background()
         self._recalling = self._work.spawn(self._recall())
@@ -50,12 +51,28 @@ class Issuer:
         await asyncio.wait([self._recalling])
         if self._fits(token):
             return True
+        await self._refresh_for_anyone()
+        return self._fits(token)
+
+    async def metadata(self) -> Object:
+        if not self._metadata:
+            await self._refresh_for_anyone()
+        if not self._metadata:
+            raise Unreachable("the issuer's metadata cannot be fetched; Sova's log has the cause")
+        return self._metadata
+
+    async def endpoint(self, name: str) -> str:
+        try:
+            return self._address(await self.metadata(), f"{name}_endpoint")
+        except (InvalidAgentResponse, ValueError):
+            raise Unreachable(f"the issuer's metadata has no `{name}_endpoint` that uses https") from None
+
+    async def _refresh_for_anyone(self) -> None:
         if self._fetching.done():
             if self._clock() < self._cool_at:
-                return False
+                return
             self._cool_at = self._clock() + COOLDOWN
         await self.refresh()
-        return self._fits(token)
 
     def _fits(self, token: Jwt) -> bool:
         key_id = token.header.get("kid")
@@ -104,15 +121,19 @@ class Issuer:
         )
         if about.get("issuer") != issuer:
             raise InvalidAgentResponse("it serves no metadata with exactly that `issuer`; check `url`, or set `jwks`")
-        url = URL(text := HttpUrl.parse(about.get("jwks_uri")))
-        if url.scheme != "https" and not self._route.trusts(url):
-            raise InvalidAgentResponse("its `jwks_uri` does not use https")
+        self._metadata = about
+        return self._address(about, "jwks_uri")
+
+    def _address(self, about: Object, field: str) -> str:
+        url = URL(text := HttpUrl.parse(about.get(field)))
+        if url.scheme != "https" and not self.route.trusts(url):
+            raise InvalidAgentResponse(f"its `{field}` does not use https")
         return text
 
     async def _get(self, url: str) -> Object:
         """Follows no redirect, which could lead to plain HTTP."""
         accept = {"Accept": "application/json"}
-        with await self._plane.client.request("GET", URL(url), self._route, accept, redirects=0) as response:
+        with await self.client.request("GET", URL(url), self.route, accept, redirects=0) as response:
             document = json.decode(await response.read(MAX_DOCUMENT)) if response.status == 200 else None
         return document if type(document) is dict else {}
 

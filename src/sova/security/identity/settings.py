@@ -24,6 +24,20 @@ class IssuerUrl(HttpUrl):
         return url
 
 
+class SignInSettings(Settings, frozen=True, kw_only=True):
+    """The console as a client of the issuer. Its redirect URI is `/api/session/oidc/callback`."""
+
+    client_id: str
+    client_secret: str = ""
+    method: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
+    scope: str = ""
+    """Besides `openid`."""
+    resource: str = ""
+    audience: str = ""
+    token: Literal["access", "id"] = "access"
+    """Which of the issuer's tokens stands for the person. It is checked as a bearer token is."""
+
+
 class IssuerSettings(Settings, frozen=True, kw_only=True):
     url: IssuerUrl
     """Exactly as `iss` has it."""
@@ -35,8 +49,15 @@ class IssuerSettings(Settings, frozen=True, kw_only=True):
     bound: bool = False
     """Refuses tokens that are tied to no DPoP key and no certificate."""
     tls: ClientTls | None = None
+    sign_in: SignInSettings | None = None
+    """Lets people sign in to the console here."""
 
     def __post_init__(self) -> None:
+        if self.sign_in and (self.jwks or self.bound):
+            problem = "it needs the issuer's metadata, and tokens that are not bound; leave out `jwks` and `bound`"
+            raise BadSetting(("sign_in",), problem)
+        if self.sign_in and self.sign_in.token == "id" and self.sign_in.client_id not in self.audience:
+            raise BadSetting(("audience",), "an ID token is for the client; add the `client_id` of `sign_in` here")
         for name in ("audience", "algorithms"):
             if not (getattr(self, name) and all(getattr(self, name))):
                 raise BadSetting((name,), "give at least one, and none that is empty")

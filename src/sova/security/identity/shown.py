@@ -37,6 +37,10 @@ class Shown(ABC):
     def url(self) -> str:
         """Its public address. No client can choose the host, or a proof for another server would be good here."""
 
+    def place(self) -> tuple[str, str] | None:
+        """The node's base URL as a browser has it, and the request's path. None on protocols that have no cookies."""
+        return None
+
     @abstractmethod
     async def body(self) -> bytes: ...
 
