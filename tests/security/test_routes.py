@@ -88,6 +88,13 @@ TABLE = {
     **{f"{it} /files": CALLERS | {"a stranger": "forbidden"} for it in ("POST", "PUT")},
     "GET /files/{task}?token=made-up": OWN_SECRET,
     "POST /files?token=made-up": OWN_SECRET,
+    # The console. test_sessions.py tries the cookie.
+    **each("GET", "/console /console/app.js /api/session/oidc", OPEN),
+    "GET /api/session": CALLERS,
+    "POST /api/session": (OWN_SECRET, {"body": {"key": "made-up"}}),
+    "DELETE /api/session": OWN_SECRET,
+    "GET /api/session/oidc/callback": OWN_SECRET,
+    "POST /api/session/links": outcomes(others="forbidden") | {"bob": "served"},
     # Management
     **each("GET", "/api/openapi.json /api/agents /api/changes /api/tasks /api/infrastructure", CALLERS),
     "GET /api/search": (CALLERS, {"path": "/api/search?q=ledgers"}),
