@@ -38,7 +38,6 @@ from sova.model.content import Request
 from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, UNSENT, Delivery
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
-from sova.model.trace import NOTHING_ONWARD, onward
 from sova.net import lane
 from sova.security import attribution
 from sova.security.attestation import Attester
@@ -48,7 +47,7 @@ from sova.security.guards.guards import Guards
 from sova.security.policy import HELD
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
-from sova.telemetry.tracer import sending
+from sova.telemetry.tracer import leave_request, sending
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +111,7 @@ class Courier:
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
-        onward.set(NOTHING_ONWARD)  # Whatever started this courier may have been sending another call.
+        leave_request()
         self._depot.attribute(self._agent, self._turn.caller, self._run.record.id, self._turn.deadline)
         try:
             try:

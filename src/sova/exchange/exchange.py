@@ -84,13 +84,13 @@ class Exchange:
         vault: Vault,
         attester: Attester,
         metrics: Metrics,
-        tracer: Tracer | None = None,
+        tracer: Tracer,
         render: Render,
         retention: float,
     ) -> None:
         self._node = new_id()
         self._store, self._roster, self.warden = store, roster, warden
-        self._runs = Runs(store.tasks, slices, tracer or Tracer())
+        self._runs = Runs(store.tasks, slices, tracer)
         self._chores = Background()
         self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
         conversations = Conversations(store.tasks)

@@ -217,7 +217,7 @@ class Intake:
 
     def _hand_over(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None, *, notify: bool) -> Ticket:
         if turn.mark is not None:
-            run.trail = Trail(self._runs.tracer, turn.mark, resumed=False)
+            run.trail = Trail(self._runs.tracer, turn.mark)
             run.trail.waited("store", turn.mark.began)
         if seat is not None:
             self._depot.send_out(run, agent, turn, seat)

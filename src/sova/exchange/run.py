@@ -25,7 +25,7 @@ from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.call import Caller
 from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import NEXT, PARKED, PAUSED, SETTLED, Delivery, State
+from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
 from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, TaskRecord
 from sova.store.tasks import Tasks
@@ -84,8 +84,7 @@ class Run:
         turn = next((it.event for it in reversed(log) if type(it.event) is Turn), None)
         self.slice = runs.slices[turn.slice if turn else ""]
         """Of its latest turn."""
-        mark = turn.mark if turn and record.state not in SETTLED else None
-        self.trail = mark and Trail(runs.tracer, mark, resumed=True)
+        self.trail = Trail.resumed(runs.tracer, turn.mark, log) if turn and turn.mark else None
         """While a turn that is being traced lasts."""
         self.record = record
         self.log = log
@@ -269,17 +268,9 @@ class Run:
         for entry in entries:
             self.task.apply(entry.event)
         self.log += entries
-        if self.trail is not None:
-            self._trace(self.trail, entries[-1].event if entries else None)
-        self.wake()
-
-    def _trace(self, trail: Trail, latest: Event | None) -> None:
-        fault = latest.fault if type(latest) is StatusUpdate else None
-        if fault or type(latest) is Turn or self.record.state in SETTLED:
+        if self.trail is not None and not self.trail.goes_on(self.record, self.task, entries):
             self.trail = None
-            trail.end(self.record, self.task, fault.reason if fault else "")
-        else:
-            trail.note(self.record)
+        self.wake()
 
     async def await_commit(self) -> None:
         """Returns once any commit that is under way has ended."""

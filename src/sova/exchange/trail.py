@@ -1,13 +1,16 @@
 """The spans of a turn that is being traced: one from its message to its pause or end, and where that time went."""
 
 import time
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Self
 
 from sova.directory.agent import Agent
 from sova.directory.definition import callable_interfaces
 from sova.directory.settings import DEFAULT_PROTOCOL
 from sova.model.errors import SovaError
-from sova.model.lifecycle import Delivery, State
-from sova.model.task import Task
+from sova.model.lifecycle import SETTLED, Delivery, State
+from sova.model.task import Entry, Event, StatusUpdate, Task, Turn
 from sova.model.trace import Mark
 from sova.store.records import TaskRecord
 from sova.telemetry.spans import BRIEF, Span
@@ -18,14 +21,19 @@ MAX_SPANS = 100
 
 
 class Trail:
-    def __init__(self, tracer: Tracer, mark: Mark, *, resumed: bool) -> None:
-        """It is `resumed` if the task has been out of memory, as in a mailbox or over a restart."""
+    def __init__(self, tracer: Tracer, mark: Mark, *, resumed: bool = False) -> None:
         self.mark, self._resumed = mark, resumed
         name = f"invoke_agent {mark.agent}"
         self._span = Span(tracer.export, mark.position, mark.parent_id, mark.began, name, "CLIENT")
         self._attempt: Span | None = None
         self._work: Span | None = None
         self._attempts = self._waits = 0
+
+    @classmethod
+    def resumed(cls, tracer: Tracer, mark: Mark, log: Sequence[Entry]) -> Self | None:
+        """For the last turn of a task that has been out of memory, as in a mailbox or over a restart."""
+        since = takewhile(lambda it: type(it) is not Turn, (it.event for it in reversed(log)))
+        return None if tracer.sampler is None or any(map(_ends_turn, since)) else cls(tracer, mark, resumed=True)
 
     def waited(self, what: str, since: float) -> None:
         if time.time() - since >= BRIEF and self._waits < MAX_SPANS:
@@ -48,8 +56,16 @@ class Trail:
         if self._work is None and record.delivery is Delivery.ACCEPTED:
             self._work = self._span.child("agent at work")
 
-    def end(self, record: TaskRecord, task: Task, fault: str = "") -> None:
-        """`fault` is the reason for which the message never reached the agent."""
+    def goes_on(self, record: TaskRecord, task: Task, entries: Sequence[Entry]) -> bool:
+        """After those have been added to the task's log."""
+        last = next((it.event for it in entries if _ends_turn(it.event)), None)
+        if last is None:
+            self.note(record)
+        else:
+            self._end(record, task, last.fault.reason if type(last) is StatusUpdate and last.fault else "")
+        return last is None
+
+    def _end(self, record: TaskRecord, task: Task, fault: str) -> None:
         for it in filter(None, (self._attempt, self._work)):
             it.end()
         self._span.attributes = {
@@ -63,6 +79,12 @@ class Trail:
             "sova.resumed": self._resumed,
         }
         self._span.end(fault or (_reason(task) if record.state in (State.FAILED, State.REJECTED) else ""))
+
+
+def _ends_turn(event: Event) -> bool:
+    if type(event) is StatusUpdate:
+        return event.fault is not None or event.status.state in SETTLED
+    return type(event) is Turn
 
 
 def protocol_of(agent: Agent) -> str:

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from sova.model.call import principal_of
 from sova.model.content import Request
 from sova.model.errors import CallerFault, SovaError
-from sova.model.trace import Format, Onward, Position, joined, onward, position_in, trace_of
+from sova.model.trace import NOTHING_ONWARD, Format, Onward, Position, joined, onward, position_in, trace_of
 from sova.telemetry import spans
 from sova.telemetry.logs import Access
 from sova.telemetry.sampling import Sampler
@@ -63,10 +63,10 @@ class Tracer:
     def message(self, request: Request, owner: str, earlier: Position | None) -> Span | None:
         """For a message that is being sent, if it is to be traced. One with no context joins its task's trace."""
         visit = spans.current.get()
-        if visit is None or visit.ended:  # Sova sends it, for a topic or the like.
+        if visit is not None and visit.ended:
             visit = None
-        elif request.trace is None:
-            request.trace = trace_of(visit.carrier)
+        if request.trace is None:  # With no request in hand, Sova sends it: for a topic, or as part of another call.
+            request.trace = trace_of(visit.carrier) if visit else onward.get().fields
         trace = request.trace or (earlier.fields() if earlier else None)
         if visit is None:
             return self._begin(position_in(trace) if trace else None, owner, time.time(), is_message=True)
@@ -114,6 +114,12 @@ class Tracer:
         return Span(self.export, position, parent.span_id, began)
 
 
+def leave_request() -> None:
+    """For an asyncio task that outlives the request or call that started it, and may be about another."""
+    spans.current.set(None)
+    onward.set(NOTHING_ONWARD)
+
+
 @contextmanager
 def sending(span: Span | None, trace: dict[str, str] | None) -> Iterator[dict[str, str] | None]:
     """Meanwhile agents are sent the span's context or, with no span, the caller's own. Ends the span."""
@@ -150,7 +156,8 @@ def _end_request(span: Span, access: Access, visit: Visit) -> None:
         about |= {"gen_ai.tool.name": tool, "gen_ai.operation.name": visit.tool and "execute_tool"}
     span.attributes = {name: value for name, value in about.items() if value}
     if visit.transport and (trace := trace_of(visit.transport)):
-        span.link = position_in(trace)
+        link = position_in(trace)
+        span.link = link if link and link.span_id != span.parent_id else None
     for what, since, until in visit.waits:
         span.child(what, began=since).end(at=until)
     span.end("" if refused else access.error)  # By the conventions, a caller's mistake is no error of the server's.

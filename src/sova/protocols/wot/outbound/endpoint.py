@@ -1,7 +1,7 @@
 """One replica of a Thing. An action that it runs asynchronously is a task with an id, and any other is tethered."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from importlib import import_module
@@ -27,6 +27,7 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.settings import BadSetting
 from sova.model.task import Status, StatusUpdate, Task
+from sova.model.trace import onward
 from sova.net.coap.settings import require_extra
 from sova.protocols.upstream import Reach, meet
 from sova.protocols.wot import NAME
@@ -135,7 +136,7 @@ class ThingEndpoint(Endpoint):
             return
         op = INVOKE if it.kind == wot.ACTIONS else READ
         try:
-            async with aclosing(self._by_any_form(it, op, value, variables, _perform, request.trace)) as replies:
+            async with aclosing(self._by_any_form(it, op, value, variables, _perform)) as replies:
                 async for content, last, status_at in replies:
                     if status_at:
                         yield [reports.as_task(f"{new_id()} {status_at}", content, veil, self._home.words)]
@@ -184,11 +185,11 @@ class ThingEndpoint(Endpoint):
         value: Any,
         variables: Object,
         use: Callable[[Transport, Order], AsyncGenerator[T, None]],
-        trace: Mapping[str, str] | None = None,
     ) -> AsyncGenerator[T, None]:
         """Goes on to a form at another place only if the request certainly did not arrive."""
         assert self._thing is not None
         problems: dict[URL, Unreachable] = {}
+        trace = onward.get().fields
         for form in self._forms(it, op, is_file=type(value) is bytes):
             if form.origin in problems or len(problems) == MAX_TRIED:
                 continue

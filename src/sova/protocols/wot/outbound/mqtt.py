@@ -38,7 +38,8 @@ class Mqtt(Transport):
         else:
             body, media_type = order.content
             async with self._broker(order.url, topic) as broker:
-                post = broker.post(Message(topic, body, content_type=media_type, retain=form.retain), resend=False)
+                message = Message(topic, body, order.trace or {}, content_type=media_type, retain=form.retain)
+                post = broker.post(message, resend=False)
                 if not (await post.taken or form.retain):
                     raise Unreachable("nobody listens for it at its broker")
             content = Content()

@@ -1,0 +1,215 @@
+"""The context crosses every protocol, in both directions: one node calls a function on another, which reports it."""
+
+import json
+
+import grpc
+import pytest
+from a2a.types import a2a_pb2, a2a_pb2_grpc
+
+from sova.connector import Connector
+from sova.model.ids import new_id
+from tests.calls.harness import KEYS, Gateway, message, output, until
+from tests.peers.mosquitto import Mosquitto
+from tests.peers.processes import free_port_pair
+from tests.telemetry.context import B3, PARENT, TRACE, W3C, ancestry
+
+FUNCTIONS = '''
+import json
+
+import sova
+
+
+@sova.agent
+async def witness(text: str, ctx: sova.Context):
+    """Says which trace it is in."""
+    return json.dumps(ctx.trace)
+
+
+@sova.agent
+def clerk(text: str, ctx: sova.Context):
+    """Asks first, and then calls onward."""
+    return sova.Client().call("witness", ctx.ask_blocking("What?")).text
+'''
+BEARER = {"Authorization": f"Bearer {KEYS['alice']}"}
+WITNESS = "invoke_agent witness"
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with Mosquitto(tmp_path_factory.mktemp("broker")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def functions(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("functions") / "traced.py").write_text(FUNCTIONS)
+    return {"witness": {"python": f"{file}:witness"}, "clerk": {"python": f"{file}:clerk", "may_call": ["witness"]}}
+
+
+@pytest.fixture
+async def far(tmp_path, collector, functions, agent):
+    """Starts the node that has the functions. It traces only what it is asked to."""
+    gateway = Gateway(tmp_path / "far")
+
+    async def start(**config):
+        tracing = {"url": collector.url, "sample": 0, "service": "far"}
+        await gateway.serve(agent, config={"agents": functions, "tracing": tracing, **config})
+        return gateway
+
+    yield start
+    await gateway.stop()
+
+
+async def reaches_the_function(collector, said):
+    """The names of the spans from the caller's down to the one that the function was told of."""
+    _, trace, span_id, _ = json.loads(said.partition("\n")[0])["traceparent"].split("-")
+    assert trace == TRACE
+
+    def whole():
+        spans = collector.spans
+        names, root = next((ancestry(it, spans) for it in spans if it.id == span_id), ([], ""))
+        return root == PARENT and names
+
+    return await until(whole)
+
+
+def card(url, binding, **more):
+    ways = [{"url": url, "protocolBinding": binding, "protocolVersion": "1.0", **more}]
+    return {"name": "W", "skills": [], "capabilities": {}, "supportedInterfaces": ways}
+
+
+WAYS = {
+    "a2a send": lambda at: {"url": at, "description": card(at, "JSONRPC")},
+    "a2a send, as REST": lambda at: {"url": at, "description": card(at, "HTTP+JSON")},
+    "a2a stream, on a socket": lambda at: {"url": at.replace("http", "ws", 1)},
+    "tools/call witness": lambda at: {"url": f"{at}/mcp", "protocol": "mcp"},
+    "tools/call witness, in a session": lambda at: {
+        "url": f"{at}/mcp",
+        "protocol": "mcp",
+        "options": {"handshake": True},
+    },
+    "openai chat": lambda at: {
+        "url": at.replace("agents/witness", "v1"),
+        "protocol": "openai",
+        "options": {"model": "witness"},
+    },
+    "agui run": lambda at: {"url": f"{at}/agui", "protocol": "agui"},
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_over_http(traced, collector, far, agent, alice, way):
+    there = WAYS[way](f"{(await far()).url}/agents/witness") | {"auth": {"bearer": KEYS["alice"]}}
+    await traced(agent, config={"agents": {"there": there}})
+    attempt = "tools/call" if way.startswith("tools") else "deliver"
+    asked = message(parts=[{"data": {"message": "hello"}}]) if way.startswith("tools") else message()
+    task = await alice.but(W3C, agent="there").send(asked)
+    names = await reaches_the_function(collector, task["artifacts"][0]["parts"][0]["text"])
+    assert names == ["a2a send", "invoke_agent there", attempt, way.partition(",")[0], WITNESS, "deliver"]
+
+
+async def test_over_grpc(traced, collector, far, agent, alice):
+    address = f"127.0.0.1:{free_port_pair()}"
+    url = (await far(grpc=address)).url
+    there = {"url": url, "description": card(address, "GRPC", tenant="witness"), "auth": {"bearer": KEYS["alice"]}}
+    await traced(agent, config={"agents": {"there": there}})
+    names = await reaches_the_function(collector, output(await alice.but(W3C, agent="there").send()))
+    assert names[3] == "a2a/grpc send"
+
+    async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        said = a2a_pb2.Message(message_id="m", role=a2a_pb2.ROLE_USER, parts=[a2a_pb2.Part(text="hello")])
+        metadata = [("authorization", BEARER["Authorization"]), *B3.items()]
+        stub = a2a_pb2_grpc.A2AServiceStub(channel)
+        answer = await stub.SendMessage(a2a_pb2.SendMessageRequest(tenant="witness", message=said), metadata=metadata)
+    assert (await reaches_the_function(collector, answer.task.artifacts[0].parts[0].text))[0] == "a2a/grpc send"
+
+
+async def test_over_mqtt(traced, collector, far, broker, agent, alice, sova):
+    await far(mqtt={"url": broker.url, "org": "acme", "unit": "far", "cards": ["witness"]})
+    there = {
+        "url": f"{broker.url}/acme/far/witness",
+        "auth": {"bearer": KEYS["alice"]},
+        "options": {"requester": "alice"},
+    }
+    await traced(agent, config={"agents": {"there": there}})
+    await until(lambda: sova.node.directory.get("there").availability == "up")
+    names = await reaches_the_function(collector, output(await alice.but(W3C, agent="there").send()))
+    assert names[3].startswith("mqtt ")
+
+
+async def test_over_coap(traced, collector, far, agent, alice):
+    address = f"127.0.0.1:{free_port_pair()}"
+    await far(coap={"listen": address, "unprotected": "alice"})
+    there = {"url": f"coap://{address}/agents/witness", "options": {"binding": "tasks"}}
+    await traced(agent, config={"agents": {"there": there}})
+    names = await reaches_the_function(collector, output(await alice.but(W3C, agent="there").send()))
+    assert names[3] == "coap send"
+
+
+@pytest.mark.parametrize("form", ["http", "lmos"])
+async def test_to_a_thing(traced, collector, far, agent, alice, form):
+    url = f"{(await far()).url}/agents/witness/wot"
+    there = {"url": url, "protocol": "wot", "auth": {"bearer": KEYS["alice"]}, "options": {"forms": [form]}}
+    await traced(agent, config={"agents": {"there": there}})
+    asked = message(parts=[{"data": {"skill": "talk", "arguments": {"input": {"text": "hello"}}}}])
+    await alice.but(W3C, agent="there").send(asked)
+    turn = await collector.one(WITNESS)
+    await until(lambda: ancestry(turn, collector.spans)[1] == PARENT)
+    assert ancestry(turn, collector.spans)[0][2:] == ["deliver", "wot invokeaction", WITNESS]
+
+
+async def test_through_a_connector_that_does_not_trace(traced, collector, functions, sova, agent, alice, tmp_path):
+    await traced(agent, config={"agents": {"there": {"dial_in": "bob"}}})
+    connector = Connector(functions["witness"], sova.url, KEYS["bob"], name="there", folder=tmp_path / "connector")
+    async with connector:
+        await connector.connected()
+        said = output(await alice.but(W3C, agent="there").send())
+    assert await reaches_the_function(collector, said) == ["a2a send", "invoke_agent there", "deliver"]
+
+
+async def test_a_functions_onward_call_hangs_from_the_turn_that_makes_it(
+    traced, collector, functions, sova, agent, alice, monkeypatch
+):
+    await traced(agent, config={"agents": functions})
+    monkeypatch.setenv("SOVA_URL", sova.url)
+    task = await alice.but(agent="clerk").send()
+    names = await reaches_the_function(collector, output(await alice.but(W3C, agent="clerk").send(task=task)))
+    assert (names[:3], names[-2]) == (["a2a send", "invoke_agent clerk", "deliver"], WITNESS)
+
+
+async def test_each_request_on_a_socket_has_its_own_context(collector, far, session):
+    url, headers = f"{(await far()).url}/agents/witness", BEARER | {"A2A-Version": "1.0"}
+    async with session.ws_connect(url, protocols=["a2a.v1"], headers=headers) as socket:
+        for number, context in enumerate([W3C, B3, {}]):
+            call = {"jsonrpc": "2.0", "id": number, "method": "SendMessage", "params": {"message": message()}}
+            await socket.send_json(call | {"serviceParams": context})
+        answers = {it["id"]: output(it["result"]["task"]) for it in [await socket.receive_json() for _ in range(3)]}
+    for number in 0, 1:
+        assert await reaches_the_function(collector, answers[number]) == ["a2a send", WITNESS, "deliver"]
+    assert answers[2] == "{}"
+
+
+async def test_an_lmos_message_bears_its_context_in_fields(collector, far, session):
+    url = f"{(await far()).url}/agents/witness/wot"
+    async with session.ws_connect(url, protocols=["lmosprotocol"], headers=BEARER) as socket:
+        asked = {"thingId": url, "messageId": new_id(), "messageType": "invokeAction", "action": "talk"}
+        await socket.send_json(asked | {"input": {"text": "hello"}} | W3C)
+        while (answer := await socket.receive_json())["status"] == "pending":
+            pass
+    assert (await reaches_the_function(collector, answer["output"]["text"]))[0] == "wot invokeaction"
+
+
+async def test_mcp_goes_by_meta_links_the_headers_and_traces_what_it_relays(
+    traced, collector, far, agent, sova, session
+):
+    there = {"url": f"{(await far()).url}/agents/witness/mcp", "protocol": "mcp", "auth": {"bearer": KEYS["alice"]}}
+    await traced(agent, config={"agents": {"there": there}})
+    headers = BEARER | {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01", "MCP-Protocol-Version": "2025-11-25"}
+    listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list", "params": {"_meta": W3C}}
+    async with session.post(f"{sova.url}/agents/there/mcp", json=listing, headers=headers) as response:
+        assert (await response.json())["result"]["tools"][0]["name"] == "witness"
+    inner, outer = sorted(await collector.gets("tools/list", 2), key=lambda it: it.resource["service.name"])
+    assert ancestry(inner, collector.spans) == (["tools/list", "relay there", "tools/list"], PARENT)
+    assert (outer.links, inner.links) == (["1" * 32], [])
+    assert outer.attributes.items() >= {"mcp.method.name": "tools/list", "mcp.protocol.version": "2025-11-25"}.items()
+    assert "gen_ai.operation.name" not in outer.attributes
