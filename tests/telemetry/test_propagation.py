@@ -171,7 +171,7 @@ async def test_a_functions_onward_call_hangs_from_the_turn_that_makes_it(
     traced, collector, functions, sova, agent, alice, monkeypatch
 ):
     await traced(agent, config={"agents": functions})
-    monkeypatch.setenv("SOVA_URL", sova.url)
+    monkeypatch.setenv("SOVA_DATA", str(sova.home.path))  # As `sova serve` tells the client where it is.
     task = await alice.but(agent="clerk").send()
     names = await reaches_the_function(collector, output(await alice.but(W3C, agent="clerk").send(task=task)))
     assert (names[:3], names[-2]) == (["a2a send", "invoke_agent clerk", "deliver"], WITNESS)

@@ -231,7 +231,7 @@ class Courier:
         if trail is None and request.trace is None:
             await self._send(request)
             return
-        with sending(trail and trail.attempt(), request.trace) as request.trace:
+        with sending(trail.attempt() if trail else None, request.trace) as request.trace:
             await self._send(request)
 
     async def _send(self, request: Request) -> None:

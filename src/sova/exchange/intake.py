@@ -81,7 +81,7 @@ class Intake:
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
         turn.link_above = call.link_above
         earlier = run.turns()[-1][1].mark if run and continues else None
-        if span := self._runs.tracer.message(call.request, call.caller.owner, earlier and earlier.position):
+        if span := self._runs.tracer.message(call.request, call.caller.owner, earlier.position if earlier else None):
             turn.mark = Mark(span.position, span.parent_id, span.began, agent.name, protocol_of(agent))
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):

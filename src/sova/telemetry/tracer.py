@@ -39,15 +39,13 @@ class Tracer:
         settings = in_effect(given, os.environ)
         if settings == self._settings:
             return
-        exporter = None
+        exporter, sampler = None, None
         if settings is not None:  # The SDK takes a good part of a second to load, and calls go on meanwhile.
             otlp = await asyncio.to_thread(importlib.import_module, "sova.telemetry.otlp")
             exporter = otlp.Exporter(settings, self.outcomes)
+            sampler = Sampler(settings.sample, settings.follow, clock=time.monotonic, draw=random.Random().random)
             self._formats = settings.propagate or ("tracecontext",)
-        self.sampler = settings and Sampler(
-            settings.sample, settings.follow, clock=time.monotonic, draw=random.Random().random
-        )
-        self._settings, self._exporter, old = settings, exporter, self._exporter
+        self._settings, self.sampler, self._exporter, old = settings, sampler, exporter, self._exporter
         if old is not None:
             await old.close()
 
