@@ -34,6 +34,7 @@ from bench.sections import (
     start,
     streams,
     topics,
+    tracing,
     wire,
 )
 
@@ -47,6 +48,7 @@ SECTIONS = {
     "bindings": bindings.run,
     "wire": wire.run,
     "security": security.run,
+    "tracing": tracing.run,
     "pairs": pairs.run,
     "crash": crash.run,
     "dial-in": dial_in.run,
