@@ -35,6 +35,20 @@ class TaskRecord(Struct, gc=False):
     remote_context_id: str = ""
     size: int = 0
     """The bytes in the task's log."""
+    parent_id: str = ""
+    """The task to which its caller's grant is tied."""
+
+
+class Step(Struct, gc=False):
+    task_id: str
+    at: float
+    position: int
+    """The id of the entry of the task's log that it follows."""
+    earlier: str
+    """The delivery that it ends. Empty if it comes with a new message."""
+    delivery: Delivery
+    replica: str
+    """To which the message is sent, or else from which it has come back."""
 
 
 class Claim(Struct, gc=False):
@@ -96,6 +110,7 @@ class Change(Struct, gc=False):
     level: int = 0
     """When more wait than fit in a commit, those of a lower level go first."""
     mail: MailChange | None = None
+    steps: Sequence[Step] = ()
 
 
 class TaskQuery(Struct, frozen=True, kw_only=True):
