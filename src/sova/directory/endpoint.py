@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from sova.directory.settings import AgentSettings
@@ -14,6 +16,18 @@ from sova.model.task import Note, Task, Update
 Report: TypeAlias = Update | Note
 Reports: TypeAlias = AsyncGenerator[list[Report], None]
 """What an agent says, in batches of whatever has arrived. All ids in it are the agent's own."""
+
+
+@dataclass(slots=True)
+class Wish:
+    """The binding that a system's plan has chosen. An endpoint that has several tries it first."""
+
+    binding: str
+    missed: bool = False
+    """The endpoint had to go on to another."""
+
+
+wished: ContextVar[Wish | None] = ContextVar("wished", default=None)
 
 
 class Errand(Protocol):

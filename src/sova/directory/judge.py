@@ -29,6 +29,7 @@ _SOURCES = {
     "config": "the config names it",
     "command line": "the command line names it",
     "api": "an admin added it",
+    "system": "it is a role of a system",
     "peer": "a peer that the config names offers it, and its origin has signed it",
 }
 _DESCRIBED = ("url", "endpoints", "skills", "labels")

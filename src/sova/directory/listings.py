@@ -109,7 +109,7 @@ class Listings:
         note = ""
         for scope in self._policy.scopes(caller):
             mask, tried, enough = (
-                replace(only, visibility=scope.visibility, names=scope.names),
+                replace(only, visibility=scope.visibility, names=only.names if scope.names is None else scope.names),
                 set[str](),
                 len(live) + limit,
             )

@@ -90,6 +90,8 @@ class Pool:
         self.start_problem = ""
         """While there is one, a task that no replica can serve fails, and does not wait."""
         self.start_again_at = 0.0
+        self.booked: dict[str, int] = {}
+        """Seats on each replica that are kept for a slice at this agent alone."""
         self._dropped: dict[str, Replica] = {}
         self._clock = clock
         self._uses = itertools.count(1)
@@ -207,6 +209,8 @@ class Pool:
             choices.sort(key=lambda it: (it.busy, it.last_used))
         seats = self.admission.seats
         seating = seat.slice.all.seating(seats)
+        if self.booked:
+            seating = seating.with_booked(self.booked)
         for replica in choices:
             if replica.busy < seating.shared or (
                 replica.busy < seats and seating.has_seat(seat.slice.name, replica.by_slice)

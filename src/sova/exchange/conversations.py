@@ -63,7 +63,12 @@ class Conversations:
         return "", own_context_id(run.record)
 
     async def _earlier(self, run: Run) -> TaskRecord | None:
-        """The task whose place this one takes too. None if it opens the conversation."""
+        """The task whose place this one takes too. None if it opens the conversation, or does so at a new member."""
+        earlier = await self._last(run)
+        ahead = await run.runs.get(earlier.id) if earlier and run.via else None
+        return None if ahead and ahead.carrier_id != run.carrier_id else earlier
+
+    async def _last(self, run: Run) -> TaskRecord | None:
         own = own_context_id(run.record)
         # Before the read, so that the opener is the oldest task, which the store will show to all the others.
         self._openers.setdefault(own, run)

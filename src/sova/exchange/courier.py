@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from sova.directory.agent import Agent
-from sova.directory.endpoint import Report, Reports
+from sova.directory.endpoint import Report, Reports, Wish, wished
 from sova.directory.pool import Seat, StartFailed
 from sova.directory.vetted import held
 from sova.exchange.conversations import Conversations, stranded
@@ -60,10 +60,12 @@ class Depot:
     guards: Guards
     conduct: Conduct
 
-    def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
+    def attribute(
+        self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None, role: str = ""
+    ) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
         it = agent.settings
-        about = (agent.name, it.replicas, it.may_call, task_id, deadline)
+        about = (agent.name, it.replicas, it.may_call, task_id, deadline, role)
         attribution.current.set(None if who is None else Attribution(self.attester, who, *about))
 
     def send_out(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None = None) -> None:
@@ -89,7 +91,9 @@ class Courier:
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
-        self._depot.attribute(self._agent, self._turn.caller, self._run.record.id, self._turn.deadline)
+        turn, via = self._turn, self._run.via
+        self._depot.attribute(self._agent, turn.caller, self._run.record.id, turn.deadline, via.role if via else "")
+        wished.set(Wish(via.binding) if via and via.binding else None)
         try:
             try:
                 if not self._recorder.accepted:

@@ -21,6 +21,7 @@ from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
 from sova.exchange.push import Pusher, Render
 from sova.exchange.recorder import screen_of
+from sova.exchange.roles import Role, Roles
 from sova.exchange.run import Run, Runs
 from sova.exchange.screen import Screen
 from sova.exchange.ticket import Ticket
@@ -87,6 +88,7 @@ class Exchange:
         self.depot = Depot(Conversations(store.tasks), metrics, retention, attester, warden.guards, warden.conduct)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
+        self.roles = Roles(self._runs, roster, warden, self.stop)
         self._rescan_due, self._rescanning = False, asyncio.Lock()
 
     async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
@@ -106,19 +108,28 @@ class Exchange:
         # An alias may be used again for a new task. An answer goes to the skill that asked.
         going_on = run if run and not (call.alias and run.record.state in FINAL) else None
         opening = going_on.turns()[0][1].request.message if going_on else call.request.message
+        named, call.slice = agent, self.roles.slice_for(call.caller, agent.name)
+        if isinstance(named, Role):
+            agent = await self.roles.cast(call, named, going_on)
         for skill in await self.warden.skills_of(call.caller, agent, opening):
-            self.warden.authorize(call.caller, "call", agent, skill)
+            self.warden.authorize(call.caller, "call", named, skill)
+            if agent is not named:
+                self.warden.authorize_member(call.caller, named, agent, skill)
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
+        if agent is not named and not going_on:
+            notes = [*notes, self.roles.credit(agent)]
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
         taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes)
+        if isinstance(named, Role):
+            taking = self.roles.watched(call, named, taking)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
 
     async def _guard(self, call: Call, agent: Agent, opening: Message, going_on: Run | None) -> list[Event]:
         guards = self.warden.guards
         if agent.description is None and guards.of(agent.target):  # It may be checked, and it holds the schemas.
             await self.describe(agent)
-        screen = Screen.of(guards, agent, call.caller.owner, opening)
+        screen = Screen.of(guards, agent, call.caller.owner, opening, call.via)
         with self._counting_blocks(call.caller, agent):
             return await screen.request(call.request, going_on.task if going_on else None) if screen else []
 
@@ -264,12 +275,19 @@ class Exchange:
         async def work() -> None:
             if agent := await self._roster.by_id(run.record.agent_id):
                 self.warden.authorize(caller, "cancel", agent)
-                self.depot.attribute(agent, run.turns()[-1][1].caller)
-            await cancel(run, agent, screen_of(self.warden.guards, agent, run) if agent else None)
-            self.pusher.resume(run.record.id)
+            await self.stop(run)
 
         await self._runs.background.shielded(work())
         return run.task
+
+    async def stop(self, run: Run) -> None:
+        """Cancels it with nobody's leave, and then what its agent has asked of roles for it."""
+        if agent := await self._roster.by_id(run.carrier_id):
+            self.depot.attribute(agent, run.turns()[-1][1].caller)
+        await cancel(run, agent, screen_of(self.warden.guards, agent, run) if agent else None)
+        self.pusher.resume(run.record.id)
+        if agent and agent.settings.may_call:
+            await self.roles.cancel_onward(run, agent)
 
     async def start(self) -> None:
         """Takes up what the last run of Sova left unfinished."""
@@ -310,7 +328,7 @@ class Exchange:
     async def _take_up(self, run: Run) -> None:
         _, turn = run.turns()[-1]
         record = run.record
-        agent = await self._roster.by_id(record.agent_id)
+        agent = await self._roster.by_id(run.carrier_id)
         if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
             self.depot.send_out(run, agent, turn)
         elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.

@@ -44,13 +44,13 @@ class Intake:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
         self._depot.conduct.on_call(call.caller, agent.name, len(content))
-        fingerprint = digest("message", call.caller.owner, agent.id, call.alias, content=content)
+        fingerprint = digest("message", call.caller.owner, _addressee(call, agent), call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         caller = Voucher.of(call.caller, claims=bool(agent.settings.may_call))
         deadline = time.time() + agent.settings.timeouts.task
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
-        turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
+        turn = Turn(call.request, deadline, fingerprint, references, slice=call.slice, caller=caller, via=call.via)
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket
@@ -74,10 +74,10 @@ class Intake:
             message.context_id = earlier.record.context_id
         context_id = message.context_id or new_id()
         record = TaskRecord(
-            task_id, call.caller.owner, agent.id, context_id, call.alias, now, self._node, status_at=now
+            task_id, call.caller.owner, _addressee(call, agent), context_id, call.alias, now, self._node, status_at=now
         )
         run = self._runs.create(record, [])
-        run.slice, run.sender = self._runs.slices[turn.slice], call.caller
+        run.slice, run.sender, run.via = self._runs.slices[turn.slice], call.caller, call.via
         seat = None
         async with run.lock:
             try:
@@ -173,7 +173,7 @@ class Intake:
         context_id = call.request.message.context_id or (run.record.context_id if run else "")
         for task_id in call.request.message.reference_task_ids:
             record = await self._runs.record(task_id)
-            if record and (record.owner, record.agent_id) == (owner, agent.id) and record.remote_id:
+            if record and record.owner == owner and record.remote_id and await self._is_at(agent, record, call):
                 known.append(record.remote_id if unmistakable(agent, record, context_id) else task_id)
                 continue
             if agent.settings.on_demand and not (record and record.owner == owner):
@@ -185,6 +185,15 @@ class Intake:
                     raise TaskNotFound(f"the referenced task {task_id!r} does not exist")
             known.append(task_id)
         return known
+
+    async def _is_at(self, agent: Agent, record: TaskRecord, call: Call) -> bool:
+        run = await self._runs.get(record.id) if call.via else None
+        return (run.carrier_id if run else record.agent_id) == agent.id
+
+
+def _addressee(call: Call, agent: Agent) -> str:
+    """A role's task is the role's, so that a retry finds it whoever fills the role by then."""
+    return call.via.role_id if call.via else agent.id
 
 
 def _implied_id(call: Call, run: Run | None) -> str:

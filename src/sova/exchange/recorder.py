@@ -48,7 +48,7 @@ def retold(error: SovaError, record: TaskRecord) -> SovaError:
 
 
 def screen_of(guards: Guards, agent: Agent, run: Run) -> Screen | None:
-    return Screen.of(guards, agent, run.record.owner, run.turns()[0][1].request.message)
+    return Screen.of(guards, agent, run.record.owner, run.turns()[0][1].request.message, run.via)
 
 
 async def screened(error: SovaError, screen: Screen | None, task_id: str) -> SovaError:
@@ -179,6 +179,9 @@ class Recorder:
             self._metrics.turns(self._agent.name, run.record.state).inc()
             self._agent.on_turn(run.record.state, began=self._began)
             self._report(run.record.state)
+            if run.via:
+                size = run.record.size - (self._size_before if self._turn.before else 0)
+                run.runs.on_role_turn(run.via, run.record.state, time.monotonic() - self._began, size)
 
     def _report(self, state: State) -> None:
         """A refusal or a cancellation says nothing of the agent, and nor does a limit of Sova's or the caller's."""

@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from sova.background import Background
 from sova.infrastructure.slices import Slices
 from sova.model import json
-from sova.model.call import Caller
+from sova.model.call import Caller, Via
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
@@ -62,12 +62,14 @@ class Run:
         "sender",
         "slice",
         "task",
+        "via",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
         self.runs = runs
         self.slice = runs.slices[next((it.event.slice for it in reversed(log) if type(it.event) is Turn), "")]
         """Of its latest turn."""
+        self.via: Via | None = next((it.event.via for it in log if type(it.event) is Turn), None)
         self.record = record
         self.log = log
         self.saved = len(log)
@@ -91,6 +93,11 @@ class Run:
     def tethered(self) -> bool:
         """The agent is at work with no id for the task, which therefore lasts only as long as its connection."""
         return self.record.delivery is Delivery.ACCEPTED and not self.record.remote_id
+
+    @property
+    def carrier_id(self) -> str:
+        """Of the agent that does the work. A role's task stays with the member that it was first given to."""
+        return self.via.member_id if self.via else self.record.agent_id
 
     def turns(self) -> list[tuple[int, Turn]]:
         """Each of the caller's messages, with its position in the log."""
@@ -284,6 +291,8 @@ class Runs:
         """Theirs."""
         self.loop = asyncio.get_running_loop()
         self.background = Background()
+        self.on_role_turn: Callable[[Via, State, float, int], object] = lambda *_: None
+        """Told how each turn of a role's task ended, with its seconds and bytes."""
         self.heartbeats = 0
         self.draining = False
         """The node is stopping, and lets the calls in progress finish."""

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from sova.directory.agent import Agent
 from sova.exchange.skills import invoked, skill_in
+from sova.model.call import Via
 from sova.model.content import Artifact, Message, Part, Request, Role
 from sova.model.description import Skill
 from sova.model.json import Object
@@ -31,9 +32,13 @@ class Screen:
             self._skill = skill_in(opening, agent.description.skills)
 
     @classmethod
-    def of(cls, guards: Guards, agent: Agent, owner: str, opening: Message | None = None) -> Self | None:
+    def of(
+        cls, guards: Guards, agent: Agent, owner: str, opening: Message | None = None, via: Via | None = None
+    ) -> Self | None:
         """`opening` is the task's first message. None if no guard applies."""
         chosen = guards.of(agent.target)
+        if via is not None:
+            chosen = {**chosen, **guards.of(agent.target._replace(name=via.role))}
         return cls(guards, chosen, agent, owner, opening) if chosen else None
 
     async def request(self, request: Request, task: Task | None) -> list[Event]:

@@ -49,6 +49,20 @@ class Warden:
             self.conduct.on_call(caller, agent.name, refused=True)
             raise _forbidden(action, f"{agent.name}/{skill[:100]}" if skill else agent.name)
 
+    def authorize_member(self, caller: Caller, role: Agent, member: Agent, skill: str) -> None:
+        """For a call that the role itself allows."""
+        if self.conduct.quarantines:
+            self._require_no_quarantine(caller, "call", member.name)
+        reason = self._policy.bars(caller, member.target, skill)
+        self._audit.decided(not reason, caller.owner, "call", member.name, reason or f"it fills {role.name}", skill)
+        if reason:
+            self.conduct.on_call(caller, role.name, refused=True)
+            raise _forbidden("call", role.name)
+
+    def opens_member(self, caller: Caller, member: Agent) -> bool:
+        hidden = self.conduct.quarantines and self.conduct.hides(member.name, caller, now=time.time())
+        return not (hidden or self._policy.bars(caller, member.target, None))
+
     def confirm(self, caller: Caller, name: str) -> None:
         """For a stream, which goes on for as long as its caller may either call the agent or get its tasks."""
         agent = self._roster.get(name)

@@ -34,16 +34,21 @@ class Services:
     async def configure(self, offered: Mapping[str, Service], public_url: str) -> None:
         """Call it once the slices are configured."""
         self.offered, self.keeper.public_url = offered, public_url
+        await self.keeper.settle(self.follow_slices(), within=START_PATIENCE)
+
+    def follow_slices(self) -> set[Reservation]:
+        """Returns those that are held, and those that are being given up."""
         before, self._held = self._held, {}
         for its in self.slices:
             for name in its.settings.uses:
-                it = offered[name]
+                if (it := self.offered.get(name)) is None:
+                    continue  # It has left the config, and the system that uses it is about to be planned again.
                 driver, demand = it.kind(it.settings, self._client), it.demand(its.name, its.settings)
                 self._held[name, its.name] = self.keeper.hold(name, driver, demand, it.recipe)
         for key in before.keys() - self._held.keys():
             before[key].want(None)
         self._mark()
-        await self.keeper.settle({*before.values(), *self._held.values()}, within=START_PATIENCE)
+        return {*before.values(), *self._held.values()}
 
     def of(self, its: Slice) -> list[Reservation]:
         return [it for (_, holder), it in self._held.items() if holder == its.name]

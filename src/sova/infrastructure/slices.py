@@ -29,6 +29,14 @@ class Seating(NamedTuple):
     reserved: Mapping[str, int]
     shared: int
 
+    def with_booked(self, booked: Mapping[str, int]) -> "Seating":
+        """Those come out of the shared seats, but for the last one."""
+        reserved, shared = dict(self.reserved), self.shared
+        for name, count in booked.items():
+            kept = max(0, min(count, shared - 1))
+            reserved[name], shared = reserved.get(name, 0) + kept, shared - kept
+        return Seating(reserved, shared)
+
     def has_seat(self, name: str, taken: Mapping[str, int]) -> bool:
         """`taken` counts the replica's tasks by slice."""
         reserved = self.reserved
@@ -102,11 +110,14 @@ class Slices:
         self.held = 0
         self.seating = functools.cache(self._seating)
         self._by_name: dict[str, Slice] = {}
+        self.planned: Mapping[str, SliceSettings] = {}
+        """Those that systems have made, from the next `configure` on."""
         self.configure({})
 
     def configure(self, given: Mapping[str, SliceSettings]) -> None:
         """Tasks in a slice that is dropped go on in it."""
-        wanted = {DEFAULT_SLICE: SliceSettings(), **given}
+        self.given = given
+        wanted = {DEFAULT_SLICE: SliceSettings(), **self.planned, **given}
         priorities = sorted({it.priority for it in wanted.values()}, reverse=True)
         known, self._by_name = self._by_name, {}
         for name, settings in sorted(wanted.items(), key=lambda it: -it[1].priority):

@@ -36,6 +36,8 @@ class Grant(Value):
     """It ends with this one."""
     deadline: float | None = None
     """Of that task or, with none, of the grant itself."""
+    role: str = ""
+    """The latest role that an agent in the chain was called in."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +121,16 @@ class Webhook(Value):
     """The alias by which whoever set it knows the task, if not by Sova's id."""
 
 
+class Via(Value):
+    """How a task that belongs to a role is carried out."""
+
+    role: str
+    role_id: str
+    member_id: str
+    """The role's own, if it carries the task itself."""
+    binding: str = ""
+
+
 @dataclass(slots=True)
 class Call:
     caller: Caller
@@ -127,3 +139,6 @@ class Call:
     alias: str = ""
     """The caller's own id for the task, in protocols where callers choose one."""
     webhook: Webhook | None = None
+    via: Via | None = None
+    slice: str = ""
+    """The exchange sets this and `via`. No protocol does."""

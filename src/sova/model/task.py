@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from msgspec.structs import replace
 
-from sova.model.call import Voucher
+from sova.model.call import Via, Voucher
 from sova.model.content import Artifact, Message, Request, Value
 from sova.model.json import Object
 from sova.model.lifecycle import State
@@ -42,6 +42,7 @@ class Turn(Value, tag="turn"):
     """For a follow-up, the status that it answers."""
     slice: str = ""
     caller: Voucher | None = None
+    via: Via | None = None
 
 
 class Note(Value, tag="note"):

@@ -85,12 +85,12 @@ class Site:
         except Unauthenticated:
             await self.hold_back_stranger()
             raise
-        access.caller, access.slice = caller.owner, caller.slice
+        access.caller, access.slice = caller.owner, self.exchange.roles.slice_for(caller, access.agent)
         shown.reauthorize = lambda now: self.exchange.warden.confirm(now, access.agent)
-        its = self.slices[caller.slice]
+        its = self.slices[access.slice]
         lane.current.set(its.lane)
         if its.level:
-            await self.take_turn(caller)
+            await self.turnstile.enter(its, principal_of(caller.owner))
         return caller, its
 
     async def take_turn(self, caller: Caller) -> None:

@@ -25,6 +25,7 @@ class Attribution:
     may_call: Sequence[Right] = ()
     task_id: str = ""
     deadline: float | None = None
+    role: str = ""
 
     def token(self, *, onward: bool = True) -> str:
         """One with which the agent may call onward, if it has that right and is working on a task."""
@@ -32,7 +33,9 @@ class Attribution:
             return self.attester.informing(self.who, self.agent)
         held = self.who.grant or Grant()
         rights = [*held.rights, list(map(str, self.may_call))]
-        grant = Grant(rights, [*held.chain, self.agent], held.purpose, self.task_id, self.deadline)
+        grant = Grant(
+            rights, [*held.chain, self.agent], held.purpose, self.task_id, self.deadline, self.role or held.role
+        )
         expires_at = self.attester.clock() + self.attester.settings.ttl
         return self.attester.issue(self.who, self.agent, expires_at=expires_at, sealed=replace(self.who, grant=grant))
 

@@ -51,6 +51,8 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
     admin: bool = False
     peer: bool = False
+    reserve: int = 0
+    """Seats that a peer's systems may reserve here, over all agents. They are kept for its slice."""
 
     def __post_init__(self) -> None:
         key = self.key.strip()
@@ -67,6 +69,8 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
         for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.allow is not None)
         if not (key or self.issuer or self.workload or self.did or for_issued_keys):
             raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
+        if self.reserve < 0 or (self.reserve and not (self.peer and self.slice)):
+            raise BadSetting(("reserve",), "expected a number of seats, for a `peer` with a `slice` to keep them for")
         if self.admin and self.peer:
             raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
         if self.admin and self.allow is not None:

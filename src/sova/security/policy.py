@@ -5,7 +5,7 @@ The first of these that applies decides:
 1. An agent that is held for review is closed to all.
 2. A grant allows nothing outside its own lists.
 3. An admin may.
-4. A `deny` rule that holds, or that cannot be evaluated, forbids.
+4. A role is closed to those outside its system. A `deny` rule that holds, or that cannot be evaluated, forbids.
 5. The caller's standing and its `allow` list permit.
 6. An `allow` rule that holds permits.
 """
@@ -75,7 +75,13 @@ Steps: TypeAlias = Iterator[tuple[bool | None, str]]
 class Policy:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
+        self._fence: Callable[[Caller, str], str] = lambda *_: ""
         self.configure({}, {})
+
+    def fence_in(self, fence: Callable[[Caller, str], str]) -> None:
+        """`fence` says why a caller is kept from the role with that name, if it is."""
+        self._fence = fence
+        self._verdicts.clear()
 
     def configure(self, callers: Mapping[str, CallerSettings], rules: Mapping[str, Rule]) -> None:
         self._lists = {name: it.allow for name, it in callers.items() if it.allow is not None}
@@ -146,6 +152,8 @@ class Policy:
                 yield False, f"the grant is only for {', '.join(rights) or 'proving who called'}"
         if caller.standing is Standing.ADMIN:
             yield True, "the caller is an admin"
+        if fenced := self._fence(caller, agent.name):
+            yield False, fenced
         values = cel.activation(self._values(caller, action, agent, skill or "")) if self.has_rules else None
         for name, outcome in _outcomes(self._denying, agent, values):
             yield False if outcome is not False else None, _finding(name, "denies", outcome)
@@ -153,6 +161,23 @@ class Policy:
         for name, outcome in _outcomes(self._allowing, agent, values):
             yield True if outcome is True else None, _finding(name, "allows", outcome)
         yield False, "nothing allows it"
+
+    def bars(self, caller: Caller, member: Target, skill: str | None) -> str:
+        """Why a caller who may call a role must not reach this member in it. Empty if it may.
+
+        What allows the role allows whoever fills it, but all that forbids the member still does.
+        """
+        if member.visibility == HELD:
+            return "the agent is held for review"
+        if caller.standing is Standing.PEER and member.visibility not in _SEEN_BY[Standing.PEER]:
+            return f"the agent is {member.visibility}, and the caller is a peer"
+        if caller.standing is Standing.ADMIN or not self._denying:
+            return ""
+        for it in self._skills_to_try(member, skill):
+            outcomes = _outcomes(self._denying, member, cel.activation(self._values(caller, "call", member, it or "")))
+            if not (denial := next((_finding(name, "denies", by) for name, by in outcomes if by is not False), "")):
+                break
+        return denial
 
     def _by_standing(self, caller: Caller, agent: Target, skill: str | None) -> tuple[bool | None, str]:
         if caller.standing is Standing.STRANGER:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from sova.model.lifecycle import Delivery, State
 
-Source: TypeAlias = Literal["config", "command line", "api", "peer"]
+Source: TypeAlias = Literal["config", "command line", "api", "peer", "system"]
 Kind: TypeAlias = Literal["added", "updated", "facts", "up", "down", "expired", "removed"]
 
 SOURCE_OWNER = "source "

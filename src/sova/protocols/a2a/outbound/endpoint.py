@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 from yarl import URL
 
-from sova.directory.endpoint import Endpoint, Errand, Reports
+from sova.directory.endpoint import Endpoint, Errand, Reports, wished
 from sova.directory.settings import AgentSettings
 from sova.formats.a2a import GRPC, JSONRPC
 from sova.model import errors, json
@@ -168,6 +168,8 @@ class A2AEndpoint(Endpoint):
         if not self._ways:
             await meet(self, self._timeouts)
         ways = list(self._ways)
+        if wish := wished.get():
+            ways.sort(key=lambda it: it.candidate.last_resort or it.candidate.binding != wish.binding)
         refusals: list[SovaError] = []
         while ways:
             way, answered = ways.pop(0), False
@@ -176,7 +178,9 @@ class A2AEndpoint(Endpoint):
             try:
                 async with aclosing(ask(way)) as results:
                     async for batch in results:
-                        if refusals and not answered:
+                        if wish and way.candidate.binding != wish.binding:
+                            wish.missed = True
+                        if refusals and not (answered or wish):
                             self._ways = [way, *(it for it in self._ways if it.binding is not way.binding)]
                         answered, dialect, good = True, way.dialect, []
                         try:
