@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec import field
 from ruamel.yaml import YAML
@@ -33,6 +34,9 @@ from sova.security.guards.settings import GuardsSettings
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
+from sova.systems.manifest import Outset, SystemSettings, check_systems
+
+T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
@@ -47,8 +51,6 @@ class GrpcListen(Address):
 
 
 class Config(Settings, frozen=True, kw_only=True):
-    planned = ("systems",)
-
     listen: Address = Address("127.0.0.1", 8700)
     grpc: GrpcListen | None = None
     """By default, the port after `listen`."""
@@ -77,6 +79,7 @@ class Config(Settings, frozen=True, kw_only=True):
     audit: AuditSettings = AuditSettings()
     slices: dict[str, SliceSettings] = {}
     infrastructure: dict[str, Service] = {}
+    systems: dict[str, SystemSettings] = {}
     memory: Size | None = None
     """For tasks at work and in queues. By default, half of what the machine or the container has."""
 
@@ -107,6 +110,7 @@ class Config(Settings, frozen=True, kw_only=True):
             check_uses(self.slices, self.infrastructure)
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
+        check_systems(self.systems, self.slices, self.outset.names)
         self.identity.check_callers(self.callers, self.tls)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
@@ -121,6 +125,11 @@ class Config(Settings, frozen=True, kw_only=True):
         """The agents, and the services that are listed beside them."""
         listed = {name: it for name, it in self.infrastructure.items() if it.settings.visibility}
         return self.agents | {name: AgentSettings.read(it.entry(name)) for name, it in listed.items()}
+
+    @property
+    def outset(self) -> Outset:
+        names = self.agents.keys() | self.infrastructure.keys()
+        return Outset(self.systems, self.slices, self.infrastructure, self.callers, self.peers, names)
 
     @property
     def grpc_address(self) -> Address | None:
@@ -139,6 +148,10 @@ def _check_description(document: bytes, key: Key) -> None:
 
 
 def load(path: Path) -> Config:
+    return load_with(Config.read, path)
+
+
+def load_with(read: Callable[[Any], T], path: Path) -> T:
     """Raises ConfigError, which names the file, the line, the key and the likely fix."""
     try:
         content = path.read_bytes()
@@ -165,7 +178,7 @@ def load(path: Path) -> Config:
         raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
     try:
         with relative_to(path.parent):
-            return Config.read(_substituted(document, ()))
+            return read(_substituted(document, ()))
     except BadSetting as error:
         raise ConfigError(f"{path}:{_line(document, error.key)}: {error}") from None
 

@@ -59,6 +59,7 @@ from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
+from sova.systems.systems import Systems
 from sova.telemetry import LogWriter, Telemetry
 
 log = logging.getLogger(__name__)
@@ -166,6 +167,9 @@ class Node:
 
         await self._configure(config)
         audit.note("started", **_outline(config))
+        self.systems = systems = Systems(site, directory, services, client, config.outset)
+        stack.push_async_callback(systems.close)
+        await systems.load()
         await directory.start(config.entries, self._urls)
         await fleets.follow_roster(restart=True)
         await exchange.start()
@@ -188,6 +192,7 @@ class Node:
         stack.callback(self._server.abort)
         keeper.sweep()
         directory.run()
+        systems.run()
 
     @property
     def url(self) -> str:
@@ -233,6 +238,7 @@ class Node:
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
         self.directory.configured.check(config.entries)  # Raises before anything has changed.
+        await self.systems.check(config.outset)
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
@@ -242,6 +248,7 @@ class Node:
         await self.directory.configured.configure(config.entries)
         await self._fleets.follow_roster()
         await self._configure_discovery(config)
+        await self.systems.configure(config.outset)
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""

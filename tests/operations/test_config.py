@@ -156,7 +156,7 @@ MISTAKES = [
     ("agents:\n  a: {command: cd x && serve}", "2: agents.a.command:", "no shell runs this"),
     ("memory: 2", "1: memory:", "like 512MiB"),
     ("peers:\n  hotel: {url: https://h.test}", "2: peers.hotel:", "`key` is missing"),
-    ("systems:\n  sth: {roles: {}}", "1: systems:", LATER),
+    ("systems:\n  sth: {roles: {}}", "2: systems.sth.roles:", "give 1 to 200"),
     (agent("offline: queue"), "4: agents.a.offline:", LATER),
     (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", "no such slice"),
 ]

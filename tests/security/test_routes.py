@@ -62,6 +62,7 @@ _SAID = [{"id": "1", "role": "user", "content": "hello"}]
 _CHAT = {"model": "{agent}", "messages": _SAID}
 _RUN = {"threadId": "{context}", "runId": "{task}", "messages": _SAID}
 _RESUME = {"resume": [{"interruptId": "{task}:1", "status": "resolved", "payload": "yes"}]}
+_SEATS = {"agent": "{agent}", "seats": 1}
 _CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
@@ -100,6 +101,12 @@ TABLE = {
     **each("PUT", "/api/agents/{name} /api/agents/{name}/login", ADMINS),
     **each("PATCH", "/api/agents/{name}", ADMINS),
     **each("DELETE", "/api/agents/{name} /api/agents/{name}/login /api/keys/{id_or_caller}", ADMINS),
+    **each("GET", "/api/systems /api/systems/{name}", ADMINS),
+    **each("POST", "/api/systems /api/plans", ADMINS),
+    "DELETE /api/systems/{name}": ADMINS,
+    "POST /api/reservations/enquiries": (PEERS | {"a peer": "no agent"}, {"body": _SEATS}),
+    "PUT /api/reservations/{name}": (PEERS | {"a peer": "no agent"}, {"body": _SEATS}),
+    "DELETE /api/reservations/{name}": PEERS,
     # A2A, in each dialect and binding
     **each("a2a", "list extended_card", AGENT),
     **each("a2a", "send stream get cancel subscribe set_webhook get_webhook list_webhooks delete_webhook", TASK),

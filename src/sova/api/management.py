@@ -23,6 +23,7 @@ from sova.api import (
     logins,
     policy,
     quick,
+    systems,
     tasks,
     trust,
 )
@@ -69,6 +70,7 @@ class Management:
             audit,
             discovery,
             federation,
+            systems,
         ):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.

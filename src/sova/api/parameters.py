@@ -11,7 +11,7 @@ from sova.model.errors import CallerFault
 from sova.model.settings import check_name
 from sova.security import standing
 
-_READS = ("explain_policy",)
+_READS = ("explain_policy", "plan_systems")
 """Routes that take a POST and change nothing."""
 
 

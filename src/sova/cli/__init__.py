@@ -26,6 +26,7 @@ from sova.cli import (
     policy,
     serve,
     slices,
+    systems,
     tasks,
     trust,
 )
@@ -47,6 +48,9 @@ app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
+app.command()(systems.plan)
+app.command()(systems.apply)
+app.add_typer(systems.app, name="systems")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(directory.app, name="directory")
 app.add_typer(dns.app, name="dns")

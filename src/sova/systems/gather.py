@@ -1,0 +1,164 @@
+"""Carries a call to all of a role's members, and gathers what they answer.
+
+Each member gets a task of its own through the exchange, as the same caller, so it is authorized, guarded and seated as
+any is. The gathering task remembers those in its log, and so is taken up again after a restart.
+"""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from sova.directory.endpoint import Endpoint, Errand, Report, Reports
+from sova.exchange.exchange import Exchange
+from sova.exchange.run import Run
+from sova.model.call import Call, Via
+from sova.model.content import Artifact, Message, Part, Request, Role, Value
+from sova.model.description import Description
+from sova.model.errors import AgentLost, SovaError, TaskNotFound
+from sova.model.ids import derived_id, new_id
+from sova.model.json import Object
+from sova.model.lifecycle import PAUSED, SETTLED, State
+from sova.model.round import rounds
+from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
+from sova.systems.plan import listed
+
+if TYPE_CHECKING:
+    from sova.systems.entries import RoleAgent
+
+HEARTBEAT = 30.0
+
+
+class Memo(Value):
+    tasks: dict[str, str]
+    """By member."""
+    refusals: dict[str, str]
+    until: float | None = None
+
+
+class Gatherer(Endpoint):
+    names_tasks = True
+
+    def __init__(self, role: "RoleAgent", exchange: Exchange, about: Description) -> None:
+        self._role, self._exchange, self._roles, self._about = role, exchange, exchange.roles, about
+        self._canceling: set[str] = set()
+
+    async def describe(self) -> Description:
+        self._role.require_members()
+        return self._about
+
+    async def send(self, request: Request, errand: Errand) -> Reports:
+        run = await self._run(errand.task_id)
+        if (caller := run.sender) is None:
+            raise AgentLost("Sova restarted before the role's members were called; send the message again")
+        memo, name = _memo(run), self._role.name
+
+        async def pass_on(member: str, task_id: str = "") -> None:
+            context_id = derived_id(run.record.context_id, member)
+            message_id = derived_id(run.record.id, str(len(run.turns())), member)
+            message = replace(request.message, id=message_id, task_id=task_id, context_id=context_id)
+            via = None if task_id else await self._via(member)
+            ticket = await self._exchange.send(Call(caller, name, replace(request, message=message), via=via))
+            memo.tasks[member] = ticket.run.record.id
+
+        if run.record.remote_id:
+            if (asking := await self._asking(memo)) is None:
+                raise AgentLost("no member is waiting for an answer")
+            await pass_on(asking[0], asking[1].record.id)
+        else:
+            members = list(self._role.members)
+            for member, failure in zip(
+                members, await asyncio.gather(*map(pass_on, members), return_exceptions=True), strict=True
+            ):
+                if isinstance(failure, SovaError):
+                    memo.refusals[member] = str(failure)
+                elif failure is not None:
+                    raise failure
+        memo.until = wait + time.time() if (wait := self._role.its.wait) else None
+        yield [Note(memo=msgspec.to_builtins(memo)), StatusUpdate(Status(State.WORKING), run.record.id)]
+
+    async def _via(self, name: str) -> Via:
+        role = self._role
+        if (member := await role.roster.agent(name)) is None:
+            raise AgentLost("it is no longer served")
+        return Via(role.name, role.id, member.id, role.members.get(name, ""))
+
+    async def watch(self, task_id: str) -> Reports:
+        memo = _memo(await self._run(task_id))
+        runs, late = await self._runs(memo), []
+        yield []
+        for member, run in runs.items():
+            while run.record.state not in SETTLED:
+                if (patience := min(HEARTBEAT, memo.until - time.time()) if memo.until else HEARTBEAT) <= 0:
+                    late.append(member)
+                    break
+                await run.until(lambda: run.record.state in SETTLED, timeout=patience)  # noqa: B023
+                if self._roles.runs.halted:
+                    await asyncio.Event().wait()  # The next start takes it up.
+                yield []
+        for member in late:
+            self._roles.runs.background.spawn(self._roles.dismiss(runs.pop(member)))
+            memo.refusals[member] = "it did not answer in time"
+        if task_id in self._canceling:
+            yield [StatusUpdate(Status(State.CANCELED))]
+        elif asking := await self._asking(memo):
+            question, by = asking[1].task.status.message, {"sova.member": asking[0]}
+            said = Message(new_id(), Role.AGENT, question.parts if question else [], metadata=by)
+            yield [StatusUpdate(Status(State.INPUT_REQUIRED, said))]
+        else:
+            yield _gathered(runs, memo.refusals)
+
+    async def cancel(self, task_id: str) -> Task:
+        self._canceling.add(task_id)
+        try:
+            runs = await self._runs(_memo(await self._run(task_id)))
+            await asyncio.gather(*map(self._roles.dismiss, runs.values()))
+        finally:
+            self._canceling.discard(task_id)
+        return Task(Status(State.CANCELED), task_id)
+
+    async def _run(self, task_id: str) -> Run:
+        if (run := await self._roles.runs.get(task_id)) is None:
+            raise TaskNotFound("the task has been purged")
+        return run
+
+    async def _runs(self, memo: Memo) -> dict[str, Run]:
+        found = {member: await self._roles.runs.get(it) for member, it in sorted(memo.tasks.items())}
+        memo.refusals |= {member: "its task has been lost or purged" for member, it in found.items() if it is None}
+        return {member: it for member, it in found.items() if it}
+
+    async def _asking(self, memo: Memo) -> tuple[str, Run] | None:
+        """Questions are put to the caller one at a time."""
+        return next((it for it in (await self._runs(memo)).items() if it[1].record.state in PAUSED), None)
+
+
+def _memo(run: Run) -> Memo:
+    memos = (it.event.memo for it in reversed(run.log) if type(it.event) is Note and it.event.memo)
+    return msgspec.convert(next(memos, {"tasks": {}, "refusals": {}}), Memo)
+
+
+def _gathered(runs: dict[str, Run], refusals: dict[str, str]) -> list[Report]:
+    """Files are artifacts named after their member, and all else is in one data part."""
+    answers: dict[str, Object] = {name: {"state": State.FAILED.value, "problem": it} for name, it in refusals.items()}
+    files: list[Report] = []
+    for member, run in runs.items():
+        turns, state = rounds(run.log), run.record.state
+        answer = answers.setdefault(member, {"state": state.value, "task": run.record.id})
+        said = run.task.status.message.parts if run.task.status.message else []
+        if state is not State.COMPLETED:
+            answer["problem"] = "\n".join(it.text for it in said if it.text)
+            continue
+        parts = [*(part for turn in turns for it in turn.artifacts for part in it.parts), *said]
+        answer["text"] = "\n".join(it.text for it in parts if it.text is not None)
+        answer["data"] = [it.data for it in parts if it.data is not msgspec.UNSET]
+        if attached := [it for it in parts if it.raw is not None or it.url is not None]:
+            files.append(ArtifactUpdate(Artifact(f"files-{member}", attached, member), last_chunk=True))
+    problems = [f"{name}: {it['problem']}" for name, it in sorted(answers.items()) if "problem" in it]
+    if len(problems) == len(answers):
+        words = [Part(f"No member of the role answered. {listed(problems)}")]
+        return [StatusUpdate(Status(State.FAILED, Message(new_id(), Role.AGENT, words)))]
+    data = {"answers": [{"agent": name, **it} for name, it in sorted(answers.items())], "missing": len(problems)}
+    whole = ArtifactUpdate(Artifact("answers", [Part(data=data)], "answers"), last_chunk=True)
+    return [*files, whole, StatusUpdate(Status(State.COMPLETED))]

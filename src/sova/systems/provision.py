@@ -1,0 +1,175 @@
+"""Holds what plans need: their slices, the services behind those, and seats here and at peers."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from sova.directory.roster import Roster
+from sova.infrastructure.driver import Demand, DriverError, Standing
+from sova.infrastructure.reservation import Reservation
+from sova.infrastructure.services import Services
+from sova.infrastructure.settings import Bandwidth, SliceSettings
+from sova.net.client import Client
+from sova.systems import peers
+from sova.systems.guests import Booking, Guests
+from sova.systems.manifest import Outset
+from sova.systems.peers import PeerSeats
+from sova.systems.plan import Member, Plan
+from sova.systems.planner import Link, Supply, Wanted
+from sova.systems.watch import Key, link_key, peer_key
+
+GRANT_PATIENCE, GRANT_POLL = 5.0, 0.05
+"""Seconds for an operator to grant what an apply has asked for."""
+
+Plans = Mapping[str, Plan]
+
+
+class Provision:
+    def __init__(self, services: Services, roster: Roster, client: Client, outset: Outset) -> None:
+        self.outset, self.guests = outset, Guests()
+        self.plans: Plans = {}
+        self._services, self._roster, self._client = services, roster, client
+        self._abroad: dict[tuple[str, str], Reservation] = {}
+        """By role, in full, and member."""
+        self._booked_at: set[str] = set()
+        self._leaving: list[Reservation] = []
+
+    def hold(self, plans: Plans, *, lingering: bool = False) -> None:
+        """Asks for all that these need, and gives up the rest. While `lingering`, slices stay for their calls."""
+        slices = self._services.slices
+        bare = {name: replace(it, uses=(), bandwidth=None) for name, it in slices.planned.items() if lingering}
+        self.plans = plans
+        slices.planned = bare | {name: it.settings for plan in plans.values() for name, it in plan.slices.items()}
+        slices.configure(slices.given)
+        touched = self._services.follow_slices()
+        wanted = {(role, it.agent): it for role, it in _members(plans) if it.peer in self.outset.peers}
+        leaving = [self._abroad.pop(it) for it in self._abroad.keys() - wanted.keys()]
+        for reservation in leaving:
+            reservation.want(None)
+        for (role, agent), member in wanted.items():
+            driver, demand = self._driver(member), Demand(role, replicas=member.seats)
+            self._abroad[role, agent] = held = self._services.keeper.hold(agent, driver, demand, driver.recipe)
+            held.follows = [*held.follows, *leaving]  # They may be all that the peer allows.
+        self._leaving = [it for it in (*self._leaving, *leaving, *touched) if it.demand is None and not it.gone]
+
+    def _driver(self, member: Member) -> PeerSeats:
+        return PeerSeats(self.outset.peers[member.peer], member.agent.rpartition("@")[0], self._client)
+
+    async def given_up(self) -> None:
+        await self._services.keeper.settle(self._leaving, within=GRANT_PATIENCE)
+
+    def at_services(self, plan: Plan) -> dict[str, Reservation]:
+        held = (it for name in plan.slices for it in self._services.of(self._services.slices[name]))
+        return {it.record.service: it for it in sorted(held, key=lambda it: bool(it.trouble))}
+
+    def troubles(self, plan: Plan) -> dict[str, str]:
+        """By slice, an operator's included."""
+        names, slices = {plan.slice, *(it.slice for it in plan.roles.values())} - {""}, self._services.slices
+        held = ((name, it) for name in sorted(names) for it in self._services.of(slices[name]) if it.trouble)
+        return {name: f"{it.record.service}: {it.trouble}" for name, it in held}
+
+    def at_peer(self, role: str, agent: str) -> Reservation | None:
+        return self._abroad.get((role, agent))
+
+    async def failures(self, plans: Plans, *, thorough: bool) -> dict[Key, str]:
+        """What has not been granted of these, which are held. Unless `thorough`, it waits for peers alone."""
+        asked: list[tuple[Key, Reservation]] = []
+        for role, member in _members(plans):
+            if held := self.at_peer(role, member.agent):
+                asked.append((peer_key(member.agent), held))
+        for plan in plans.values() if thorough else ():
+            asked += [(link_key(name), it) for name, it in self.at_services(plan).items()]
+        patience = GRANT_PATIENCE if thorough else peers.PATIENCE
+        give_up_at = time.monotonic() + patience
+        await self._services.keeper.settle([it for _, it in asked], within=patience)
+        while any(_is_pending(it) for _, it in asked) and time.monotonic() < give_up_at:  # noqa: ASYNC110
+            await asyncio.sleep(GRANT_POLL)
+        lacking = ((key, it) for key, it in asked if it.grant.standing is not Standing.GRANTED)
+        return {key: f"was not reserved ({it.trouble or 'there was no answer in time'})" for key, it in lacking}
+
+    async def enquire(self, plans: Plans) -> dict[Key, str]:
+        """What peers say that they would refuse of these."""
+        refused: dict[Key, str] = {}
+        own = [it.record.id for (role, _), it in self._abroad.items() if role.partition(".")[0] in plans]
+        asked = Counter[str]()
+
+        async def ask(member: Member) -> None:
+            asked[member.agent] += member.seats
+            try:
+                await self._driver(member).enquire(asked[member.agent], own)
+            except DriverError as error:
+                refused[peer_key(member.agent)] = f"would not be reserved ({error})"
+
+        await asyncio.gather(*(ask(it) for _, it in _members(plans) if it.peer in self.outset.peers))
+        return refused
+
+    def bookings(self, plans: Plans) -> Iterator[Booking]:
+        yield from self.guests
+        for system, plan in plans.items():
+            for casting in plan.roles.values():
+                here = (it for it in casting.members if it.seats and not it.peer)
+                yield from (Booking(it.agent, casting.slice, it.seats, system) for it in here)
+
+    async def book(self) -> None:
+        """Tells each agent's pool what is kept there. An agent that has been replaced has a new pool."""
+        booked: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for name in {it.agent for it in self.bookings(self.plans)}:
+            await self._roster.agent(name)
+        for it in self.bookings(self.plans):
+            booked[it.agent][it.slice] += it.seats
+        for name in self._booked_at | booked.keys():
+            if (agent := self._roster.get(name)) and agent.pool.booked != (seats := booked.get(name, Counter[str]())):
+                agent.pool.booked = dict(seats)
+                agent.pool.serve_queue()
+        self._booked_at = set(booked)
+
+    async def seats(self, name: str, others: Plans) -> Supply:
+        """One seat is always left to share."""
+        agent = await self._roster.agent(name)
+        shared = self._services.slices.seating(agent.pool.admission.seats).shared if agent else 0
+        held = [it for it in self.bookings(others) if it.agent == name]
+        taken = sum(it.seats for it in held)
+        return Supply(max(0, shared - 1 - taken), taken, list(dict.fromkeys(it.holder for it in held)))
+
+    def links(self, wanted: Mapping[str, Wanted], others: Plans) -> tuple[list[Link], str]:
+        """The services that the config and the other plans leave, and a word on those that they do not."""
+        users: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        planned = {name: it.settings for plan in others.values() for name, it in plan.slices.items()}
+        for name, its in {**self.outset.slices, **planned}.items():
+            for used in its.uses:
+                users[used][name] = its.bandwidth or 0
+        links, taken, occupied = [], "", {""}
+        for name, service in sorted(self.outset.services.items(), key=lambda it: it[0] not in users):
+            held, offer, place = users.get(name, {}), service.offer, service.settings.occupies
+            if held and service.kind.exclusive:
+                taken = f"{name} serves one slice, and taking it would break the reservation of {next(iter(held))}"
+            elif not place or place not in occupied:
+                amount, holders = sum(held.values()), [it for it in held if held[it]]
+                supply = Supply(max(0, offer.bandwidth - amount), amount, holders) if offer.bandwidth else None
+                unfit = [it for it in wanted if not self._can_serve(name, it, wanted[it])]
+                links.append(
+                    Link(name, supply, offer.profile, offer.delay, offer.cost, service.kind.exclusive, "", unfit)
+                )
+            occupied.add(place)
+        return links, taken
+
+    def _can_serve(self, name: str, its: str, wanted: Wanted) -> bool:
+        service, bandwidth = self.outset.services[name], Bandwidth(wanted.bandwidth) or None
+        settings = SliceSettings(profile=wanted.profile, priority=wanted.priority, uses=(name,), bandwidth=bandwidth)
+        with suppress(ValueError):
+            service.settings.check(service.demand(its, settings))
+            return True
+        return False
+
+
+def _is_pending(it: Reservation) -> bool:
+    return it.grant.standing is Standing.REQUESTED and not it.trouble
+
+
+def _members(plans: Plans) -> Iterator[tuple[str, Member]]:
+    for system, plan in plans.items():
+        yield from ((f"{system}.{role}", it) for role, casting in plan.roles.items() for it in casting.members)

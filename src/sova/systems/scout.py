@@ -1,0 +1,137 @@
+"""Asks the directory who could fill a role."""
+
+import time
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from sova.directory.directory import Directory
+from sova.directory.listings import Listing
+from sova.directory.search import Choice, Mode
+from sova.directory.search.entry import MAX_LIMIT
+from sova.discovery.federation.offers import peer_of
+from sova.model.call import Caller, Standing
+from sova.security.conduct.conduct import Conduct
+from sova.security.rights import matches
+from sova.security.trust.levels import reaches
+from sova.systems.manifest import Intent, Place, RoleSettings
+from sova.systems.planner import Candidate
+from sova.systems.transports import Way, ways_of
+
+SPARES = 24
+"""Candidates beyond a role's count, among which the planner may trade quality for cost or seats."""
+CLOSE, SHARE_OF_BEST = 0.5, 0.7
+"""The relevance that a member needs, and the share of the best one's. A search shows far poorer matches than this."""
+WORDS_SHARED = {"keyword": 0.6, "hybrid": 1.0}
+"""Or else, how many of the need's words its description must have."""
+NAMED_STEP = 0.1
+"""How much less the second agent that a role names is worth than the first. The steps after that shrink."""
+FOREIGN = 0.02
+MIN_MEASURED, MEASURED_FOR = 3, 60.0
+"""Calls, and seconds since the last, for an agent's latency to count as known."""
+
+_PLANNER = Caller("sova", "planner", Standing.ADMIN)
+
+
+class Found(NamedTuple):
+    candidates: Sequence[Candidate]
+    lacking: str
+    """Why there are no more."""
+
+
+def fits(need: str, listing: Listing, relevance: float, mode: Mode) -> bool:
+    if mode == "hybrid" and relevance >= CLOSE:
+        return True
+    from sova.directory.search import text
+
+    asked = text.terms(need).keys()
+    return len(asked & text.keywords(listing.record.name, listing.description).keys()) >= WORDS_SHARED[mode] * len(
+        asked
+    )
+
+
+def ways_to(listing: Listing) -> list[Way]:
+    if listing.record.source == "peer":
+        return [Way("a2a", "JSONRPC")]
+    if (agent := listing.agent) is None:
+        return ways_of(listing.description)
+    scheme, is_url, _ = next(iter(agent.definition.urls), "").partition("://")
+    return ways_of(listing.description, agent.definition.protocol, scheme if is_url else "")
+
+
+class Scout:
+    def __init__(self, directory: Directory, conduct: Conduct) -> None:
+        self._directory, self._conduct = directory, conduct
+
+    async def find(self, role: RoleSettings, intent: Intent, members: Collection[str]) -> Found:
+        """Present `members` are among them for as long as they qualify, however many better ones there are."""
+        wanted = min(role.wanted + SPARES, MAX_LIMIT) if role.wanted else MAX_LIMIT
+        found, crowded = await self._search(role, intent, None, wanted if role.need else MAX_LIMIT)
+        if crowded and len(found.candidates) < (role.wanted or MAX_LIMIT) and wanted < MAX_LIMIT:
+            found, _ = await self._search(role, intent, None, MAX_LIMIT)
+        best = sorted(found.candidates, key=lambda it: -it.score)[:wanted]
+        names = {it.name for it in best}
+        missing = [it for it in members if it not in names and _rank(role, it) is not None]
+        kept = (await self._search(role, intent, missing, len(missing)))[0].candidates if missing else ()
+        return Found([*best, *kept], found.lacking)
+
+    async def _search(
+        self, role: RoleSettings, intent: Intent, names: list[str] | None, limit: int
+    ) -> tuple[Found, bool]:
+        """Also says whether more may lie beyond the limit."""
+        only = replace(role.filter, names=names) if names else role.filter
+        mode, _, hits = await self._directory.listings.find(role.need, only, limit, _PLANNER)
+        agents = [(it, choice, choice.factors[0].effect) for it, choice in hits if it.record.source != "system"]
+        good = [it for it in agents if not role.need or fits(role.need, it[0], it[2], mode)]
+        objections = {it.record.name: self._objection(it, role, intent) for it, *_ in good}
+        able = [it for it in good if not objections[it[0].record.name]]
+        least = SHARE_OF_BEST * max((relevance for *_, relevance in able), default=0) if role.wanted == 1 else 0
+        candidates = [self._candidate(it, choice, role) for it, choice, relevance in able if relevance >= least]
+        lacking = next((f"{name} {why}" for name, why in objections.items() if why), "")
+        if not lacking and len(good) < len(agents):
+            poor = next(it.record.name for it, *_ in agents if it.record.name not in objections)
+            lacking = f"{poor} is the next best match for its need, and too poor a one"
+        subject = "no other agent" if candidates else "no agent"
+        terms = " has its `resources` and `location` and" if role.resources or role.location != Place() else ""
+        lacking = lacking or f"{subject} that is up{terms} {'meets its need' if role.need else 'has a name it gives'}"
+        return Found(candidates, lacking), len(hits) == limit and (bool(good) or not agents)
+
+    def _objection(self, listing: Listing, role: RoleSettings, intent: Intent) -> str:
+        name = listing.record.name
+        named = any("@" in it and matches(it, name) for it in role.agents)
+        if listing.record.source == "peer" and not (named if intent.peers is None else intent.peers):
+            return "is a peer's, and `intent.peers` does not allow those"
+        if not reaches(listing.record.trust, role.trust):
+            return f"is only {listing.record.trust}"
+        if ("agent", name) in self._conduct.quarantines:
+            return "is in quarantine"
+        return "" if listing.callable else "is only listed, and cannot be called"
+
+    def _candidate(self, listing: Listing, choice: Choice, role: RoleSettings) -> Candidate:
+        record, observed = listing.record, listing.agent.observed if listing.agent else None
+        peer, rank = peer_of(record.name) if record.source == "peer" else "", _rank(role, record.name) or 0
+        if role.need:
+            score, reason = choice.score, choice.explanation
+        else:
+            score = NAMED_STEP * (2 / (1 + rank) + choice.score * NAMED_STEP)
+            reason = "; ".join(["the role names it", *(it.reason for it in choice.factors[1:])])
+        fresh = (
+            observed and observed.successes >= MIN_MEASURED and time.monotonic() < observed.counted_at + MEASURED_FOR
+        )
+        reputation = self._conduct.reputations.of(record.id)
+        return Candidate(
+            record.name,
+            score - FOREIGN * bool(peer),
+            ways_to(listing),
+            f"{reason}; it is {record.trust}",
+            listing.facts.cost,
+            observed.latency if observed and fresh else None,
+            1 - reputation.repute(now=time.time())[0] if reputation else None,
+            peer=peer,
+        )
+
+
+def _rank(role: RoleSettings, name: str) -> int | None:
+    """Its place among the agents that the role names. None if they leave it out."""
+    return next((at for at, it in enumerate(role.agents) if matches(it, name)), None) if role.agents else 0
