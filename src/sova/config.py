@@ -192,6 +192,9 @@ def _substituted(value: Any, key: Key) -> Any:
     if isinstance(value, list):
         return [_substituted(item, (*key, index)) for index, item in enumerate(value)]
 
+    if isinstance(value, float):
+        return float(value)  # The parser has a kind of its own, which msgspec does not take.
+
     def lookup(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
