@@ -2,7 +2,9 @@
 
 import asyncio
 
+import grpc
 import pytest
+from a2a.types import a2a_pb2
 
 from sova.model.errors import ConfigError
 from sova.systems import reconciler
@@ -209,3 +211,54 @@ async def test_a_degraded_service_is_left_for_another(city, operator):
     await until(moved)
     await operator.start()
     assert (await city.report())["history"][-1]["why"].startswith("mobile is degraded")
+
+
+async def test_calls_take_the_planned_transport_until_it_cannot_be_reached(city, alice):
+    north, heard = await city.add("north"), []
+
+    async def send(request, _):
+        heard.append(request.message.parts[0].text)
+        return a2a_pb2.SendMessageResponse(message={"message_id": "1", "role": "ROLE_AGENT", "parts": [{"text": "hi"}]})
+
+    server, serialize = grpc.aio.server(), a2a_pb2.SendMessageResponse.SerializeToString
+    methods = {
+        "SendMessage": grpc.unary_unary_rpc_method_handler(send, a2a_pb2.SendMessageRequest.FromString, serialize)
+    }
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("lf.a2a.v1.A2AService", methods)])
+    north.card["supportedInterfaces"].append(
+        north.interface(f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", "GRPC")
+    )
+    north.card["capabilities"] = {}
+    await server.start()
+    try:
+        await city.serve()
+        await city.apply(sth=sth({"profile": "urllc"}), lab=sth({"profile": "mmtc"}))
+        for name in ("sth.hospital", "lab.hospital", "north"):
+            await alice.but(agent=name).send(name)
+        assert (heard, [it.text for it in north.turns]) == (["sth.hospital"], ["lab.hospital", "north"])
+    finally:
+        await server.stop(None)
+
+    async def changed():
+        await alice.send()
+        return (await city.report())["history"][1:]
+
+    [change] = await until(changed)
+    assert change["why"] == "north cannot be reached by a2a/GRPC"
+    assert change["changes"] == ["~ role hospital: north by a2a/JSONRPC in place of a2a/GRPC"]
+
+
+async def test_a_role_that_was_edited_during_a_stop_never_calls_its_old_member(city, alice):
+    north, _ = await city.add("north"), await city.add("florist", "deliver flowers")
+    await city.serve(systems={"sth": sth()})
+    await city.binds("north")
+    await city.gateway.stop()
+    await city.serve(systems={"sth": sth(need="deliver flowers")})
+    assert ((await alice.send())["metadata"]["sova.member"], north.turns) == ("florist", [])
+
+
+async def test_an_application_does_not_fill_its_own_systems_role(city):
+    await city.add("app")
+    await city.serve()
+    applied = await city.apply(sth=sth() | {"applications": ["app"]})
+    assert "app is the system's own application" in applied["plan"]["roles"]["hospital"]["problem"]

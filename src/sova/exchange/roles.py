@@ -48,6 +48,7 @@ class Role(Agent, ABC):
     members: Mapping[str, str]
     """The binding of each, by name."""
     gathers: bool
+    turn = 0
 
     @abstractmethod
     async def ready(self) -> None:
@@ -65,7 +66,6 @@ class Roles:
     def __init__(self, runs: Runs, roster: Roster, warden: Warden, stop: Callable[[Run], Awaitable[None]]) -> None:
         self.director: Director | None = None
         self.runs, self._roster, self._warden, self._stop = runs, roster, warden, stop
-        self._turns: dict[str, int] = {}
         runs.on_role_turn = self._on_turn
 
     def slice_for(self, caller: Caller, agent: str) -> str:
@@ -97,7 +97,7 @@ class Roles:
         if in_conversation := len(names) > 1 and call.request.message.context_id:
             names = await self._by_affinity(call, role, names)
         elif len(names) > 1:
-            self._turns[role.id] = turn = (self._turns.get(role.id, 0) + 1) % len(names)
+            role.turn = turn = (role.turn + 1) % len(names)
             names = names[turn:] + names[:turn]
         fit: list[Agent] = []
         fallback: Agent = role

@@ -1,10 +1,9 @@
 """Gathers what the planner needs, and plans again for as long as a service or a peer turns a plan down."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-
-from msgspec.structs import replace
 
 from sova.directory.directory import Directory
 from sova.discovery.federation.federation import Federation
@@ -12,14 +11,15 @@ from sova.security.conduct.conduct import Conduct
 from sova.security.policy import HELD
 from sova.security.trust.levels import reaches
 from sova.systems.manifest import RoleSettings
-from sova.systems.plan import Casting, Plan, Refusal
+from sova.systems.plan import Casting, Plan
 from sova.systems.planner import Candidate, Supply, World, make_plan, slices_wanted
 from sova.systems.provision import Plans, Provision
 from sova.systems.scout import Scout
 from sova.systems.system import System
 from sova.systems.watch import Key, link_key, peer_key
 
-MAX_ROUNDS = 8
+PEER_ROUNDS = 6
+"""Of refusals, after which no further agent is asked of a peer for this plan."""
 
 Trial = Callable[[Plans], Awaitable[Mapping[Key, str]]]
 """Says what it was refused."""
@@ -35,24 +35,27 @@ class Composer:
     async def search(self, system: System, roles: Collection[str]) -> None:
         for role in roles:
             members = [it.agent for it in system.plan.roles.get(role, Casting()).members]
-            settings = system.settings
-            system.found[role] = await self._scout.find(settings.roles[role], settings.intent_of(role), members)
+            its, intent = system.settings.roles[role], system.settings.intent_of(role)
+            system.found[role] = await self._scout.find(its, intent, members, restored=system.restored)
             system.searched_at[role] = time.monotonic()
 
     async def compose(self, systems: Sequence[System], trial: Trial) -> tuple[dict[str, Plan], Mapping[Key, str]]:
         """Their plans, made in order beside those that run, and all that was turned down on the way."""
         running, refused = self._provision.plans, dict[Key, str]()
-        for _ in range(MAX_ROUNDS):
+        for rounds in itertools.count(1):  # Each has less to choose from than the last.
             plans: dict[str, Plan] = {}
             for system in systems:
                 others = {name: it for name, it in {**running, **plans}.items() if name != system.name}
                 plans[system.name] = await self._plan(system, others, refused)
             if not (failures := await trial(plans)):
-                return plans, refused
+                break
             refused |= failures
-        (_, _, name, _), why = next(iter(failures.items()))
-        refusal = Refusal("roles", f"{MAX_ROUNDS} plans in a row were turned down; in the last, {name} {why}")
-        return {it.name: replace(it.plan, refusals=[refusal]) for it in systems}, refused
+            if rounds == PEER_ROUNDS:
+                chosen = {it.agent for plan in plans.values() for role in plan.roles.values() for it in role.members}
+                offered = (it for system in systems for found in system.found.values() for it in found.candidates)
+                unasked = (peer_key(it.name) for it in offered if it.peer and it.name not in chosen)
+                refused = dict.fromkeys(unasked, "was not asked for, after so many refusals") | refused
+        return plans, refused
 
     async def _plan(self, system: System, others: Plans, refused: Mapping[Key, str]) -> Plan:
         now, marks = time.monotonic(), system.watch.marks
@@ -82,6 +85,8 @@ class Composer:
     def _objection(
         self, system: System, role: RoleSettings, it: Candidate, refused: Mapping[Key, str], now: float
     ) -> str:
+        if it.name in system.settings.applications and it.name not in role.agents:
+            return "is the system's own application"
         key = peer_key(it.name)
         mark = system.watch.marks.get(key, now=now)
         return refused.get(key) or (mark.why if mark else self.unfitness(it.name, it.peer, role))

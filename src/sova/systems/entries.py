@@ -12,12 +12,12 @@ from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.pool import Pool, Seat
 from sova.directory.settings import AgentSettings, Document
-from sova.exchange.exchange import Exchange
 from sova.exchange.roles import Outcome, Role
 from sova.infrastructure.slices import Slice
 from sova.model import json
 from sova.model.description import Description, Interface, Skill
 from sova.model.errors import Unreachable
+from sova.protocols.site import Site
 from sova.security.policy import VISIBILITIES
 from sova.systems.gather import Gatherer
 from sova.systems.manifest import RoleSettings
@@ -51,13 +51,11 @@ class _RolePool(Pool):
 
 
 class RoleAgent(Role):
-    def __init__(
-        self, system: System, role: str, definition: Definition, directory: Directory, exchange: Exchange
-    ) -> None:
+    def __init__(self, system: System, role: str, definition: Definition, directory: Directory, site: Site) -> None:
         self.system, self.role, self.roster = system, role, directory.roster
         self.members, self.gathers, self.its = {}, False, system.settings.roles[role]
         self._names: dict[str, str] = {}
-        super().__init__(definition, lambda _, __, about: Gatherer(self, exchange, about or Description("")))
+        super().__init__(definition, lambda _, __, about: Gatherer(self, site, about or Description("")))
         self.pool = _RolePool(self._require_gathering)
         self._apply(definition)
 
@@ -104,8 +102,8 @@ class RoleAgent(Role):
 
 
 class Entries:
-    def __init__(self, directory: Directory, exchange: Exchange) -> None:
-        self._directory, self._exchange = directory, exchange
+    def __init__(self, directory: Directory, site: Site) -> None:
+        self._directory, self._site = directory, site
         self._served: dict[str, RoleAgent] = {}
 
     async def taken(self, names: Collection[str]) -> list[str]:
@@ -139,7 +137,7 @@ class Entries:
             for record in records:
                 name, definition = record.name, wanted[record.name]
                 agent = self._served.get(name) or RoleAgent(
-                    system, roles[name], definition, self._directory, self._exchange
+                    system, roles[name], definition, self._directory, self._site
                 )
                 agent.follow(system)
                 self._served[name] = agent

@@ -12,9 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
-from sova.exchange.exchange import Exchange
 from sova.exchange.run import Run
-from sova.model.call import Call, Via
+from sova.model.call import Call, Via, principal_of
 from sova.model.content import Artifact, Message, Part, Request, Role, Value
 from sova.model.description import Description
 from sova.model.errors import AgentLost, SovaError, TaskNotFound
@@ -23,6 +22,7 @@ from sova.model.json import Object
 from sova.model.lifecycle import PAUSED, SETTLED, State
 from sova.model.round import rounds
 from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
+from sova.protocols.site import Site
 from sova.systems.plan import listed
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class Memo(Value):
 class Gatherer(Endpoint):
     names_tasks = True
 
-    def __init__(self, role: "RoleAgent", exchange: Exchange, about: Description) -> None:
-        self._role, self._exchange, self._roles, self._about = role, exchange, exchange.roles, about
+    def __init__(self, role: "RoleAgent", site: Site, about: Description) -> None:
+        self._role, self._site, self._roles, self._about = role, site, site.exchange.roles, about
         self._canceling: set[str] = set()
 
     async def describe(self) -> Description:
@@ -56,11 +56,13 @@ class Gatherer(Endpoint):
         memo, name = _memo(run), self._role.name
 
         async def pass_on(member: str, task_id: str = "") -> None:
+            if run.slice.level:  # Or one call to a crowd would hold up the higher slices.
+                await self._site.turnstile.enter(run.slice, principal_of(caller.owner))
             context_id = derived_id(run.record.context_id, member)
             message_id = derived_id(run.record.id, str(len(run.turns())), member)
             message = replace(request.message, id=message_id, task_id=task_id, context_id=context_id)
             via = None if task_id else await self._via(member)
-            ticket = await self._exchange.send(Call(caller, name, replace(request, message=message), via=via))
+            ticket = await self._site.exchange.send(Call(caller, name, replace(request, message=message), via=via))
             memo.tasks[member] = ticket.run.record.id
 
         if run.record.remote_id:

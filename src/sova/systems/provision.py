@@ -18,7 +18,7 @@ from sova.systems import peers
 from sova.systems.guests import Booking, Guests
 from sova.systems.manifest import Outset
 from sova.systems.peers import PeerSeats
-from sova.systems.plan import Member, Plan
+from sova.systems.plan import Member, Plan, SlicePlan
 from sova.systems.planner import Link, Supply, Wanted
 from sova.systems.watch import Key, link_key, peer_key
 
@@ -32,6 +32,8 @@ class Provision:
     def __init__(self, services: Services, roster: Roster, client: Client, outset: Outset) -> None:
         self.outset, self.guests = outset, Guests()
         self.plans: Plans = {}
+        self.foreseen: Mapping[str, Wanted] = {}
+        """Slices that calls may use before there is a plan."""
         self._services, self._roster, self._client = services, roster, client
         self._abroad: dict[tuple[str, str], Reservation] = {}
         """By role, in full, and member."""
@@ -42,6 +44,7 @@ class Provision:
         """Asks for all that these need, and gives up the rest. While `lingering`, slices stay for their calls."""
         slices = self._services.slices
         bare = {name: replace(it, uses=(), bandwidth=None) for name, it in slices.planned.items() if lingering}
+        bare |= {name: SlicePlan(it.profile, it.priority).settings for name, it in self.foreseen.items()}
         self.plans = plans
         slices.planned = bare | {name: it.settings for plan in plans.values() for name, it in plan.slices.items()}
         slices.configure(slices.given)

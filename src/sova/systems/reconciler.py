@@ -46,17 +46,11 @@ class Reconciler:
         self._background = Background()
 
     def start(self) -> None:
-        self._background.spawn(self._plan_at_start())
+        self._background.spawn(self.tick())
         self._background.repeat(self.tick, every=TICK)
 
     async def close(self) -> None:
         await self._background.close()
-
-    async def _plan_at_start(self) -> None:
-        """A search of half the directory would take members from the plans that were stored."""
-        if self._systems:
-            await self._directory.registry.indexer.loaded.wait()
-            await self.tick()
 
     async def tick(self) -> None:
         now, provision = time.monotonic(), self._provision
@@ -65,9 +59,8 @@ class Reconciler:
         self._composer.silent = {name for name, began in self._probing.items() if now > began + SILENCE}
         self._probe_members(now)
         self._poll_services(now)
-        if self._directory.registry.indexer.loaded.is_set():
-            for system in list(self._systems.values()):
-                await self._reconcile(system)
+        for system in list(self._systems.values()):
+            await self._reconcile(system)
 
     async def _reconcile(self, system: System) -> None:
         roles = system.settings.roles

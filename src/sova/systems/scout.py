@@ -1,5 +1,6 @@
 """Asks the directory who could fill a role."""
 
+import asyncio
 import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from sova.directory.directory import Directory
 from sova.directory.listings import Listing
 from sova.directory.search import Choice, Mode
 from sova.directory.search.entry import MAX_LIMIT
+from sova.directory.search.selection import Factor
 from sova.discovery.federation.offers import peer_of
 from sova.model.call import Caller, Standing
 from sova.security.conduct.conduct import Conduct
@@ -21,8 +23,8 @@ from sova.systems.transports import Way, ways_of
 
 SPARES = 24
 """Candidates beyond a role's count, among which the planner may trade quality for cost or seats."""
-CLOSE, SHARE_OF_BEST = 0.5, 0.7
-"""The relevance that a member needs, and the share of the best one's. A search shows far poorer matches than this."""
+CLOSE = 0.6
+"""The relevance that a member needs. For "allocate emergency beds", a shop that sells beds reaches 0.56."""
 WORDS_SHARED = {"keyword": 0.6, "hybrid": 1.0}
 """Or else, how many of the need's words its description must have."""
 NAMED_STEP = 0.1
@@ -30,6 +32,9 @@ NAMED_STEP = 0.1
 FOREIGN = 0.02
 MIN_MEASURED, MEASURED_FOR = 3, 60.0
 """Calls, and seconds since the last, for an agent's latency to count as known."""
+
+STRIDE = 16
+"""Hits that are weighed before calls get their turn."""
 
 _PLANNER = Caller("sova", "planner", Standing.ADMIN)
 
@@ -64,7 +69,7 @@ class Scout:
     def __init__(self, directory: Directory, conduct: Conduct) -> None:
         self._directory, self._conduct = directory, conduct
 
-    async def find(self, role: RoleSettings, intent: Intent, members: Collection[str]) -> Found:
+    async def find(self, role: RoleSettings, intent: Intent, members: Collection[str], *, restored: bool) -> Found:
         """Present `members` are among them for as long as they qualify, however many better ones there are."""
         wanted = min(role.wanted + SPARES, MAX_LIMIT) if role.wanted else MAX_LIMIT
         found, crowded = await self._search(role, intent, None, wanted if role.need else MAX_LIMIT)
@@ -73,8 +78,18 @@ class Scout:
         best = sorted(found.candidates, key=lambda it: -it.score)[:wanted]
         names = {it.name for it in best}
         missing = [it for it in members if it not in names and _rank(role, it) is not None]
-        kept = (await self._search(role, intent, missing, len(missing)))[0].candidates if missing else ()
-        return Found([*best, *kept], found.lacking)
+        if missing and restored and not self._directory.registry.indexer.loaded.is_set():
+            best += await self._recall(role, intent, missing)
+        elif missing:
+            best += (await self._search(role, intent, missing, len(missing)))[0].candidates
+        return Found(best, found.lacking)
+
+    async def _recall(self, role: RoleSettings, intent: Intent, members: list[str]) -> Sequence[Candidate]:
+        """An index that is still loading is no reason to lose a member."""
+        records = (await self._directory.registry.records(members)).values()
+        listings = (self._directory.listings.of(it) for it in records if it.left_at is None)
+        choice = Choice("", 0.0, [Factor("relevance", 0.0, "it was a member when Sova stopped")])
+        return [self._candidate(it, choice, role) for it in listings if not self._objection(it, role, intent)]
 
     async def _search(
         self, role: RoleSettings, intent: Intent, names: list[str] | None, limit: int
@@ -82,25 +97,25 @@ class Scout:
         """Also says whether more may lie beyond the limit."""
         only = replace(role.filter, names=names) if names else role.filter
         mode, _, hits = await self._directory.listings.find(role.need, only, limit, _PLANNER)
-        agents = [(it, choice, choice.factors[0].effect) for it, choice in hits if it.record.source != "system"]
-        good = [it for it in agents if not role.need or fits(role.need, it[0], it[2], mode)]
-        objections = {it.record.name: self._objection(it, role, intent) for it, *_ in good}
-        able = [it for it in good if not objections[it[0].record.name]]
-        least = SHARE_OF_BEST * max((relevance for *_, relevance in able), default=0) if role.wanted == 1 else 0
-        candidates = [self._candidate(it, choice, role) for it, choice, relevance in able if relevance >= least]
-        lacking = next((f"{name} {why}" for name, why in objections.items() if why), "")
-        if not lacking and len(good) < len(agents):
-            poor = next(it.record.name for it, *_ in agents if it.record.name not in objections)
-            lacking = f"{poor} is the next best match for its need, and too poor a one"
-        subject = "no other agent" if candidates else "no agent"
+        candidates, objections, poor = [], [], []
+        for at, (listing, choice) in enumerate(it for it in hits if it[0].record.source != "system"):
+            if role.need and not fits(role.need, listing, choice.factors[0].effect, mode):
+                poor.append(f"{choice.name} is the next best match for its need, and too poor a one")
+            elif objection := self._objection(listing, role, intent):
+                objections.append(f"{choice.name} {objection}")
+            else:
+                candidates.append(self._candidate(listing, choice, role))
+            if at % STRIDE == STRIDE - 1:
+                await asyncio.sleep(0)
         terms = " has its `resources` and `location` and" if role.resources or role.location != Place() else ""
-        lacking = lacking or f"{subject} that is up{terms} {'meets its need' if role.need else 'has a name it gives'}"
-        return Found(candidates, lacking), len(hits) == limit and (bool(good) or not agents)
+        fitting = "meets its need" if role.need else "has a name that it gives"
+        lacking = [*objections, *poor, f"no {'other ' * bool(candidates)}agent that is up{terms} {fitting}"][0]
+        return Found(candidates, lacking), len(hits) == limit and bool(candidates or objections or not poor)
 
     def _objection(self, listing: Listing, role: RoleSettings, intent: Intent) -> str:
         name = listing.record.name
-        named = any("@" in it and matches(it, name) for it in role.agents)
-        if listing.record.source == "peer" and not (named if intent.peers is None else intent.peers):
+        named = ("@" in it and matches(it, name) for it in role.agents)
+        if listing.record.source == "peer" and not (any(named) if intent.peers is None else intent.peers):
             return "is a peer's, and `intent.peers` does not allow those"
         if not reaches(listing.record.trust, role.trust):
             return f"is only {listing.record.trust}"
@@ -134,4 +149,6 @@ class Scout:
 
 def _rank(role: RoleSettings, name: str) -> int | None:
     """Its place among the agents that the role names. None if they leave it out."""
+    if name in role.agents:
+        return role.agents.index(name)
     return next((at for at, it in enumerate(role.agents) if matches(it, name)), None) if role.agents else 0

@@ -5,9 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from sova.model.content import Value
+from sova.model.ids import derived_id
 from sova.systems.manifest import SystemSettings
-from sova.systems.plan import Plan
+from sova.systems.plan import Plan, difference
 from sova.systems.scout import Found
 from sova.systems.watch import Meter, Watch
 
@@ -25,6 +28,8 @@ class Kept(Value):
 
     plan: Plan
     history: list[Change] = []
+    terms: dict[str, str] = {}
+    """A digest of what each role asked of its members."""
 
 
 @dataclass(slots=True, eq=False)
@@ -40,3 +45,31 @@ class System:
     searched_at: dict[str, float] = field(default_factory=dict)
     planned: asyncio.Event = field(default_factory=asyncio.Event)
     """Its plan is one for these settings."""
+    restored: bool = False
+    """Its members were chosen for these roles before Sova last stopped."""
+
+    def adopt(self, plan: Plan, why: str, *, at: float) -> list[str]:
+        """Returns what has changed, which the history then has too."""
+        known = {it.key for it in self.plan.refusals}
+        changes = [*difference(self.plan, plan), *(f"! {it}" for it in plan.refusals if it.key not in known)]
+        if changes:
+            self.history.append(Change(at, why, changes))
+        self.plan = plan
+        self.watch.follow(plan)
+        self.planned.set()
+        return changes
+
+    def kept(self) -> Kept:
+        return Kept(self.plan, list(self.history), self._terms())
+
+    def restore(self, kept: Kept) -> None:
+        """A role that was edited while Sova was stopped has no members until it is planned."""
+        terms = self._terms()
+        roles = {name: it for name, it in kept.plan.roles.items() if kept.terms.get(name) == terms.get(name)}
+        self.plan, self.restored = replace(kept.plan, roles=roles), True
+        self.history += kept.history
+        self.watch.follow(self.plan)
+
+    def _terms(self) -> dict[str, str]:
+        asked = {name: (it, self.settings.intent_of(name).peers) for name, it in self.settings.roles.items()}
+        return {name: derived_id(repr(it)) for name, it in asked.items()}

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Self
 
 from sova.background import Background
@@ -16,7 +17,7 @@ from sova.infrastructure.service import check_uses
 from sova.infrastructure.services import Services
 from sova.model import json
 from sova.model.call import Caller
-from sova.model.errors import CallerFault, ConfigError, InvalidParams, NotFound
+from sova.model.errors import CallerFault, ConfigError, InvalidParams, NotFound, StoreUnavailable
 from sova.model.json import Object
 from sova.model.settings import BadSetting
 from sova.net.client import Client
@@ -26,9 +27,10 @@ from sova.systems.entries import Entries
 from sova.systems.manifest import Manifest, Outset, SystemSettings, check_systems
 from sova.systems.membership import Membership
 from sova.systems.plan import Plan, difference
+from sova.systems.planner import slices_wanted
 from sova.systems.provision import Plans, Provision
 from sova.systems.reconciler import Reconciler
-from sova.systems.system import Change, Kept, System
+from sova.systems.system import Kept, System
 from sova.systems.watch import Key
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,7 @@ class Systems:
         self.provision.guests.callers = outset.callers
         self._site, self._directory, self._catalog = site, directory, directory.registry.entries.catalog
         self._composer = Composer(directory, site.exchange.warden.conduct, self.provision)
-        self._entries = Entries(directory, site.exchange)
+        self._entries = Entries(directory, site)
         self._applied: Object = {}
         """Manifests as they were given."""
         self._membership: Membership | None = None
@@ -84,10 +86,7 @@ class Systems:
         for name, settings in {**applied, **outset.systems}.items():
             self.running[name] = system = System(name, settings)
             if name in kept:
-                stored = _decode_kept(kept[name])
-                system.history += stored.history
-                system.plan = stored.plan
-                system.watch.follow(system.plan)
+                system.restore(_decode_kept(kept[name]))
         for name in kept.keys() - self.running.keys():
             await self._catalog.remove_fact(_KEPT + name)
         if self.running:
@@ -185,8 +184,6 @@ class Systems:
                 raise BadSetting(("systems", fixed), "it comes from the config; change it there")
             try:
                 plans, refused = await self._composer.compose(systems, trial)
-                if any(it.refusals for it in plans.values()):
-                    await trial(plans)
                 await self._store(self._applied | document["systems"])
             except BaseException:
                 self.provision.hold(self._plans())
@@ -232,36 +229,29 @@ class Systems:
             await self._adopt([system], plans, refused, why)
 
     async def _adopt(self, systems: Sequence[System], plans: Plans, refused: Mapping[Key, str], why: str) -> None:
-        told, changed = [], False
-        for system in systems:
-            before, system.plan = system.plan, plans[system.name]
-            changed = changed or system.plan != before or not system.planned.is_set()
-            system.watch.follow(system.plan)
-            system.planned.set()
-            for key, problem in refused.items():
-                system.watch.marks.put(key, problem, now=time.monotonic())
-            known = {it.key for it in before.refusals}
-            unmet = [f"! {it}" for it in system.plan.refusals if it.key not in known]
-            if changes := [*difference(before, system.plan), *unmet]:
-                system.history.append(Change(time.time(), why, changes))
-                self._site.audit.note("system.planned", agent=system.name, reason=why, changes=changes)
-                short = unmet or any(it.problem for it in system.plan.roles.values())
-                log.log(
-                    logging.WARNING if short else logging.INFO,
-                    "the system %r was planned, as %s: %s",
-                    system.name,
-                    why,
-                    "; ".join(changes),
-                )
-                told.append(system)
-        if changed or refused:
+        fresh = any(not it.planned.is_set() for it in systems)
+        changed = [it for it in systems if self._record(it, plans[it.name], refused, why)]
+        if fresh or changed or refused:
             await self._enact(systems)
-        for system in told:
-            await self._catalog.set_fact(
-                _KEPT + system.name, json.encode(Kept(system.plan, list(system.history))).decode()
-            )
+        else:
+            for system in systems:
+                await self._entries.serve(system)  # A member may have other skills by now.
+        with suppress(StoreUnavailable):  # It runs all the same, and a start plans afresh.
+            for system in systems if fresh else changed:
+                await self._catalog.set_fact(_KEPT + system.name, json.encode(system.kept()).decode())
+
+    def _record(self, system: System, plan: Plan, refused: Mapping[Key, str], why: str) -> bool:
+        for key, problem in refused.items():
+            system.watch.marks.put(key, problem, now=time.monotonic())
+        if changes := system.adopt(plan, why, at=time.time()):
+            self._site.audit.note("system.planned", agent=system.name, reason=why, changes=changes)
+            level = logging.WARNING if plan.refusals or any(it.problem for it in plan.roles.values()) else logging.INFO
+            log.log(level, "the system %r was planned, as %s: %s", system.name, why, "; ".join(changes))
+        return bool(changes)
 
     async def _enact(self, changed: Collection[System]) -> None:
+        wanted = (slices_wanted(name, it.settings) for name, it in self.running.items())
+        self.provision.foreseen = {name: it for each in wanted for name, it in each.items()}
         self.provision.hold(self._plans())
         membership = Membership({name: it.settings for name, it in self.running.items()})
         self._membership = membership if self.running else None

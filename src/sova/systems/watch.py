@@ -188,7 +188,8 @@ class Watch:
         for role, casting in plan.roles.items():
             intent, service = settings.intent_of(role), it.service if (it := plan.slices.get(casting.slice)) else ""
             for member in casting.members:
-                if (role, member.agent) not in sight.agents:
+                judged = intent.latency or intent.reliability or self.records[role, member.agent].rerouted
+                if judged and (role, member.agent) not in sight.agents:
                     others = sight.transports.get(member.agent, frozenset()) - {member.way.transport}
                     if why := self._judge(role, member, intent, others, service, now):
                         causes.append(Cause(role, why))

@@ -30,7 +30,8 @@ class Fleets:
             elif agent.settings != fleet.settings:
                 fleet.define(agent.definition)
         new = [it for it in self._base.roster if it.settings.on_demand and it not in self._current]
-        recalled = await recall(self._base.tasks, [it.id for it in new]) if restart and new else None
+        roles = [it.id for it in self._base.roster if it.definition.source == "system"]
+        recalled = await recall(self._base.tasks, [it.id for it in new], roles) if restart and new else None
         for agent in new:
             fleet = self._current[agent] = (Processes if agent.settings.start else Deployment)(agent, self._base)
             # Two must not size one Deployment.

@@ -7,7 +7,10 @@ import time
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from msgspec.structs import replace
+
 from sova.model.lifecycle import PAUSED
+from sova.model.task import Turn
 from sova.store.tasks import Tasks
 
 MAX_HOLDS = 10_000
@@ -19,9 +22,13 @@ Recalled: TypeAlias = dict[tuple[str, str], dict[str, float]]
 """By agent id and replica."""
 
 
-async def recall(store: Tasks, agent_ids: Sequence[str]) -> Recalled:
+async def recall(store: Tasks, agent_ids: Sequence[str], role_ids: Sequence[str]) -> Recalled:
     """After a restart. Those at work count too, as they have no seats yet."""
     records = await store.unfinished(agent_ids, limit=MAX_HOLDS * len(agent_ids))
+    of_roles = await store.unfinished(role_ids, limit=MAX_HOLDS) if agent_ids and role_ids else []
+    for record, log in zip(of_roles, await store.logs([it.id for it in of_roles]), strict=True):
+        if via := next((it.event.via for it in log if type(it.event) is Turn), None):
+            records.append(replace(record, agent_id=via.member_id))
     found = [(it.status_at if it.state in PAUSED else time.time(), it) for it in records]
     holds: Recalled = {}
     for since, record in sorted(found, key=lambda it: it[0]):
