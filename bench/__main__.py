@@ -29,6 +29,7 @@ from bench.sections import (
     slices,
     start,
     streams,
+    systems,
 )
 
 SECTIONS = {
@@ -44,6 +45,7 @@ SECTIONS = {
     "directory": directory.run,
     "federation": federation.run,
     "slices": slices.run,
+    "systems": systems.run,
 }
 
 

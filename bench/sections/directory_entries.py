@@ -16,7 +16,7 @@ import numpy as np
 from sova.directory.search import text, vectors
 from sova.directory.search.model import DIMENSIONS, Model
 from sova.home import Home
-from sova.model.description import Description, Facts, Interface, Location, Provider, Skill
+from sova.model.description import Cost, Description, Facts, Interface, Location, Provider, Skill
 from sova.model.ids import new_id
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
@@ -84,14 +84,15 @@ class NoisyModel:
         return [vectors.embed(it, self) for it in passages]
 
 
-async def seed(home: Home, numbers: range, model: NoisyModel, *, leases: int) -> None:
-    """The first `leases` entries get a lease."""
+async def seed(home: Home, numbers: range, model: NoisyModel, *, leases: int, priced: bool = False) -> None:
+    """The first `leases` entries get a lease. If `priced`, all have a cost."""
     home.path.mkdir(exist_ok=True)
     settings = Vault(kept_secret(home.secret)).seal(b"{}")
     store = Store(home.store)
 
     def record(number: int, about: Description, meaning: bytes) -> AgentRecord:
-        facts = msgspec.json.encode(Facts({"gpu": random.randrange(3)}, Location(random.choice(REGIONS))))
+        price = Cost(random.randrange(1, 100) / 100) if priced else None
+        facts = msgspec.json.encode(Facts({"gpu": random.randrange(3)}, Location(random.choice(REGIONS)), price))
         return AgentRecord(
             *(new_id(), name(number), name(number)),
             ttl=TTL if number < leases else None,
