@@ -263,8 +263,11 @@ async def test_a_drain_waits_for_tasks_that_nobody_waits_for(sova, small, alice,
     await draining
 
 
-async def test_a_restart_takes_up_a_replica_with_its_question(sova, small, alice, caplog):
-    await sova.serve(**small(scale={"orphan": "10s"}))
+@pytest.mark.parametrize("name", ["agent", "system.role"])
+async def test_a_restart_takes_up_a_replica_with_its_question(sova, small, alice, caplog, name):
+    systems = {"system": {"roles": {"role": {"agents": "agent"}}}}
+    await sova.serve(config={"systems": systems} if "." in name else {}, **small(scale={"orphan": "10s"}))
+    alice = alice.but(agent=name)
     task = await alice.send("ask")
     await sova.stop()
     assert "not released" not in caplog.text

@@ -262,3 +262,12 @@ async def test_an_application_does_not_fill_its_own_systems_role(city):
     await city.serve()
     applied = await city.apply(sth=sth() | {"applications": ["app"]})
     assert "app is the system's own application" in applied["plan"]["roles"]["hospital"]["problem"]
+
+
+async def test_the_order_of_named_agents_outweighs_a_better_transport_and_match(city):
+    await city.add("third", "allocate beds")
+    fourth = await city.add("fourth")
+    fourth.card["supportedInterfaces"].append(fourth.interface(fourth.address, "GRPC"))
+    await city.serve()
+    await city.apply(sth=sth({"profile": "urllc"}, agents=["first", "second", "third", "fourth"]))
+    assert await city.members() == ["third"]

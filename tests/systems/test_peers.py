@@ -113,3 +113,11 @@ async def test_a_peer_that_refuses_many_agents_does_not_keep_the_role_from_one_h
     await until(lambda: city.gateway.node.directory.registry.record("clinic-11@partner"))
     await city.apply(sth=sth(agents=["clinic*", "north"], need=None))
     assert await city.members() == ["north"]
+
+
+async def test_a_federated_role_is_called_through_its_gateway_and_holds_no_seats_for_others(city, partner, alice):
+    await partner.apply(care={"roles": {"beds": {"agents": "clinic", "visibility": "federated"}}})
+    await until(lambda: city.gateway.node.directory.registry.record("care.beds@partner"))
+    await alice.but(agent="care.beds@partner").completed(partner.agents["clinic"])
+    applied = await city.apply(sth=sth(agents="care.beds@partner", need=None))
+    assert "only passes calls on" in applied["plan"]["roles"]["hospital"]["problem"]

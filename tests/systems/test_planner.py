@@ -7,11 +7,12 @@ from itertools import combinations, product
 import pytest
 
 from sova.model.description import Cost, Description, Interface
-from sova.systems import planner, solver
+from sova.systems import problem, solver
 from sova.systems.manifest import SystemSettings
 from sova.systems.plan import Plan
-from sova.systems.planner import Candidate, Link, Supply, World, make_plan
+from sova.systems.planner import make_plan
 from sova.systems.transports import Way, ways_of
+from sova.systems.world import Candidate, Link, Supply, World
 
 JSON, GRPC = Way("a2a", "JSONRPC"), Way("a2a", "GRPC")
 MBIT = 1_000_000
@@ -69,12 +70,12 @@ def worth(given, world, members, links, *, ignoring=""):
         spent += cost
         carried[link.name] += int(intent["throughput"][0]) * MBIT
         seats.update({it.name: role["seats"] for it in members[name]})
-        value += sum(it.score + planner.SUITED * (GRPC in it.ways) for it in members[name])
+        value += sum(it.score + problem.SUITED * (GRPC in it.ways) for it in members[name])
     for profile, link in links.items():
         if link.profile not in (None, profile) or (link.exclusive and list(links.values()).count(link) > 1):
             return None
         spent += link.cost.amount
-        value += planner.SUITED * bool(link.profile) - planner.PER_SECOND * link.delay
+        value += problem.SUITED * bool(link.profile) - problem.PER_SECOND * link.delay
     broken = {
         "budget": spent > given["intent"]["cost"],
         "seats": any(count > world.seats[name].free for name, count in seats.items()),

@@ -52,7 +52,13 @@ async def test_a_role_from_the_config_takes_calls_from_the_start_in_every_protoc
     await post("/v1/chat/completions", {"model": "sth.hospital", "messages": words})
     await post("/agents/sth.hospital/agui", {"threadId": "t", "runId": "r", "messages": words})
     await post("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": tool})
-    assert [it.text for it in city.agents["north"].turns[1:]] == ["a bed, please"] * 3
+    listed = json.loads(await post("/agents/sth.hospital/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}))
+    own = {"name": listed["result"]["tools"][0]["name"], "arguments": {"message": "a bed, please"}}
+    await post("/agents/sth.hospital/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": own})
+    assert [it.text for it in city.agents["north"].turns[1:]] == ["a bed, please"] * 4
+    entry = await city.api("GET", "agents/sth.hospital")
+    assert (entry["source"], entry["availability"], entry["callable"]) == ("system", "up", True)
+    assert (await city.api("GET", "agents/sth.hospital/description?format=oasf"))["description"] == BEDS
     async with alice.http("GET", "/.well-known/agent-card.json") as card:
         assert (await card.json())["description"] == BEDS
 

@@ -4,7 +4,8 @@ These do no I/O:
 
 manifest.py    what a system declares
 plan.py        what a plan says, and how two differ
-planner.py     makes one, with solver.py for the search and transports.py for the choice of binding
+planner.py     makes one from world.py: problem.py poses the choice, solver.py searches, and refusals.py explains
+transports.py  which binding suits which profile
 watch.py       when a plan no longer holds, and what to hold against whom
 membership.py  who may call a role, and in which slice
 

@@ -12,11 +12,12 @@ from sova.security.policy import HELD
 from sova.security.trust.levels import reaches
 from sova.systems.manifest import RoleSettings
 from sova.systems.plan import Casting, Plan
-from sova.systems.planner import Candidate, Supply, World, make_plan, slices_wanted
+from sova.systems.planner import make_plan
 from sova.systems.provision import Plans, Provision
 from sova.systems.scout import Scout
 from sova.systems.system import System
 from sova.systems.watch import Key, link_key, peer_key
+from sova.systems.world import Candidate, Supply, World, slices_wanted
 
 PEER_ROUNDS = 6
 """Of refusals, after which no further agent is asked of a peer for this plan."""

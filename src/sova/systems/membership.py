@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sova.infrastructure.settings import DEFAULT_SLICE
 from sova.model.call import Caller, Standing
 from sova.systems.manifest import SystemSettings
-from sova.systems.planner import slice_of
+from sova.systems.world import slice_of
 
 _OWN_USERS = (Standing.MEMBER, Standing.ADMIN, Standing.LOCAL)
 

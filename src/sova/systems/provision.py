@@ -19,8 +19,8 @@ from sova.systems.guests import Booking, Guests
 from sova.systems.manifest import Outset
 from sova.systems.peers import PeerSeats
 from sova.systems.plan import Member, Plan, SlicePlan
-from sova.systems.planner import Link, Supply, Wanted
 from sova.systems.watch import Key, link_key, peer_key
+from sova.systems.world import Link, Supply, Wanted
 
 GRANT_PATIENCE, GRANT_POLL = 5.0, 0.05
 """Seconds for an operator to grant what an apply has asked for."""

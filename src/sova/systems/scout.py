@@ -18,8 +18,8 @@ from sova.security.conduct.conduct import Conduct
 from sova.security.rights import matches
 from sova.security.trust.levels import reaches
 from sova.systems.manifest import Intent, Place, RoleSettings
-from sova.systems.planner import Candidate
 from sova.systems.transports import Way, ways_of
+from sova.systems.world import Candidate
 
 SPARES = 24
 """Candidates beyond a role's count, among which the planner may trade quality for cost or seats."""
@@ -27,8 +27,8 @@ CLOSE = 0.6
 """The relevance that a member needs. For "allocate emergency beds", a shop that sells beds reaches 0.56."""
 WORDS_SHARED = {"keyword": 0.6, "hybrid": 1.0}
 """Or else, how many of the need's words its description must have."""
-NAMED_STEP = 0.1
-"""How much less the second agent that a role names is worth than the first. The steps after that shrink."""
+NAMED_STEP, MAX_STEPS = 0.05, 12
+"""Each agent that a role names is worth that much less than the one before, which outweighs all else but staying."""
 FOREIGN = 0.02
 MIN_MEASURED, MEASURED_FOR = 3, 60.0
 """Calls, and seconds since the last, for an agent's latency to count as known."""
@@ -108,7 +108,7 @@ class Scout:
             if at % STRIDE == STRIDE - 1:
                 await asyncio.sleep(0)
         terms = " has its `resources` and `location` and" if role.resources or role.location != Place() else ""
-        fitting = "meets its need" if role.need else "has a name that it gives"
+        fitting = "meets its need" if role.need else "is among its `agents`"
         lacking = [*objections, *poor, f"no {'other ' * bool(candidates)}agent that is up{terms} {fitting}"][0]
         return Found(candidates, lacking), len(hits) == limit and bool(candidates or objections or not poor)
 
@@ -126,10 +126,10 @@ class Scout:
     def _candidate(self, listing: Listing, choice: Choice, role: RoleSettings) -> Candidate:
         record, observed = listing.record, listing.agent.observed if listing.agent else None
         peer, rank = peer_of(record.name) if record.source == "peer" else "", _rank(role, record.name) or 0
-        if role.need:
-            score, reason = choice.score, choice.explanation
-        else:
-            score = NAMED_STEP * (2 / (1 + rank) + choice.score * NAMED_STEP)
+        score, reason = choice.score, choice.explanation
+        if len(role.agents) > 1:
+            score = -NAMED_STEP * min(rank, MAX_STEPS) + score * NAMED_STEP / 10
+        if not role.need:
             reason = "; ".join(["the role names it", *(it.reason for it in choice.factors[1:])])
         fresh = (
             observed and observed.successes >= MIN_MEASURED and time.monotonic() < observed.counted_at + MEASURED_FOR

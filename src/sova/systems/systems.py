@@ -27,11 +27,11 @@ from sova.systems.entries import Entries
 from sova.systems.manifest import Manifest, Outset, SystemSettings, check_systems
 from sova.systems.membership import Membership
 from sova.systems.plan import Plan, difference
-from sova.systems.planner import slices_wanted
 from sova.systems.provision import Plans, Provision
 from sova.systems.reconciler import Reconciler
 from sova.systems.system import Kept, System
 from sova.systems.watch import Key
+from sova.systems.world import slices_wanted
 
 log = logging.getLogger(__name__)
 
