@@ -165,19 +165,32 @@ async def test_a_dead_member_is_replaced_with_no_call_and_is_not_gone_back_to(ci
     assert (await alice.send())["metadata"]["sova.member"] == "south"
 
 
-async def test_a_member_that_hangs_is_replaced(city, monkeypatch):
-    north, _ = await city.add("north"), await city.add("south")
+async def test_a_member_that_hangs_is_replaced_but_two_do_not_hand_the_role_to_and_fro(city, monkeypatch):
+    awake = {name: asyncio.Event() for name in ("north", "south")}
+    for name, event in awake.items():
+        agent = await city.add(name)
+
+        async def handle(request, event=event, handle=agent._handle):
+            await event.wait()
+            return await handle(request)
+
+        event.set()
+        await agent.stop()
+        agent._handle = handle
+        await agent.start()
     await city.serve()
     await city.apply(sth=sth(agents=["north", "south"]))
-
-    async def hang(_):
-        await asyncio.Event().wait()
-
-    await north.stop()
-    north._handle = hang
-    await north.start()
     monkeypatch.setattr(reconciler, "SILENCE", 0.3)
+    awake["north"].clear()
     await city.binds("south")
+    awake["north"].set()
+    awake["south"].clear()
+
+    async def troubled():
+        return (await city.report())["problems"]
+
+    assert await until(troubled) == ["roles.hospital: south does not answer, and no other agent can stand in"]
+    assert await city.members() == ["south"]
 
 
 async def test_a_slow_member_is_replaced_and_the_measurement_is_shown(city, alice):

@@ -121,3 +121,13 @@ async def test_a_federated_role_is_called_through_its_gateway_and_holds_no_seats
     await alice.but(agent="care.beds@partner").completed(partner.agents["clinic"])
     applied = await city.apply(sth=sth(agents="care.beds@partner", need=None))
     assert "only passes calls on" in applied["plan"]["roles"]["hospital"]["problem"]
+
+
+async def test_a_plan_counts_all_that_it_would_ask_of_one_peer(city, partner):
+    await partner.add("ward", visibility="federated")
+    await partner.allow(2)
+    await until(lambda: city.gateway.node.directory.registry.record("ward@partner"))
+    roles = {name: {"agents": f"{name}@partner", "seats": 2} for name in ("clinic", "ward")}
+    for ask in (city.plan, city.apply):
+        plan = (await ask(sth={"roles": roles}))["plan"]
+        assert sorted(len(it["members"]) for it in plan["roles"].values()) == [0, 1]

@@ -1,9 +1,12 @@
 """A role is an agent."""
 
+import asyncio
 import json
 
 import pytest
 
+from sova.exchange import cancel, ticket
+from sova.systems.gather import Gatherer
 from tests.calls.harness import KEYS, Refused, message, output, said, state, until
 from tests.peers.scripted import echo, hold
 from tests.systems.conftest import BEDS
@@ -265,3 +268,24 @@ async def test_a_gathering_waits_no_longer_than_it_is_told(city, alice):
     assert [it.get("problem") for it in answers(await alice.send())] == [None, "it did not answer in time"]
     await until(lambda: south.turns[0].job.state == "canceled")
     assert north.turns[0].job.state == "completed"
+
+
+async def test_a_gathering_that_is_canceled_while_it_is_still_calling_leaves_nobody_at_work(city, alice, monkeypatch):
+    north, south = await two_hospitals(city, answers=hold, call="all")
+    held_back, find = asyncio.Event(), Gatherer._via
+
+    async def slowly(self, member):
+        if member == "south":
+            await held_back.wait()
+        return await find(self, member)
+
+    monkeypatch.setattr(Gatherer, "_via", slowly)
+    monkeypatch.setattr(cancel, "NAMING_PATIENCE", 0.01)
+    monkeypatch.setattr(ticket, "BRIEF_PATIENCE", 0.01)
+    task = await alice.send(wait=False)
+    turn = (await north.receive()).accept()
+    south.on["send"] = lambda it: it.accept()
+    assert state(await alice.cancel(task)) == "canceled"
+    monkeypatch.setattr(cancel, "NAMING_PATIENCE", 15)
+    held_back.set()
+    await until(lambda: turn.job.state == "canceled" and [it.state for it in south.jobs.values()] == ["canceled"])

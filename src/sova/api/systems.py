@@ -29,6 +29,8 @@ class Seats(BaseModel):
 
 
 class Enquiry(Seats):
+    besides: int = Field(0, ge=0)
+    """Seats that the same plan would ask for at other agents."""
     instead_of: list[str] = Field([], max_length=10_000)
     """The caller's reservations that would be given up for it."""
 
@@ -99,7 +101,7 @@ async def enquire_seats(context: Anyone, asked: Enquiry) -> Lease:
     """Answers as a reservation would be answered, and reserves nothing."""
     peer, free = _peer(context), await _free_seats(context, asked.agent)
     Systems.of(context.site).provision.guests.check(
-        peer, asked.agent, asked.seats, free=free, instead_of=asked.instead_of
+        peer, asked.agent, asked.seats, free=free, instead_of=asked.instead_of, besides=asked.besides
     )
     return Lease(lease=LEASE)
 

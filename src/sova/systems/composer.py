@@ -16,7 +16,7 @@ from sova.systems.planner import make_plan
 from sova.systems.provision import Plans, Provision
 from sova.systems.scout import Scout
 from sova.systems.system import System
-from sova.systems.watch import Key, link_key, peer_key
+from sova.systems.watch import SILENT, Key, link_key, peer_key
 from sova.systems.world import Candidate, Supply, World, slices_wanted
 
 PEER_ROUNDS = 6
@@ -115,4 +115,5 @@ class Composer:
         elif (role, it.name) in system.watch.records:
             it = it._replace(latency=None, reliability=None)
         shunned = [way.transport for way in it.ways if marks.get(("transport", role, it.name, way.transport), now=now)]
-        return it._replace(shunned=shunned, doubt="does not answer" if it.name in self.silent else "")
+        lately = None if (role, it.name) in system.watch.records else marks.get(("silence", role, it.name, ""), now=now)
+        return it._replace(shunned=shunned, doubt=SILENT if it.name in self.silent else lately.why if lately else "")

@@ -19,7 +19,7 @@ from sova.model.description import Description
 from sova.model.errors import AgentLost, SovaError, TaskNotFound
 from sova.model.ids import derived_id, new_id
 from sova.model.json import Object
-from sova.model.lifecycle import PAUSED, SETTLED, State
+from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import rounds
 from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
 from sova.protocols.site import Site
@@ -51,35 +51,43 @@ class Gatherer(Endpoint):
 
     async def send(self, request: Request, errand: Errand) -> Reports:
         run = await self._run(errand.task_id)
-        if (caller := run.sender) is None:
-            raise AgentLost("Sova restarted before the role's members were called; send the message again")
-        memo, name = _memo(run), self._role.name
-
-        async def pass_on(member: str, task_id: str = "") -> None:
-            if run.slice.level:  # Or one call to a crowd would hold up the higher slices.
-                await self._site.turnstile.enter(run.slice, principal_of(caller.owner))
-            context_id = derived_id(run.record.context_id, member)
-            message_id = derived_id(run.record.id, str(len(run.turns())), member)
-            message = replace(request.message, id=message_id, task_id=task_id, context_id=context_id)
-            via = None if task_id else await self._via(member)
-            ticket = await self._site.exchange.send(Call(caller, name, replace(request, message=message), via=via))
-            memo.tasks[member] = ticket.run.record.id
-
-        if run.record.remote_id:
-            if (asking := await self._asking(memo)) is None:
-                raise AgentLost("no member is waiting for an answer")
-            await pass_on(asking[0], asking[1].record.id)
+        memo = _memo(run)
+        if not run.record.remote_id:
+            await self._roles.runs.background.shielded(self._call_all(run, request, memo))
+        elif asking := await self._asking(memo):
+            await self._pass_on(run, request, memo, asking[0])
         else:
-            members = list(self._role.members)
-            for member, failure in zip(
-                members, await asyncio.gather(*map(pass_on, members), return_exceptions=True), strict=True
-            ):
-                if isinstance(failure, SovaError):
-                    memo.refusals[member] = str(failure)
-                elif failure is not None:
-                    raise failure
+            raise AgentLost("no member is waiting for an answer")
         memo.until = wait + time.time() if (wait := self._role.its.wait) else None
         yield [Note(memo=msgspec.to_builtins(memo)), StatusUpdate(Status(State.WORKING), run.record.id)]
+
+    async def _call_all(self, run: Run, request: Request, memo: Memo) -> None:
+        """The task may be canceled meanwhile, before its log knows whom to tell."""
+
+        async def call(member: str) -> None:
+            try:
+                await self._pass_on(run, request, memo, member)
+            except SovaError as error:
+                memo.refusals[member] = str(error)
+
+        await asyncio.gather(*map(call, list(self._role.members)))
+        if run.record.state in FINAL:
+            await asyncio.gather(*map(self._roles.dismiss, (await self._runs(memo)).values()))
+
+    async def _pass_on(self, run: Run, request: Request, memo: Memo, member: str) -> None:
+        if (caller := run.sender) is None:
+            raise AgentLost("Sova restarted before the role's members were called; send the message again")
+        if run.slice.level:  # Or one call to a crowd would hold up the higher slices.
+            await self._site.turnstile.enter(run.slice, principal_of(caller.owner))
+        if run.record.state not in FINAL:
+            message_id, task_id = derived_id(run.record.id, str(len(run.turns())), member), memo.tasks.get(member, "")
+            context_id = derived_id(run.record.context_id, member)
+            message = replace(request.message, id=message_id, task_id=task_id, context_id=context_id)
+            via = None if task_id else await self._via(member)
+            ticket = await self._site.exchange.send(
+                Call(caller, self._role.name, replace(request, message=message), via=via)
+            )
+            memo.tasks[member] = ticket.run.record.id
 
     async def _via(self, name: str) -> Via:
         role = self._role

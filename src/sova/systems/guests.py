@@ -31,11 +31,13 @@ class Guests:
             if its := self.callers.get(peer):
                 yield Booking(agent, its.slice, seats, f"the peer {peer}")
 
-    def check(self, peer: str, agent: str, seats: int, *, free: float, instead_of: Collection[str]) -> None:
+    def check(
+        self, peer: str, agent: str, seats: int, *, free: float, instead_of: Collection[str], besides: int = 0
+    ) -> None:
         """`free` is what nobody holds at the agent, this peer included. Raises ReservationRefused."""
         own = {name: it for (whose, name), it in self._held.items() if whose == peer}
         limit = its.reserve if (its := self.callers.get(peer)) else 0
-        left = limit - sum(count for name, (_, count, _) in own.items() if name not in instead_of)
+        left = limit - besides - sum(count for name, (_, count, _) in own.items() if name not in instead_of)
         free += sum(count for name, (at, count, _) in own.items() if name in instead_of and at == agent)
         if not limit:
             raise ReservationRefused("its entry in `callers` for this node has no `reserve`")

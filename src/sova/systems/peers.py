@@ -44,9 +44,11 @@ class PeerSeats(Driver):
     async def offer(self) -> Offer:
         return Offer("compute", "Seats at a peer's agent")
 
-    async def enquire(self, seats: int, instead_of: list[str]) -> None:
+    async def enquire(self, seats: int, besides: int, instead_of: list[str]) -> None:
         """Raises DriverError if the peer would not grant them. It reserves nothing."""
-        await self._ask("POST", {"agent": self._agent, "seats": seats, "instead_of": instead_of}, "enquiries")
+        await self._ask(
+            "POST", {"agent": self._agent, "seats": seats, "besides": besides, "instead_of": instead_of}, "enquiries"
+        )
 
     async def reserve(self, demand: Demand, held: Grant | None) -> Grant:
         assert demand.claim is not None

@@ -98,12 +98,13 @@ class Provision:
         """What peers say that they would refuse of these."""
         refused: dict[Key, str] = {}
         own = [it.record.id for (role, _), it in self._abroad.items() if role.partition(".")[0] in plans]
-        asked = Counter[str]()
+        asked, in_all = Counter[str](), Counter[str]()
 
         async def ask(member: Member) -> None:
             asked[member.agent] += member.seats
+            in_all[member.peer] += member.seats
             try:
-                await self._driver(member).enquire(asked[member.agent], own)
+                await self._driver(member).enquire(asked[member.agent], in_all[member.peer] - asked[member.agent], own)
             except DriverError as error:
                 refused[peer_key(member.agent)] = f"would not be reserved ({error})"
 

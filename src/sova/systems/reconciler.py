@@ -14,7 +14,7 @@ from sova.systems.composer import Composer
 from sova.systems.plan import Member, listed
 from sova.systems.provision import Provision
 from sova.systems.system import System
-from sova.systems.watch import Sight, peer_key
+from sova.systems.watch import SILENT, Sight, peer_key
 
 TICK = 0.2
 PROBE_INTERVAL, SILENCE = 0.5, 1.0
@@ -105,7 +105,7 @@ class Reconciler:
             if not system.watch.marks.get(key, now=(now := time.monotonic())):
                 system.watch.marks.put(key, why, now=now)
             return why
-        return "does not answer" if member.agent in self._composer.silent else ""
+        return SILENT if member.agent in self._composer.silent else ""
 
     def _probe_members(self, now: float) -> None:
         names = {it.agent for it in self._provision.guests} | self._composer.silent

@@ -24,7 +24,9 @@ FIRST_BAN, MAX_BAN = 30.0, 900.0
 FORGIVEN = 2 * MAX_BAN
 SHOWN_SECONDS, SHOWN_CALLS = 30.0, 2_000
 
-Kind: TypeAlias = Literal["agent", "transport", "link", "peer"]
+SILENT = "does not answer"
+
+Kind: TypeAlias = Literal["agent", "transport", "link", "peer", "silence"]
 Key: TypeAlias = tuple[Kind, str, str, str]
 """Then the role, the agent or service, and the transport, as far as they apply."""
 
@@ -183,6 +185,9 @@ class Watch:
             for (role, agent), why in sight.agents.items()
             if self._ailing.get((role, agent)) != why
         ]
+        for (role, agent), why in sight.agents.items():
+            if why == SILENT != self._ailing.get((role, agent)):  # Or two busy agents would hand the role to and fro.
+                self.marks.put(("silence", role, agent, ""), "has lately not answered", now=now)
         self._ailing = sight.agents
         causes += self._links(sight.links, now)
         for role, casting in plan.roles.items():
