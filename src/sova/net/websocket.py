@@ -62,7 +62,7 @@ class WebSocket(asyncio.Protocol):
         """Raises if the peer's credential no longer holds. It is asked for each message either way, and each tick."""
         self.lapse: SovaError | None = None
         """What that raised."""
-        self.on_lost: Callable[[Self], object] | None = None
+        self.on_lost: Callable[[WebSocket], object] | None = None
         self.open = True
         self.draining = False
         self._loop = asyncio.get_running_loop()

@@ -74,7 +74,7 @@ _BY_KEY = _EVENTS.where(events.c.key.in_(sql.bindparam("keys", expanding=True)))
 _BY_POSITION = _EVENTS.where(events.c.position.in_(sql.bindparam("at", expanding=True))).order_by(events.c.position)
 _LAST = sql.select(sql.func.max(events.c.position))
 _FLOOR_NOW = sql.select(sql.cast(facts.c.value, sql.BigInteger)).where(facts.c.name == _FLOOR)
-_BOUNDS = sql.select(*(sql.func.coalesce(it.scalar_subquery(), 0) for it in (_FLOOR_NOW, _LAST)))
+_BOUNDS = sql.select(sql.func.coalesce(_FLOOR_NOW.scalar_subquery(), 0), sql.func.coalesce(_LAST.scalar_subquery(), 0))
 _INSERT = events.insert()
 
 
