@@ -17,11 +17,15 @@ import uvloop
 from bench import Failure, report, servers
 from bench.options import Options
 from bench.sections import (
+    backlog,
     bindings,
     cpu,
     crash,
+    dial_in,
     directory,
     federation,
+    files,
+    intermittent,
     latency,
     pairs,
     security,
@@ -30,6 +34,8 @@ from bench.sections import (
     start,
     streams,
     systems,
+    topics,
+    wire,
 )
 
 SECTIONS = {
@@ -38,10 +44,16 @@ SECTIONS = {
     "streams": streams.run,
     "start": start.run,
     "sizes": sizes.run,
+    "files": files.run,
     "bindings": bindings.run,
+    "wire": wire.run,
     "security": security.run,
     "pairs": pairs.run,
     "crash": crash.run,
+    "dial-in": dial_in.run,
+    "intermittent": intermittent.run,
+    "backlog": backlog.run,
+    "topics": topics.run,
     "directory": directory.run,
     "federation": federation.run,
     "slices": slices.run,
@@ -69,7 +81,16 @@ def parse_arguments() -> argparse.Namespace:
         default="10000,100000,1000000",
         help="the sizes of directory to search (default: %(default)s)",
     )
+    add(
+        "--megabytes",
+        type=lambda sizes: list(map(int, sizes.split(","))),
+        default="50,500,5000",
+        help="the sizes of file to upload and download (default: %(default)s)",
+    )
     add("--leases", type=int, default=100_000, help="entries that have a lease (default: %(default)s)")
+    add("--devices", type=int, default=10_000, help="agents that dial in (default: %(default)s)")
+    add("--messages", type=int, default=10_000, help="sent to the intermittent agent (default: %(default)s)")
+    add("--fan-out", type=int, default=1000, help="events, and subscribers to them (default: %(default)s)")
     add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
@@ -85,7 +106,11 @@ def parse_arguments() -> argparse.Namespace:
             arguments.streams,
             arguments.task_seconds,
             arguments.leases,
+            arguments.fan_out,
+            arguments.devices,
+            arguments.messages,
             *arguments.entries,
+            *arguments.megabytes,
         )
         <= 0
     ):
@@ -100,11 +125,15 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
     options = Options(
         folder=Path(tempfile.mkdtemp(prefix=f"sova-bench-{name}-", dir=arguments.folder.resolve())),
         seconds=arguments.seconds,
+        devices=arguments.devices,
+        messages=arguments.messages,
+        fan_out=arguments.fan_out,
         rounds=arguments.rounds,
         targets=arguments.targets,
         streams=arguments.streams,
         task_seconds=arguments.task_seconds,
         entries=arguments.entries,
+        megabytes=arguments.megabytes,
         leases=arguments.leases,
         plot=arguments.plot,
     )

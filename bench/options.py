@@ -13,7 +13,11 @@ class Options:
     streams: int
     task_seconds: float
     entries: list[int]
+    megabytes: list[int]
     leases: int
+    fan_out: int
+    devices: int
+    messages: int
     plot: Path | None
 
     def among(self, *targets: str) -> list[str]:

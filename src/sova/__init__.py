@@ -3,6 +3,8 @@
 TYPE_CHECKING = False  # Importing `typing` for it would be most of what `import sova` costs.
 
 if TYPE_CHECKING:
+    from sova.connector import Connector as Connector
+    from sova.connector import connect as connect
     from sova.model.content import Part as Part
     from sova.model.errors import CallerFault as CallerFault
     from sova.model.errors import SovaError as SovaError
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from sova.protocols.python.values import File as File
     from sova.sdk.asynchronous import AsyncClient as AsyncClient
     from sova.sdk.directory import Directory as Directory
+    from sova.sdk.events import AsyncSubscription as AsyncSubscription
+    from sova.sdk.events import Event as Event
     from sova.sdk.results import Chunk as Chunk
     from sova.sdk.results import Found as Found
     from sova.sdk.results import Result as Result
@@ -24,8 +28,10 @@ if TYPE_CHECKING:
     from sova.sdk.stream import AsyncStream as AsyncStream
     from sova.sdk.synchronous import Client as Client
     from sova.sdk.synchronous import Stream as Stream
+    from sova.sdk.synchronous import Subscription as Subscription
 else:
     _EXPORTS = {
+        "connector": ("Connector", "connect"),
         "model.content": ("Part",),
         "model.errors": ("CallerFault", "SovaError", "Unavailable"),
         "model.lifecycle": ("State",),
@@ -35,9 +41,10 @@ else:
         "protocols.python.values": ("File",),
         "sdk.asynchronous": ("AsyncClient",),
         "sdk.directory": ("Directory",),
+        "sdk.events": ("AsyncSubscription", "Event"),
         "sdk.results": ("Chunk", "Found", "Result", "TaskFailed", "TaskSummary", "TaskTimeout"),
         "sdk.stream": ("AsyncStream",),
-        "sdk.synchronous": ("Client", "Stream"),
+        "sdk.synchronous": ("Client", "Stream", "Subscription"),
     }
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
     __all__ = sorted(_MODULES)

@@ -12,18 +12,23 @@ from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from sova import formats
+from sova.directory.handling import NotifySettings
 from sova.directory.settings import AgentSettings, SearchSettings
 from sova.discovery.federation.settings import PeerSettings, check_peers
 from sova.discovery.publisher import read_publishing
 from sova.discovery.sources import SourceSettings
+from sova.exchange.files.settings import FilesSettings
+from sova.exchange.topics.settings import TopicSettings
 from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
-from sova.infrastructure.settings import DEFAULT_SLICE, Size, SliceSettings, check_reservations
+from sova.infrastructure.settings import DEFAULT_SLICE, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
 from sova.model.paths import relative_to
-from sova.model.settings import BadSetting, Duration, Key, Settings, check_name, suggest, within
+from sova.model.settings import BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
+from sova.net.coap.settings import CoapSettings
 from sova.net.egress import EgressSettings
+from sova.net.mqtt import MqttSettings
 from sova.net.tls import ServerTls
 from sova.protocols.registry import check_options
 from sova.security.attestation import GrantSettings
@@ -31,6 +36,7 @@ from sova.security.audit import AuditSettings
 from sova.security.callers import CallerSettings
 from sova.security.conduct.settings import ConductSettings
 from sova.security.guards.settings import GuardsSettings
+from sova.security.identity.devices import check_devices
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
@@ -57,6 +63,8 @@ class Config(Settings, frozen=True, kw_only=True):
     public_url: HttpUrl | None = None
     public_grpc: Address | None = None
     tls: ServerTls | None = None
+    mqtt: MqttSettings | None = None
+    coap: CoapSettings | None = None
     store: str = ""
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
@@ -66,6 +74,8 @@ class Config(Settings, frozen=True, kw_only=True):
     egress: EgressSettings = EgressSettings()
     search: SearchSettings = field(default_factory=SearchSettings)
     agents: dict[str, AgentSettings] = {}
+    notify: NotifySettings | None = None
+    """For agents that have none of their own."""
     callers: dict[str, CallerSettings] = {}
     sources: dict[str, SourceSettings] = {}
     publish: dict[str, Any] = {}
@@ -77,7 +87,9 @@ class Config(Settings, frozen=True, kw_only=True):
     guards: GuardsSettings = GuardsSettings()
     conduct: ConductSettings = ConductSettings()
     audit: AuditSettings = AuditSettings()
+    files: FilesSettings = FilesSettings()
     slices: dict[str, SliceSettings] = {}
+    topics: TopicSettings = TopicSettings()
     infrastructure: dict[str, Service] = {}
     systems: dict[str, SystemSettings] = {}
     memory: Size | None = None
@@ -111,7 +123,12 @@ class Config(Settings, frozen=True, kw_only=True):
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
         check_systems(self.systems, self.slices, self.outset.names)
+        with within("topics"):
+            self.topics.check(self.callers, has_broker=self.mqtt is not None)
         self.identity.check_callers(self.callers, self.tls)
+        check_devices(self.callers, self.coap)
+        if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
+            raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if caller.slice not in ("", DEFAULT_SLICE, *self.slices):

@@ -27,6 +27,8 @@ from sova.discovery.publisher import Publisher
 from sova.discovery.sources import Sources
 from sova.discovery.window import Window
 from sova.exchange.exchange import Exchange
+from sova.exchange.files.files import Files
+from sova.exchange.topics.topics import Topics
 from sova.exchange.warden import Warden
 from sova.home import Home
 from sova.infrastructure.keeper import Keeper
@@ -40,6 +42,8 @@ from sova.model.errors import ConfigError
 from sova.model.json import Object
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
+from sova.net.coap.sequences import Sequences
+from sova.net.mqtt import Broker
 from sova.net.server import HttpServer, bind
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
@@ -50,6 +54,7 @@ from sova.security.conduct.conduct import Conduct
 from sova.security.gate import Gate
 from sova.security.grants import Grants
 from sova.security.guards.guards import Guards
+from sova.security.identity.devices import Devices
 from sova.security.identity.identities import Identities
 from sova.security.keys import Keyring
 from sova.security.logins import Logins
@@ -59,6 +64,8 @@ from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
 from sova.security.vault import Vault, kept_secret
 from sova.store import Store
+from sova.store.files.folder import Folder
+from sova.store.files.index import FileIndex
 from sova.systems.systems import Systems
 from sova.telemetry import LogWriter, Telemetry
 
@@ -67,7 +74,7 @@ log = logging.getLogger(__name__)
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-_NEED_RESTART = ("listen", "grpc", "tls", "store", "search")
+_NEED_RESTART = ("listen", "grpc", "tls", "mqtt", "store", "search")
 
 
 class Node:
@@ -81,7 +88,10 @@ class Node:
         *,
         log_writer: LogWriter | None = None,
         resolver: AbstractResolver | None = None,
+        relayed: Attester | None = None,
     ) -> None:
+        """With `relayed` it is a connector's: it has no listener, and shows its agent another Sova's tokens."""
+        self._relayed = relayed
         self.config, self.home = config, home
         self._urls, self._log_writer, self._resolver = urls, log_writer, resolver
 
@@ -97,8 +107,8 @@ class Node:
     async def _start(self, stack: AsyncExitStack) -> None:
         config, home = self.config, self.home
         stack.enter_context(home.lock())
-        listener = stack.enter_context(bind(config.listen))
-        listen = Address(config.listen.host, listener.getsockname()[1])
+        listener = None if self._relayed else stack.enter_context(bind(config.listen))
+        listen = Address(config.listen.host, listener.getsockname()[1] if listener else 0)
 
         store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
         self.store, policy = store, Policy(time.time)
@@ -108,7 +118,10 @@ class Node:
         self.logins = logins = Logins(store.catalog, vault, client)
         stack.push_async_callback(logins.close)
         await logins.load()
-        self._protocols = protocols = Protocols(Reach(client, logins))
+        reach = Reach(client, logins)
+        reach.mqtt, reach.node_name = config.mqtt, vault.key_for("node name")[:6].hex()
+        reach.sequences = sequences = Sequences(store.catalog.advance)
+        self._protocols = protocols = Protocols(reach)
         stack.push_async_callback(protocols.close)
 
         self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
@@ -125,7 +138,7 @@ class Node:
         registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, policy, trust, conduct, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
-        slices, attester = Slices(), Attester(signer, vault, time.time)
+        slices, attester = Slices(), self._relayed or Attester(signer, vault, time.time)
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
@@ -138,7 +151,15 @@ class Node:
             render=protocols.render,
             retention=config.retention,
         )
+        files = Files(FileIndex(store.database), Folder(home.files), vault.key_for("files"), client, reach.route)
+        exchange.depot.files, files.base_url = files, self._base_url
+        stack.push_async_callback(files.close)
         stack.push_async_callback(exchange.close)
+        topics = Topics(store, exchange, directory.roster, policy, audit, slices)
+        stack.push_async_callback(topics.close)
+        await topics.load()
+        topics.reachable = self._relayed is None
+        topics.measure(telemetry.metrics)
         self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
         stack.push_async_callback(fleets.close)
         keyring = Keyring(store.catalog, kept_secret(home.admin_key))
@@ -147,7 +168,9 @@ class Node:
         turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
             exchange,
+            topics,
             directory.listings,
+            directory.added,
             Gate(keyring, Grants(attester, exchange.is_open), identities, audit, self._is_private),
             policy,
             audit,
@@ -164,7 +187,14 @@ class Node:
         )
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
+        exchange.mailroom.measure(telemetry.metrics)
+        exchange.depot.as_now = site.gate.as_now
 
+        if config.coap:
+            from sova.net.coap.listener import Listener
+
+            site.coap = Listener(config.coap, sequences, audit.refused)
+            stack.push_async_callback(site.coap.close)
         await self._configure(config)
         audit.note("started", **_outline(config))
         self.systems = systems = Systems(site, directory, services, client, config.outset)
@@ -173,12 +203,20 @@ class Node:
         await directory.start(config.entries, self._urls)
         await fleets.follow_roster(restart=True)
         await exchange.start()
+        files.start()
         directory.roster.on_join = exchange.on_join
         chores = Background()
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
 
-        await protocols.start(site)
+        site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
+        await protocols.start(site, everything=bool(config.mqtt or config.coap))
+        if site.coap:
+            site.coap.start()
+        if site.mqtt:
+            site.mqtt.start()
+            stack.push_async_callback(site.mqtt.close)
+        topics.start()
         self._publisher = publisher = Publisher(window := Window(site, directory, client))
         self.sources, self.federation = Sources(window), Federation(window)
         for view in (publisher, self.sources, self.federation):
@@ -187,8 +225,9 @@ class Node:
         self._front = Front(site, directory, store, protocols, publisher, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
         self._serving = stack.enter_context(ExitStack())
-        self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
-        await self._server.start(listener)
+        if listener is not None:
+            self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
+            await self._server.start(listener)
         stack.callback(self._server.abort)
         keeper.sweep()
         directory.run()
@@ -200,6 +239,9 @@ class Node:
         listen = self.site.listen
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
         return f"{self.site.scheme}://{Address(host, listen.port)}"
+
+    def _base_url(self, host: str) -> str:
+        return self.site.base_url({"host": host}) if host or self.site.public_url else self.url
 
     def _is_private(self) -> bool:
         site = self.site
@@ -216,6 +258,9 @@ class Node:
         site.policy.configure(config.callers, config.rules)  # At once, so that no new caller is without its list.
         site.signer.issuer = (config.public_url or site.signer.own_urn).rstrip("/")
         await site.gate.identities.configure(config.identity, config.callers)
+        site.gate.identities.devices = devices = Devices(config.callers, config.coap.unprotected if config.coap else "")
+        if site.coap:
+            site.coap.configure(config.coap, devices.contexts)
         await site.trust.configure(config.trust)
         await self.exchange.warden.guards.configure(config.guards, [it.key for it in config.callers.values()])
         await self.exchange.warden.conduct.configure(config.conduct)
@@ -224,9 +269,14 @@ class Node:
         site.slices.configure(config.slices)
         site.slices.memory = config.memory or memory_size() / 2
         site.gate.anonymous = config.anonymous
+        await site.topics.configure(config.topics, lambda name: site.gate.supposed(name, "", {}))
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
         self.exchange.depot.retention = config.retention
+        notifier = self.exchange.notifier
+        notifier.default, notifier.base_url = config.notify, (config.public_url or self.url).rstrip("/")
+        habits = {name: it.files for name, it in config.callers.items()}
+        self.exchange.depot.files.configure(config.files, config.retention, habits)
         self.config = config
         await self._services.configure(config.infrastructure, config.public_url or "")
 
@@ -242,6 +292,8 @@ class Node:
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
         if changed := [name for name, value in fixed.items() if getattr(config, name) != value]:
             log.warning("a change to %s takes effect at the next start", " and ".join(changed))
+        if (config.coap and config.coap.listen) != (self.site.coap and self.site.coap.listen):
+            log.warning("a change to coap.listen takes effect at the next start")
         sections = [name for name in config.__struct_fields__ if getattr(config, name) != getattr(self.config, name)]
         self.site.audit.note("change", action="reload", changed=sections, **_outline(config))
         await self._configure(replace(config, **fixed))
@@ -253,10 +305,14 @@ class Node:
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
         self._front.draining = True
+        if self.site.mqtt:
+            self.site.mqtt.pause()
         self._serving.close()
         self.directory.registry.feed.close()
+        self.site.topics.drain()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
+        listeners += [self.site.coap.drain()] if self.site.coap else []
         work = self.exchange.tethered_ended(), self._fleets.finished()
         closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:

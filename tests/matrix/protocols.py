@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agents, limits
-from tests.matrix.callers import a2a, chat, mcp, python
+from tests.matrix import agent_coap, agents, limits, mqtt, sockets
+from tests.matrix.agent_wot import Thing
+from tests.matrix.callers import a2a, chat, coap, mcp, python
+from tests.matrix.callers.wot import Wot
 
 
 class Side(NamedTuple):
@@ -18,16 +20,23 @@ _TOOL = limits.NO_FILES, limits.PROGRESS_ONLY
 
 CALLERS = [
     Side("a2a", "A2A", a2a.A2a),
+    Side("websocket", "A2A WebSocket", sockets.SocketCaller),
+    Side("mqtt", "A2A MQTT", mqtt.MqttCaller),
     Side("mcp", "MCP stateless", mcp.Stateless, (limits.AS_PROGRESS,)),
     Side("mcp-handshake", "MCP handshake", mcp.Handshake, (limits.AS_PROGRESS,)),
     Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
     Side("openai", "OpenAI-style", chat.OpenAi, (limits.LINK, limits.CODE_BLOCK)),
     Side("agui", "AG-UI", chat.AgUi),
+    Side("coap", "CoAP", coap.Coap, (limits.LATEST_ONLY,)),
+    Side("wot", "WoT and LMOS", Wot),
     Side("python", "Python client", python.Python),
 ]
 
 AGENTS = [
     Side("a2a", "A2A", agents.A2a),
+    Side("websocket", "A2A WebSocket", sockets.SocketAgent),
+    Side("mqtt", "A2A MQTT", mqtt.MqttAgent),
+    Side("dial-in", "Dialled in", sockets.DialledIn),
     Side("mcp", "MCP stateless", agents.McpStateless, _TOOL),
     Side("mcp-handshake", "MCP handshake", agents.McpHandshake, _TOOL),
     Side("stdio", "MCP stdio", agents.McpStdio, _TOOL),
@@ -35,6 +44,8 @@ AGENTS = [
     Side("openai", "OpenAI-style", agents.OpenAi, (limits.TEXT_ONLY, limits.JSON_TEXT, limits.ASKS_IN_WORDS)),
     Side("agui", "AG-UI", agents.AgUi, (limits.JSON_TEXT,)),
     Side("openapi", "OpenAPI", agents.OpenApi, (limits.WHOLE, limits.CANNOT_ASK)),
+    Side("coap", "CoAP", agent_coap.Coap),
+    Side("wot", "WoT", Thing, (limits.WHOLE, limits.CANNOT_ASK)),
     Side("python", "Hosted Python", agents.Hosted),
 ]
 

@@ -91,7 +91,6 @@ def agent(line):
     return f"agents:\n  a:\n    url: {URL}\n    {line}"
 
 
-LATER = "does not have that feature; remove"
 MISTAKES = [
     ("agnets: {}", "1: agnets:", "did you mean `agents`?"),
     ("\nzzz: 1", "2: zzz:", "choose from listen, "),
@@ -157,7 +156,7 @@ MISTAKES = [
     ("memory: 2", "1: memory:", "like 512MiB"),
     ("peers:\n  hotel: {url: https://h.test}", "2: peers.hotel:", "`key` is missing"),
     ("systems:\n  sth: {roles: {}}", "2: systems.sth.roles:", "give 1 to 200"),
-    (agent("offline: queue"), "4: agents.a.offline:", LATER),
+    (agent("mailbox: {expiry: 1h}"), "4: agents.a.mailbox:", "offline: queue"),
     (f"callers:\n  a: {{key: {SECRET}, slice: emergency}}", "2: callers.a.slice:", "no such slice"),
 ]
 

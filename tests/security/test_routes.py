@@ -64,6 +64,8 @@ _RUN = {"threadId": "{context}", "runId": "{task}", "messages": _SAID}
 _RESUME = {"resume": [{"interruptId": "{task}:1", "status": "resolved", "payload": "yes"}]}
 _SEATS = {"agent": "{agent}", "seats": 1}
 _CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
+_UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+_DIAL_IN = _UPGRADE | {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "a2a.v1.dial-in"}
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
 
@@ -81,6 +83,12 @@ TABLE = {
     "POST /callbacks/{name}": OWN_SECRET,
     "GET /metrics": SCRAPERS,
     "GET /anything-else": NO_ROUTE,
+    # Files. tests/files/ tries one that exists as each kind of owner.
+    **each("GET", "/files /files/{task}", CALLERS),
+    "DELETE /files/{task}": CALLERS,
+    **{f"{it} /files": CALLERS | {"a stranger": "forbidden"} for it in ("POST", "PUT")},
+    "GET /files/{task}?token=made-up": OWN_SECRET,
+    "POST /files?token=made-up": OWN_SECRET,
     # Management
     **each("GET", "/api/openapi.json /api/agents /api/changes /api/tasks /api/infrastructure", CALLERS),
     "GET /api/search": (CALLERS, {"path": "/api/search?q=ledgers"}),
@@ -94,6 +102,10 @@ TABLE = {
     "GET /api/tasks?agent={agent}": AGENT,
     **each("GET", "/api/tasks/{task_id} /api/tasks/{task_id}/events", MANAGED_TASK),
     "POST /api/tasks/{task_id}/cancel": MANAGED_TASK,
+    "POST /api/tasks/replay": CALLERS,
+    "POST /api/tasks/{task_id}/replay": MANAGED_TASK,
+    "DELETE /api/tasks/{task_id}/dead-letter": MANAGED_TASK,
+    **{f"{it} /answer/{{task}}": OWN_SECRET for it in ("GET", "POST")},
     **each("GET", "/api/keys /api/audit /api/audit/verification /api/conduct /api/trust /api/trust/{name}", ADMINS),
     **each("POST", "/api/agents /api/imports /api/keys /api/signing-keys /api/policy/explanation", ADMINS),
     **each("POST", "/api/agents/{name}/renew /api/agents/{name}/login /api/conduct/releases", ADMINS),
@@ -111,6 +123,8 @@ TABLE = {
     **each("a2a", "list extended_card", AGENT),
     **each("a2a", "send stream get cancel subscribe set_webhook get_webhook list_webhooks delete_webhook", TASK),
     "POST /agents/{agent}/a2a": NO_ROUTE,
+    "GET /agents/{agent} # a WebSocket": (AGENT, {"headers": _UPGRADE}),
+    "GET /agents/{agent}/dial-in": (ADMINS | {"admin": "forbidden"}, {"headers": _DIAL_IN}),
     # MCP, in each era
     "GET /mcp": CALLERS,
     "POST /agents/{agent}/mcp": (AGENT, {"body": {"jsonrpc": "2.0", "method": "notifications/initialized"}}),
@@ -129,12 +143,20 @@ TABLE = {
     # OpenAI and AG-UI
     "GET /v1": NO_ROUTE,
     "POST /agents/{agent}/openai": NO_ROUTE,
+    "POST /agents/{agent}/coap": NOT_SERVED,  # tests/coap/test_identity.py walks its routes over UDP.
     "GET /v1/models": CALLERS,
     **each("GET", "/v1/models/{agent} /agents/{agent}/openai/v1/models /agents/{agent}/openai/models/{agent}", AGENT),
     **each("POST", "/v1/chat/completions /agents/{agent}/openai/chat/completions", (AGENT, {"body": _CHAT})),
     "POST /v1/chat/completions # an answer": (TASK, {"body": _CHAT, "headers": {"Sova-Task-Id": "{task}"}}),
     "POST /agents/{agent}/agui": (AGENT, {"body": _RUN}),
     "POST /agents/{agent}/agui # an answer": (TASK, {"body": _RUN | _RESUME}),
+    # Topics, for which no caller here has a list
+    **each("GET", "/topics /topics/_groups", CALLERS),
+    "POST /topics/a": ADMINS,
+    **each("GET", "/topics/a /topics/a?group=g&wait=0 /topics/_groups?owner=key/another", ADMINS),
+    "GET /topics/agents/{agent}/%23": outcomes(outsiders="forbidden"),
+    "POST /topics/agents/{agent}/a": ADMINS | {"admin": "forbidden"},
+    "POST /agents/{agent}/topics": NO_ROUTE,
     # Discovery
     **each("GET", paths_of("sova.discovery.paths"), OPEN),
     "GET /descriptions": (UNPUBLISHED, {"path": "/descriptions/{agent}/a2a"}),
@@ -158,6 +180,18 @@ TABLE = {
     **each("PUT", f"/aidip/agents/{{agent}} /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
     **each("PATCH", f"/wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
     **each("DELETE", f"/ad/r/{{agent}} /anp/index /wot/things/{{agent}} {_CAPIF}/{{agent}}", ADMINS),
+    # Web of Things
+    "GET /agents/shop/wot": OPEN,
+    "POST /agents/{agent}/wot": NO_ROUTE,
+    **each("GET", "/agents/{agent}/wot /agents/{agent}/wot/async /agents/{agent}/wot/properties", AGENT),
+    **each(
+        "GET", [f"/agents/{{agent}}/wot/{it}" for it in ("properties/a", "events/a/sse", "events/a/longpoll")], AGENT
+    ),
+    "PUT /agents/{agent}/wot/properties/a": AGENT,
+    "POST /agents/{agent}/wot/actions/talk": (TASK, {"body": {"text": "hello", "taskId": "{task}"}}),
+    "POST /agents/{agent}/wot/async/actions/talk": (TASK, {"body": {"text": "hello", "taskId": "{task}"}}),
+    "GET /agents/{agent}/wot/actions/talk/{task}": TASK,
+    "DELETE /agents/{agent}/wot/actions/talk/{task}": TASK,
     # Protocols in which Sova only calls
     **each("POST", "/agents/{agent}/openapi /agents/{agent}/python", NOT_SERVED),
 }

@@ -14,20 +14,24 @@ from sova.cli import (
     conduct,
     demo,
     describe,
+    dial_in,
     directory,
     discover,
     dns,
+    files,
     find,
     keys,
     label,
     login,
     mcp,
+    oscore,
     peers,
     policy,
     serve,
     slices,
     systems,
     tasks,
+    topics,
     trust,
 )
 from sova.cli.output import say
@@ -44,6 +48,7 @@ for command in (serve.serve, demo.demo, agents.agents, add.add, agents.remove, f
     app.command()(command)
 for command in (mcp.mcp, login.login, login.logout, slices.slices):
     app.command()(command)
+app.command()(dial_in.connect)
 app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)
@@ -51,7 +56,10 @@ app.command()(peers.peers)
 app.command()(systems.plan)
 app.command()(systems.apply)
 app.add_typer(systems.app, name="systems")
+app.command()(oscore.oscore)
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(files.app, name="files")
+app.add_typer(topics.app, name="topics")
 app.add_typer(directory.app, name="directory")
 app.add_typer(dns.app, name="dns")
 app.add_typer(keys.app, name="keys")

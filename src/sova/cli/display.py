@@ -8,8 +8,8 @@ from msgspec import UNSET
 from sova.cli.output import say, show, show_json
 from sova.model import json
 from sova.model.content import Part
-from sova.model.lifecycle import PAUSED, State
-from sova.model.task import Task, Update
+from sova.model.lifecycle import FINAL, PAUSED, State
+from sova.model.task import WAITS_UNTIL, Task, Update
 from sova.protocols.python.values import File, chunks_by_file
 from sova.sdk.follower import Follower, Output
 
@@ -35,6 +35,8 @@ class Display:
         self._folder, self._as_json, self._quiet = folder, as_json, quiet or as_json
         self._follower = Follower()
         self._mid_line = False
+        self.linked: list[Part] = []
+        """Files that are to be saved, and came by address."""
 
     @property
     def task(self) -> Task | None:
@@ -91,6 +93,8 @@ class Display:
         self.save_files(task, with_status=task.status.state not in PAUSED)
         if task.status.state is State.COMPLETED:
             return 0
+        if task.status.state not in FINAL and WAITS_UNTIL in (task.metadata or ()):
+            return WAITING
         if task.status.state not in PAUSED:
             say(f"sova: task {task.id} is {task.status.state}")
         return WAITING if task.status.state in PAUSED else FAILED
@@ -102,6 +106,7 @@ class Display:
             self._save(task.status.message.parts)
 
     def _save(self, parts: list[Part]) -> None:
+        self.linked += [it for it in parts if it.url and self._folder is not None]
         for chunks in chunks_by_file(parts) if self._folder is not None else ():
             path = File.of(chunks).save(self._folder or Path())
             say(f"Saved {path}" + (f", joined from {len(chunks)} parts" if len(chunks) > 1 else ""))

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Literal, TypeAlias
 
@@ -26,7 +26,7 @@ from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
-Availability: TypeAlias = Literal["up", "asleep", "down", "unknown"]
+Availability: TypeAlias = Literal["up", "asleep", "queueing", "down", "unknown"]
 
 PROBE_TIMEOUT = 7.0
 """Seconds. With the time between probes, an agent that hangs is known to be down within 15."""
@@ -56,6 +56,14 @@ class Agent:
         self.observed = Observed()
         self.called = False
         self.used_at = time.monotonic()
+        self.deduplicates = False
+        """By its settings, or by its protocol."""
+        self.queues = False
+        """Messages wait for it while it is away."""
+        self.mailbox: Callable[[], object] | None = None
+        """Set while it has mail, and told when it may have come or gone."""
+        self.on_announced: Callable[[Agent], object] | None = None
+        """Told when its protocol says that it has come or gone."""
         self._connect = connect
         self._vouched_for = b""
         self.definition: Definition
@@ -74,16 +82,39 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
+        self.deduplicates, self.queues = settings.deduplicates, settings.offline == "queue"
         if settings.on_demand:
             stand_by(self.pool, settings)
         else:
             endpoints = {masked(url): self.connect(url, definition) for url in definition.urls}
             wait = settings.timeouts.queue
             self.pool.configure(endpoints, seats=settings.concurrency, queue=settings.queue, wait=wait)
+            self.deduplicates |= bool(endpoints) and all(it.deduplicates for it in endpoints.values())
+            for replica in self.pool.replicas.values():
+                if presence := replica.endpoint.presence:
+                    presence.watchers.add(self)
+                    replica.on_presence()
         self.definition, self.settings = definition, settings
         if described:
             self.whole = self.recorded = described
         self.describe(definition.shown(described) if described else self.description)
+
+    def on_presence(self) -> None:
+        for replica in self.pool.replicas.values():
+            replica.on_presence()
+        self.pool.serve_queue()
+        if self.on_announced is not None:
+            self.on_announced(self)
+        self._tell_mailbox()
+
+    def _tell_mailbox(self) -> None:
+        if self.mailbox is not None:
+            self.mailbox()
+
+    @property
+    def announced(self) -> bool:
+        """Its protocol says when it comes and goes."""
+        return bool(self.pool.replicas) and all(it.announced for it in self.pool.replicas.values())
 
     def stand(self, record: AgentRecord) -> None:
         """Takes on the visibility and trust that its entry has been given."""
@@ -92,6 +123,7 @@ class Agent:
         if self.definition.guarded:
             self.description = description_of(record)
         self.target = Target.of(record.name, record.visibility, record.trust, self.description)
+        self._tell_mailbox()
 
     def connect(self, url: str, definition: Definition) -> Endpoint:
         connect = partial(self._connect, url, definition.reach, definition.described)
@@ -113,15 +145,30 @@ class Agent:
 
     @property
     def availability(self) -> Availability:
-        if self.pool.asleep and not self.version_problem:
-            return "down" if self.pool.start_problem else "asleep"
+        if self.version_problem:
+            return "down"
+        away: Availability = "queueing" if self.queues else "down"
+        if self.pool.asleep:
+            return away if self.pool.start_problem else "asleep"
         states = {replica.reachable for replica in self.pool.replicas.values()}
-        return "down" if self.version_problem or states == {False} else "up" if True in states else "unknown"
+        return away if states == {False} else "up" if True in states else "unknown"
+
+    @property
+    def may_answer(self) -> bool:
+        """Whether it is worth sending it mail."""
+        closed = self.version_problem or self.target.visibility == HELD
+        return not closed and any(it.reachable is not False for it in self.pool.replicas.values())
+
+    @property
+    def absent(self) -> bool:
+        """Whether a message that came now would be sent in vain."""
+        working = any(it.reachable is not False and not it.breaker.open for it in self.pool.replicas.values())
+        return not (working and self.may_answer) or (self.pool.asleep and bool(self.pool.start_problem))
 
     @property
     def problem(self) -> str:
         problem = self.version_problem or self.pool.start_problem
-        return problem or (self.pool.replica().problem if self.availability == "down" else "")
+        return problem or (self.pool.replica().problem if self.availability in ("down", "queueing") else "")
 
     @property
     def load(self) -> float:
@@ -161,6 +208,7 @@ class Agent:
             if found[0] is not self.whole:
                 self._learn(found[0])
             self._check_versions(found)
+        self._tell_mailbox()
 
     def _learn(self, whole: Description) -> None:
         """Until it has been judged, a guarded agent is shown as it was, and no other counts as verified."""
@@ -171,6 +219,8 @@ class Agent:
                 self.target = self.target._replace(trust="accepted")
 
     async def _probe(self, replica: Replica) -> Description | None:
+        if replica.announced and not replica.reachable:
+            return None
         try:
             async with asyncio.timeout(PROBE_TIMEOUT):
                 description = await replica.endpoint.describe()
@@ -185,5 +235,6 @@ class Agent:
             log.info("the agent at %s is up", without_query(replica.url))
             replica.probe_failed = False
             replica.on_answer()  # It has come back, so the failures that opened its breaker are past.
-        replica.reachable = True
+        if not replica.announced:
+            replica.reachable = True
         return description

@@ -12,7 +12,7 @@ from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, i
 from sova.model import json
 from sova.model.description import Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
-from sova.net.address import HttpUrl
+from sova.net.address import AgentUrl, HttpUrl
 from sova.security.guards import hidden
 from sova.security.trust.appraisal import Read
 from sova.security.trust.provenance import Provenance
@@ -92,6 +92,8 @@ class Definition:
     """That caller's name, at the time that it registers."""
     provenance: Provenance | None = None
     """Set for an outside agent that was discovered. It has a URL only if the operator has spoken for that."""
+    name: str = ""
+    """Set once it is served, for an agent that dials in: that name is its only address."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -137,15 +139,17 @@ class Definition:
     def protocol(self) -> str:
         """The one in which to call the agent. Empty if that is to be found out, or if there is none."""
         if self.settings.protocol or self.described is None:
-            return self.settings.protocol
+            return self.settings.spoken
         ways = callable_interfaces(self.described)
         if ways or not self.settings.replicas:
             return ways[0].protocol if ways else ""
-        return _API if self.described.format in _API_FORMATS else DEFAULT_PROTOCOL
+        return _API if self.described.format in _API_FORMATS else self.settings.spoken or DEFAULT_PROTOCOL
 
     @property
     def urls(self) -> Collection[str]:
         """Its replicas. There are none if Sova cannot call it."""
+        if self.name:
+            return [it + self.name for it in self.settings.replicas]
         if self.settings.replicas or self.described is None:
             return self.settings.replicas
         protocol = self.protocol
@@ -154,7 +158,7 @@ class Definition:
                 if it.url == _SOURCES:
                     return [it.url]
                 with suppress(ValueError):  # A gRPC address has no scheme.
-                    return [HttpUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
+                    return [AgentUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
         return ()
 
     def shown(self, whole: Description) -> Description:

@@ -1,10 +1,13 @@
 """What a protocol supplies so that Sova can call an agent in it."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
+
+from yarl import URL
 
 from sova.directory.settings import AgentSettings
 from sova.model.content import Request
@@ -12,6 +15,7 @@ from sova.model.description import Description
 from sova.model.errors import SovaError, TaskNotFound, Unsupported
 from sova.model.round import Round
 from sova.model.task import Note, Task, Update
+from sova.net.client import Route
 
 Report: TypeAlias = Update | Note
 Reports: TypeAlias = AsyncGenerator[list[Report], None]
@@ -40,6 +44,9 @@ class Errand(Protocol):
     def task_id(self) -> str:
         """Sova's own."""
 
+    @property
+    def agent_id(self) -> str: ...
+
     def rounds(self) -> list[Round]:
         """The task's earlier turns, oldest first. If there are any, the message answers the last."""
 
@@ -48,6 +55,38 @@ class Errand(Protocol):
 
     async def lapse(self, cause: SovaError) -> None:
         """Fails a tethered task whose question can no longer be answered, unless an answer is on its way."""
+
+
+class Watcher(Protocol):
+    def on_presence(self) -> None: ...
+
+
+class Presence:
+    """Whether an agent is there, from a protocol that is told when it comes and goes. Such an agent is not polled.
+
+    The protocol keeps one for each place, and gives it to every endpoint that it makes for that place.
+    """
+
+    __slots__ = ("__weakref__", "here", "problem", "watchers")
+
+    def __init__(self) -> None:
+        self.here: bool | None = None
+        """Until the first word, the agent is probed as any other is."""
+        self.problem = ""
+        self.watchers: weakref.WeakSet[Watcher] = weakref.WeakSet()
+
+    def came(self) -> None:
+        """Call this once `describe` and `send` will work. Each call has the agent described anew."""
+        self._tell(True, "")
+
+    def went(self, problem: str) -> None:
+        """`problem` is shown to callers, as in "it has not dialled in". Calls under way must be failed as well."""
+        self._tell(False, problem)
+
+    def _tell(self, here: bool, problem: str) -> None:
+        self.here, self.problem = here, problem
+        for watcher in list(self.watchers):
+            watcher.on_presence()
 
 
 class Endpoint(ABC):
@@ -60,10 +99,15 @@ class Endpoint(ABC):
     reports bear none is tethered: it works for as long as `send` runs, and is stopped by closing that.
     """
 
+    takes_links = False
+    """A file may be sent as a URL, for the agent to fetch."""
     names_tasks = False
     """The agent must name every task that it does not settle at once."""
     binds_skills = False
     """A message is read as an `Invocation`, so it can reach no skill but the one that it names."""
+    deduplicates = False
+    """The agent runs a message id only once, whatever its settings say. This and `presence` are read only once."""
+    presence: Presence | None = None
 
     @abstractmethod
     async def describe(self) -> Description:
@@ -92,6 +136,10 @@ class Endpoint(ABC):
 
     def abandon(self, errand: Errand) -> None:  # noqa: B027
         """A tethered task has been canceled, so whatever was kept for its next turn can go."""
+
+    def route_to_file(self, url: URL) -> Route | None:
+        """For a file in an answer, if the protocol knows that it is the owner's to have, and how to get it."""
+        return None
 
     async def resolved(self) -> "Endpoint":
         """The protocol's own endpoint, for operations that only it has."""

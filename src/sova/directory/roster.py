@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from typing import Protocol
 
 from sova.background import Background
@@ -39,6 +40,8 @@ class Roster:
     def __init__(self, registry: Registry, vault: Vault, connect: Connect, judge: Judge) -> None:
         self.on_join: Callable[[Agent], object] = lambda _: None
         """Told of each resident agent."""
+        self.on_serve: Callable[[Agent], object] = lambda _: None
+        """Told of each agent that comes into memory, or is defined anew."""
         self.refused: set[Agent] = set()
         """For their version."""
         self.peers: Peers | None = None
@@ -48,7 +51,9 @@ class Roster:
         self._tenders: dict[Agent, asyncio.Task[None]] = {}
         self._with_credentials: set[Agent] = set()
         self._background = Background()
-        self.get = self._agents.get
+        self._announcements = asyncio.Lock()
+        """Thousands may come at once, and other changes must not queue behind them all for the registry's lock."""
+        self.get, self.get_by_id = self._agents.get, self._by_id.get
 
     def __iter__(self) -> Iterator[Agent]:
         return iter(self._agents.values())
@@ -108,6 +113,8 @@ class Roster:
 
     def serve(self, record: AgentRecord, definition: Definition, recruit: Agent | None = None) -> Agent:
         """For a record that has been saved. An agent that has its name already keeps its seats and its health."""
+        if definition.settings.dial_in:
+            definition = replace(definition, name=record.name)
         if agent := self.get(record.name):
             agent.define(definition)
         else:
@@ -116,12 +123,14 @@ class Roster:
             if agent.description is None:
                 agent.describe(description_of(record))
             self._agents[agent.name] = self._by_id[agent.id] = agent
+            agent.on_announced = self._on_announced
             self.watch(agent)
             if definition.resident:
                 self.on_join(agent)
         agent.stand(record)
         (self._with_credentials.add if agent.settings.has_credential else self._with_credentials.discard)(agent)
         self._report(agent)
+        self.on_serve(agent)
         return agent
 
     async def withdraw(self, records: Sequence[AgentRecord], kind: Kind) -> None:
@@ -138,13 +147,14 @@ class Roster:
             self.refused.discard(agent)
             self._tenders.pop(agent).cancel()
 
-    async def refresh(self, agent: Agent) -> None:
+    async def refresh(self, agent: Agent, turn: asyncio.Lock | None = None) -> None:
         """Probes it. A description that has changed is stored and indexed."""
         await agent.probe()
         self._report(agent)
         if agent.whole is not agent.recorded:
             with suppress(StoreUnavailable):  # The next probe tries again.
-                await self._record(agent)
+                async with turn or nullcontext():
+                    await self._record(agent)
 
     async def _record(self, agent: Agent) -> None:
         registry, definition, whole = self._registry, agent.definition, agent.whole
@@ -172,10 +182,15 @@ class Roster:
         if agent not in self._tenders:
             self._tenders[agent] = self._background.spawn(self._tend(agent))
 
+    def _on_announced(self, agent: Agent) -> None:
+        self._report(agent)
+        if agent.availability == "up" and self.get(agent.name) is agent:
+            self._background.spawn(self.refresh(agent, self._announcements))
+
     async def _tend(self, agent: Agent) -> None:
         schedule = health.Schedule()
         while True:
-            await asyncio.sleep(health.tick())
+            await asyncio.sleep(health.tick(agent))
             self._report(agent)
             if health.is_idle(agent, now=(now := time.monotonic())):
                 self.drop(agent.name)

@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from msgspec import field
 
+from sova.directory.files import AgentFiles
+from sova.directory.handling import MailboxSettings, NotifySettings
 from sova.directory.search import DEFAULT_MODEL
 from sova.infrastructure.compute.settings import (
     PORT,
@@ -26,7 +28,8 @@ from sova.model.description import Facts
 from sova.model.errors import InvalidParams
 from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings
-from sova.net.address import HttpUrl
+from sova.net.address import AgentUrl, HttpUrl, claimed_schemes
+from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import ClientTls
 from sova.security.oauth import OAuthClient
 from sova.security.policy import Visibility
@@ -39,13 +42,19 @@ RUNS_CODE = ("command", "start", "kubernetes", "env", "cwd", "python")
 
 MAX_BADGES = 8
 
-_LOCAL = {"command": "mcp", "python": "python"}
+_LOCAL = {"command": "mcp", "python": "python", "dial_in": "a2a"}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 
 
 @functools.cache
 def installed_protocols() -> Mapping[str, EntryPoint]:
     return {entry.name: entry for entry in sorted(entry_points(group="sova.protocols"), key=lambda it: it.name)}
+
+
+def protocol_implied_by(url: str) -> str:
+    """Empty for HTTP, which many share."""
+    claim = claimed_schemes().get(url.partition(":")[0].lower())
+    return next(name for name, it in installed_protocols().items() if it.value == claim.value) if claim else ""
 
 
 class Timeouts(Settings, frozen=True, kw_only=True):
@@ -66,6 +75,8 @@ class Auth(Settings, frozen=True, kw_only=True):
     bearer: str = ""
     headers: dict[str, str] = {}
     oauth: OAuthClient | None = None
+    oscore: OscoreSettings | None = None
+    """For CoAP."""
     identity: bool = True
     """False keeps from the agent who is calling."""
 
@@ -118,6 +129,11 @@ class Folder(str):
         return cls(path)
 
 
+def names_file(text: str) -> bool:
+    """Whether a command's argument is meant as a Source, and not as a URL."""
+    return bool(re.search(r"\.py(:\w*)?$", text)) and "://" not in text
+
+
 class Source(NamedTuple):
     file: Path
     function: str
@@ -125,6 +141,8 @@ class Source(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
+        if isinstance(value, cls):
+            return value
         match = re.fullmatch(r"(.+\.py)(?::(\w+))?", str(value))
         if not match or not located(match[1]).is_file():
             raise ValueError("there is no such file; expected FILE.py, or FILE.py:FUNCTION")
@@ -147,10 +165,8 @@ def _as_json(value: Any) -> bytes:
 
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
-    planned = ("offline",)
-
     url: ReplicaUrl | None = None
-    urls: tuple[HttpUrl, ...] = ()
+    urls: tuple[AgentUrl, ...] = ()
     description: Document | None = None
     """In place of the one that the agent serves. With no `url`, the agent is called where this says."""
     facts: DeclaredFacts | None = None
@@ -175,6 +191,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """For a command. By default, the config file's folder."""
     python: Source | None = None
     """A function that Sova hosts."""
+    dial_in: str = ""
+    """The caller that may connect to Sova as this agent, which then needs no address."""
     visibility: Visibility = "private"
     concurrency: int = 1024
     """Seats on each replica. A working task holds one."""
@@ -182,8 +200,14 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     """Tasks that may wait for a seat."""
     deduplicates: bool = False
     """The agent runs a message id only once, so a send whose outcome is unknown may be repeated."""
+    offline: Literal["fail", "queue"] = "fail"
+    """What becomes of a message while the agent is away."""
+    mailbox: MailboxSettings = MailboxSettings()
+    notify: NotifySettings | None = None
+    """In place of the node's."""
     timeouts: Timeouts = Timeouts()
     auth: Auth = Auth()
+    files: AgentFiles = AgentFiles()
     may_call: tuple[Right, ...] = ()
     """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None
@@ -205,19 +229,24 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             folder = {"cwd": value.get("cwd") or "."} if value.get("command") else {}
             if value.get("python") and value.get("may_call") is None:  # It is the operator's own code.
                 value = {**value, "may_call": ["*"]}
+            if value.get("dial_in") and isinstance(timeouts := value.get("timeouts") or {}, Mapping):
+                value = {**value, "timeouts": {"reconnect": 120, **timeouts}}  # Its connector backs off.
             return {**value, "protocol": value.get("protocol") or implied, **folder}
         return {"url": value} if isinstance(value, str) else {"urls": value} if isinstance(value, list) else value
 
     def __post_init__(self) -> None:
         self._check_compute()
-        places = sum(map(bool, (self.url, self.urls, self.command, self.python)))
+        places = sum(map(bool, (self.url, self.urls, self.command, self.python, self.dial_in)))
         if places > 1 or not (places or self.description is not None):
             raise ValueError(
-                "give either `url`, or `urls` for several replicas, or a `description`, or a `command`, or `python`"
+                "give either `url`, or `urls` for several replicas, or a `description`, or a `command`, or `python`, "
+                "or `dial_in`"
             )
+        if self.dial_in and (self.protocol != DEFAULT_PROTOCOL or self.has_credential or self.tls or self.on_demand):
+            raise BadSetting(("dial_in",), "its connector reaches the agent, so give `protocol` and `auth` to that")
         if self.protocol and self.protocol not in installed_protocols():
             raise BadSetting(("protocol",), f"choose from {', '.join(installed_protocols())}")
-        if self.options and not self.protocol:
+        if self.options and not self.spoken:
             raise BadSetting(("options",), "each protocol has its own, so name the `protocol` too")
         if self.may_call and not (self.replicas and self.auth.identity):
             raise BadSetting(
@@ -233,6 +262,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
             raise BadSetting(("badges",), f"give {MAX_BADGES} at most")
         if self.concurrency < 1:
             raise BadSetting(("concurrency",), "expected 1 or more")
+        if self.offline != "queue" and self.mailbox != MailboxSettings():
+            raise BadSetting(("mailbox",), "this is for an agent with `offline: queue`")
         if self.queue < 0:
             raise BadSetting(("queue",), "expected 0 or more")
 
@@ -257,6 +288,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     @property
     def replicas(self) -> tuple[HttpUrl, ...]:
         """The places that an operator named. A program or a function has a name in place of a URL."""
+        if self.dial_in:
+            return (HttpUrl("dial-in:"),)
         if self.command or self.python:
             return (HttpUrl("stdio:" if self.command else "python:"),)
         if self.url and has_open_port(self.url):  # Stand-ins, one for each that there may be.
@@ -264,10 +297,16 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
         return (self.url,) if self.url else tuple(dict.fromkeys(self.urls))
 
     @property
+    def spoken(self) -> str:
+        """The protocol that is named, or that the URL implies."""
+        return self.protocol or (protocol_implied_by(self.replicas[0]) if self.replicas else "")
+
+    @property
     def has_credential(self) -> bool:
         """Some agents take a token in the query, and Sova cannot tell one from another parameter."""
         has_query = any(url.partition("?")[2] for url in self.replicas)
-        return bool(has_query or self.env or self.auth.as_headers() or self.auth.oauth or (self.tls and self.tls.cert))
+        secret = self.auth.as_headers() or self.auth.oauth or self.auth.oscore or self.options.get("password")
+        return bool(has_query or self.env or secret or (self.tls and self.tls.cert))
 
 
 class ModelSource(str):

@@ -7,6 +7,8 @@ from typing import Any
 from sova.directory.agent import Agent
 from sova.exchange.conversations import stranded
 from sova.exchange.errand import RunErrand
+from sova.exchange.files.collector import holds_file, last_word
+from sova.exchange.files.files import Files
 from sova.exchange.recorder import retold, screened
 from sova.exchange.run import Run
 from sova.exchange.screen import Screen
@@ -19,14 +21,14 @@ from sova.model.errors import (
     SovaError,
     TaskNotFound,
 )
-from sova.model.lifecycle import FINAL, Delivery, State
+from sova.model.lifecycle import FINAL, PARKED, UNSENT, Delivery, State
 from sova.model.task import Event, Task
 
 NAMING_PATIENCE = 2.0
 """Seconds to wait for the agent to name a task that is being delivered, so that it can be told to stop."""
 
 
-async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
+async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Files) -> None:
     """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     endpoint = agent.pool.replica(run.record.replica).endpoint if agent else None
     tethered = endpoint is not None and not endpoint.names_tasks
@@ -38,15 +40,19 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
-            unsent = record.delivery is Delivery.QUEUED and not record.remote_id
-            why = "at its caller's request" if tethered else "in Sova alone; the agent could not be told"
+        away = agent is not None and agent.queues and not agent.may_answer
+        if agent is None or away or not record.remote_id or stranded(agent, record.replica, record.remote_id):
+            unsent = record.delivery in UNSENT and not record.remote_id
+            told = tethered and not (away and record.remote_id) and record.delivery is not Delivery.UNCONFIRMED
+            why = "at its caller's request" if told else "in Sova alone; the agent could not be told"
             event = _canceled(run, "before it reached the agent" if unsent else why)
             await _finish(run, [event], replica="" if unsent else record.replica)
             if endpoint is not None:
                 endpoint.abandon(RunErrand(run))
             return
     theirs = await _ask(agent, run, screen)
+    if theirs and theirs.status.state in FINAL and holds_file([theirs]):
+        theirs = await last_word(files, run, agent, theirs)
     async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return
@@ -55,7 +61,7 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None) -> None:
         elif theirs.status.state in FINAL:
             transcript = Transcript(run.task, {record.remote_id: record.id}, opened=True)
             await _finish(run, await _passed(transcript.events(theirs, now=datetime.now(UTC)), run, screen))
-        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED):  # Nobody is listening for it to stop.
+        elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED, *PARKED):  # Nobody is listening for it to stop.
             await _finish(run, [_canceled(run, "with its agent's consent")])
 
 

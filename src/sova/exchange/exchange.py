@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -17,8 +18,12 @@ from sova.directory.roster import Roster
 from sova.exchange.cancel import cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot, seat_within
-from sova.exchange.intake import Intake
+from sova.exchange.files import porter
+from sova.exchange.intake import NO_TERMS, Intake, Terms
 from sova.exchange.listing import Page, read_page
+from sova.exchange.mail.mailroom import Mailroom
+from sova.exchange.people.links import Links
+from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
 from sova.exchange.recorder import screen_of
 from sova.exchange.roles import Role, Roles
@@ -43,7 +48,7 @@ from sova.security.guards.content import Place
 from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
-from sova.store.records import TaskQuery
+from sova.store.records import Letter, TaskQuery
 from sova.telemetry.metrics import Metrics
 
 HEARTBEAT = 2.0
@@ -85,13 +90,18 @@ class Exchange:
         self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
-        self.depot = Depot(Conversations(store.tasks), metrics, retention, attester, warden.guards, warden.conduct)
+        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
+        conversations = Conversations(store.tasks)
+        self.depot = Depot(conversations, metrics, retention, attester, warden.guards, warden.conduct, mailroom)
+        links = Links(vault.key_for("links to people"))
+        self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
+        self._runs.clerks = (mailroom, self.notifier)
         self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
-        self._intake = Intake(self._node, self._runs, self.depot, self.pusher)
+        self._intake = Intake(self._node, self._runs, self.depot, self.pusher, self.notifier)
         self.roles = Roles(self._runs, roster, warden, self.stop)
         self._rescan_due, self._rescanning = False, asyncio.Lock()
 
-    async def send(self, call: Call, *, cancellable: bool = True) -> Ticket:
+    async def send(self, call: Call, *, cancellable: bool = True, terms: Terms = NO_TERMS) -> Ticket:
         """Returns once the message is durable. From then on the task goes on, whatever its caller does.
 
         Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
@@ -100,7 +110,7 @@ class Exchange:
         agent.on_call()
         _check_form(call)
         run = None
-        if call.alias:
+        if call.alias and not call.alias_is_new:
             with suppress(errors.TaskNotFound):
                 run = await self._task(call.caller, agent, call.alias)
         elif task_id := call.request.message.task_id:
@@ -115,12 +125,14 @@ class Exchange:
             self.warden.authorize(call.caller, "call", named, skill)
             if agent is not named:
                 self.warden.authorize_member(call.caller, named, agent, skill)
+        if porter.has_file(call.request.message.parts):
+            await porter.admit(self.depot.files, call.caller, call.request)
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if agent is not named and not going_on:
             notes = [*notes, self.roles.credit(agent)]
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
-        taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes)
+        taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes, terms=terms)
         if isinstance(named, Role):
             taking = self.roles.watched(call, named, taking)
         return await (self._runs.background.shielded(taking) if cancellable else taking)
@@ -129,7 +141,8 @@ class Exchange:
         guards = self.warden.guards
         if agent.description is None and guards.of(agent.target):  # It may be checked, and it holds the schemas.
             await self.describe(agent)
-        screen = Screen.of(guards, agent, call.caller.owner, opening, call.via)
+        linked = partial(porter.contents, self.depot.files, call.caller.owner, call.caller.grant)
+        screen = Screen.of(guards, agent, call.caller.owner, opening, linked, call.via)
         with self._counting_blocks(call.caller, agent):
             return await screen.request(call.request, going_on.task if going_on else None) if screen else []
 
@@ -188,6 +201,11 @@ class Exchange:
         )
         return found[0] if len(found) == 1 else None
 
+    @property
+    def roster(self) -> Roster:
+        """For work that Sova does on its own account, and for no caller."""
+        return self._roster
+
     async def public_agent(self, name: str) -> Agent | None:
         return await self._roster.agent(name, lambda it: it.visibility == "public")
 
@@ -225,6 +243,13 @@ class Exchange:
             if run is not None:
                 return run
         raise _no_task(task_id)
+
+    async def agent_of(self, run: Run) -> Agent | None:
+        return await self._roster.by_id(run.record.agent_id)
+
+    async def run_of(self, task_id: str) -> Run | None:
+        """For a token that Sova has tied to the task."""
+        return await self._runs.get(task_id)
 
     async def is_open(self, grant: Grant) -> bool:
         """For one that is tied to a task."""
@@ -266,6 +291,17 @@ class Exchange:
         closed = {it.id for it in agents if not self.warden.permits(caller, it, action="list")}
         return page._replace(tasks=[it for it in page.tasks if it[0].agent_id not in closed])
 
+    async def dead_letters(self, caller: Caller, agent_name: str, after: str, before: str, limit: int) -> list[Letter]:
+        """Those between two task ids, oldest first. An admin gets everyone's."""
+        standing.require_listing(caller)
+        agent_id = (await self.warden.agent(caller, agent_name, "list")).id if agent_name else None
+        owner = standing.listed_owner(caller)
+        return await self._store.tasks.mail.dead_between(after, before, owner=owner, agent_id=agent_id, limit=limit)
+
+    async def causes_of_death(self, task_ids: list[str]) -> dict[str, str]:
+        """For those of the tasks that have a dead letter."""
+        return {task_id: it.cause for task_id, it in (await self._store.tasks.mail.dead(task_ids)).items()}
+
     async def conversation(self, caller: Caller, agent: Agent, context_id: str, limit: int) -> Page:
         """Its latest tasks. Unlike a listing it takes an id, as getting a task does, so a first try may ask."""
         query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
@@ -284,7 +320,8 @@ class Exchange:
         """Cancels it with nobody's leave, and then what its agent has asked of roles for it."""
         if agent := await self._roster.by_id(run.carrier_id):
             self.depot.attribute(agent, run.turns()[-1][1].caller)
-        await cancel(run, agent, screen_of(self.warden.guards, agent, run) if agent else None)
+        files = self.depot.files
+        await cancel(run, agent, screen_of(self.warden.guards, agent, run, files) if agent else None, files)
         self.pusher.resume(run.record.id)
         if agent and agent.settings.may_call:
             await self.roles.cancel_onward(run, agent)
@@ -292,7 +329,9 @@ class Exchange:
     async def start(self) -> None:
         """Takes up what the last run of Sova left unfinished."""
         await self._store.tasks.take_over(self._node)
+        await self.mailroom.start()
         await self.pusher.start()
+        await self.notifier.start()
         self._chores.spawn(self.resume())
         self._chores.repeat(self._runs.heartbeat, every=HEARTBEAT)
         self._chores.repeat(self._serve_queues, every=HEARTBEAT)
@@ -335,10 +374,17 @@ class Exchange:
             cause = errors.AgentLost("the agent that had it is no longer served")
             await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
 
+    def _send_mail(self, run: Run, agent: Agent | None) -> None:
+        if agent is not None:
+            run.dismiss_courier()
+            self.depot.send_out(run, agent, run.turns()[-1][1])
+        self.pusher.resume(run.record.id)
+
     async def sweep(self) -> None:
         now = time.time()
         await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
         await self.resume()
+        await self.mailroom.sweep()
 
     async def drain(self) -> None:
         """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
@@ -364,7 +410,9 @@ class Exchange:
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
         await self._chores.close()
+        await self.mailroom.close()
         await self.pusher.close()
+        await self.notifier.close()
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_PATIENCE):
                 await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)

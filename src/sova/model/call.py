@@ -139,6 +139,10 @@ class Call:
     alias: str = ""
     """The caller's own id for the task, in protocols where callers choose one."""
     webhook: Webhook | None = None
+    link_above: int | None = None
+    """From a protocol that is unfit for large files: those in the answer that have more bytes become links."""
+    alias_is_new: bool = False
+    """The protocol has made sure that no task has the alias."""
     via: Via | None = None
     slice: str = ""
     """The exchange sets this and `via`. No protocol does."""

@@ -5,7 +5,7 @@ import re
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -32,9 +32,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     No error quotes a value, because any of them may be a secret in the wrong place.
     """
 
-    planned: ClassVar[tuple[str, ...]] = ()
-    """Keys of features that this version lacks."""
-
     @classmethod
     def expand(cls, value: Any) -> Any:
         """Turns a short form into the mapping that it stands for."""
@@ -57,6 +54,17 @@ class Duration(float):
         return cls(float(match[1]) * _SECONDS[match[2] or "s"])
 
 
+class Size(int):
+    @classmethod
+    def parse(cls, value: Any) -> Self:
+        match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([KMGT])(i?)B?|B)", str(value).strip().replace("kB", "KB"))
+        if not match or not (
+            size := cls(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+        ):
+            raise ValueError("expected a size, like 512MiB or 2GiB")
+        return size
+
+
 def check_name(name: str) -> str:
     if not NAME.fullmatch(name):
         raise ValueError("this cannot be a name; use up to 100 letters, digits and . _ @ -")
@@ -70,8 +78,6 @@ def _read_group(group: type[S], value: Any, key: Key) -> S:
         raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
     given = {}
     for name, item in value.items():
-        if name in group.planned:
-            raise BadSetting((*key, name), "this version of Sova does not have that feature; remove the setting")
         if name not in fields:
             _check_key(name, item, key, list(fields))
             raise BadSetting((*key, name), f"there is no such setting; {suggest(str(name), list(fields))}")

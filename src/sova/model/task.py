@@ -15,6 +15,8 @@ MAX_TASK_BYTES = 64 * 1024 * 1024
 """Room for the largest request, echoed back, twice over."""
 MAX_TASK_EVENTS = 250_000
 """More than the tokens of any model's longest answer."""
+WAITS_UNTIL = "sova.waitsUntil"
+"""In the metadata of an answer that leaves its task waiting for an agent which is away."""
 
 
 class Status(Value):
@@ -43,6 +45,7 @@ class Turn(Value, tag="turn"):
     slice: str = ""
     caller: Voucher | None = None
     via: Via | None = None
+    link_above: int | None = None
 
 
 class Note(Value, tag="note"):

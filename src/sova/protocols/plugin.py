@@ -26,6 +26,10 @@ class Plugin:
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
 
+    @classmethod
+    def check(cls, settings: AgentSettings) -> None:
+        """Raises BadSetting for what an agent's settings hold and this protocol cannot honour."""
+
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> Endpoint:
         """See `Connect`."""
         raise BadSetting(("protocol",), "Sova serves this protocol, but cannot call an agent in it")
@@ -46,6 +50,13 @@ class Plugin:
         With an `agent`, `path` is what follows `/agents/{agent}/{protocol}`. With none, it is the whole path.
         """
         raise NotFound("agents are not served in this protocol at this address")
+
+    async def serve_socket(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
+        """As `serve`, for a WebSocket's handshake: `site.identify`, then `with websocket.accept(...)` until it closes.
+
+        What it raises before accepting is answered in HTTP.
+        """
+        raise NotFound("no WebSocket is served at this address")
 
     async def drain(self) -> None:
         """Stops listening, ends streams that would never end, and returns when its calls in progress have ended."""

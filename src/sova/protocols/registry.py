@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from sova.directory.endpoint import Endpoint
-from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols
+from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, installed_protocols, protocol_implied_by
 from sova.exchange.push import Notice
 from sova.model.call import Webhook
 from sova.model.description import Description
@@ -30,9 +30,12 @@ class Target(NamedTuple):
 
 def check_options(settings: AgentSettings) -> None:
     """Raises BadSetting."""
-    if settings.options:
-        with within("options"):
-            installed_protocols()[settings.protocol].load().Options.read(settings.options)
+    if settings.spoken:
+        plugin = installed_protocols()[settings.spoken].load()
+        plugin.check(settings)
+        if settings.options:
+            with within("options"):
+                plugin.Options.read(settings.options)
 
 
 class Protocols:
@@ -51,11 +54,14 @@ class Protocols:
                 plugin.attach(self._site)
         return self.loaded[name]
 
-    async def start(self, site: Site) -> None:
-        self[DEFAULT_PROTOCOL]
+    async def start(self, site: Site, *, everything: bool = False) -> None:
+        """With a transport that protocols share, each must be loaded to take its place on it."""
+        for name in self._installed if everything else (DEFAULT_PROTOCOL,):
+            self[name]
         self._site = site
-        for plugin in list(self.loaded.values()):
+        for plugin in (plugins := list(self.loaded.values())):
             plugin.attach(site)
+        for plugin in plugins:
             await plugin.listen()
 
     def target(self, path: str) -> Target | None:
@@ -75,7 +81,8 @@ class Protocols:
         if not settings.protocol:
             return Detecting(lambda: (it.connect(url, settings, None) for it in self._detectable()), settings.timeouts)
         check_options(settings)
-        return self[settings.protocol].connect(url, settings, described)
+        binding = protocol_implied_by(url) if settings.protocol == DEFAULT_PROTOCOL else ""
+        return self[binding or settings.protocol].connect(url, settings, described)
 
     def _detectable(self) -> Iterator[Plugin]:
         """The others are not even loaded for an agent that speaks the default."""

@@ -6,10 +6,13 @@ import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from sova.directory.added import Added
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
+from sova.exchange.files.links import reached_by
+from sova.exchange.topics.topics import Topics
 from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
@@ -19,6 +22,7 @@ from sova.model.ids import derived_id
 from sova.net import lane
 from sova.net.address import Address, is_loopback
 from sova.net.asgi import HttpRequest
+from sova.net.mqtt import Broker
 from sova.net.tls import ServerTls
 from sova.security.audit import Audit
 from sova.security.gate import Gate
@@ -29,6 +33,9 @@ from sova.security.trust.trust import Trust
 from sova.security.vault import Vault
 from sova.telemetry import Access, Telemetry
 
+if TYPE_CHECKING:
+    from sova.net.coap.listener import Listener
+
 log = logging.getLogger(__name__)
 
 _HOST = re.compile(r"[A-Za-z0-9._-]+(:[0-9]{1,5})?|\[::1\](:[0-9]{1,5})?")
@@ -37,7 +44,9 @@ _HOST = re.compile(r"[A-Za-z0-9._-]+(:[0-9]{1,5})?|\[::1\](:[0-9]{1,5})?")
 @dataclass(slots=True)
 class Site:
     exchange: Exchange
+    topics: Topics
     listings: Listings
+    added: Added
     gate: Gate
     policy: Policy
     audit: Audit
@@ -53,6 +62,10 @@ class Site:
     grpc: Address | None = None
     public_url: str | None = None
     public_grpc: Address | None = None
+    coap: "Listener | None" = None
+    """Add routes in `Plugin.listen`, through `coap_routes`."""
+    mqtt: Broker | None = None
+    """Subscribe in `Plugin.listen`. It connects after that, and may be away at any time."""
 
     def __post_init__(self) -> None:
         self.gate.identities.tls = self.tls
@@ -74,9 +87,15 @@ class Site:
         shown = _HttpShown(self, request, access.client)
         caller, its = await self.let_in(shown, access)
         request.confirm = partial(self.gate.confirm, shown)
+        self.treat(request, its)
+        return caller
+
+    def treat(self, request: HttpRequest, its: Slice) -> None:
+        reached_by.set(request.headers.get("host", ""))
         if its.lane.marks is not None:
             request.mark(its.lane.marks)
-        return caller
+        if its.settings.compresses:
+            request.compress()
 
     async def let_in(self, shown: Shown, access: Access) -> tuple[Caller, Slice]:
         """Waits while the gateway is busy with higher slices. From then on the request uses its slice's connections."""
@@ -85,13 +104,21 @@ class Site:
         except Unauthenticated:
             await self.hold_back_stranger()
             raise
+        shown.reauthorize = partial(self._reauthorize, access)
+        return caller, await self.admit(caller, access)
+
+    def _reauthorize(self, access: Access, now: Caller) -> None:
+        access.slice = self.exchange.roles.slice_for(now, access.agent)  # A socket's later calls go by this.
+        self.exchange.warden.confirm(now, access.agent)
+
+    async def admit(self, caller: Caller, access: Access) -> Slice:
+        """The rest of `let_in`, for a caller that is already known."""
         access.caller, access.slice = caller.owner, self.exchange.roles.slice_for(caller, access.agent)
-        shown.reauthorize = lambda now: self.exchange.warden.confirm(now, access.agent)
         its = self.slices[access.slice]
         lane.current.set(its.lane)
         if its.level:
             await self.turnstile.enter(its, principal_of(caller.owner))
-        return caller, its
+        return its
 
     async def take_turn(self, caller: Caller) -> None:
         """Each call in a request that holds several takes its own."""

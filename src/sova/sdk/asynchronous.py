@@ -7,12 +7,16 @@ from typing import Any, Self, TypeAlias, TypedDict, Unpack, cast
 
 import msgspec
 
+from sova.exchange.topics.payloads import payload_of
+from sova.model.content import Part
 from sova.model.errors import ConfigError, InvalidParams, NotFound
 from sova.model.lifecycle import State
 from sova.net.client import Client
 from sova.protocols.a2a.wire import V10
 from sova.protocols.python.values import File
+from sova.sdk import events, files
 from sova.sdk.client import Sova
+from sova.sdk.events import AsyncSubscription, Event, Reading
 from sova.sdk.location import Location
 from sova.sdk.messages import compose
 from sova.sdk.results import Found, Result, TaskSummary
@@ -33,7 +37,7 @@ class Reaching(TypedDict, total=False):
 class Sending(TypedDict, total=False):
     data: object
     """One data part, whatever the value."""
-    files: Iterable[File | bytes | str | os.PathLike[str]]
+    files: Iterable[File | Part | bytes | str | os.PathLike[str]]
     skill: str
     arguments: Mapping[str, Any]
     message_id: str
@@ -121,6 +125,7 @@ class AsyncClient:
             chosen = name or ((await sova.best(need))["name"] if need else (await fetch(sova, sent.task_id)).agent)
             if not chosen:
                 raise NotFound("the task's agent has been removed", task_id=sent.task_id)
+            await files.attach(sova, sent)
             return chosen, sova.send(chosen, sent)
 
         return AsyncStream(self._connect, send, from_the_start=False)
@@ -162,6 +167,43 @@ class AsyncClient:
             )
             for it, task in tasks
         ]
+
+    async def upload(self, file: files.Source, *, name: str = "", media_type: str = "") -> Part:
+        """Keeps a file in Sova, and gives the link to it, which may be sent in any number of messages."""
+        async with self._connect() as sova:
+            return await files.upload(sova, file, name=name, media_type=media_type)
+
+    async def download(self, file: files.FileRef, folder: str | os.PathLike[str] = ".") -> Path:
+        """Saves a file that Sova keeps, such as one of a result's `urls`. It never overwrites."""
+        async with self._connect() as sova:
+            return await files.download(sova, file, folder)
+
+    async def remove_file(self, file: files.FileRef) -> None:
+        async with self._connect() as sova:
+            await files.remove(sova, file)
+
+    async def publish(self, topic: str, payload: object, *, content_type: str = "", id: str = "") -> Event:
+        """Returns once the event is stored. `payload` is bytes, text, or any other value as JSON.
+
+        The same `id` from the same caller is one event, even from another process.
+        """
+        content, usual_type = payload_of(payload)
+        async with self._connect() as sova:
+            return await events.publish(sova, topic, content, content_type or usual_type, id)
+
+    def subscribe(self, *filters: str, **options: Unpack[Reading]) -> AsyncSubscription:
+        """The events of the topics that match, like `sensors/+/alarm` or `sensors/#`, in order."""
+        return AsyncSubscription(self._connect, filters, options)
+
+    async def ack(self, event: Event) -> None:
+        """Tells the event's group that it has been dealt with."""
+        async with self._connect() as sova:
+            await events.settle(sova, "ack", event)
+
+    async def retry(self, event: Event) -> None:
+        """Gives the event back to its group at once. That counts as an attempt."""
+        async with self._connect() as sova:
+            await events.settle(sova, "retry", event)
 
     def _connect(self) -> "_Connection":
         """The node is looked up each time, because it may have started or stopped since the last."""

@@ -3,24 +3,35 @@
 import asyncio
 import ssl
 import time
-from collections.abc import AsyncGenerator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, Self
-from urllib.parse import quote
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, urlencode
 
 from yarl import URL
 
 from sova.directory.settings import installed_protocols
 from sova.model import json
 from sova.model.content import Message
-from sova.model.errors import InvalidAgentResponse, NotFound, OutcomeUnknown, ShuttingDown, SovaError, Unreachable
+from sova.model.errors import (
+    InvalidAgentResponse,
+    NotFound,
+    OutcomeUnknown,
+    Overloaded,
+    ShuttingDown,
+    SovaError,
+    Unreachable,
+)
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
-from sova.net.client import Client, Response, Route
+from sova.net.client import Client, Response, Route, Upload
+from sova.net.compression import CODINGS
 from sova.net.tls import ClientTls
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.operation import Send
+
+T = TypeVar("T")
 
 RECONNECT = 30.0
 """Seconds for which a broken stream is tried again, which is enough for Sova to restart."""
@@ -35,7 +46,11 @@ class Sova:
         credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         origin = URL(url).origin()
         self._route = Route(lambda target: target.origin() == origin, credentials, tls)
-        self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
+        self._headers = {
+            "Content-Type": "application/json",
+            "A2A-Version": V10.version,
+            "Accept-Encoding": ", ".join(CODINGS),
+        }
 
     def over(self, connections: Client, on_behalf_of: str = "") -> Self:
         """In place of entering it, with connections that someone else closes."""
@@ -62,6 +77,22 @@ class Sova:
             data = await response.read(_MAX_ANSWER)
         return self._decode(data) if response.status != 204 else None
 
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        *path: str,
+        headers: Mapping[str, str] = {},
+        body: Upload | None = None,
+        query: Mapping[str, str] = {},
+    ) -> AsyncIterator[Response]:
+        """One request whose body or answer is streamed. Raises the error that Sova reported."""
+        with (
+            self._reaching(),
+            await self._request(method, self._url(*path).with_query(query), body, headers) as response,
+        ):
+            yield response
+
     async def best(self, need: str) -> Object:
         """The search result for the best agent that Sova can call."""
         found = await self.api("GET", "search", q=need, protocol=list(installed_protocols()), limit=MAX_CONSIDERED)
@@ -70,28 +101,84 @@ class Sova:
             raise NotFound(f"no agent that Sova can call meets that need{why}; `sova agents` lists them")
         return dict(best)
 
-    async def tasks(self, agent: str | None, state: str | None, limit: int) -> tuple[list[Object], int]:
+    async def tasks(
+        self, agent: str | None, state: str | None, limit: int, *, dead: bool = False
+    ) -> tuple[list[Object], int]:
         """The latest, and how many there are in all."""
         tasks: list[Object] = []
         cursor = None
         while True:
             size = min(limit - len(tasks), 100)
-            page = await self.api("GET", "tasks", agent=agent, state=state and str(state), limit=size, cursor=cursor)
+            page = await self.api(
+                "GET", "tasks", agent=agent, state=state and str(state), dead=int(dead), limit=size, cursor=cursor
+            )
             tasks, cursor = tasks + page["tasks"], page["cursor"]
             if not cursor or len(tasks) >= limit:
                 return tasks, page["total"]
 
     def send(self, agent: str, message: Message) -> AsyncGenerator[Update, None]:
         """A bare message, or the task and then its updates until it pauses or finishes."""
-        return self._stream("POST", self._url("agents", agent, "message:stream"), V10.write_send(Send(message)))
+        return self._stream(
+            "POST", self._url("agents", agent, "message:stream"), V10.write_send(Send(message)), self._update
+        )
 
     def watch(self, task_id: str) -> AsyncGenerator[Update, None]:
         """The task as it stands, then its updates until it finishes."""
-        return self._stream("GET", self._url("api", "tasks", task_id, "events"), None)
+        return self._stream("GET", self._url("api", "tasks", task_id, "events"), None, self._update)
 
-    async def _stream(self, method: str, url: URL, body: Object | None) -> AsyncGenerator[Update, None]:
+    def _update(self, data: bytes) -> Update:
+        if "error" in (item := self._decode(data)):
+            raise _Reported(_error(item))
+        return V10.read_update(item)
+
+    async def topics(
+        self,
+        method: str,
+        path: Sequence[str],
+        query: Object,
+        body: bytes | None = None,
+        content_type: str = "application/json",
+        *,
+        patient: bool = False,
+    ) -> bytes:
+        """One request to `/topics`, which is sent again if it breaks off.
+
+        A `patient` one is part of a subscription, and also waits for a node that is absent or busy.
+        """
+        url, give_up_at = self._topics_url(path, query), None
+        while True:
+            try:
+                with self._reaching(), await self._request(method, url, body, {"Content-Type": content_type}) as answer:
+                    self._decode(data := await answer.read(_MAX_ANSWER))
+                    return data
+            except (_NoNode, _Broken, ShuttingDown, Overloaded) as error:
+                expected = isinstance(error, _Broken | ShuttingDown) or (give_up_at and isinstance(error, _NoNode))
+                give_up_at = give_up_at or time.monotonic() + RECONNECT
+                if not (patient or expected) or time.monotonic() > give_up_at:
+                    raise
+                await asyncio.sleep(0.25)
+
+    def events(self, query: Object) -> AsyncGenerator[bytes, None]:
+        """Each as JSON."""
+
+        def checked(data: bytes) -> bytes:
+            if data.startswith(b'{"error"'):
+                raise _Reported(_error(self._decode(data)))
+            return data
+
+        return self._stream("GET", self._topics_url((), query), None, checked, endless=True)
+
+    def _topics_url(self, path: Sequence[str], query: Object) -> URL:
+        given = {name: it for name, it in query.items() if it is not None}
+        text = urlencode(given, doseq=True, quote_via=quote, errors="surrogateescape")
+        return URL(f"{self._url('topics', *path)}?{text}", encoded=True)
+
+    async def _stream(
+        self, method: str, url: URL, body: Object | None, read: Callable[[bytes], T], *, endless: bool = False
+    ) -> AsyncGenerator[T, None]:
         """Resumes where it broke off. Repeating a send is safe, because Sova knows it by its message id."""
-        last_id, give_up_at, answered = b"", None, False
+        last_id, give_up_at, answered = b"", None, endless
+        passing = (_NoNode, _Broken, ShuttingDown, *((Overloaded,) if endless else ()))
         while True:
             try:
                 headers = {"Last-Event-ID": last_id.decode()} if last_id else {}
@@ -101,18 +188,18 @@ class Sova:
                     parser, answered = sse.Parser(_MAX_ANSWER), True
                     while chunk := await response.chunk():
                         give_up_at = None
-                        for item in map(self._decode, parser.feed(chunk)):
-                            if "error" in item:
-                                raise _Reported(_error(item))
+                        for item in map(read, parser.feed(chunk)):
                             try:
-                                yield V10.read_update(item)
+                                yield item
                             except GeneratorExit:
                                 raise _Left from None
                         last_id = parser.last_id or last_id
+                    if endless:
+                        raise OutcomeUnknown("the stream was cut short")
                 return
             except _Left:
                 return
-            except (_NoNode, _Broken, ShuttingDown) as error:
+            except passing as error:
                 # A node that crashed is absent next. One that breaks off twice unanswered is refusing this client.
                 hopeless = isinstance(error, _NoNode if give_up_at is None else _Broken) and not answered
                 give_up_at = give_up_at or time.monotonic() + RECONNECT
@@ -123,10 +210,12 @@ class Sova:
     def _url(self, *path: str) -> URL:
         return URL(f"{URL(self.url)}/{'/'.join(quote(step, safe=':') for step in path)}", encoded=True)
 
-    async def _request(self, method: str, url: URL, body: Object | None, headers: Mapping[str, str]) -> Response:
+    async def _request(
+        self, method: str, url: URL, body: Object | Upload | bytes | None, headers: Mapping[str, str]
+    ) -> Response:
         headers = {**self._headers, **headers}
         response = await self._client.request(
-            method, url, self._route, headers, None if body is None else json.encode(body)
+            method, url, self._route, headers, json.encode(body) if isinstance(body, dict) else body
         )
         if response.status < 300:
             return response

@@ -4,8 +4,11 @@ import re
 from typing import Any, Literal, Self
 
 from sova.model.call import Standing
+from sova.model.files import FileHabits
 from sova.model.settings import BadSetting, Settings
+from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import TRUST_DOMAIN
+from sova.security.filters import TopicFilter
 from sova.security.rights import Right
 
 MIN_KEY_LENGTH = 8
@@ -44,11 +47,17 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     claims: dict[str, Any] = {}
     workload: WorkloadPattern | None = None
     did: DidPattern | None = None
+    oscore: OscoreSettings | None = None
+    """Its secret for CoAP."""
     kind: Literal["human", "agent"] | None = None
     """By default, what its credential suggests."""
     slice: str = ""
     allow: tuple[Right, ...] | None = None
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
+    publish: tuple[TopicFilter, ...] = ()
+    subscribe: tuple[TopicFilter, ...] = ()
+    """The topics that it may read, besides those of the agents that it may call."""
+    files: FileHabits | None = None
     admin: bool = False
     peer: bool = False
     reserve: int = 0
@@ -66,8 +75,9 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
                 ("key",),
                 f"a key needs {MIN_KEY_LENGTH} or more ASCII characters; `openssl rand -hex 24` makes a good one",
             )
-        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.allow is not None)
-        if not (key or self.issuer or self.workload or self.did or for_issued_keys):
+        has_lists = self.allow is not None or self.publish or self.subscribe
+        for_issued_keys = not (self.admin or self.peer) and (self.slice or self.kind or self.files or has_lists)
+        if not (key or self.issuer or self.workload or self.did or self.oscore or for_issued_keys):
             raise ValueError("`key` is missing; add it, or an `issuer`, a `workload` or a `did`")
         if self.reserve < 0 or (self.reserve and not (self.peer and self.slice)):
             raise BadSetting(("reserve",), "expected a number of seats, for a `peer` with a `slice` to keep them for")
@@ -75,6 +85,8 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("a caller cannot be both `admin` and `peer`; remove one")
         if self.admin and self.allow is not None:
             raise BadSetting(("allow",), "an admin may call every agent; remove `allow` or `admin`")
+        if self.admin and (self.publish or self.subscribe):
+            raise ValueError("an admin may use every topic; remove `publish` and `subscribe`, or `admin`")
 
     @property
     def standing(self) -> Standing:

@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -47,7 +47,7 @@ tasks = Table(
     Index("tasks_by_owner", "owner", "agent_id", "status_at"),
     Index("tasks_by_context", "context_id", "id"),
     Index("tasks_by_alias", "alias", sqlite_where=text("alias != ''"), postgresql_where=text("alias != ''")),
-    Index("tasks_by_finish", "finished_at"),
+    Index("tasks_by_finish", "finished_at", "delivery"),  # So that looking for active tasks passes over mail.
     sqlite_with_rowid=False,
 )
 
@@ -58,6 +58,24 @@ pages = Table(
     Column("task_id", Id, primary_key=True),
     Column("last_id", BigInteger, primary_key=True, autoincrement=False),
     Column("entries", LargeBinary, nullable=False),
+)
+
+# One row for each task that waits for an agent with a mailbox, and for each dead letter. The message is in `pages`.
+mail = Table(
+    "mail",
+    metadata,
+    Column("task_id", Id, primary_key=True),
+    Column("agent_id", Id, nullable=False),
+    Column("slice", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("conversation", BigInteger, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("posted_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("replay_key", LargeBinary),
+    Index("mail_by_replay_key", "replay_key"),
+    sqlite_with_rowid=False,
 )
 
 # Things that only one holder may have: a message's fingerprint, an agent's id for a task.
@@ -162,4 +180,55 @@ audit = Table(
     Column("previous", LargeBinary, nullable=False),
     Column("seal", LargeBinary, nullable=False),
     Column("body", LargeBinary, nullable=False),
+)
+
+# The events of all topics, in the order of their commits. The payload comes last, so that a scan need not read it.
+events = Table(
+    "events",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("topic", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("publisher", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("key", LargeBinary),
+    Column("content_type", Text, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+    Index("events_by_key", "key", unique=True),
+)
+
+# Events that a consumer group has been given and has not acknowledged. The group itself is a row of `outbox`.
+leases = Table(
+    "leases",
+    metadata,
+    Column("reader", Id, primary_key=True),
+    Column("position", BigInteger, primary_key=True, autoincrement=False),
+    Column("attempts", Integer, nullable=False),
+    Column("due_at", Double),
+    Index("leases_by_position", "position"),
+    sqlite_with_rowid=False,
+)
+
+# One row a file, from before its first byte is written. The bytes are in the data folder or a bucket.
+files = Table(
+    "files",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("owner", Id, nullable=False),
+    Column("principal", Id, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("media_type", Text, nullable=False),
+    Column("task_id", Id, nullable=False),
+    Column("origin", Id, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("ready", Boolean, nullable=False),
+    Column("place", Text, nullable=False),
+    Column("upload", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Index("files_by_principal", "principal", "expires_at", "size"),
+    Index("files_by_origin", "origin"),
+    Index("files_by_expiry", "expires_at"),
 )

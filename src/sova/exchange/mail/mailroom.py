@@ -1,0 +1,261 @@
+"""Keeps the mailboxes in step with the store, and sends mail out when an agent returns.
+
+Every message for an agent with a mailbox has a slip from before its first commit until the agent takes it up, even one
+that a courier carries at once. That is what keeps a conversation in order. The slip's row is written and deleted in
+the task's own commits, so the boxes are only a cache, which is read at the start.
+"""
+
+import asyncio
+import math
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+
+from sova.background import Background
+from sova.directory.agent import Agent
+from sova.directory.roster import Roster
+from sova.exchange.mail import dead
+from sova.exchange.mail.box import REATTACH, Box, Slip, Stage
+from sova.exchange.mail.expiry import Expiry
+from sova.exchange.run import Run, Runs
+from sova.model.call import principal_of
+from sova.model.errors import Overloaded, StoreUnavailable, TooLarge
+from sova.model.ids import digest
+from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
+from sova.model.task import Entry, Turn
+from sova.net import lane
+from sova.store.records import Change, Letter, MailChange
+from sova.telemetry.metrics import Metrics
+
+MAX_LOADING = 32
+"""Messages of one slice that are read back at once, however many agents return together."""
+MAX_GAUGED = 1_000
+FULL_RETRY_AFTER = 30.0
+"""Seconds. Nothing says when an agent will return."""
+
+
+class Mailroom:
+    def __init__(self, runs: Runs, roster: Roster, send_out: Callable[[Run, Agent | None], None]) -> None:
+        """`send_out` gives a task its courier. With no agent, it only sees that the task's webhooks are told."""
+        self._runs, self._roster, self._send_out = runs, roster, send_out
+        self._slips, self._boxes = runs.slips, dict[str, Box]()
+        self._timers: dict[Box, asyncio.TimerHandle] = {}
+        self._loading: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_LOADING))
+        self._posted_at = 0.0
+        self._in_doubt = 0
+        """Slips that were withdrawn for want of a store."""
+        self._open = False
+        self._background = Background()
+        self._expiry = Expiry(runs, roster, send_out, self._background)
+        runs.is_stalled, roster.on_serve = self._is_stalled, self._on_serve
+
+    async def start(self) -> None:
+        """Before any message is taken in, or that could overtake its conversation."""
+        await self._runs.store.mail.each_waiting(self._restore)
+        self._open = True
+        self._expiry.start()
+        self._background.spawn(self.sweep())
+
+    def _restore(self, letter: Letter, delivery: Delivery) -> Slip:
+        about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
+        slip = self._add(letter.task_id, letter.agent_id, letter.slice, *about)
+        slip.posted_at, self._posted_at = letter.posted_at, max(letter.posted_at, self._posted_at)
+        slip.line.box.move(slip, Stage.WAITING if delivery in PARKED else Stage.CARRIED)
+        return slip
+
+    async def sweep(self) -> None:
+        """Brings into memory each agent that has mail. One that is no longer served may be named again."""
+        if self._in_doubt:
+            await self._recover()
+        for box in list(self._boxes.values()):
+            if agent := await self._roster.by_id(box.agent_id):
+                self._on_serve(agent)
+
+    async def _recover(self) -> None:
+        """A commit that seemed to fail may have gone through, and then the store has mail that no box knows of."""
+        strays: list[Letter] = []
+        seen = self._in_doubt
+
+        def look(letter: Letter, _: Delivery) -> None:
+            if letter.task_id not in self._slips:
+                strays.append(letter)
+
+        await self._runs.store.mail.each_waiting(look)
+        for letter in strays:
+            if run := await self._runs.get(letter.task_id):
+                async with run.lock:
+                    if run.record.delivery in PARKED and letter.task_id not in self._slips:
+                        self._shelve(self._restore(letter, run.record.delivery))
+        self._in_doubt -= seen
+
+    async def close(self) -> None:
+        self._open = False
+        for timer in self._timers.values():
+            timer.cancel()
+        await self._background.close()
+
+    def measure(self, metrics: Metrics) -> None:
+        def counts() -> Iterator[tuple[list[str], float]]:
+            for box in islice(self._boxes.values(), MAX_GAUGED):
+                if agent := self._roster.get_by_id(box.agent_id):
+                    yield [agent.name], len(box)
+
+        metrics.scraped("mailbox_tasks", "Tasks that wait for an agent with a mailbox.", ["agent"], counts)
+        metrics.gauge("mail", "Those, for all agents.", lambda: len(self._slips))
+
+    def take_in(self, run: Run, agent: Agent, turn: Turn, size: int) -> Slip:
+        """Under the task's lock. The task's next commit stores the slip; if that is not made, `withdraw` it."""
+        record = run.record
+        expires_at = min(time.time() + agent.settings.mailbox.expiry, turn.deadline)
+        about = (principal_of(record.owner), _conversation(record.owner, record.context_id), size, expires_at)
+        return self._add(record.id, agent.id, run.slice.name, *about)
+
+    def admit(self, slip: Slip, run: Run, agent: Agent) -> None:
+        """For a message that is to wait. Raises if there is no room for it."""
+        limits = agent.settings.mailbox
+        if slip.size > limits.size:
+            raise TooLarge(f"the message is larger than the agent's whole mailbox, which holds {limits.size:,} bytes")
+        if slip.line.holds_too_much(slip.caller, limits):
+            raise run.slice.refusal("queue", "the agent's mailbox is full", FULL_RETRY_AFTER)
+        run.slice.spend(slip.caller, now=time.monotonic())
+
+    def withdraw(self, slip: Slip) -> None:
+        box = slip.line.box
+        self._in_doubt += slip.stage is Stage.NEW and not self._runs.store.writable
+        box.remove(slip)
+        if self._slips.get(slip.task_id) is slip:
+            del self._slips[slip.task_id]
+        if box:
+            self._stir(box)
+            return
+        del self._boxes[box.agent_id]
+        if timer := self._timers.pop(box, None):
+            timer.cancel()
+        if agent := self._roster.get_by_id(box.agent_id):
+            agent.mailbox = None
+
+    def put_back(self, slip: Slip) -> None:
+        """For a message that has been tried in vain, and is stored as waiting."""
+        if slip.stage is not Stage.GONE:
+            slip.came_back = True
+            slip.line.box.on_setback(now=time.monotonic())
+            self._shelve(slip)
+
+    async def detach(self, run: Run, turn: Turn) -> None:
+        """Keeps a task that the agent took up before it went away, until its return or the task's deadline."""
+        async with run.lock:
+            record = run.record
+            about = (principal_of(record.owner), _conversation(record.id), 0, turn.deadline)
+            slip = self._add(record.id, run.carrier_id, REATTACH, *about)
+            slip.came_back = True
+            try:
+                await run.commit(patient=True, delivery=Delivery.DETACHED)
+            except BaseException:
+                self.withdraw(slip)
+                raise
+
+    def _is_stalled(self, slip: Slip) -> bool:
+        """As opposed to waiting for its turn at an agent that is taking its mail."""
+        box = slip.line.box
+        agent = self._roster.get_by_id(box.agent_id)
+        return agent is None or agent.absent or (slip.stage is Stage.WAITING and box.is_stuck(slip))
+
+    def amend(self, run: Run, change: Change, entries: Sequence[Entry]) -> None:
+        if (slip := self._slips.get(change.record.id)) is None:
+            return
+        events = [it.event for it in entries if it.id > (run.log[-1].id if run.log else 0)]
+        if slip.stage is Stage.NEW:
+            fingerprint = next((it.fingerprint for it in events if type(it) is Turn), None)
+            change.mail = MailChange(self._letter(slip), replays=fingerprint)
+        elif change.record.delivery not in UNDELIVERED and change.record.delivery is not Delivery.DETACHED:
+            _, turn = run.turns()[-1]
+            cause = dead.cause_of_death(turn, events, acknowledged=run.acknowledged)
+            change.mail = MailChange(None)
+            if cause and slip.line.name != REATTACH:
+                change.mail.letter = letter = self._letter(slip)
+                letter.cause, letter.replay_key = cause, dead.replay_key(slip.task_id, turn, cause)
+
+    def on_commit(self, change: Change) -> None:
+        if change.mail is None:
+            return
+        slip, delivery = self._slips[change.record.id], change.record.delivery
+        if slip.stage is not Stage.NEW:
+            if slip.stage in (Stage.OUT, Stage.CARRIED) and change.mail.letter is None:
+                slip.line.box.on_delivery()
+            self.withdraw(slip)
+        elif delivery in PARKED:
+            self._shelve(slip)
+        else:
+            slip.line.box.move(slip, Stage.CARRIED)
+
+    def _on_serve(self, agent: Agent) -> None:
+        if (box := self._boxes.get(agent.id)) is not None:
+            self._stir(box)
+
+    def _add(
+        self, task_id: str, agent_id: str, line: str, caller: str, conversation: int, size: int, expires_at: float
+    ) -> Slip:
+        if (box := self._boxes.get(agent_id)) is None:
+            box = self._boxes[agent_id] = Box(agent_id)
+        slip = self._slips[task_id] = box.add(task_id, line, sys.intern(caller), conversation, size, expires_at)
+        slip.posted_at = self._posted_at = max(time.time(), math.nextafter(self._posted_at, math.inf))
+        return slip
+
+    def _letter(self, slip: Slip) -> Letter:
+        about = (slip.line.name, slip.caller, slip.conversation, slip.size, slip.posted_at, slip.expires_at)
+        return Letter(slip.task_id, slip.line.box.agent_id, *about)
+
+    def _shelve(self, slip: Slip) -> None:
+        slip.line.box.move(slip, Stage.WAITING)
+        self._expiry.watch(slip)
+        self._stir(slip.line.box)
+
+    def _stir(self, box: Box) -> None:
+        """Sends out whatever may leave. It is called when anything changes, so nothing is looked at on a timer."""
+        if timer := self._timers.pop(box, None):
+            timer.cancel()
+        agent = self._roster.get_by_id(box.agent_id)
+        if agent is None or self._runs.draining or not self._open:
+            return
+        agent.mailbox, agent.called = partial(self._stir, box), True
+        if not agent.may_answer:
+            box.on_absence()
+            return
+        now = time.monotonic()
+        for slip in box.take(now=now):
+            self._background.spawn(self._release(slip))
+        if (delay := box.next_look(now=now)) is not None:
+            self._timers[box] = self._runs.loop.call_later(delay, self._stir, box)
+
+    async def _release(self, slip: Slip) -> None:
+        its = self._runs.slices[slip.line.name]
+        lane.current.set(its.lane)
+        try:
+            async with self._loading[slip.line.name]:
+                if slip.line.name != REATTACH:
+                    its.check_memory(slip.size)
+                await self._hand_to_courier(slip)
+        except (Overloaded, StoreUnavailable):
+            self.put_back(slip)
+
+    async def _hand_to_courier(self, slip: Slip) -> None:
+        run = await self._runs.get(slip.task_id)
+        assert run is not None  # An unfinished task is never purged.
+        async with run.lock:
+            if slip.stage is not Stage.OUT:  # It was canceled meanwhile.
+                return
+            agent = self._roster.get_by_id(run.carrier_id)
+            if agent is None or not agent.may_answer or self._runs.draining:
+                self._shelve(slip)
+                return
+            if run.record.delivery is Delivery.DETACHED:
+                await run.commit(delivery=Delivery.ACCEPTED)
+            self._send_out(run, agent)
+
+
+def _conversation(*names: str) -> int:
+    """Two that came out the same would only be delivered one after the other."""
+    return int.from_bytes(digest("conversation", *names)[:7])
