@@ -33,6 +33,7 @@ from bench.sections import (
     slices,
     start,
     streams,
+    systems,
     topics,
     tracing,
     wire,
@@ -58,6 +59,7 @@ SECTIONS = {
     "directory": directory.run,
     "federation": federation.run,
     "slices": slices.run,
+    "systems": systems.run,
 }
 
 

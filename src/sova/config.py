@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from msgspec import field
 from ruamel.yaml import YAML
@@ -39,7 +40,10 @@ from sova.security.identity.devices import check_devices
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
+from sova.systems.manifest import Outset, SystemSettings, check_systems
 from sova.telemetry.settings import TracingSettings
+
+T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
@@ -54,8 +58,6 @@ class GrpcListen(Address):
 
 
 class Config(Settings, frozen=True, kw_only=True):
-    planned = ("systems",)
-
     listen: Address = Address("127.0.0.1", 8700)
     grpc: GrpcListen | None = None
     """By default, the port after `listen`."""
@@ -91,6 +93,7 @@ class Config(Settings, frozen=True, kw_only=True):
     slices: dict[str, SliceSettings] = {}
     topics: TopicSettings = TopicSettings()
     infrastructure: dict[str, Service] = {}
+    systems: dict[str, SystemSettings] = {}
     memory: Size | None = None
     """For tasks at work and in queues. By default, half of what the machine or the container has."""
 
@@ -121,6 +124,7 @@ class Config(Settings, frozen=True, kw_only=True):
             check_uses(self.slices, self.infrastructure)
         for name in self.agents.keys() & self.infrastructure.keys():
             raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
+        check_systems(self.systems, self.slices, self.outset.names)
         with within("topics"):
             self.topics.check(self.callers, has_broker=self.mqtt is not None)
         self.identity.check_callers(self.callers, self.tls)
@@ -142,6 +146,11 @@ class Config(Settings, frozen=True, kw_only=True):
         return self.agents | {name: AgentSettings.read(it.entry(name)) for name, it in listed.items()}
 
     @property
+    def outset(self) -> Outset:
+        names = self.agents.keys() | self.infrastructure.keys()
+        return Outset(self.systems, self.slices, self.infrastructure, self.callers, self.peers, names)
+
+    @property
     def grpc_address(self) -> Address | None:
         if self.grpc is None:
             return Address(self.listen.host, self.listen.port and self.listen.port + 1)
@@ -158,6 +167,10 @@ def _check_description(document: bytes, key: Key) -> None:
 
 
 def load(path: Path) -> Config:
+    return load_with(Config.read, path)
+
+
+def load_with(read: Callable[[Any], T], path: Path) -> T:
     """Raises ConfigError, which names the file, the line, the key and the likely fix."""
     try:
         content = path.read_bytes()
@@ -184,7 +197,7 @@ def load(path: Path) -> Config:
         raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
     try:
         with relative_to(path.parent):
-            return Config.read(_substituted(document, ()))
+            return read(_substituted(document, ()))
     except BadSetting as error:
         raise ConfigError(f"{path}:{_line(document, error.key)}: {error}") from None
 
@@ -197,6 +210,9 @@ def _substituted(value: Any, key: Key) -> Any:
         return {name: _substituted(item, (*key, name)) for name, item in value.items()}
     if isinstance(value, list):
         return [_substituted(item, (*key, index)) for index, item in enumerate(value)]
+
+    if isinstance(value, float):
+        return float(value)  # The parser has a kind of its own, which msgspec does not take.
 
     def lookup(match: re.Match[str]) -> str:
         if match[1]:

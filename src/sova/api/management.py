@@ -24,6 +24,7 @@ from sova.api import (
     policy,
     quick,
     session,
+    systems,
     tasks,
     trust,
 )
@@ -70,6 +71,7 @@ class Management:
             audit,
             discovery,
             federation,
+            systems,
         ):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.

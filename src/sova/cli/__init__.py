@@ -30,6 +30,7 @@ from sova.cli import (
     policy,
     serve,
     slices,
+    systems,
     tasks,
     topics,
     trust,
@@ -54,6 +55,9 @@ app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
 app.command()(console.console)
+app.command()(systems.plan)
+app.command()(systems.apply)
+app.add_typer(systems.app, name="systems")
 app.command()(oscore.oscore)
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(files.app, name="files")

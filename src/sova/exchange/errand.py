@@ -25,7 +25,7 @@ class RunErrand:
 
     @property
     def agent_id(self) -> str:
-        return self._run.record.agent_id
+        return self._run.carrier_id
 
     def rounds(self) -> list[Round]:
         log = self._run.log

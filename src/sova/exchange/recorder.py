@@ -53,7 +53,9 @@ def retold(error: SovaError, record: TaskRecord) -> SovaError:
 
 def screen_of(guards: Guards, agent: Agent, run: Run, files: Files) -> Screen | None:
     owner = run.record.owner
-    return Screen.of(guards, agent, owner, run.turns()[0][1].request.message, partial(contents, files, owner, None))
+    return Screen.of(
+        guards, agent, owner, run.turns()[0][1].request.message, partial(contents, files, owner, None), run.via
+    )
 
 
 async def screened(error: SovaError, screen: Screen | None, task_id: str) -> SovaError:
@@ -208,6 +210,9 @@ class Recorder:
             self._metrics.of(self._agent.name, self._agent.definition.source).on_turn(run.record.state, seconds)
             self._agent.on_turn(run.record.state, began=self._began)
             self._report(run.record.state)
+            if run.via:
+                size = run.record.size - (self._size_before if self._turn.before else 0)
+                run.runs.on_role_turn(run.via, run.record.state, time.monotonic() - self._began, size)
 
     def _report(self, state: State) -> None:
         """A refusal or a cancellation says nothing of the agent, and nor does a limit of Sova's or the caller's."""

@@ -23,7 +23,7 @@ from sova.exchange.mail.box import Slip
 from sova.exchange.trail import Trail
 from sova.infrastructure.slices import Slices
 from sova.model import json
-from sova.model.call import Caller
+from sova.model.call import Caller, Via
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
@@ -77,6 +77,7 @@ class Run:
         "slice",
         "task",
         "trail",
+        "via",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
@@ -86,6 +87,7 @@ class Run:
         """Of its latest turn."""
         self.trail = Trail.resumed(runs.tracer, turn.mark, log) if turn and turn.mark else None
         """While a turn that is being traced lasts."""
+        self.via: Via | None = next((it.event.via for it in log if type(it.event) is Turn), None)
         self.record = record
         self.log = log
         self.saved = len(log)
@@ -111,6 +113,11 @@ class Run:
     def tethered(self) -> bool:
         """The agent is at work with no id for the task, which therefore lasts only as long as its connection."""
         return self.record.delivery is Delivery.ACCEPTED and not self.record.remote_id
+
+    @property
+    def carrier_id(self) -> str:
+        """Of the agent that does the work. A role's task stays with the member that it was first given to."""
+        return self.via.member_id if self.via else self.record.agent_id
 
     @property
     def deferred(self) -> bool:
@@ -330,6 +337,8 @@ class Runs:
         self.clerks: Sequence[Clerk] = ()
         self.loop = asyncio.get_running_loop()
         self.background = Background()
+        self.on_role_turn: Callable[[Via, State, float, int], object] = lambda *_: None
+        """Told how each turn of a role's task ended, with its seconds and bytes."""
         self.heartbeats = 0
         self.draining = False
         """The node is stopping, and lets the calls in progress finish."""

@@ -5,7 +5,7 @@ import re
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
@@ -31,9 +31,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     No error quotes a value, because any of them may be a secret in the wrong place.
     """
-
-    planned: ClassVar[tuple[str, ...]] = ()
-    """Keys of features that this version lacks."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -81,8 +78,6 @@ def _read_group(group: type[S], value: Any, key: Key) -> S:
         raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
     given = {}
     for name, item in value.items():
-        if name in group.planned:
-            raise BadSetting((*key, name), "this version of Sova does not have that feature; remove the setting")
         if name not in fields:
             _check_key(name, item, key, list(fields))
             raise BadSetting((*key, name), f"there is no such setting; {suggest(str(name), list(fields))}")

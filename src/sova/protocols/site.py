@@ -116,16 +116,16 @@ class Site:
         return caller, await self.admit(caller, access)
 
     def _reauthorize(self, access: Access, now: Caller) -> None:
-        access.slice = now.slice  # A socket's later calls go by this.
+        access.slice = self.exchange.roles.slice_for(now, access.agent)  # A socket's later calls go by this.
         self.exchange.warden.confirm(now, access.agent)
 
     async def admit(self, caller: Caller, access: Access) -> Slice:
         """The rest of `let_in`, for a caller that is already known."""
-        access.caller, access.slice = caller.owner, caller.slice
-        its = self.slices[caller.slice]
+        access.caller, access.slice = caller.owner, self.exchange.roles.slice_for(caller, access.agent)
+        its = self.slices[access.slice]
         lane.current.set(its.lane)
         if its.level:
-            await self.take_turn(caller)
+            await self.turnstile.enter(its, principal_of(caller.owner))
         return its
 
     async def take_turn(self, caller: Caller) -> None:

@@ -87,7 +87,7 @@ class Expiry:
         async with run.lock:
             if slip.stage is not Stage.CARRIED:
                 return
-            agent = self._roster.get_by_id(run.record.agent_id)
+            agent = self._roster.get_by_id(run.carrier_id)
             if agent is None or not agent.pool.replicas or run.record.delivery is Delivery.DETACHED:
                 agent, cause = None, expiry_in(run.record.delivery)
                 ending, unsent = failure(run.task, cause, now=datetime.now(UTC)), isinstance(cause, Expired)

@@ -149,7 +149,7 @@ class Mailroom:
         async with run.lock:
             record = run.record
             about = (principal_of(record.owner), _conversation(record.id), 0, turn.deadline)
-            slip = self._add(record.id, record.agent_id, REATTACH, *about)
+            slip = self._add(record.id, run.carrier_id, REATTACH, *about)
             slip.came_back = True
             try:
                 await run.commit(patient=True, delivery=Delivery.DETACHED)
@@ -247,7 +247,7 @@ class Mailroom:
         async with run.lock:
             if slip.stage is not Stage.OUT:  # It was canceled meanwhile.
                 return
-            agent = self._roster.get_by_id(run.record.agent_id)
+            agent = self._roster.get_by_id(run.carrier_id)
             if agent is None or not agent.may_answer or self._runs.draining:
                 self._shelve(slip)
                 return

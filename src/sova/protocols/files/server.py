@@ -97,7 +97,7 @@ class FileServer:
     async def _party_of(self, link: Link) -> _Party:
         task_id = self._files.links.task_of(link)
         run = await self._site.exchange.run_of(task_id) if task_id else None
-        agent = await self._roster.by_id(run.record.agent_id) if run else None
+        agent = await self._roster.by_id(run.carrier_id) if run else None
         if run is None or agent is None or run.record.state in FINAL:
             raise BadCredential("that link's token is not valid, or has ended with its task")
         return _Party(run.record.owner, run.slice, partial(self._party_of, link), None, agent.name, run.record.id)

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sova.directory.endpoint import Endpoint, Errand, Reports
+from sova.directory.endpoint import Endpoint, Errand, Reports, wished
 from sova.directory.settings import Timeouts
 from sova.model import errors
 from sova.model.content import Request
@@ -104,6 +104,8 @@ class Calling(Endpoint):
     async def _call(self, ask: Callable[[Way], Results], read: Callable[[Dialect, Object], Any]) -> Results:
         """Goes on to the next way only while the request has certainly not been acted on."""
         ways = list(await self._known_ways())
+        if wish := wished.get():
+            ways.sort(key=lambda it: it.candidate.last_resort or it.candidate.binding != wish.binding)
         refusals: list[SovaError] = []
         while ways:
             way, answered = ways.pop(0), False
@@ -112,7 +114,9 @@ class Calling(Endpoint):
             try:
                 async with aclosing(ask(way)) as results:
                     async for batch in results:
-                        if refusals and not answered:
+                        if wish and way.candidate.binding != wish.binding:
+                            wish.missed = True
+                        if refusals and not (answered or wish):
                             self._ways = [way, *(it for it in self._ways if it.binding is not way.binding)]
                         answered, dialect, good = True, way.dialect, []
                         try:
