@@ -1,5 +1,6 @@
 """`/api/audit`, for admins."""
 
+import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
@@ -9,8 +10,8 @@ from sova.api.parameters import Admin
 
 router = APIRouter(tags=["audit"])
 
-MAX_SCANNED = 200_000
-"""Entries that one request looks through for those that match."""
+PATIENCE = 0.15
+"""Seconds for which one request looks through further blocks for entries that match."""
 
 
 class AuditPage(BaseModel):
@@ -38,12 +39,15 @@ async def list_audit(
     """Latest first. `event` and `caller` match from the start. A page may be short although more follow."""
     start, skip = map(int, cursor.split(".")) if cursor else (None, 0)
     found: list[dict[str, Any]] = []
-    scanned = 0
+    give_up_at = None
     async for number, entries in context.site.audit.latest(None if start is None else start + 1):
+        give_up_at = give_up_at or time.monotonic() + PATIENCE
+        if time.monotonic() > give_up_at:
+            return AuditPage(entries=found, cursor=f"{number}.0")
         for at, it in enumerate(entries):
             if number == start and at < skip:
                 continue
-            if len(found) == limit or (scanned := scanned + 1) > MAX_SCANNED:
+            if len(found) == limit:
                 return AuditPage(entries=found, cursor=f"{number}.{at}")
             if (
                 it["event"].startswith(event)

@@ -26,7 +26,7 @@ LINGER = 0.001
 calls, instead of trading the interpreter lock with the writer throughout. A lone call never waits."""
 MIN_BACKLOG, BACKLOG_RATE = 8, 2_000
 """Changes, and changes for each second that a commit takes. That is a third of what one core makes."""
-_FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch"}
+_FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch", "parent_id"}
 
 
 class _Statement:
@@ -72,6 +72,7 @@ class Journal:
         self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
         self._claims = self._guarded(schema.claims, by="holder", fixed={"key", "holder"})
         self._pages = _Statement(database.insert(schema.pages).on_conflict_do_nothing(), database.engine)
+        self._steps = _Statement(database.insert(schema.steps).on_conflict_do_nothing(), database.engine)
         self._readers = _Statement(database.upsert(schema.outbox), database.engine)
         self._letters = _Statement(database.upsert(schema.mail), database.engine)
         self._delivered = _Deletion(schema.mail.c.task_id, database.engine)
@@ -186,6 +187,7 @@ class Journal:
         if not self._claims.run(cursor, list(claims.values())):
             raise Claimed
         self._pages.run(cursor, [(change.record.id, *change.page) for change in changes if change.page])
+        self._steps.run(cursor, [astuple(step) for change in changes for step in change.steps])
         self._readers.run(cursor, [astuple(reader) for change in changes for reader in change.readers])
         for change in changes:
             if change.release:

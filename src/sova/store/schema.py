@@ -14,7 +14,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -23,6 +23,7 @@ Id = Text().with_variant(Text(collation="C"), "postgresql")
 _LEFT = text("left_at IS NOT NULL")
 OWNED, _GROUNDED = text("owner != ''"), text("grounds IS NOT NULL")
 SHARED = text("visibility != 'private'")
+HAS_PARENT = text("parent_id != ''")
 
 # One row a task: what is needed to find it and to carry on with it. Its content is in `pages`.
 tasks = Table(
@@ -44,7 +45,10 @@ tasks = Table(
     Column("remote_id", Text, nullable=False),
     Column("remote_context_id", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
+    Column("parent_id", Id, nullable=False, server_default=""),
     Index("tasks_by_owner", "owner", "agent_id", "status_at"),
+    Index("tasks_by_state", "state", "status_at", "id", "owner", "agent_id"),
+    Index("tasks_by_parent", "parent_id", sqlite_where=HAS_PARENT, postgresql_where=HAS_PARENT),
     Index("tasks_by_context", "context_id", "id"),
     Index("tasks_by_alias", "alias", sqlite_where=text("alias != ''"), postgresql_where=text("alias != ''")),
     Index("tasks_by_finish", "finished_at", "delivery"),  # So that looking for active tasks passes over mail.
@@ -58,6 +62,19 @@ pages = Table(
     Column("task_id", Id, primary_key=True),
     Column("last_id", BigInteger, primary_key=True, autoincrement=False),
     Column("entries", LargeBinary, nullable=False),
+)
+
+# When a task's message began or ceased to wait. One that is delivered at once has no row.
+steps = Table(
+    "steps",
+    metadata,
+    Column("task_id", Id, primary_key=True),
+    Column("at", Double, primary_key=True),
+    Column("position", BigInteger, nullable=False),
+    Column("earlier", Text, nullable=False),
+    Column("delivery", Text, nullable=False),
+    Column("replica", Text, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 # One row for each task that waits for an agent with a mailbox, and for each dead letter. The message is in `pages`.
@@ -125,7 +142,7 @@ agents = Table(
     Index("agents_by_identity", "identity"),
     Index("agents_by_residence", "resident"),
     Index("agents_by_leaving", "left_at", sqlite_where=_LEFT, postgresql_where=_LEFT),
-    Index("agents_shared", "name", sqlite_where=SHARED, postgresql_where=SHARED),
+    Index("agents_shared", "name", "visibility", sqlite_where=SHARED, postgresql_where=SHARED),
     Index("agents_by_owner", "owner", sqlite_where=OWNED, postgresql_where=OWNED),
     Index("agents_with_grounds", "name", sqlite_where=_GROUNDED, postgresql_where=_GROUNDED),
 )

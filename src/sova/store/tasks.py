@@ -10,12 +10,13 @@ import sqlalchemy as sql
 from sova.model import json
 from sova.model.lifecycle import ACTIVE
 from sova.model.task import Entry
+from sova.store import listing
 from sova.store.database import READERS, Database, as_records
 from sova.store.journal import Journal
-from sova.store.mail import DEAD, Mail
+from sova.store.mail import Mail
 from sova.store.predecessors import Predecessors
-from sova.store.records import Claim, TaskQuery, TaskRecord
-from sova.store.schema import claims, mail, outbox, pages, tasks
+from sova.store.records import Claim, Step, TaskQuery, TaskRecord
+from sova.store.schema import HAS_PARENT, claims, mail, outbox, pages, steps, tasks
 
 T = TypeVar("T")
 
@@ -103,27 +104,16 @@ class Tasks:
 
     async def search(self, query: TaskQuery) -> tuple[list[TaskRecord], int]:
         """A page and one task more, latest status first, and the number of matches on all pages."""
-        wanted = (
-            (_UNINDEXED_OWNER if query.context_id else tasks.c.owner, query.owner),
-            (tasks.c.agent_id, query.agent_id),
-            (tasks.c.context_id, query.context_id),
-            (tasks.c.state, query.state),
-        )
-        matches = [column == value for column, value in wanted if value is not None]
-        if query.dead:
-            matches.append(tasks.c.id.in_(sql.select(mail.c.task_id).where(DEAD)))
-        if query.since is not None:
-            matches.append(tasks.c.status_at >= query.since)
-        count = sql.select(sql.func.count()).select_from(tasks).where(*matches)
-        page = tasks.select().where(*matches).order_by(tasks.c.status_at.desc(), tasks.c.id.desc())
-        if query.after is not None:
-            page = page.where(sql.tuple_(tasks.c.status_at, tasks.c.id) < query.after)
+        return await self._read(lambda connection: listing.search(connection, query))
 
-        def read(connection: sql.Connection) -> tuple[list[TaskRecord], int]:
-            rows = connection.execute(page.limit(query.limit + 1)).all()
-            return as_records(TaskRecord, rows), connection.scalar(count) or 0
+    async def steps(self, task_id: str, limit: int) -> list[Step]:
+        """The latest, oldest first."""
+        query = steps.select().where(steps.c.task_id == task_id).order_by(steps.c.at.desc()).limit(limit)
+        return sorted(await self._database.records(Step, query), key=lambda it: (it.position, it.at))
 
-        return await self._read(read)
+    async def children(self, task_id: str, limit: int) -> list[TaskRecord]:
+        query = tasks.select().where(tasks.c.parent_id == task_id, HAS_PARENT).order_by(tasks.c.id).limit(limit)
+        return await self._database.records(TaskRecord, query)
 
     async def take_over(self, node: str) -> None:
         """Makes every task that another node was carrying this node's, and fences that node off."""
@@ -152,7 +142,7 @@ class Tasks:
 
         def delete_batch(connection: sql.Connection) -> bool:
             ids, keys = connection.scalars(old).all(), connection.scalars(expired).all()
-            for column in (pages.c.task_id, outbox.c.log, mail.c.task_id, tasks.c.id):
+            for column in (pages.c.task_id, steps.c.task_id, outbox.c.log, mail.c.task_id, tasks.c.id):
                 connection.execute(sql.delete(column.table).where(column.in_(ids)))
             connection.execute(claims.delete().where(claims.c.key.in_(keys)))
             return PURGE_BATCH in (len(ids), len(keys))
