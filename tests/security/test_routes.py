@@ -108,6 +108,8 @@ TABLE = {
     "GET /api/agents/{name}/description?format=original": ADMINS,
     "GET /api/tasks?agent={agent}": AGENT,
     **each("GET", "/api/tasks/{task_id} /api/tasks/{task_id}/events", MANAGED_TASK),
+    "GET /api/tasks/{task_id}/timeline": MANAGED_TASK,
+    "GET /api/formats": CALLERS,
     "POST /api/tasks/{task_id}/cancel": MANAGED_TASK,
     "POST /api/tasks/replay": CALLERS,
     "POST /api/tasks/{task_id}/replay": MANAGED_TASK,

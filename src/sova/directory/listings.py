@@ -1,6 +1,7 @@
 """Entries as callers see them: by name, by the page, and by need."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
@@ -78,8 +79,13 @@ class Listings:
         return listing
 
     async def page(self, after: str, limit: int, caller: Caller) -> list[Listing]:
-        is_admin = caller.standing is Standing.ADMIN
+        return (await self.page_within(after, limit, caller, math.inf))[0]
+
+    async def page_within(self, after: str, limit: int, caller: Caller, patience: float) -> tuple[list[Listing], str]:
+        """Rules may hide most entries. If `patience` runs out, it also gives the name up to which it has looked."""
+        is_admin, give_up_at = caller.standing is Standing.ADMIN, time.monotonic() + patience
         found: dict[str, Listing] = {}
+        stops = []
         for scope in [Scope((*VISIBILITIES, HELD), None)] if is_admin else self._policy.scopes(caller):
             reached, shown = after, 0
             while shown < limit and (records := await self._registry.page(reached, limit, scope)):
@@ -88,7 +94,11 @@ class Listings:
                 if len(records) < limit:
                     break
                 reached = records[-1].name
-        return [found[name] for name in sorted(found)[:limit]]
+                if time.monotonic() >= give_up_at:
+                    stops.append(reached)
+                    break
+        stop = min(stops, default="")
+        return [found[name] for name in sorted(found)[:limit] if not stop or name <= stop], stop
 
     async def _shown(self, records: Iterable[AgentRecord], caller: Caller) -> AsyncIterator[Listing]:
         for listing in map(self.of, records):

@@ -117,6 +117,8 @@ class Intake:
         record = TaskRecord(
             task_id, call.caller.owner, _addressee(call, agent), context_id, call.alias, now, self._node, status_at=now
         )
+        if call.caller.grant is not None:
+            record.parent_id = call.caller.grant.task
         run = self._runs.create(record, [])
         run.slice, run.sender, run.via = self._runs.slices[turn.slice], call.caller, call.via
         seat = None

@@ -9,7 +9,7 @@ from sova.exchange.run import fold
 from sova.model.errors import InvalidParams
 from sova.model.ids import is_id
 from sova.model.json import MAX_REQUEST_BYTES
-from sova.model.task import Task
+from sova.model.task import Task, Turn
 from sova.store.records import TaskQuery, TaskRecord
 from sova.store.tasks import Tasks
 
@@ -19,6 +19,8 @@ class Page(NamedTuple):
     total: int
     cursor: str
     """Leads to the next page; empty on the last."""
+    slices: dict[str, str]
+    """By task, the one that its latest message names."""
 
 
 async def read_page(store: Tasks, query: TaskQuery) -> Page:
@@ -33,7 +35,9 @@ async def read_page(store: Tasks, query: TaskQuery) -> Page:
         size += record.size
     logs = await store.logs([record.id for record in records])
     tasks = [(record, fold(record, log)) for record, log in zip(records, logs, strict=True)]
-    return Page(tasks, total, _write_cursor(records[-1]) if len(found) > len(records) else "")
+    turns = ((record.id, it.event) for record, log in zip(records, logs, strict=True) for it in log)
+    slices = {task_id: it.slice for task_id, it in turns if type(it) is Turn}
+    return Page(tasks, total, _write_cursor(records[-1]) if len(found) > len(records) else "", slices)
 
 
 def _write_cursor(last: TaskRecord) -> str:

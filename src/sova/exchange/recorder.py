@@ -209,6 +209,7 @@ class Recorder:
             seconds = None if sent_at is None else time.monotonic() - sent_at
             self._metrics.of(self._agent.name, self._agent.definition.source).on_turn(run.record.state, seconds)
             self._agent.on_turn(run.record.state, began=self._began)
+            run.slice.pulse.on_call(self._began, now=time.monotonic())
             self._report(run.record.state)
             if run.via:
                 size = run.record.size - (self._size_before if self._turn.before else 0)

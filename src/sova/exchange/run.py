@@ -27,7 +27,7 @@ from sova.model.call import Caller, Via
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
-from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, TaskRecord
+from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, Step, TaskRecord
 from sova.store.tasks import Tasks
 from sova.telemetry.tracer import Tracer
 
@@ -64,6 +64,7 @@ class Run:
         "_flush",
         "_last_id",
         "_stalled",
+        "_steps",
         "_waiters",
         "acknowledged",
         "courier",
@@ -108,6 +109,8 @@ class Run:
         self._stalled = False
         self._claims: Sequence[Claim] = ()
         """Made, and not yet stored."""
+        self._steps: Sequence[Step] = ()
+        """Likewise."""
 
     @property
     def tethered(self) -> bool:
@@ -188,6 +191,8 @@ class Run:
         record = self._revised(events, fields)
         record.size += len(page[1]) if page else 0
         change = Change(record, page, claims, release, readers, self.slice.level)
+        if self._steps or record.delivery in WAITING or (self.log and self.record.delivery in WAITING):
+            change.steps = (*self._steps, *self._step(record, events, self._last_id))
         clerks = self.runs.clerks if record.state in _NOTABLE or record.id in self.runs.slips else ()
         for clerk in clerks:
             clerk.amend(self, change, unsaved)
@@ -203,13 +208,21 @@ class Run:
                 await asyncio.sleep(STORE_RETRY)
         if self.trail is not None:
             self.trail.waited("store", began)
-        self.record, self._stalled = record, False
+        self.record, self._stalled, self._steps = record, False, ()
         self.saved = len(self.log) + len(entries)
         if self.runs.ahead:
             self._catch_up()
         self._show(entries)
         for clerk in clerks:
             clerk.on_commit(change)
+
+    def _step(self, record: TaskRecord, events: Sequence[Event], position: int) -> Sequence[Step]:
+        """The one from the present record to this, if a wait begins or ends with it."""
+        earlier = "" if events and type(events[-1]) is Turn else self.record.delivery
+        if earlier == record.delivery or not (earlier in WAITING or record.delivery in WAITING):
+            return ()
+        replica = (record if record.delivery is Delivery.DISPATCHING else self.record).replica
+        return [Step(record.id, time.time(), position, earlier, record.delivery, replica)]
 
     def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
         """A task that is stored as unsent is sent after a crash, so it may neither leave nor end unrecorded."""
@@ -224,7 +237,8 @@ class Run:
             _require_own(claim, await runs.store.claim(claim.key))
             _require_own(claim, runs.claims.setdefault(claim.key, claim))
             self._claims = (*self._claims, claim)
-        self.record = self._revised(events, fields)
+        record = self._revised(events, fields)
+        self.record, self._steps = record, (*self._steps, *self._step(record, events, self._last_id + len(events)))
         runs.ahead.add(self)
         self.show_early(events)
 
@@ -267,9 +281,9 @@ class Run:
                 await self._store((), {}, True, ())
 
     def _number(self, events: Sequence[Event]) -> list[Entry]:
-        first = self._last_id + 1
+        first, now = self._last_id + 1, time.time()
         self._last_id += len(events)
-        return [Entry(number, event) for number, event in enumerate(events, first)]
+        return [Entry(number, event, now) for number, event in enumerate(events, first)]
 
     def _show(self, entries: list[Entry]) -> None:
         for entry in entries:

@@ -1,5 +1,6 @@
 """Slices and services as a caller may see them. Nothing here holds a secret, or an address of an operator or device."""
 
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -69,6 +70,8 @@ class Overview:
             "busy": its.busy,
             "queued": its.queued,
             "held": self._turnstile.held.get(its, 0),
+            "calls": its.pulse.calls,
+            "latency": its.pulse.latency(now=time.monotonic()),
             "refused": dict(its.refused),
             "degraded": bool(problems),
             "problems": problems,

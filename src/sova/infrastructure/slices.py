@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from sova.infrastructure.bucket import Bucket
+from sova.infrastructure.pulse import Pulse
 from sova.infrastructure.settings import DEFAULT_SLICE, Rate, SliceSettings
 from sova.model.errors import Overloaded
 from sova.net import lane
@@ -58,6 +59,7 @@ class Slice:
     busy: int = 0
     queued: int = 0
     refused: Counter[Cause] = field(default_factory=Counter)
+    pulse: Pulse = field(default_factory=Pulse)
     _buckets: dict[str | None, Bucket] = field(default_factory=dict)
     """By caller, and under None the slice's own."""
     _sweep_at: int = MIN_SWEPT

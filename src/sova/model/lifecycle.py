@@ -42,6 +42,7 @@ ACTIVE = frozenset({Delivery.QUEUED, Delivery.DISPATCHING, Delivery.ACCEPTED})
 """Those in which a task needs a courier."""
 PARKED = frozenset({Delivery.MAILED, Delivery.UNCONFIRMED, Delivery.DETACHED})
 """Those in which it waits in the store for its agent, with none."""
+WAITING = PARKED | {Delivery.QUEUED}
 UNSENT = frozenset({Delivery.QUEUED, Delivery.MAILED})
 UNDELIVERED = UNSENT | {Delivery.DISPATCHING, Delivery.UNCONFIRMED}
 _DELIVERED = frozenset({Delivery.ACCEPTED, Delivery.IDLE, Delivery.DONE})
