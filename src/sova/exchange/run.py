@@ -25,7 +25,7 @@ from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.call import Caller, Via
 from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import NEXT, PARKED, PAUSED, Delivery, State
+from sova.model.lifecycle import NEXT, PARKED, PAUSED, WAITING, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
 from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, Step, TaskRecord
 from sova.store.tasks import Tasks
