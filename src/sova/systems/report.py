@@ -38,6 +38,8 @@ class Report(Struct):
     """Of each role, lately."""
     plan: Plan
     history: Sequence[Change]
+    applications: Sequence[str]
+    callers: Sequence[str]
 
 
 def report(system: System, troubles: Mapping[str, str], *, configured: bool, now: float) -> Report:
@@ -55,7 +57,8 @@ def report(system: System, troubles: Mapping[str, str], *, configured: bool, now
     )
     source: Literal["config", "applied"] = "config" if configured else "applied"
     calls = {role: it._asdict() for role, it in readings.items()}
-    return Report(system.name, source, status, problems, objectives, calls, plan, list(system.history))
+    users = system.settings.applications, system.settings.callers
+    return Report(system.name, source, status, problems, objectives, calls, plan, list(system.history), *users)
 
 
 def _objectives(system: System, readings: Mapping[str, Reading], troubles: Mapping[str, str]) -> Iterator[Objective]:
