@@ -1,6 +1,7 @@
 """`/api/agents`: any caller lists those that it may see, an admin adds and removes them, and some may register."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any
@@ -22,9 +23,12 @@ from sova.model.errors import Forbidden, NotFound, Unauthenticated, Unreachable
 from sova.model.json import Object
 from sova.net.client import Route
 from sova.security import standing
-from sova.store.records import Source
+from sova.store.records import AgentRecord, Source
 
 router = APIRouter(tags=["agents"])
+
+HURRY = 0.15
+"""Seconds."""
 
 Given = Annotated[
     dict[str, Any],
@@ -54,6 +58,8 @@ class AgentView(BaseModel):
     format: str
     oddities: list[str]
     source: Source
+    origin: str
+    """How it came here, in words. Only an admin is told by which source or caller."""
     visibility: str
     """`held` while it waits for review."""
     trust: str
@@ -77,6 +83,19 @@ class AgentPage(AgentList):
     """Where to start following `/api/changes`, so as to miss nothing. Take the first page's."""
 
 
+def _origin(record: AgentRecord, context: Context) -> str:
+    if record.source == "peer":
+        return f"peer {record.name.rpartition('@')[2]}"
+    is_admin = context.caller.standing is Standing.ADMIN
+    if found := context.directory.discovered.provenance(record):
+        source = f" by {found.source}" if is_admin and found.source else ""
+        ways = ", ".join(sorted({way for it in found.seen for way in it.mechanisms}))
+        return f"discovered{source} ({ways})" if ways else f"discovered{source}"
+    if record.owner:
+        return f"registered by {record.owner}" if is_admin else "registered"
+    return record.source
+
+
 def _view(listing: Listing, context: Context) -> AgentView:
     record, about, agent = listing.record, listing.description, listing.agent
     replicas = [
@@ -95,6 +114,7 @@ def _view(listing: Listing, context: Context) -> AgentView:
         format=about.format,
         oddities=list(about.oddities),
         source=record.source,
+        origin=_origin(record, context),
         visibility=record.visibility,
         trust_reason=grounds.reason,
         trust_problems=list(grounds.problems) if is_concerned else None,
@@ -116,14 +136,19 @@ def _with_bytes(settings: Object, context: Context) -> Object:
 
 @router.get("/agents")
 async def list_agents(
-    context: Anyone, limit: Annotated[int, Query(ge=1, le=1000)] = 200, cursor: Name | None = None
+    context: Anyone,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 200,
+    cursor: Name | None = None,
+    hurry: Annotated[bool, Query(description="Where rules hide most agents, a page may be short or empty.")] = False,
 ) -> AgentPage:
     """By name."""
     directory = context.directory
     latest = await directory.registry.feed.latest()
-    page = await directory.listings.page(cursor or "", limit + 1, context.caller)
+    page, stop = await directory.listings.page_within(
+        cursor or "", limit + 1, context.caller, HURRY if hurry else math.inf
+    )
     agents = [_view(it, context) for it in page[:limit]]
-    return AgentPage(agents=agents, cursor=agents[-1].name if len(page) > limit else "", changes_cursor=latest)
+    return AgentPage(agents=agents, cursor=agents[-1].name if len(page) > limit else stop, changes_cursor=latest)
 
 
 @router.get("/agents/{name}")
@@ -144,6 +169,12 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
         return Response(listing.record.original, media_type="application/json" if is_json else "application/yaml")
     target, about = formats.named(format), offered(context.site, listing, context.request.headers)
     return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
+
+
+@router.get("/formats")
+async def list_formats(_: Anyone) -> dict[str, list[str]]:
+    """Those in which a description can be had."""
+    return {"formats": formats.names()}
 
 
 @router.post("/agents")

@@ -26,6 +26,7 @@ from sova.api import (
     session,
     systems,
     tasks,
+    timeline,
     trust,
 )
 from sova.api.context import Context
@@ -61,6 +62,7 @@ class Management:
             agents,
             changes,
             tasks,
+            timeline,
             infrastructure,
             keys,
             grants,

@@ -1,6 +1,7 @@
 """`/api/tasks`: an admin sees every task, and other callers their own. Tasks are written as in A2A 1.0."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Response
@@ -14,6 +15,7 @@ from sova.exchange.listing import read_cursor
 from sova.exchange.mail.dead import may_have_run
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
+from sova.infrastructure.settings import DEFAULT_SLICE
 from sova.model import json
 from sova.model.errors import CallerFault, InvalidParams, NotFound, SovaError, Unavailable
 from sova.model.ids import is_id, new_id
@@ -31,7 +33,7 @@ router = APIRouter(tags=["tasks"])
 REPLAY_BATCH = 100
 
 
-async def _views(tasks: Sequence[tuple[TaskRecord, Task]], context: Context) -> list[Object]:
+async def _views(tasks: Sequence[tuple[TaskRecord, Task]], slices: Mapping[str, str], context: Context) -> list[Object]:
     agents = await context.directory.registry.entries.names({record.agent_id for record, _ in tasks})
     causes = await context.site.exchange.causes_of_death([record.id for record, _ in tasks])
     dead = {task_id: {"cause": it, "may_have_run": may_have_run(it)} for task_id, it in causes.items()}
@@ -40,6 +42,10 @@ async def _views(tasks: Sequence[tuple[TaskRecord, Task]], context: Context) -> 
             "id": record.id,
             "agent": agents.get(record.agent_id),
             "owner": record.owner,
+            "mine": record.owner == context.caller.owner,
+            "slice": slices.get(record.id) or DEFAULT_SLICE,
+            "created_at": datetime.fromtimestamp(record.created_at, UTC),
+            "updated_at": datetime.fromtimestamp(record.finished_at or record.status_at, UTC),
             "state": task.status.state,
             "delivery": record.delivery,
             "dead_letter": dead.get(record.id),
@@ -53,7 +59,11 @@ def _exact(body: Object) -> Response:
     return Response(json.encode(body), media_type="application/json")
 
 
-async def _find(context: Context, task_id: str, action: Action = "get") -> Run:
+async def _one(run: Run, context: Context) -> Response:
+    return _exact(*await _views([(run.record, run.task)], {run.record.id: run.slice.name}, context))
+
+
+async def find(context: Context, task_id: str, action: Action = "get") -> Run:
     run = await context.site.exchange.any_task(context.caller, task_id, action)
     context.access.task = run.record.id
     return run
@@ -78,28 +88,29 @@ async def list_tasks(
         limit=limit,
     )
     page = await exchange.tasks(caller, query, agent or "")
-    tasks = await _views([(it, task.view(history_length=0, artifacts=False)) for it, task in page.tasks], context)
+    brief = [(it, task.view(history_length=0, artifacts=False)) for it, task in page.tasks]
+    tasks = await _views(brief, page.slices, context)
     return _exact({"tasks": tasks, "total": page.total, "cursor": page.cursor})
 
 
 @router.get("/tasks/{task_id}")
 async def get_task(context: Anyone, task_id: str) -> Response:
-    run = await _find(context, task_id)
-    return _exact(*await _views([(run.record, run.task)], context))
+    run = await find(context, task_id)
+    return await _one(run, context)
 
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(context: Anyone, task_id: str) -> Response:
-    run = await _find(context, task_id, "cancel")
+    run = await find(context, task_id, "cancel")
     await context.site.exchange.cancel(context.caller, run)
-    return _exact(*await _views([(run.record, run.task)], context))
+    return await _one(run, context)
 
 
 @router.post("/tasks/{task_id}/replay")
 async def replay_task(context: Anyone, task_id: str, force: bool = False) -> Response:
     """Sends its dead letter again, as its owner, and gives the new task. One that may have run needs `force`."""
-    again = await _replay(context, await _find(context, task_id), force)
-    return _exact(*await _views([(again.record, again.task)], context))
+    again = await _replay(context, await find(context, task_id), force)
+    return await _one(again, context)
 
 
 @router.post("/tasks/replay")
@@ -140,7 +151,7 @@ async def _replay(context: Context, run: Run, force: bool) -> Run:
 @router.delete("/tasks/{task_id}/dead-letter", status_code=204)
 async def discard_dead_letter(context: Anyone, task_id: str) -> None:
     """Takes it off the list, unsent. The task stays."""
-    run, site = await _find(context, task_id), context.site
+    run, site = await find(context, task_id), context.site
     if (letter := await Deputy(site.exchange, site.gate.as_now).dead_letter(run)) is None:
         raise NotFound("the task has no dead letter", task_id=run.record.id)
     async with site.audit.changing(caller=context.caller.owner, action="discard_dead_letter", task=run.record.id):
@@ -150,7 +161,7 @@ async def discard_dead_letter(context: Anyone, task_id: str) -> None:
 @router.get("/tasks/{task_id}/events")
 async def watch_task(context: Anyone, task_id: str, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
     """Server-sent events: the task as it stands, or what followed `Last-Event-ID`, then updates until it finishes."""
-    run = await _find(context, task_id)
+    run = await find(context, task_id)
     names = await context.directory.registry.entries.names({run.record.agent_id})
     context.access.agent = names.get(run.record.agent_id, "")
     return StreamingResponse(

@@ -41,12 +41,12 @@ def timeline(log: Sequence[Entry], steps: Sequence[Step], replica: str) -> list[
     is_awaited = False
     for it in merge(log, steps, key=lambda it: it.id if type(it) is Entry else it.position):
         if isinstance(it, Step):
-            moments += _of_step(it)
+            moments += _of_step(it, max(it.at, moments[-1].at if moments else 0))
         elif type(event := it.event) is Turn:
             chunks.clear()
             moments.append(Moment(it.at, "message", _words(event.request.message)))
             step, is_awaited = openings.get(it.id), True
-            if step is None or step.earlier == Delivery.DISPATCHING:
+            if it.at and (step is None or step.earlier == Delivery.DISPATCHING):
                 moments.append(Moment(it.at, "dispatched", replica=step.replica if step else replica))
         elif type(event) is Note and is_awaited and event == Note():
             moments.append(Moment(it.at, "accepted"))
@@ -68,13 +68,14 @@ def timeline(log: Sequence[Entry], steps: Sequence[Step], replica: str) -> list[
     return moments
 
 
-def _of_step(it: Step) -> Iterator[Moment]:
+def _of_step(it: Step, at: float) -> Iterator[Moment]:
+    """A step may be stamped just before the entry that it follows."""
     if it.earlier == Delivery.DISPATCHING and it.delivery in WAITING:
-        yield Moment(it.at, "unconfirmed" if it.delivery is Delivery.UNCONFIRMED else "undelivered")
+        yield Moment(at, "unconfirmed" if it.delivery is Delivery.UNCONFIRMED else "undelivered")
     if it.earlier == Delivery.DETACHED and it.delivery is Delivery.ACCEPTED:
-        yield Moment(it.at, "reattached")
+        yield Moment(at, "reattached")
     elif kind := _KINDS.get(it.delivery):
-        yield Moment(it.at, kind, replica=it.replica if it.delivery is Delivery.DISPATCHING else "")
+        yield Moment(at, kind, replica=it.replica if it.delivery is Delivery.DISPATCHING else "")
 
 
 def _words(message: Message | None) -> str:
