@@ -19,6 +19,7 @@ from bench.options import Options
 from bench.sections import (
     backlog,
     bindings,
+    console,
     cpu,
     crash,
     dial_in,
@@ -57,6 +58,7 @@ SECTIONS = {
     "backlog": backlog.run,
     "topics": topics.run,
     "directory": directory.run,
+    "console": console.run,
     "federation": federation.run,
     "slices": slices.run,
     "systems": systems.run,
