@@ -1,0 +1,44 @@
+"""Takes the README's picture from a running Sova, which it finds as the commands do.
+
+python -m tests.console.screenshot [--page systems] [--theme dark] [docs/console.png]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+CHROMIUM = Path("/usr/bin/chromium")
+
+
+def take(browser, link, route, file, *, theme="light", seconds=3):
+    """`seconds` lets live pages gather something to show."""
+    with browser.new_context(viewport={"width": 1360, "height": 860}, color_scheme=theme, device_scale_factor=1.5) as it:
+        page = it.new_page()
+        page.goto(link)
+        page.get_by_role("navigation").wait_for()
+        page.goto(f"{link.partition('#')[0]}#/{route}")
+        page.locator(".loading").first.wait_for(state="detached")
+        page.wait_for_timeout(seconds * 1000)
+        page.screenshot(path=file)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", nargs="?", default="docs/console.png")
+    parser.add_argument("--page", default="systems", help="what follows #/ in the address")
+    parser.add_argument("--theme", choices=["light", "dark"], default="light")
+    parser.add_argument("--seconds", type=float, default=3, help="how long to watch the page first")
+    options = parser.parse_args()
+    command = [Path(sys.executable).with_name("sova"), "console", "--no-browser", "--json"]
+    link = json.loads(subprocess.check_output(command))["url"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
+        take(browser, link, options.page, options.file, theme=options.theme, seconds=options.seconds)
+
+
+if __name__ == "__main__":
+    main()
