@@ -69,6 +69,8 @@ class Route:
     """Looked up for each request, because a route outlives a login."""
     attestation: Callable[[], Mapping[str, str]] = dict
     """Headers that say who is calling."""
+    sign: Callable[[str, URL, bytes], Mapping[str, str]] | None = None
+    """Headers that prove a request, given its method, URL and body. An upload is not signed."""
 
 
 class Upload(NamedTuple):
@@ -174,6 +176,8 @@ class Client:
         if trusted:
             sent.update(route.credentials)
             sent.update(route.attestation())
+            if route.sign and not isinstance(body, Upload):
+                sent.update(route.sign(method, url, body or b""))
         if credential := route.credential() if trusted else None:
             sent.update(shown := await credential.headers(route))
         if method != "GET":

@@ -62,6 +62,10 @@ def multibase(text: object) -> bytes:
     raise BadDid("expected multibase text that begins with z or u")
 
 
+def as_multibase(data: bytes) -> str:
+    return "z" + base58.b58encode(data).decode()
+
+
 def key_of(method: Object) -> Key:
     """The public key of a verification method."""
     try:
@@ -76,6 +80,20 @@ def key_of(method: Object) -> Key:
         return jwk.ECKey.import_key(ec.EllipticCurvePublicKey.from_encoded_point(_CURVES[coded[:2]], coded[2:]))
     except (JoseError, LookupError, TypeError, ValueError):
         raise BadDid("the key is neither a public JWK nor a Multikey for Ed25519, P-256, P-384 or secp256k1") from None
+
+
+def with_proof(document: Object, key: ed25519.Ed25519PrivateKey, method: str, *, now: float) -> Object:
+    """With an eddsa-jcs-2022 `proof` by that verification method."""
+    options = {
+        "type": "DataIntegrityProof",
+        "cryptosuite": "eddsa-jcs-2022",
+        "verificationMethod": method,
+        "proofPurpose": "assertionMethod",
+        "created": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now)),
+    }
+    context = {"@context": document["@context"]} if "@context" in document else {}
+    signature = key.sign(_digest(context | options) + _digest(document))
+    return document | {"proof": options | {"proofValue": as_multibase(signature)}}
 
 
 def verify_proof(document: Object, key: Key, purpose: str = "assertionMethod") -> None:

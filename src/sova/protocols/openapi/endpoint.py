@@ -22,7 +22,8 @@ from sova.protocols.openapi.documents import Document, Remote, Shelf
 from sova.protocols.openapi.flows import Flow, Flows, Plan, Progress, Source
 from sova.protocols.openapi.operations import Api, Operation, is_supplied, listed
 from sova.protocols.openapi.running import run
-from sova.protocols.openapi.server import Access, absolute, server_of
+from sova.protocols.openapi.server import Access
+from sova.protocols.servers import absolute, server_of
 from sova.protocols.upstream import Reach, meet, origin_of
 
 SOURCE_LIFETIME = 300.0

@@ -1,7 +1,7 @@
 """Where requests go, and with which credentials."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import unquote
@@ -10,40 +10,17 @@ from yarl import URL
 
 from sova.directory.settings import AgentSettings
 from sova.formats.openapi import header_key
-from sova.model.errors import AgentFault, Unreachable, Unsupported
+from sova.model.errors import AgentFault, Unreachable
 from sova.model.json import MAX_REQUEST_BYTES
-from sova.net.address import HttpUrl, is_loopback
 from sova.net.client import Response
 from sova.protocols.openapi.answers import Answer
 from sova.protocols.openapi.operations import Prepared, Supplied
-from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, origin_of, read_http_status
+from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, read_http_status
 from sova.protocols.veil import Veil
 
 _NOBODY_BEHIND = (502, 503, 504)
 _NO_SECRET = re.compile(r"version|^accept|^content-|^user-agent$", re.IGNORECASE)
 """Operators set these beside credentials, and their values turn up in results."""
-
-
-def absolute(location: str, beside: URL | None) -> URL | None:
-    """A document's URL for something, if Sova can use it."""
-    try:
-        url = beside.with_query(None).join(URL(location)) if beside else URL(location)
-        return None if "{" in location else URL(HttpUrl.parse(url.with_fragment(None)))
-    except ValueError:
-        return None
-
-
-def server_of(servers: Sequence[str], document: URL | None) -> URL:
-    """Prefers the one at which the document is. One that says localhost is there too, as in a container."""
-    urls = [url for it in servers if (url := absolute(it, document))]
-    if not urls:
-        raise Unsupported("the API's description names no server that Sova can use; give the agent a `url`")
-    if document is None:
-        return urls[0]
-    url = next((it for it in urls if origin_of(it) == origin_of(document)), urls[0])
-    is_local = url.host in ("0.0.0.0", "::") or (is_loopback(url.host or "") and url.host != document.host)
-    behind_tls = (url.host, url.scheme, url.port, document.scheme) == (document.host, "http", 80, "https")
-    return document.with_path(url.raw_path, encoded=True) if is_local or behind_tls else url
 
 
 class Access:

@@ -25,11 +25,12 @@ from sova.net import websocket
 from sova.net.asgi import HttpRequest
 from sova.net.websocket import WebSocket
 from sova.protocols.site import explained, trace_of
+from sova.protocols.talk import answer
 from sova.protocols.wot import NAME
 from sova.protocols.wot.inbound.service import Ask, Invoked, Service
 from sova.protocols.wot.tap import Tap
 from sova.protocols.wot.wire import lmos
-from sova.protocols.wot.wire.actions import answer, problem
+from sova.protocols.wot.wire.actions import problem
 from sova.protocols.wot.wire.description import URN
 from sova.protocols.wot.wire.lmos import Note
 from sova.telemetry import Access

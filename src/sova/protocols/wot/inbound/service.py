@@ -23,10 +23,11 @@ from sova.model.description import Skill
 from sova.model.json import Object
 from sova.model.round import Round, rounds
 from sova.protocols.site import Site
+from sova.protocols.talk import OWN_TALK, TALK
 from sova.protocols.wot.inbound.places import is_thing
 from sova.protocols.wot.outbound.endpoint import ThingEndpoint
 from sova.protocols.wot.tap import Tap
-from sova.protocols.wot.wire.actions import OWN_TALK, TALK, Action, typed
+from sova.protocols.wot.wire.actions import Action, typed
 from sova.protocols.wot.wire.description import kind_of
 from sova.telemetry import Access
 

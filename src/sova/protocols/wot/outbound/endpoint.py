@@ -27,6 +27,7 @@ from sova.model.lifecycle import State
 from sova.model.settings import BadSetting
 from sova.model.task import Status, StatusUpdate, Task
 from sova.net.coap.settings import require_extra
+from sova.protocols.talk import value_of
 from sova.protocols.upstream import Reach, meet
 from sova.protocols.wot import NAME
 from sova.protocols.wot.outbound import reports
@@ -34,7 +35,6 @@ from sova.protocols.wot.outbound.http import Http
 from sova.protocols.wot.outbound.transport import Home, Order, Reply, Transport
 from sova.protocols.wot.tap import Tap
 from sova.protocols.wot.wire import forms
-from sova.protocols.wot.wire.content import value_of
 from sova.protocols.wot.wire.forms import INVOKE, OBSERVE, READ, SUBSCRIBE, WRITE, Affordance, Form, Thing
 
 T = TypeVar("T")

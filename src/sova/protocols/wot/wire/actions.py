@@ -1,10 +1,10 @@
 """An action's input as a message, and a turn of its task as the action's output or error. Every binding shares it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from sova.formats import wot
 from sova.formats.reader import clipped
@@ -13,56 +13,12 @@ from sova.model.content import Message, Part
 from sova.model.description import Skill
 from sova.model.errors import CallerFault, InvalidParams, SovaError
 from sova.model.json import Object
-from sova.model.lifecycle import PAUSED, SETTLED, State
+from sova.model.lifecycle import SETTLED, State
 from sova.model.round import Round
 from sova.model.task import Task
 from sova.net.asgi import status_of
-from sova.protocols.chat.caller import UNSUCCESSFUL, TaskCanceled, error_of, question
-from sova.protocols.chat.content import shaped
-from sova.protocols.chat.prose import is_file
-from sova.protocols.wot.wire.content import value_of
-
-TALK, OWN_TALK = "talk", "sova.talk"
-"""The action for a plain message, and its name if a skill has taken the first."""
-
-_TEXT: Object = {"type": "string"}
-_FILES = {
-    "type": "array",
-    "items": {
-        "type": "object",
-        "properties": {"name": _TEXT, "mediaType": _TEXT, "url": _TEXT, "bytes": {"description": "Base64 in JSON."}},
-    },
-}
-_SHARED = {"text": _TEXT, "files": _FILES, "taskId": _TEXT, "contextId": _TEXT}
-SAID: Object = {"oneOf": [_TEXT, {"type": "object", "properties": _SHARED | {"data": {"description": "Any value."}}}]}
-ANSWER: Object = {
-    "type": "object",
-    "properties": _SHARED | {"state": _TEXT | {"enum": [State.COMPLETED, *sorted(PAUSED)]}, "data": {"type": "array"}},
-    "required": ["state", "text", "taskId", "contextId"],
-}
-
-
-class InputRequired(CallerFault, reason="INPUT_REQUIRED"):
-    """An action whose output has a schema of its own has no room for a question."""
-
-
-class _File(Struct, rename={"media_type": "mediaType", "raw": "bytes"}, forbid_unknown_fields=True):
-    name: str = ""
-    media_type: str = ""
-    raw: bytes | None = None
-    url: str | None = None
-
-    def __post_init__(self) -> None:
-        if (self.raw is None) == (self.url is None):
-            raise ValueError("a file has either `bytes` or `url`")
-
-
-class _Said(Struct, rename="camel", forbid_unknown_fields=True):
-    text: str | None = None
-    data: Any = UNSET
-    files: list[_File] = []
-    task_id: str = ""
-    context_id: str = ""
+from sova.protocols.chat.caller import TaskCanceled
+from sova.protocols.talk import InputRequired, read_said, result_of
 
 
 class Action(NamedTuple):
@@ -81,11 +37,11 @@ class Action(NamedTuple):
     def message(self, given: Any, variables: Mapping[str, Any]) -> Message:
         """Raises InvalidParams."""
         if self.skill is None:
-            return _said(given)
+            return read_said(given)
         if self.takes_arguments:
             message = Message(parts=self._arguments(self.skill, given, typed(self.skill, variables)))
         else:
-            message = _said(given)
+            message = read_said(given)
         message.parts, message.metadata = message.parts or [Part(data={})], {"skill": self.skill.id}
         return message
 
@@ -102,16 +58,7 @@ class Action(NamedTuple):
 
     def output(self, turn: Round, task: Task) -> Any:
         """Of a turn that has settled, or waits for an agent that is away. Raises the error that it ended in."""
-        state, parts = turn.status.state, turn.parts
-        if state in UNSUCCESSFUL or (self.gives_value and state not in SETTLED):
-            raise error_of(turn.status, task.metadata, task.id)
-        if not self.gives_value:
-            return answer(state, parts, task)
-        if state in PAUSED:
-            raise InputRequired(question(turn.status), task_id=task.id)
-        results = [part for it in turn.artifacts for part in it.parts] or parts
-        values = [it for it in results if it.text is None] or results
-        return answer(state, parts, task) if len(values) > 1 else value_of(values[0] if values else None)
+        return result_of(turn, task, as_value=self.gives_value)
 
     def status(self, turn: Round, task: Task) -> Object:
         """As the HTTP profile's ActionStatus."""
@@ -127,16 +74,6 @@ class Action(NamedTuple):
         return {"status": "completed"} | ({} if output is UNSET else {"output": output}) | about
 
 
-def _said(given: Any) -> Message:
-    if type(given) is str:
-        return Message(parts=[Part(given)])
-    said = shaped({} if given is UNSET else given, _Said, "the input, which is text or has text, data or files,")
-    parts = [] if said.text is None else [Part(said.text)]
-    parts += [] if said.data is UNSET else [Part(data=said.data)]
-    parts += [Part(raw=it.raw, url=it.url, media_type=it.media_type, filename=it.name) for it in said.files]
-    return Message(parts=parts, task_id=said.task_id, context_id=said.context_id)
-
-
 def typed(skill: Skill, given: Mapping[str, Any]) -> Object:
     """URI variables, which a query has made text of. Raises InvalidParams."""
     if not given:
@@ -150,21 +87,6 @@ def typed(skill: Skill, given: Mapping[str, Any]) -> Object:
             with suppress(CallerFault):
                 values[name] = json.decode(value.encode())
     return values
-
-
-def answer(state: State, parts: Sequence[Part], task: Task) -> Object:
-    text = "\n\n".join([it.text for it in parts if it.text is not None])
-    whole: Object = {"state": state.value, "text": text, "taskId": task.id, "contextId": task.context_id}
-    if data := [it.data for it in parts if it.data is not UNSET]:
-        whole["data"] = data
-    if files := [_file(it) for it in parts if is_file(it)]:
-        whole["files"] = files
-    return whole
-
-
-def _file(part: Part) -> Object:
-    named = {key: it for key, it in (("name", part.filename), ("mediaType", part.media_type)) if it}
-    return named | ({"url": part.url} if part.raw is None else {"bytes": part.raw})
 
 
 def status_code(error: SovaError) -> int:

@@ -10,6 +10,7 @@ from sova.model import json
 from sova.model.content import Part
 from sova.model.errors import ContentTypeNotSupported, InvalidParams
 from sova.net.coap import bodies
+from sova.protocols.talk import value_of
 
 JSON, CBOR = "application/json", "application/cbor"
 _FORMATS = {
@@ -57,12 +58,6 @@ class Content(NamedTuple):
 
 def is_cbor(media_type: str) -> bool:
     return media_type.endswith(("/cbor", "+cbor"))
-
-
-def value_of(part: Part | None) -> Any:
-    if part is None:
-        return UNSET
-    return next((it for it in (part.text, part.raw, part.url) if it is not None), part.data)
 
 
 def written(value: Any, media_type: str) -> Content:

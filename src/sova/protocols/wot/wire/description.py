@@ -10,9 +10,10 @@ from sova.formats import wot
 from sova.formats.wot import ACTIONS, EVENTS, PROPERTIES
 from sova.model.description import Authentication, Description, Interface, Skill
 from sova.model.json import Object
+from sova.protocols.talk import ANSWER, OWN_TALK, SAID, TALK
 from sova.protocols.wot import NAME
 from sova.protocols.wot.wire import lmos
-from sova.protocols.wot.wire.actions import ANSWER, OWN_TALK, SAID, TALK, Action
+from sova.protocols.wot.wire.actions import Action
 from sova.protocols.wot.wire.content import CBOR, JSON
 
 URN = "urn:sova:agent:"
