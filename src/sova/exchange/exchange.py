@@ -291,9 +291,12 @@ class Exchange:
         """For those of the tasks that have a dead letter."""
         return {task_id: it.cause for task_id, it in (await self._store.tasks.mail.dead(task_ids)).items()}
 
-    async def conversation(self, caller: Caller, agent: Agent, context_id: str, limit: int) -> Page:
-        """Its latest tasks. Unlike a listing it takes an id, as getting a task does, so a first try may ask."""
-        query = TaskQuery(owner=caller.owner, agent_id=agent.id, context_id=context_id, limit=limit)
+    async def conversation(self, caller: Caller, agent: Agent | None, context_id: str, limit: int) -> Page:
+        """Its latest tasks, at one agent or at all.
+
+        Unlike a listing it takes an id, as getting a task does, so a first try may ask.
+        """
+        query = TaskQuery(owner=caller.owner, agent_id=agent.id if agent else None, context_id=context_id, limit=limit)
         return await read_page(self._store.tasks, query)
 
     async def cancel(self, caller: Caller, run: Run) -> Task:
