@@ -63,6 +63,8 @@ _CHAT = {"model": "{agent}", "messages": _SAID}
 _RUN = {"threadId": "{context}", "runId": "{task}", "messages": _SAID}
 _RESUME = {"resume": [{"interruptId": "{task}:1", "status": "resolved", "payload": "yes"}]}
 _CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
+_UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+_DIAL_IN = _UPGRADE | {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "a2a.v1.dial-in"}
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
 
@@ -99,6 +101,10 @@ TABLE = {
     "GET /api/tasks?agent={agent}": AGENT,
     **each("GET", "/api/tasks/{task_id} /api/tasks/{task_id}/events", MANAGED_TASK),
     "POST /api/tasks/{task_id}/cancel": MANAGED_TASK,
+    "POST /api/tasks/replay": CALLERS,
+    "POST /api/tasks/{task_id}/replay": MANAGED_TASK,
+    "DELETE /api/tasks/{task_id}/dead-letter": MANAGED_TASK,
+    **{f"{it} /answer/{{task}}": OWN_SECRET for it in ("GET", "POST")},
     **each("GET", "/api/keys /api/audit /api/audit/verification /api/conduct /api/trust /api/trust/{name}", ADMINS),
     **each("POST", "/api/agents /api/imports /api/keys /api/signing-keys /api/policy/explanation", ADMINS),
     **each("POST", "/api/agents/{name}/renew /api/agents/{name}/login /api/conduct/releases", ADMINS),
@@ -110,6 +116,8 @@ TABLE = {
     **each("a2a", "list extended_card", AGENT),
     **each("a2a", "send stream get cancel subscribe set_webhook get_webhook list_webhooks delete_webhook", TASK),
     "POST /agents/{agent}/a2a": NO_ROUTE,
+    "GET /agents/{agent} # a WebSocket": (AGENT, {"headers": _UPGRADE}),
+    "GET /agents/{agent}/dial-in": (ADMINS | {"admin": "forbidden"}, {"headers": _DIAL_IN}),
     # MCP, in each era
     "GET /mcp": CALLERS,
     "POST /agents/{agent}/mcp": (AGENT, {"body": {"jsonrpc": "2.0", "method": "notifications/initialized"}}),
@@ -128,7 +136,7 @@ TABLE = {
     # OpenAI and AG-UI
     "GET /v1": NO_ROUTE,
     "POST /agents/{agent}/openai": NO_ROUTE,
-    "POST /agents/{agent}/coap": NO_ROUTE,  # tests/coap/test_identity.py walks its routes over UDP.
+    "POST /agents/{agent}/coap": NOT_SERVED,  # tests/coap/test_identity.py walks its routes over UDP.
     "GET /v1/models": CALLERS,
     **each("GET", "/v1/models/{agent} /agents/{agent}/openai/v1/models /agents/{agent}/openai/models/{agent}", AGENT),
     **each("POST", "/v1/chat/completions /agents/{agent}/openai/chat/completions", (AGENT, {"body": _CHAT})),

@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 import sova as sova_package
 from bench.cable import Cable
@@ -14,9 +15,10 @@ from sova import connector as connector_module
 from sova.connector import Connector
 from sova.model.errors import ConfigError
 from sova.net import websocket
-from tests.calls.harness import KEYS, Refused, output, said, state, until
+from tests.calls.harness import KEYS, Refused, message, output, said, state, until
+from tests.operations.certificates import Authority
 from tests.peers.scripted import echo
-from tests.sockets.ends import CARD, dial_in
+from tests.sockets.ends import CARD, dial_in, open_socket
 
 
 async def serve(sova, config=None, **settings):
@@ -209,3 +211,59 @@ async def test_a_function_keeps_its_schema_knows_its_caller_and_calls_onward_for
     assert said(task) == "Which unit?"
     assert output(await alice.send("C", task=task)) == "key/alice 3 C Oslo"
     assert claims(agent.turns[0].headers["Sova-Identity"])["act"] == {"sub": "agent"}
+
+
+async def test_a_file_at_the_local_agents_own_address_arrives_as_bytes(connect, agent, alice):
+    await connect(agent.url)
+    sending, turn = alice.send(), await agent.receive()
+    turn.chunk({"url": agent.url + agent.card_path}, last=True)
+    turn.complete()
+    [artifact] = (await sending)["artifacts"]
+    assert json.loads(base64.b64decode(artifact["parts"][0]["raw"])) == agent.card
+
+
+async def test_a_cancel_reaches_a_model_that_has_yet_to_say_a_word(connect, agent, alice):
+    asked, hung_up = asyncio.Event(), asyncio.Event()
+
+    async def model(http):
+        if http.method == "GET":
+            return web.json_response({"data": [{"id": "slow"}]})
+        asked.set()
+        try:
+            return await asyncio.Future()
+        finally:
+            hung_up.set()
+
+    await agent.stop()
+    agent._handle = model
+    await agent.start()
+    await connect({"url": f"{agent.url}/v1", "protocol": "openai"})
+    task = await alice.send(wait=False)
+    await until(asked.is_set)
+    assert state(await alice.cancel(task)) == "canceled"
+    await until(hung_up.is_set)
+
+
+async def test_a_mailbox_keeps_messages_in_order_until_the_agent_dials_in(sova, connect, agent, alice):
+    await serve(sova, offline="queue")
+    tasks = [await alice.send(str(number), contextId="walk") for number in range(5)]
+    assert {state(it) for it in tasks} == {"submitted"}
+    agent.on["send"] = echo
+    await connect(agent.url)
+    assert (
+        [output(await alice.sees(it, "completed")) for it in tasks] == [it.text for it in agent.turns] == list("01234")
+    )
+
+
+async def test_both_directions_work_over_tls_with_client_certificates(sova, agent, tmp_path):
+    agent.on["send"], authority = echo, Authority(tmp_path / "ca")
+    own = authority.issue("device")
+    await serve(sova, {"tls": authority.issue() | {"client_ca": authority.file}})
+    shown = {"ca": authority.file, "cert": own["cert"], "cert_key": own["key"]}
+    async with (
+        Connector(agent.url, sova.url, KEYS["bob"], name="agent", folder=tmp_path / "it", **shown) as connector,
+        aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=authority.client(own))) as session,
+    ):
+        await connector.connected()
+        client, text = await open_socket(session, f"{sova.url}/agents/agent"), "x" * 2**20
+        assert output((await client.call("SendMessage", message=message(text)))["result"]["task"]) == text
