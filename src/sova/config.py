@@ -30,6 +30,7 @@ from sova.net.egress import EgressSettings
 from sova.net.mqtt import MqttSettings
 from sova.net.tls import ServerTls
 from sova.protocols.registry import check_options
+from sova.protocols.slim import SlimSettings
 from sova.security.attestation import GrantSettings
 from sova.security.audit import AuditSettings
 from sova.security.callers import CallerSettings
@@ -63,6 +64,7 @@ class Config(Settings, frozen=True, kw_only=True):
     tls: ServerTls | None = None
     mqtt: MqttSettings | None = None
     coap: CoapSettings | None = None
+    slim: SlimSettings | None = None
     store: str = ""
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
@@ -125,6 +127,9 @@ class Config(Settings, frozen=True, kw_only=True):
         check_devices(self.callers, self.coap)
         if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
             raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
+        if self.slim:
+            with within("slim"):
+                self.slim.check(self.callers, self.identity.issuers)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
             if caller.slice not in ("", DEFAULT_SLICE, *self.slices):

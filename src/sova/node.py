@@ -73,7 +73,7 @@ log = logging.getLogger(__name__)
 STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
-_NEED_RESTART = ("listen", "grpc", "tls", "mqtt", "store", "search")
+_NEED_RESTART = ("listen", "grpc", "tls", "mqtt", "slim", "store", "search")
 
 
 class Node:
@@ -194,6 +194,7 @@ class Node:
 
             site.coap = Listener(config.coap, sequences, audit.refused)
             stack.push_async_callback(site.coap.close)
+        reach.slim, reach.identities = config.slim, site.gate.identities
         await self._configure(config)
         audit.note("started", **_outline(config))
         await directory.start(config.entries, self._urls)
@@ -206,6 +207,8 @@ class Node:
         chores.repeat(store.check, every=STORE_CHECK)
 
         site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
+        if config.slim:
+            protocols["slim"]
         await protocols.start(site, everything=bool(config.mqtt or config.coap))
         if site.coap:
             site.coap.start()
@@ -242,7 +245,7 @@ class Node:
         site = self.site
         listeners = filter(None, (site.listen, site.grpc))
         published = site.public_url or site.public_grpc
-        holds_credentials = self.directory.holds_credentials or self.logins.held
+        holds_credentials = self.directory.holds_credentials or self.logins.held or self.config.slim
         return all(is_loopback(it.host) for it in listeners) and not published and not holds_credentials
 
     async def _configure(self, config: Config) -> None:

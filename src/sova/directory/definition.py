@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, installed_protocols
 from sova.model import json
-from sova.model.description import Description, Facts, Interface
+from sova.model.description import SLIM, Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
 from sova.net.address import AgentUrl, HttpUrl
 from sova.security.guards import hidden
@@ -53,7 +53,8 @@ def callable_interfaces(description: Description) -> list[Interface]:
         spoken += [Interface(it.url, _API) for it in _servers(description)]
     elif description.format == "agents-json" and description.skills:
         spoken.append(Interface(_SOURCES, _API))
-    return sorted(spoken, key=lambda it: it.protocol != DEFAULT_PROTOCOL)
+    # SLIM is last, because it works only where Sova has joined the agent's network.
+    return sorted(spoken, key=lambda it: (it.binding == SLIM, it.protocol != DEFAULT_PROTOCOL))
 
 
 def _servers(api: Description) -> list[Interface]:

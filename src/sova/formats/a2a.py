@@ -9,11 +9,13 @@ from sova.formats import facts, schemes
 from sova.formats.reader import Node, clipped, fold
 from sova.formats.registry import Format, Match
 from sova.formats.writing import NO_VERSION, NOWHERE, about, keyed, present, summary
-from sova.model.description import Description, Extension, Interface, Provider, Skill
+from sova.model.description import SLIM, Description, Extension, Interface, Provider, Skill
 from sova.model.ids import slug
 from sova.model.json import Object
 
 JSONRPC, REST, GRPC = "JSONRPC", "HTTP+JSON", "GRPC"
+SLIMRPC = "slimrpc"
+"""What `slima2a` calls the SLIM binding. Its address is then a bare name."""
 MEDIA_TYPE = "application/a2a-agent-card+json"
 FACTS_EXTENSION = "urn:sova:facts"
 
@@ -128,7 +130,9 @@ def _interfaces(card: Node) -> Iterator[Interface]:
             protocol, _, binding = named.removeprefix(_FOREIGN).partition(":")
             yield Interface(url, protocol, binding, entry.text("protocolVersion").removeprefix(NO_VERSION))
             continue
-        if binding not in _BINDINGS.values() and ":" not in binding:
+        if binding in (SLIM, SLIMRPC):
+            binding, url = SLIM, url if "://" in url else f"slim://{url}"
+        elif binding not in _BINDINGS.values() and ":" not in binding:
             entry.odd(key, f"is {clipped(named)!r}, which is none of A2A's bindings")
             if fold(binding) in ("stdio", "streamablehttp") or card.mentions("protocols", "mcp"):
                 protocol, binding = "mcp", binding.lower()

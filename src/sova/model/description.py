@@ -134,6 +134,10 @@ class Provider(Value):
     url: str = ""
 
 
+SLIM = "https://a2a-protocol.org/bindings/experimental-slimrpc"
+"""The binding of A2A that has a name in a SLIM network for its address."""
+
+
 class Interface(Struct, frozen=True, omit_defaults=True, gc=False):
     """One way to call the agent."""
 

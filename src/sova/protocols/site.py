@@ -3,8 +3,8 @@
 import logging
 import re
 import weakref
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
 from sova.model.call import Caller, principal_of
+from sova.model.description import Interface
 from sova.model.errors import SovaError, Unauthenticated
 from sova.model.ids import derived_id
 from sova.net import lane
@@ -66,6 +67,8 @@ class Site:
     """Add routes in `Plugin.listen`, through `coap_routes`."""
     mqtt: Broker | None = None
     """Subscribe in `Plugin.listen`. It connects after that, and may be away at any time."""
+    bindings: list[Callable[[str], Iterable[Interface]]] = field(default_factory=list)
+    """Each gives further A2A interfaces for the card of the agent with that name."""
 
     def __post_init__(self) -> None:
         self.gate.identities.tls = self.tls

@@ -18,7 +18,9 @@ from sova.model.json import Object
 from sova.net.client import Client, Response, Route
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import MqttSettings
+from sova.protocols.slim import SlimSettings
 from sova.security import attribution
+from sova.security.identity.identities import Identities
 from sova.security.logins import Logins
 from sova.security.oauth import OAuthClient, OAuthTokens
 
@@ -30,6 +32,9 @@ class Reach:
         self.client, self.logins = client, logins
         self.mqtt: MqttSettings | None = None
         """Its login is also for agents on the same broker."""
+        self.slim: SlimSettings | None = None
+        self.identities: Identities | None = None
+        """For a transport that checks who an agent is. None if there is no node."""
         self.sequences: Sequences | None = None
         """For OSCORE. None if there is no node."""
         self.node_name = ""

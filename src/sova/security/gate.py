@@ -118,7 +118,7 @@ class Gate:
             raise BadCredential(f"that key is unknown or revoked; {_HOW}")
         if ways.signatures and "signature-input" in shown.headers:
             return await ways.signatures.caller(shown)
-        return ways.workloads.caller(shown) if ways.workloads else None
+        return shown.vouched() or (ways.workloads.caller(shown) if ways.workloads else None)
 
     def _acting_for(self, caller: Caller, user: str) -> Caller:
         if known := self._acting.get((id(caller), user)):

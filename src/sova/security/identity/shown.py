@@ -33,6 +33,10 @@ class Shown(ABC):
     reauthorize: Callable[[Caller], None]
     """Once it has been let in. Raises if the caller has lost the right to what the request is about."""
 
+    def vouched(self) -> Caller | None:
+        """The caller that the transport itself has proved."""
+        return None
+
     @abstractmethod
     def url(self) -> str:
         """Its public address. No client can choose the host, or a proof for another server would be good here."""

@@ -114,7 +114,7 @@ class GrpcServer(grpc.GenericRpcHandler):
         access = Access.start("a2a/grpc", client)
         try:
             shown = _GrpcShown(self._site, method, request, context, client)
-            ask = await self._read(method, request, shown, access)
+            ask = await read_ask(self._site, method, request, shown, access)
             result = await self._service.perform(ask)
             if ask.activated:
                 header = method.dialect.extensions_header.lower()
@@ -133,27 +133,35 @@ class GrpcServer(grpc.GenericRpcHandler):
         finally:
             self._site.telemetry.finish(access)
 
-    async def _read(self, method: Method, request: bytes, shown: Shown, access: Access) -> Ask:
-        headers, (caller, _) = shown.headers, await self._site.let_in(shown, access)
-        if version := headers.get("a2a-version"):
-            dialect_of(version)
-        params = protobuf.decode(request, method.request)
-        agent = params.get("tenant") or headers.get("sova-agent") or self._only_agent(caller)
-        access.agent = agent[:100]
-        return Ask(method.operation, method.dialect, params, caller, agent, headers, access, over_grpc=True)
 
-    def _only_agent(self, caller: Caller) -> str:
-        if (agent := self._site.exchange.only_agent(caller)) is None:
-            raise InvalidParams("name the agent in `tenant` or, in A2A 0.3, in the metadata `sova-agent`")
-        return agent.name
+async def read_ask(site: Site, method: Method, request: bytes, shown: Shown, access: Access, agent: str = "") -> Ask:
+    """With no `agent` in its address, a request names its own."""
+    headers, (caller, _) = shown.headers, await site.let_in(shown, access)
+    if version := headers.get("a2a-version"):
+        dialect_of(version)
+    params = protobuf.decode(request, method.request)
+    agent = agent or params.get("tenant") or headers.get("sova-agent") or _only_agent(site, caller)
+    access.agent = agent[:100]
+    return Ask(method.operation, method.dialect, params, caller, agent, headers, access, over_grpc=True)
 
 
-async def _abort(context: Context, error: SovaError) -> NoReturn:
-    code = grpc.StatusCode[codes_of(error).grpc]
-    status = status_pb2.Status(code=code.value[0], message=str(error))
+def _only_agent(site: Site, caller: Caller) -> str:
+    if (agent := site.exchange.only_agent(caller)) is None:
+        raise InvalidParams("name the agent in `tenant` or, in A2A 0.3, in the metadata `sova-agent`")
+    return agent.name
+
+
+def write_status(error: SovaError) -> bytes:
+    """As a google.rpc.Status."""
+    status = status_pb2.Status(code=grpc.StatusCode[codes_of(error).grpc].value[0], message=str(error))
     status.details.add().Pack(error_details_pb2.ErrorInfo(**error_info(error)))
     if isinstance(error, Unavailable):
         retry = error_details_pb2.RetryInfo()
         retry.retry_delay.FromMilliseconds(math.ceil(max(1, error.retry_after) * 1000))
         status.details.add().Pack(retry)
-    await context.abort(code, str(error), (("grpc-status-details-bin", status.SerializeToString()),))
+    return bytes(status.SerializeToString())
+
+
+async def _abort(context: Context, error: SovaError) -> NoReturn:
+    code = grpc.StatusCode[codes_of(error).grpc]
+    await context.abort(code, str(error), (("grpc-status-details-bin", write_status(error)),))

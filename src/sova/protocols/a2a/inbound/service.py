@@ -240,6 +240,7 @@ class Service:
             address = site.public_grpc or Address(urlsplit(url).hostname or "", site.grpc.port)
             interfaces.append(Interface(str(address), "a2a", GRPC, "1.0", agent.name))
         interfaces.append(Interface(re.sub("(?i)^http", "ws", url), "a2a", WEBSOCKET, "1.0"))
+        interfaces += [it for binding in site.bindings for it in binding(agent.name)]
         return write_card(description, interfaces, keyed=site.gate.needs_key, ways=site.gate.identities.hints())
 
 

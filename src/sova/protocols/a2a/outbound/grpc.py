@@ -107,28 +107,29 @@ class GrpcBinding:
                 yield [*first, protobuf.decode(data, method.response)]
                 first, data = [], await call.read() if operation in STREAMING else None
         except grpc.aio.AioRpcError as error:
-            raise _translated(error) from None
+            status = error.trailing_metadata().get("grpc-status-details-bin")
+            raise read_status(error.code(), error.details() or "", status or b"") from None
         except Malformed as error:
             raise errors.InvalidAgentResponse(f"the agent's answer cannot be read: {error}") from None
         finally:
             call.cancel()
 
 
-def _translated(error: grpc.aio.AioRpcError) -> SovaError:
-    code, details = error.code(), (error.details() or "")[:1000]
+def read_status(code: grpc.StatusCode, details: str, status: bytes) -> SovaError:
+    """`status` is a google.rpc.Status, or empty."""
+    details = details[:1000]
     if code in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
         return Unreachable(f"it answered with gRPC status {code.name}; check its `auth` setting")
     if code not in _BY_CODE:
         return errors.OutcomeUnknown(f"the call ended with gRPC status {code.name}")
-    if reason := _reason(error):
+    if reason := _reason(status):
         return read_reason(reason, details)
     return read_old_grpc(details) or _BY_CODE[code](details)
 
 
-def _reason(error: grpc.aio.AioRpcError) -> str:
+def _reason(status: bytes) -> str:
     info = error_details_pb2.ErrorInfo()
     try:
-        status = status_pb2.Status.FromString(error.trailing_metadata().get("grpc-status-details-bin") or b"")
-        return next((str(info.reason) for detail in status.details if detail.Unpack(info)), "")
+        return next((str(info.reason) for it in status_pb2.Status.FromString(status).details if it.Unpack(info)), "")
     except DecodeError:
         return ""
