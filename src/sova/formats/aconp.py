@@ -1,6 +1,6 @@
-"""Descriptors of AConP, AGNTCY's Agent Connect Protocol. Each has one input and one output, and names no endpoint."""
+"""Descriptors of AConP, AGNTCY's Agent Connect Protocol. Each has one input and one output."""
 
-from sova.formats import facts, schemas
+from sova.formats import facts, schemas, whereabouts
 from sova.formats.reader import Node
 from sova.formats.registry import Format, Match
 from sova.formats.writing import NO_VERSION, present, summary, uri
@@ -33,6 +33,7 @@ def _read(descriptor: Node) -> list[Description]:
             skills=[Skill("run", name, input_schema=takes, output_schema=gives)] if takes or gives else [],
             streams=streaming.flag("values") | streaming.flag("custom"),
             identifier=descriptor.text("agent_id"),
+            interfaces=whereabouts.given(descriptor, "aconp"),
             links=[Link(reference.url("url"))],
         )
     ]
@@ -56,7 +57,9 @@ def _write(description: Description) -> Object:
             "output": _schema([it.output_schema for it in description.skills]),
             "config": {},
         },
-    } | facts.field(description)
+        **facts.field(description),
+        **whereabouts.field(description, "aconp"),
+    }
 
 
 FORMAT = Format("AConP descriptor", _recognise, _read, _write)

@@ -1,6 +1,6 @@
-"""Agent manifests of ACP, the Agent Communication Protocol of IBM and BeeAI. They name no endpoint."""
+"""Agent manifests of ACP, the Agent Communication Protocol of IBM and BeeAI."""
 
-from sova.formats import facts
+from sova.formats import facts, whereabouts
 from sova.formats.reader import Node
 from sova.formats.registry import Format, Match
 from sova.formats.writing import about, present, publisher, summary, uri
@@ -36,6 +36,7 @@ def _read(manifest: Node) -> list[Description]:
             ],
             tags=metadata.texts("tags") + metadata.texts("domains"),
             created_at=metadata.time("created_at"),
+            interfaces=whereabouts.given(metadata, "acp"),
             facts=facts.given(metadata, facts.KEY),
         )
     ]
@@ -55,7 +56,7 @@ def _write(description: Description) -> Object:
         "description": summary(description),
         "input_content_types": list(description.input_modes or [_ANYTHING]),
         "output_content_types": list(description.output_modes or [_ANYTHING]),
-        "metadata": present(metadata) | facts.field(description),
+        "metadata": present(metadata) | facts.field(description) | whereabouts.field(description, "acp"),
     }
 
 

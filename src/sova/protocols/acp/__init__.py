@@ -1,0 +1,3 @@
+"""ACP, the Agent Communication Protocol of IBM and BeeAI."""
+
+NAME, VERSION = "acp", "0.2.0"
