@@ -77,6 +77,10 @@ class Listings:
             raise absent(name)
         return listing
 
+    def resident(self) -> list[str]:
+        """The names of the accepted agents that Sova keeps ready to call, whoever asks."""
+        return [it.name for it in self._roster if it.definition.resident and it.target.visibility != HELD]
+
     async def page(self, after: str, limit: int, caller: Caller) -> list[Listing]:
         is_admin = caller.standing is Standing.ADMIN
         found: dict[str, Listing] = {}

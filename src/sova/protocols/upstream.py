@@ -9,10 +9,11 @@ from weakref import WeakValueDictionary
 from yarl import URL
 
 from sova.background import Background
-from sova.directory.endpoint import Endpoint
+from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings, Timeouts
 from sova.model import errors, json
-from sova.model.description import without_addresses
+from sova.model.content import Request
+from sova.model.description import Description, without_addresses
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
@@ -73,6 +74,19 @@ class Upstream:
 
     def discreet(self, text: str) -> str:
         return discreet(text, [str(self.url)], self.route)
+
+
+class Misplaced(Endpoint):
+    """A description from outside may name any URL, and must not keep Sova from starting."""
+
+    def __init__(self, problem: str) -> None:
+        self._problem = f"its URL cannot be used: {problem}"
+
+    async def describe(self) -> Description:
+        raise errors.NothingThere(self._problem)
+
+    def send(self, request: Request, errand: Errand) -> Reports:
+        raise errors.NothingThere(self._problem)
 
 
 async def meet(endpoint: Endpoint, timeouts: Timeouts) -> None:

@@ -76,6 +76,10 @@ class Identities:
         self._resolver = self._resolver or Resolver(self._plane.client, self._now)
         return Signatures(self._dids, self._resolver, self._names, self._replays, self._now)
 
+    def issuer_named(self, name: str) -> Issuer | None:
+        settings = self._settings.issuers.get(name)
+        return self.issuers.get(settings.url) if settings else None
+
     def hints(self) -> list[Authentication]:
         """For cards."""
         discovered = (url.rstrip("/") for url, it in self.issuers.items() if not it.settings.jwks)

@@ -57,6 +57,12 @@ class Issuer:
         await self.refresh()
         return self._fits(token)
 
+    async def first_keys(self) -> None:
+        """For one that checks tokens itself, and finds no keys yet."""
+        if not self._fetching.done() or self._clock() >= self._cool_at:
+            self._cool_at = self._clock() + COOLDOWN
+            await self.refresh()
+
     def _fits(self, token: Jwt) -> bool:
         key_id = token.header.get("kid")
         return any(token.is_signed_by(it) for it in self.keys if key_id in (None, it.kid))

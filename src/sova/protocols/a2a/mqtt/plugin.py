@@ -6,11 +6,9 @@ import secrets
 from yarl import URL
 
 from sova.background import Background
-from sova.directory.endpoint import Endpoint, Errand, Reports
+from sova.directory.endpoint import Endpoint
 from sova.directory.settings import AgentSettings
-from sova.model.content import Request
 from sova.model.description import Description
-from sova.model.errors import NothingThere
 from sova.model.ids import digest
 from sova.net.mqtt import ID, Broker, BrokerUrl, Login
 from sova.protocols.a2a.mqtt.cards import Cards
@@ -20,24 +18,11 @@ from sova.protocols.a2a.mqtt.outbound import MqttEndpoint, MqttOptions
 from sova.protocols.a2a.mqtt.wire import Spot
 from sova.protocols.plugin import Plugin
 from sova.protocols.site import Site
-from sova.protocols.upstream import Reach
+from sova.protocols.upstream import Misplaced, Reach
 
 SESSION = 3600
 """Seconds for which a broker keeps the replies of its agents for a Sova that is away."""
 TIDY_EVERY = 60.0
-
-
-class _Misplaced(Endpoint):
-    """A description from outside may name any URL, and must not keep Sova from starting."""
-
-    def __init__(self, problem: str) -> None:
-        self._problem = f"its URL cannot be used: {problem}"
-
-    async def describe(self) -> Description:
-        raise NothingThere(self._problem)
-
-    def send(self, request: Request, errand: Errand) -> Reports:
-        raise NothingThere(self._problem)
 
 
 class A2AOverMqtt(Plugin):
@@ -54,7 +39,7 @@ class A2AOverMqtt(Plugin):
         try:
             broker, spot = Spot.parse(url)
         except ValueError as error:
-            return _Misplaced(str(error))
+            return Misplaced(str(error))
         options = MqttOptions.read(settings.options)
         login = self._login(broker, settings, options)
         requester = options.requester or (login.username if ID.fullmatch(login.username) else "sova")
