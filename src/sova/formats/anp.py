@@ -1,6 +1,7 @@
 """ANP agent descriptions, plain or JSON-LD, and the pages that list them. No context is fetched."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from sova.formats import facts, schemas, schemes
 from sova.formats.reader import Node
@@ -11,6 +12,41 @@ from sova.model.json import Object
 
 _MEDIA_TYPES = {"yaml": "application/yaml", "openrpc": "application/openrpc+json"}
 """An interface in these protocols points to a document, and not to an endpoint."""
+NEGOTIATING = "MetaProtocolInterface"
+_LINKED = "OpenRPC"
+"""The binding of an interface whose URL is that of its OpenRPC document, which names the server."""
+
+
+class Method(NamedTuple):
+    servers: list[str]
+    positions: list[str] | None
+    """The names of its parameters, if it takes them in a list."""
+
+
+def linked(document: Object) -> list[Object]:
+    """The interfaces whose OpenRPC is elsewhere. Given that as its `content`, one is read as if it were inline."""
+    interfaces = Node(document).children("interfaces", "ad:interfaces")
+    return [it.value for it in interfaces if _is_openrpc(it) and not _content(it) and it.url("url")]
+
+
+def methods(document: Object) -> dict[str, Method]:
+    """How to call each that an inline interface has. Of two with one name, the first counts."""
+    node, found = Node(document), dict[str, Method]()
+    for rpc in map(_content, node.children("interfaces", "ad:interfaces")):
+        for it in rpc.children("methods"):
+            servers = [*_servers(it)] or [*_servers(rpc)] or [*_servers(node)]
+            listed = it.text("paramStructure") == "by-position"
+            positions = [param.text("name") for param in it.children("params")] if listed else None
+            found.setdefault(it.text("name"), Method([server.url for server in servers], positions))
+    return found
+
+
+def _is_openrpc(interface: Node) -> bool:
+    return interface.text("protocol").lower() == "openrpc"
+
+
+def _content(interface: Node) -> Node:
+    return interface.child("content", "definition")
 
 
 def _recognise(document: Node) -> Match:
@@ -58,14 +94,17 @@ def _servers(node: Node) -> Iterator[Interface]:
 def _interface(interface: Node) -> Description:
     kind = interface.text("type", "@type").removeprefix("ad:")
     protocol, url, text = interface.text("protocol").lower(), interface.url("url"), interface.text("description")
-    if rpc := interface.child("content"):
+    if kind == NEGOTIATING:
+        return Description("")
+    if rpc := _content(interface):
         rpc.skip("openrpc", "info", "components")
         references = schemas.References(rpc)
         skills = [_method(it, references) for it in rpc.children("methods")]
         return Description("", skills=skills, interfaces=list(_servers(rpc)))
     skills = [Skill(kind, kind, text)] if text else []
     if protocol in _MEDIA_TYPES or not protocol:
-        return Description("", skills=skills, links=[Link(url, _MEDIA_TYPES.get(protocol, ""))])
+        ways = [Interface(url, "anp", _LINKED)] if _is_openrpc(interface) else []
+        return Description("", skills=skills, interfaces=ways, links=[Link(url, _MEDIA_TYPES.get(protocol, ""))])
     endpoint = Interface(url, protocol, interface.text("binding"), interface.text("version"))
     return Description("", skills=skills, interfaces=[endpoint])
 
@@ -100,7 +139,8 @@ def _written_method(skill: Skill) -> Object:
 
 def _write(description: Description) -> Object:
     structured = {"type": "StructuredInterface"}
-    servers = [{"name": "agent", "url": it.url} for it in description.interfaces if it.protocol == "anp"]
+    own = (it for it in description.interfaces if it.protocol == "anp" and it.binding != _LINKED)
+    servers = [{"name": "agent", "url": it.url} for it in own]
     interfaces = [
         structured | present({"protocol": it.protocol, "url": it.url, "binding": it.binding, "version": it.version})
         for it in description.interfaces

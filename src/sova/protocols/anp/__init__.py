@@ -1,0 +1,3 @@
+"""The Agent Network Protocol: descriptions, OpenRPC calls, negotiation and encrypted messages."""
+
+NAME = "anp"

@@ -1,0 +1,1 @@
+"""Types and translation, with no I/O."""
