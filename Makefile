@@ -7,7 +7,7 @@ NODE_PEERS := tests/peers/node
 demo: .venv/ready
 	$(BIN)/sova demo
 
-test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready .venv-acp/ready .venv-slim/ready .venv-hf-discover/ready $(NODE_PEERS)/node_modules/ready
+test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready .venv-acp/ready .venv-slim/ready .venv-agora/ready .venv-hf-discover/ready $(NODE_PEERS)/node_modules/ready
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
@@ -27,6 +27,7 @@ pins:
 	$(PIN) requirements/mcp-1.in -o requirements/mcp-1.txt
 	$(PIN) requirements/acp.in -o requirements/acp.txt
 	$(PIN) requirements/slim.in -o requirements/slim.txt
+	$(PIN) requirements/agora.in -o requirements/agora.txt
 	$(PIN) requirements/hf-discover.in -o requirements/hf-discover.txt
 
 .venv/ready: pyproject.toml requirements/dev.txt

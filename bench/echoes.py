@@ -67,11 +67,18 @@ _THING = {
     "actions": {"echo": {"input": _ARGUMENTS, "output": {"type": "string"}, "forms": [{"href": "/api"}]}},
 }
 
+_METHOD = {"name": "echo", "params": [{"name": "message", "schema": {"type": "string"}, "required": True}]}
+_OPENRPC = {"openrpc": "1.3.2", "servers": [{"url": "/anp"}], "methods": [_METHOD]}
+_AD = {"protocolType": "ANP", "name": "Echo", "interfaces": [{"protocol": "openrpc", "content": _OPENRPC}]}
+
 ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"POST", b"/mcp"): mcp,
     (b"GET", b"/v1/models"): lambda _: {"object": "list", "data": [{"id": MODEL}]},
     (b"POST", b"/v1/chat/completions"): chat,
     (b"POST", b"/agui"): run,
+    (b"GET", b"/anp/ad.json"): lambda _: _AD,
+    (b"POST", b"/anp"): lambda call: {"jsonrpc": "2.0", "id": call["id"], "result": call["params"]["message"]},
+    (b"POST", b"/agora"): lambda query: {"status": "success", "body": query["body"], "conversationId": "one"},
     (b"GET", b"/openapi.json"): lambda _: _DOCUMENT,
     (b"GET", b"/thing"): lambda _: _THING,
     (b"POST", b"/api"): lambda request: request["message"],

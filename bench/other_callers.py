@@ -90,3 +90,25 @@ class AgUiCaller(_Caller):
         request = {"threadId": message_id, "runId": message_id, "messages": messages}
         request |= {"state": {}, "tools": [], "context": [], "forwardedProps": {}}
         return await self._ask(f"{self._path}/agui", "Accept: text/event-stream\r\n", request, read)
+
+
+class AnpCaller(_Caller):
+    """With a key, and so with no signature."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(answers: list[Json]) -> tuple[bool, str]:
+            return answers[0]["result"]["state"] == "completed", answers[0]["result"]["text"]
+
+        request = {"jsonrpc": "2.0", "id": message_id, "method": "talk", "params": {"text": call.text}}
+        return await self._ask(f"{self._path}/anp", "", request, read)
+
+
+class AgoraCaller(_Caller):
+    """In natural language."""
+
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(answers: list[Json]) -> tuple[bool, str]:
+            return answers[0]["status"] == "success", answers[0]["body"]
+
+        request = {"protocolHash": None, "protocolSources": [], "body": call.text}
+        return await self._ask(f"{self._path}/agora", "", request, read)

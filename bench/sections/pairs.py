@@ -13,12 +13,20 @@ from bench.calls import Call, Script
 from bench.connection import HOST
 from bench.load import CONNECTIONS, Load
 from bench.options import Options
-from bench.other_callers import AgUiCaller, ChatCaller, McpCaller, WotCaller
+from bench.other_callers import AgoraCaller, AgUiCaller, AnpCaller, ChatCaller, McpCaller, WotCaller
 from bench.process import Server
 
 MOST_TIMES_A2A = 1.5
 A2A = "A2A"
-CALLERS = {A2A: JsonRpcCaller, "MCP": McpCaller, "OpenAI-style": ChatCaller, "AG-UI": AgUiCaller, "WoT": WotCaller}
+CALLERS = {
+    A2A: JsonRpcCaller,
+    "MCP": McpCaller,
+    "OpenAI-style": ChatCaller,
+    "AG-UI": AgUiCaller,
+    "WoT": WotCaller,
+    "ANP": AnpCaller,
+    "Agora": AgoraCaller,
+}
 AGENTS = {  # Each one's protocol, which is also its name, and its path at the upstream.
     A2A: ("a2a", "/echo"),
     "MCP": ("mcp", "/mcp"),
@@ -26,6 +34,8 @@ AGENTS = {  # Each one's protocol, which is also its name, and its path at the u
     "AG-UI": ("agui", "/agui"),
     "OpenAPI": ("openapi", "/openapi.json"),
     "WoT": ("wot", "/thing"),
+    "ANP": ("anp", "/anp"),
+    "Agora": ("agora", "/agora"),
 }
 TEXT_BYTES = {"400 B": 400, "64 KiB": 64 * 2**10}
 PASSES = 3  # In a round. Short turns keep a pair close in time to what it is compared with, as the machine drifts.

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agent_coap, agents, limits, mqtt, sockets
+from tests.matrix import agent_anp, agent_coap, agents, limits, mqtt, sockets
 from tests.matrix.agent_wot import Thing
-from tests.matrix.callers import a2a, chat, coap, mcp, python
+from tests.matrix.callers import a2a, chat, coap, mcp, python, talking
 from tests.matrix.callers.wot import Wot
 
 
@@ -29,6 +29,8 @@ CALLERS = [
     Side("agui", "AG-UI", chat.AgUi),
     Side("coap", "CoAP", coap.Coap, (limits.LATEST_ONLY,)),
     Side("wot", "WoT and LMOS", Wot),
+    Side("anp", "ANP", talking.Anp, (limits.UNSTREAMED,)),
+    Side("agora", "Agora", talking.Agora, (limits.UNSTREAMED,)),
     Side("python", "Python client", python.Python),
 ]
 
@@ -46,6 +48,8 @@ AGENTS = [
     Side("openapi", "OpenAPI", agents.OpenApi, (limits.WHOLE, limits.CANNOT_ASK)),
     Side("coap", "CoAP", agent_coap.Coap),
     Side("wot", "WoT", Thing, (limits.WHOLE, limits.CANNOT_ASK)),
+    Side("anp", "ANP", agent_anp.Anp, (limits.JSON_ONLY, limits.WHOLE, limits.CANNOT_ASK)),
+    Side("agora", "Agora", agent_anp.Agora, (limits.TEXT_ONLY, limits.JSON_TEXT, limits.WHOLE, limits.ASKS_IN_WORDS)),
     Side("python", "Hosted Python", agents.Hosted),
 ]
 

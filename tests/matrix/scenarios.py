@@ -32,6 +32,9 @@ async def text(pair):
 
 
 async def files(pair):
+    if pair.has(limits.JSON_ONLY):
+        assert "name a skill" in (await pair.call(Turn(Message(file=EVERY_BYTE)))).error
+        return
     if pair.has(limits.NO_FILES) and not pair.caller.native:  # MCP itself has no place for one.
         assert "takes named arguments" in (await pair.call(Turn(Message(file=EVERY_BYTE)))).error
     turn = await pair.call(Turn(pair.agent.echo_bytes(EVERY_BYTE)))
@@ -62,7 +65,7 @@ async def streaming(pair):
     turn, whole = await pair.say("chunks 5 0.01", stream=True), "0 1 2 3 4 "
     assert (turn.error, turn.text) == (None, whole)
     skips = pair.has(limits.LATEST_ONLY)
-    if pair.has(limits.WHOLE):
+    if pair.has(limits.WHOLE) or pair.has(limits.UNSTREAMED):
         assert turn.pieces == [whole]
     elif pair.has(limits.PROGRESS_ONLY):
         assert turn.pieces == [whole]

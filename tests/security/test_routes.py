@@ -12,6 +12,7 @@ from google.protobuf import json_format
 
 from sova.api import front, keys, quick
 from sova.protocols.a2a.wire import V10, operation
+from sova.protocols.anp.wire import rpc as anp
 from sova.protocols.mcp.inbound import proxy, tools
 from sova.protocols.mcp.wire import rpc as mcp
 from sova.security import standing
@@ -66,6 +67,10 @@ _CAPIF = "/capif/published-apis/v1/{agent}/service-apis"
 _UPGRADE = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
 _DIAL_IN = _UPGRADE | {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Protocol": "a2a.v1.dial-in"}
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
+
+
+def _anp(method, **params):
+    return {"body": {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}}
 
 
 def each(prefix, names, rule):
@@ -186,6 +191,25 @@ TABLE = {
     "POST /agents/{agent}/wot/async/actions/talk": (TASK, {"body": {"text": "hello", "taskId": "{task}"}}),
     "GET /agents/{agent}/wot/actions/talk/{task}": TASK,
     "DELETE /agents/{agent}/wot/actions/talk/{task}": TASK,
+    # ANP and Agora
+    **each("GET", "/did /did/e1_x/did.json /agents/{agent}/anp/e1_x/did.json", OPEN),
+    "POST /did": (OPEN, _anp("direct.send")),  # tests/anp/ shows that only an awaited answer is taken.
+    **each("GET", "/agents/shop/anp /agents/shop/anp/ad.json /agents/shop/agora/.wellknown", OPEN),
+    **each("GET", "/agents/{agent}/anp /agents/{agent}/anp/ad.json /agents/{agent}/agora/.wellknown", AGENT),
+    "POST /agents/{agent}/anp": (TASK, _anp("talk", text="hello", taskId="{task}")),
+    "POST /agents/{agent}/anp # start": (
+        TASK,
+        _anp("sova.start", method="talk", params={"text": "", "taskId": "{task}"}),
+    ),
+    **{f"POST /agents/{{agent}}/anp # {it}": (TASK, _anp(it, taskId="{task}")) for it in (anp.GET, anp.CANCEL)},
+    **{
+        f"POST /agents/{{agent}}/anp # {it}": (AGENT, _anp(it))
+        for it in (anp.CAPABILITIES, anp.NEGOTIATE, anp.GET_BUNDLE, anp.SEND)
+    },
+    "POST /agents/{agent}/agora": (AGENT, {"body": {"body": "hello"}}),
+    "POST /agents/{agent}/agora/conversations/negotiation": (AGENT, {"body": {"body": "hello"}}),
+    "POST /agents/{agent}/agora/conversations/{context}": (TASK, {"body": {"body": "about {task}"}}),
+    "DELETE /agents/{agent}/agora/conversations/{context}": (TASK, {"body": {"body": "about {task}"}}),
     # Protocols in which Sova only calls
     **each("POST", "/agents/{agent}/openapi /agents/{agent}/python", NOT_SERVED),
 }
@@ -213,7 +237,7 @@ def rows(names):
 
 _OUTCOMES = {
     "no agent": "there is no agent",
-    "no task": "there is no task|there is no interrupt",
+    "no task": "there is no task|there is no such conversation|there is no interrupt",
     "no session": "there is no such session",
     "nothing": "there is nothing here|there is no (such )?(operation|method)|and no more|not served in this protocol",
 }

@@ -21,6 +21,7 @@ from sova.model.call import Standing, principal_of
 from sova.model.errors import Forbidden, NotFound, Unauthenticated, Unreachable
 from sova.model.json import Object
 from sova.net.client import Route
+from sova.protocols.anp.inbound.places import agent_description
 from sova.security import standing
 from sova.store.records import Source
 
@@ -142,6 +143,9 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
     if original:
         is_json = listing.record.original.lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"{", b"["))
         return Response(listing.record.original, media_type="application/json" if is_json else "application/yaml")
+    if format.lower() == "anp" and listing.callable:
+        given = context.site, listing.record.name, listing.description, context.request.headers
+        return Response(json.encode(await asyncio.to_thread(agent_description, *given)), media_type="application/json")
     target, about = formats.named(format), offered(context.site, listing, context.request.headers)
     return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
 

@@ -138,6 +138,11 @@ class Document:
             raise BadDid(f"the DID's document does not list that key under {relationship}")
         return key_of(found)
 
+    def services(self, kind: str) -> list[str]:
+        """The addresses of those of that type."""
+        found = (it for it in self._list("service") if isinstance(it, dict) and it.get("type") == kind)
+        return [url for it in found if isinstance(url := it.get("serviceEndpoint"), str)]
+
     def _list(self, name: str) -> list[Any]:
         return it if isinstance(it := self.content.get(name), list) else []
 

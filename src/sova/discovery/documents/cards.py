@@ -22,6 +22,7 @@ from sova.model.settings import Settings
 from sova.net.asgi import HttpRequest
 from sova.protocols.a2a.inbound.http import HttpServer
 from sova.protocols.a2a.wire.card import WELL_KNOWN
+from sova.protocols.anp.inbound.places import agent_description
 from sova.protocols.wot.inbound.places import thing_description
 from sova.protocols.wot.wire.description import URN
 from sova.telemetry import Access
@@ -36,6 +37,9 @@ async def serve_as(request: HttpRequest, window: Window, about: Description, for
 async def serve_listing(request: HttpRequest, window: Window, listing: Listing, format: str) -> None:
     if format == "wot":
         await _serve_written(request, window, partial(as_thing, window, listing, request), format)
+    elif format == "anp" and listing.callable:
+        write = partial(agent_description, window.site, listing.record.name, listing.description, request.headers)
+        await _serve_written(request, window, write, format)
     else:
         await serve_as(request, window, offered(window, listing, format, request), format)
 
