@@ -137,15 +137,23 @@ class SlimSettings(Settings, frozen=True, kw_only=True):
 
     def check(self, callers: Mapping[str, CallerSettings], issuers: Mapping[str, IssuerSettings]) -> None:
         """Against the rest of the config. Raises BadSetting."""
-        named = {("caller",): self.caller, **{("channels", key, "caller"): it.caller for key, it in self.channels.items()}}
+        named = {
+            ("caller",): self.caller,
+            **{("channels", key, "caller"): it.caller for key, it in self.channels.items()},
+        }
         for path, name in named.items():
             if name and (name not in callers or callers[name].admin):
                 raise BadSetting(path, "name an entry in `callers` that is not an admin")
         if self.jwt and self.jwt.issuer not in issuers:
             raise BadSetting(("jwt", "issuer"), "`identity.issuers` has no such name; add it there")
         if self.jwt and self.jwt.audience in issuers[self.jwt.issuer].audience:
-            problem = "nodes and peers see SLIM's tokens, and could use them over HTTP; choose one that is not the issuer's"
+            problem = (
+                "nodes and peers see SLIM's tokens, and could use them over HTTP; choose one that is not the issuer's"
+            )
             raise BadSetting(("jwt", "audience"), problem)
 
     def name_of(self, app: str) -> SlimName:
         return SlimName(f"{self.org}/{self.namespace}/{app}")
+
+    def reserves(self, app: str) -> bool:
+        return app in (self.id, f"{self.id}.calls", f"{self.id}.topics")

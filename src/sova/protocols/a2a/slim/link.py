@@ -1,0 +1,160 @@
+"""The native runtime, and one link to a node: over the network, or within this process.
+
+The library restores a lost link, and the names that were subscribed on it, by itself.
+"""
+
+import asyncio
+import ctypes
+import functools
+import logging
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+import slim_bindings as slim
+from slim_bindings._slim_bindings import slim_bindings as _core
+from slim_bindings._slim_bindings import slim_rpc as _rpc
+from yarl import URL
+
+from sova.background import Background
+from sova.model.errors import ConfigError, Unreachable
+from sova.net.address import Address, is_loopback
+from sova.net.tls import ClientTls, PemFile, ServerTls
+from sova.protocols.a2a.slim.identity import Identity, Papers
+from sova.protocols.slim import SlimName
+
+log = logging.getLogger(__name__)
+
+FAILURES: tuple[type[Exception], ...] = slim.SlimError, slim.RpcError
+REDIAL = timedelta(seconds=0.5)
+KEEP_ALIVE = timedelta(seconds=20)
+THREADS = 2
+PATIENCE = 5.0
+"""Seconds for a node to confirm a subscription."""
+FAREWELL = 1.0
+"""Seconds for a peer to confirm that a session has ended."""
+
+
+@functools.cache
+def _start_runtime() -> None:
+    tracing = slim.new_tracing_config()
+    tracing.log_level = "off"  # It would write to standard output, and with the words of errors.
+    runtime = slim.new_runtime_config()
+    runtime.n_cores = THREADS
+    slim.initialize_with_configs(runtime, tracing, [slim.new_service_config()])
+    for module in (_core, _rpc):
+        module._UniffiRustBufferBuilder.write = _write  # type: ignore[method-assign]
+
+
+def _write(self: Any, value: bytes) -> None:
+    """The generated code copies a byte at a time, which holds up the event loop for 0.2 seconds a megabyte."""
+    with self._reserve(len(value)):
+        ctypes.memmove(ctypes.addressof(self.rbuf.data.contents) + self.rbuf.len, value, len(value))
+
+
+def native(name: SlimName) -> slim.Name:
+    return slim.Name(*name.split("/"))
+
+
+class App(NamedTuple):
+    """A name at the node, with the papers that it shows and checks."""
+
+    name: SlimName
+    native: slim.App
+    papers: Papers
+
+
+class Link:
+    def __init__(self, identity: Identity, node: str, tls: ClientTls | None = None) -> None:
+        """`node` is a URL. With none, this is the node."""
+        _start_runtime()
+        slim.uniffi_set_event_loop(asyncio.get_running_loop())  # type: ignore[arg-type]
+        self.identity, self._service = identity, slim.create_service("sova")
+        self.connection: int | None = None
+        self.confidential = node.startswith("https:") or is_loopback(URL(node).raw_host or "")
+        """MLS covers a message, but not its metadata."""
+        self._work, self._ready = Background(), asyncio.Event()
+        if node:
+            self._work.spawn(self._dial(_client_config(node, tls)))
+
+    async def listen(self, address: Address, tls: ServerTls | None) -> None:
+        config = slim.new_insecure_server_config(str(address))
+        if tls:
+            config = slim.new_secure_server_config(str(address), _source(tls.cert, tls.key))
+            config.tls.client_ca, config.tls.include_system_ca_certs_pool = _authority(tls.client_ca), False
+        try:
+            await self._service.run_server_async(config)
+        except FAILURES as error:
+            raise ConfigError(f"cannot listen for SLIM on {address}; check `slim.listen`: {cause(error)}") from None
+        self.confidential = bool(tls) or is_loopback(address.host)
+        self._ready.set()
+
+    async def _dial(self, config: slim.ClientConfig) -> None:
+        told = ""
+        while self.connection is None:
+            try:
+                self.connection = await self._service.connect_async(config)
+            except FAILURES as error:
+                if told != (told := cause(error)):
+                    log.warning("the SLIM node cannot be joined: %s", told)
+                await asyncio.sleep(2 * REDIAL.total_seconds())
+        self._ready.set()
+
+    async def join(self, name: SlimName) -> App:
+        """Raises Unreachable."""
+        try:
+            async with asyncio.timeout(PATIENCE):
+                await self._ready.wait()
+                papers = await self.identity.awaited()
+                # The asynchronous form panics outside the library's own threads.
+                app = await asyncio.to_thread(self._service.create_app, native(name), papers.own, papers.others)
+                await app.subscribe_async(native(name), self.connection)
+        except TimeoutError:
+            raise Unreachable("the SLIM node does not answer") from None
+        except FAILURES as error:
+            raise Unreachable(f"the SLIM node did not take Sova's name: {cause(error)}") from None
+        return App(name, app, papers)
+
+    def is_current(self, app: App) -> bool:
+        return app.papers is self.identity.papers()
+
+    async def leave(self, app: App) -> None:
+        await briefly(app.native.unsubscribe_async(native(app.name), self.connection))
+
+    async def close(self) -> None:
+        await self._work.close()
+        await briefly(self._service.shutdown_async())
+
+
+async def briefly(ending: Any) -> None:
+    """For what ends all the same if the other side has gone."""
+    with suppress(TimeoutError, *FAILURES):
+        async with asyncio.timeout(FAREWELL):
+            await ending
+
+
+def cause(error: Exception) -> str:
+    """The last in the library's chain."""
+    return str(getattr(error, "message", "") or type(error).__name__).rpartition("-> ")[2][:200]
+
+
+def _client_config(node: str, tls: ClientTls | None) -> slim.ClientConfig:
+    encrypted = node.startswith("https:")
+    config = (slim.new_secure_client_config if encrypted else slim.new_insecure_client_config)(node.rstrip("/"))
+    if tls:
+        config.tls.ca_source, config.tls.include_system_ca_certs_pool = _authority(tls.ca), tls.ca is None
+        config.tls.source = _source(tls.cert, tls.key)
+    config.connect_timeout = timedelta(seconds=PATIENCE)
+    config.backoff = slim.BackoffConfig.FIXED_INTERVAL(slim.FixedIntervalBackoff(interval=REDIAL, max_attempts=2**62))
+    config.keepalive = slim.KeepaliveConfig(
+        tcp_keepalive=KEEP_ALIVE, http2_keepalive=KEEP_ALIVE, timeout=KEEP_ALIVE, keep_alive_while_idle=True
+    )
+    return config
+
+
+def _source(cert: PemFile | None, key: PemFile | None) -> Any:
+    return slim.TlsSource.PEM(cert.content.decode(), key.content.decode()) if cert and key else slim.TlsSource.NONE()
+
+
+def _authority(ca: PemFile | None) -> Any:
+    return slim.CaSource.PEM(ca.content.decode()) if ca else slim.CaSource.NONE()
