@@ -25,7 +25,10 @@ async def test_the_sdks_server_is_detected_and_converses_with_the_a2a_client(ser
 
     async with a2a() as alice, a2a("bob") as bob:
         failed = await say(alice, "fail now")
-        assert (failed.status.state, failed.status.message.parts[0].text) == (types.TASK_STATE_FAILED, FAILURE)
+        assert (failed.status.state, failed.status.message.parts[0].text) == (
+            types.TaskState.TASK_STATE_FAILED,
+            FAILURE,
+        )
         assert (await say(alice, "hello")).artifacts[0].parts[0].text == "hello"
         assert heard((await say(alice, "report")).artifacts[0].parts[0].text) == ["hello", "hello", "report"]
         assert heard((await say(bob, "report")).artifacts[0].parts[0].text) == ["report"]

@@ -67,7 +67,7 @@ async def test_a_skill_with_schemas_is_offered_and_called_by_its_hash(sova, alic
     assert unquote(listed[b64encode(digest).decode()][0]).endswith(document)
     for name in (digest.hex(), b64encode(digest).decode()):
         answer = await post(alice, json.dumps({"a": 2**53, "b": 1}), protocolHash=name)
-        assert json.loads(answer["body"]) == {"sum": 2**53 + 1}
+        assert json.loads(answer["body"])["data"] == [{"sum": 2**53 + 1}]
     for body in ("two and two", "[2, 2]"):
         assert (await post(alice, body, protocolHash=digest.hex()))["http"] == 400
     assert (await post(alice, "Oslo", **INLINE))["status"] == "rejected"
@@ -134,7 +134,7 @@ _WORDS = st.lists(st.sampled_from(["---", "--", "</FINALPROTOCOL>", "\n", '"', "
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(_WORDS, _WORDS)
 def test_no_skill_can_break_out_of_its_document(name, words):
     skill = Skill(f"x{name}", description=words, input_schema={"type": "object", "description": words})

@@ -31,7 +31,7 @@ async def test_the_sdks_server_is_detected_and_called_by_the_a2a_client(serve, s
         assert (await act("hello")).artifacts[0].parts[0].text == "hello"
         status = (await act("fail")).status
     assert (status.state, status.message.parts[0].text) == (
-        types.TASK_STATE_FAILED,
+        types.TaskState.TASK_STATE_FAILED,
         f"{FAILURE} See http://the-agent/stock/rpc",
     )
 

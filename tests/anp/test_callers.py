@@ -60,7 +60,6 @@ async def test_an_agents_did_resolves_and_tells_nothing_of_other_agents(world, a
 
 async def test_every_description_that_sova_writes_leads_to_its_anp_address(sova, agent, alice, session):
     await sova.serve(agent, visibility="public")
-    await alice.call("ListTasks")
     await sova.node.directory.roster.refresh(sova.node.directory.get("agent"))
     for path in ("/agents/agent/anp", "/descriptions/agent/anp", "/api/agents/agent/description?format=anp"):
         async with session.get(sova.url + path, headers=alice.headers) as response:
@@ -72,7 +71,7 @@ async def test_every_description_that_sova_writes_leads_to_its_anp_address(sova,
 async def test_a_skill_with_schemas_is_a_plain_method(sova, alice, tmp_path):
     (tmp_path / "sums.py").write_text(FUNCTIONS)
     await sova.serve(config={"agents": {"agent": {"python": str(tmp_path / "sums.py")}}})
-    assert await rpc(alice, "add", {"a": 2**53, "b": 1}) == {"sum": 2**53 + 1}
+    assert (await rpc(alice, "add", {"a": 2**53, "b": 1}))["data"] == [{"sum": 2**53 + 1}]
 
 
 def call(method, params, **fields):

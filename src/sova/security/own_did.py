@@ -43,7 +43,7 @@ class OwnDid:
         signing, agreement = (it.public_key().public_bytes_raw() for it in (self.signing_key, self.agreement_key))
         methods = (
             (self.signing_id, "Multikey", b"\xed\x01" + signing),
-            (self.agreement_id, "X25519KeyAgreementKey2019", b"\xec\x01" + agreement),
+            (self.agreement_id, "X25519KeyAgreementKey2019", agreement),  # ANP's SDK takes no prefix on this one.
         )
         unsigned = {
             "@context": _CONTEXT,

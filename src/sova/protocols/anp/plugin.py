@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 class Anp(Plugin):
     Options = Options
-    detection = 35
+    detection = 5
+    """Before MCP, because a server on the SDK answers 401 to every request but those for its description."""
     _service: Service | None = None
 
     def __init__(self, reach: Reach) -> None:

@@ -12,7 +12,7 @@ from sova.formats.writing import keyed
 from sova.model import errors, json
 from sova.model.content import Artifact, Message, Part, Request
 from sova.model.description import Description, Interface, Skill
-from sova.model.ids import derived_id, new_id, slug
+from sova.model.ids import new_id, slug
 from sova.model.invocation import named_in
 from sova.model.json import Object
 from sova.model.lifecycle import State
@@ -128,8 +128,7 @@ class AgoraEndpoint(Endpoint):
                 raise await refusal(response, self._read_refusal)
             else:
                 answer = read_object(await response.read(MAX_TASK_BYTES))
-        context_id = request.message.context_id or derived_id("conversation", errand.task_id)
-        yield self._reports(answer, query[HASH], conversation, context_id)
+        yield self._reports(answer, query[HASH], conversation)
 
     def _query(self, message: Message) -> Object:
         """Sources are always data URIs, so that the agent is never made to fetch from an address of a caller's."""
@@ -146,7 +145,7 @@ class AgoraEndpoint(Endpoint):
         sources = [as_source(document)] if document else []
         return {HASH: hash_of(document) if document else None, "protocolSources": sources, "body": body}
 
-    def _reports(self, answer: Object, key: str | None, conversation: str, context_id: str) -> list[Report]:
+    def _reports(self, answer: Object, key: str | None, conversation: str) -> list[Report]:
         said, outcome, begun = answer.get("body"), answer.get("status"), answer.get("conversationId")
         if type(outcome) is not str or (outcome == envelope.SUCCESS and said is None):
             raise errors.InvalidAgentResponse("the agent's answer lacks Agora's `status` or `body`")
@@ -164,7 +163,6 @@ class AgoraEndpoint(Endpoint):
             ending = status(State.FAILED, Part(_FORGOTTEN))
         else:
             ending = status(State.REJECTED if outcome == envelope.REJECTED else State.FAILED, Part(self._words(answer)))
-        ending.context_id = context_id
         return [*reports, ending]
 
     def _words(self, answer: Object) -> str:

@@ -61,8 +61,6 @@ class EncryptedEndpoint(AnpEndpoint):
                 return
             if type(result) is not dict or result.get("accepted") is not True:
                 raise errors.InvalidAgentResponse("the agent does not say that it has accepted the message")
-            if not reply.done():
-                yield [status(State.WORKING)]
             yield _reports(await reply, context_id)
 
     def _take(self, reply: Object) -> None:

@@ -46,9 +46,8 @@ class AnpEndpoint(Endpoint):
     def __init__(self, peer: Peer, settings: AgentSettings, described: Description | None) -> None:
         self._peer, self._settings, self._given = peer, settings, described
         url = peer.url
-        self._places = (
-            [url] if url.path.endswith(".json") else [url.with_path(url.path.rstrip("/") + AD, keep_query=True), url]
-        )
+        beneath = url.with_path(url.path.rstrip("/") + AD, keep_query=True)
+        self._places = [url] if url.path.endswith(".json") else [beneath, url] if settings.protocol else [beneath]
         self._edition: _Edition | None = None
 
     async def describe(self) -> Description:
