@@ -11,6 +11,7 @@ import sys
 import uuid
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import partial
 
 import uvicorn
 from agntcy_acp.acp_v0 import models
@@ -89,22 +90,22 @@ class Run:
     async def talk(self, given):
         text = given.get("text", "")
         values = given | ({"data": [given["data"]]} if "data" in given else {})
-        with journal.working_on(text) as sleep:
-            match text.split():
-                case ["ask", *_]:
-                    question = {"interrupt_type": "question", "text": QUESTION}
-                    return self.end("interrupted", type="interrupt", interrupt=question)
-                case ["fail", *_]:
-                    return self.fail(FAILURE)
-                case ["report", *_]:
-                    values = {"text": json.dumps(threads[self.thread])}
-                case ["work", seconds, *_]:
-                    await sleep(seconds)
-                case ["chunks", count, *seconds]:
-                    for number in range(int(count)):
-                        await sleep(seconds[0] if seconds and number else 0)
-                        values = self.values = {"text": f"{self.values.get('text', '')}{number} "}
-                        self.tell()
+        sleep = partial(journal.work, text)
+        match text.split():
+            case ["ask", *_]:
+                question = {"interrupt_type": "question", "text": QUESTION}
+                return self.end("interrupted", type="interrupt", interrupt=question)
+            case ["fail", *_]:
+                return self.fail(FAILURE)
+            case ["report", *_]:
+                values = {"text": json.dumps(threads[self.thread])}
+            case ["work", seconds, *_]:
+                await sleep(seconds)
+            case ["chunks", count, *seconds]:
+                for number in range(int(count)):
+                    await sleep(seconds[0] if seconds and number else 0)
+                    values = self.values = {"text": f"{self.values.get('text', '')}{number} "}
+                    self.tell()
         return self.end("success", type="result", values=values)
 
     async def mail(self, given):

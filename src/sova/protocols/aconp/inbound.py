@@ -103,7 +103,8 @@ class HttpServer:
                 return _run(run)
             case "POST", run_id, "cancel":
                 access.operation = "cancel"
-                return await _cancel(desk, (await _found(desk, thread, run_id, "cancel"))[0])
+                await _cancel(desk, (await _found(desk, thread, run_id, "cancel"))[0])
+                return None
             case "GET", run_id:
                 access.operation = "get"
                 return _run((await _found(desk, thread, run_id))[0])
@@ -114,7 +115,8 @@ class HttpServer:
                 return _outcome(run, agent)
             case "GET", run_id, "stream":
                 access.operation = "stream"
-                return await _join(desk, *await _found(desk, thread, run_id))
+                await _join(desk, *await _found(desk, thread, run_id))
+                return None
             case "DELETE", run_id:
                 await _found(desk, thread, run_id)
                 raise errors.Unsupported(f"a run cannot be deleted: {_KEPT}")
