@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from bench import runs
 from bench.calls import Json
 
 STATELESS = "2026-07-28"
@@ -76,6 +77,10 @@ ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"GET", b"/v1/models"): lambda _: {"object": "list", "data": [{"id": MODEL}]},
     (b"POST", b"/v1/chat/completions"): chat,
     (b"POST", b"/agui"): run,
+    (b"GET", b"/acp/agents/echo"): lambda _: runs.MANIFEST,
+    (b"POST", b"/acp/runs"): runs.acp_run,
+    (b"GET", f"/aconp/agents/{runs.ACONP_ID}/descriptor".encode()): lambda _: runs.DESCRIPTOR,
+    (b"POST", b"/aconp/runs"): runs.aconp_run,
     (b"GET", b"/anp/ad.json"): lambda _: _AD,
     (b"POST", b"/anp"): lambda call: {"jsonrpc": "2.0", "id": call["id"], "result": call["params"]["message"]},
     (b"POST", b"/agora"): lambda query: {"status": "success", "body": query["body"], "conversationId": "one"},

@@ -92,6 +92,24 @@ class AgUiCaller(_Caller):
         return await self._ask(f"{self._path}/agui", "Accept: text/event-stream\r\n", request, read)
 
 
+class AcpCaller(_Caller):
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(runs: list[Json]) -> tuple[bool, str]:
+            text = "".join(part["content"] for it in runs[0]["output"] for part in it["parts"])
+            return runs[0]["status"] == "completed", text
+
+        request = {"agent_name": self._agent, "input": [{"role": "user", "parts": [{"content": call.text}]}]}
+        return await self._ask(f"{self._path}/acp/runs", "", request, read)
+
+
+class AconpCaller(_Caller):
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(outcomes: list[Json]) -> tuple[bool, str]:
+            return outcomes[0]["run"]["status"] == "success", outcomes[0]["output"]["values"]["text"]
+
+        return await self._ask(f"{self._path}/aconp/runs/wait", "", {"input": {"text": call.text}}, read)
+
+
 class AnpCaller(_Caller):
     """With a key, and so with no signature."""
 

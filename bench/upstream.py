@@ -21,7 +21,7 @@ import httptools
 import msgspec
 import uvloop
 
-from bench import echoes
+from bench import echoes, runs
 from bench.calls import COMPLETED, WORKING, Json, Script
 from bench.connection import HOST
 
@@ -211,6 +211,8 @@ class Session(asyncio.Protocol):
         match self._parser.get_method(), path:
             case route if route in echoes.ROUTES:
                 write(_response(echoes.ROUTES[route](body and msgspec.json.decode(body))))
+            case b"GET", _ if path.startswith(b"/aconp/runs/"):
+                write(_json_response(runs.aconp_outcome(path)))
             case b"POST", b"/release":
                 self._agent.release()
                 write(_json_response({}))

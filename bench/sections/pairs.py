@@ -13,8 +13,18 @@ from bench.calls import Call, Script
 from bench.connection import HOST
 from bench.load import CONNECTIONS, Load
 from bench.options import Options
-from bench.other_callers import AgoraCaller, AgUiCaller, AnpCaller, ChatCaller, McpCaller, WotCaller
+from bench.other_callers import (
+    AconpCaller,
+    AcpCaller,
+    AgoraCaller,
+    AgUiCaller,
+    AnpCaller,
+    ChatCaller,
+    McpCaller,
+    WotCaller,
+)
 from bench.process import Server
+from bench.runs import ACONP_ID
 
 MOST_TIMES_A2A = 1.5
 A2A = "A2A"
@@ -24,6 +34,8 @@ CALLERS = {
     "OpenAI-style": ChatCaller,
     "AG-UI": AgUiCaller,
     "WoT": WotCaller,
+    "ACP": AcpCaller,
+    "AConP": AconpCaller,
     "ANP": AnpCaller,
     "Agora": AgoraCaller,
 }
@@ -34,6 +46,8 @@ AGENTS = {  # Each one's protocol, which is also its name, and its path at the u
     "AG-UI": ("agui", "/agui"),
     "OpenAPI": ("openapi", "/openapi.json"),
     "WoT": ("wot", "/thing"),
+    "ACP": ("acp", "/acp/agents/echo"),
+    "AConP": ("aconp", f"/aconp/agents/{ACONP_ID}"),
     "ANP": ("anp", "/anp"),
     "Agora": ("agora", "/agora"),
 }

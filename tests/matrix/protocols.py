@@ -6,6 +6,7 @@ from tests.matrix import agent_anp, agent_coap, agents, limits, mqtt, sockets
 from tests.matrix.agent_wot import Thing
 from tests.matrix.callers import a2a, chat, coap, mcp, python, talking
 from tests.matrix.callers.wot import Wot
+from tests.matrix.runs import AconpAgent, AconpCaller, AcpAgent, AcpCaller
 
 
 class Side(NamedTuple):
@@ -31,6 +32,8 @@ CALLERS = [
     Side("wot", "WoT and LMOS", Wot),
     Side("anp", "ANP", talking.Anp, (limits.UNSTREAMED,)),
     Side("agora", "Agora", talking.Agora, (limits.UNSTREAMED,)),
+    Side("acp", "ACP", AcpCaller),
+    Side("aconp", "AConP", AconpCaller),
     Side("python", "Python client", python.Python),
 ]
 
@@ -50,6 +53,8 @@ AGENTS = [
     Side("wot", "WoT", Thing, (limits.WHOLE, limits.CANNOT_ASK)),
     Side("anp", "ANP", agent_anp.Anp, (limits.JSON_ONLY, limits.WHOLE, limits.CANNOT_ASK)),
     Side("agora", "Agora", agent_anp.Agora, (limits.TEXT_ONLY, limits.JSON_TEXT, limits.WHOLE, limits.ASKS_IN_WORDS)),
+    Side("acp", "ACP", AcpAgent),
+    Side("aconp", "AConP", AconpAgent),
     Side("python", "Hosted Python", agents.Hosted),
 ]
 

@@ -16,6 +16,7 @@ from sova.protocols.anp.wire import rpc as anp
 from sova.protocols.mcp.inbound import proxy, tools
 from sova.protocols.mcp.wire import rpc as mcp
 from sova.security import standing
+from tests.acp.routes import rows_of_runs
 from tests.calls.harness import KEYS, message
 from tests.identity.desk import bearer, rpc, trusting
 from tests.peers.oidc import new_key
@@ -210,6 +211,8 @@ TABLE = {
     "POST /agents/{agent}/agora/conversations/negotiation": (AGENT, {"body": {"body": "hello"}}),
     "POST /agents/{agent}/agora/conversations/{context}": (TASK, {"body": {"body": "about {task}"}}),
     "DELETE /agents/{agent}/agora/conversations/{context}": (TASK, {"body": {"body": "about {task}"}}),
+    # ACP and Agent Connect
+    **rows_of_runs(outcomes, NO_ROUTE),
     # Protocols in which Sova only calls
     **each("POST", "/agents/{agent}/openapi /agents/{agent}/python", NOT_SERVED),
 }

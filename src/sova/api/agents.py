@@ -146,7 +146,7 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
     if format.lower() == "anp" and listing.callable:
         given = context.site, listing.record.name, listing.description, context.request.headers
         return Response(json.encode(await asyncio.to_thread(agent_description, *given)), media_type="application/json")
-    target, about = formats.named(format), offered(context.site, listing, context.request.headers)
+    target, about = formats.named(format), offered(context.site, listing, context.request.headers, format.lower())
     return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
 
 

@@ -22,6 +22,9 @@ from sova.store.records import AgentRecord, Source
 DISCOVERED = "discovered"
 """Beside the sealed settings of an agent that was discovered."""
 
+RUN_FORMATS = ("acp", "aconp")
+"""Each is named for its protocol, and its documents have no field for an address."""
+
 _API, _API_FORMATS = "openapi", ("openapi", "agents-json")
 _SOURCES = "sources:"
 """In place of a URL for an agents.json, whose sources name their own servers."""
@@ -144,6 +147,8 @@ class Definition:
         ways = callable_interfaces(self.described)
         if ways or not self.settings.replicas:
             return ways[0].protocol if ways else ""
+        if self.described.format in RUN_FORMATS:
+            return self.settings.spoken or self.described.format
         return _API if self.described.format in _API_FORMATS else self.settings.spoken or DEFAULT_PROTOCOL
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from sova.directory.definition import RUN_FORMATS
 from sova.directory.directory import Directory
 from sova.directory.listings import Listing
 from sova.discovery.pacing import Turns
@@ -56,12 +57,12 @@ class Window:
         """Where anyone can fetch a public agent's description in that format."""
         return f"{self.site.base_url(headers)}{DESCRIPTIONS}/{name}/{format}"
 
-    def offered(self, listing: Listing, headers: Mapping[str, str] = {}) -> Description:
-        return offered(self.site, listing, headers)
+    def offered(self, listing: Listing, headers: Mapping[str, str] = {}, format: str = "") -> Description:
+        return offered(self.site, listing, headers, format)
 
 
-def offered(site: Site, listing: Listing, headers: Mapping[str, str]) -> Description:
-    """Its description, as it is reached through Sova."""
+def offered(site: Site, listing: Listing, headers: Mapping[str, str], format: str = "") -> Description:
+    """Its description, as it is reached through Sova. A `format` that is one protocol's own gets that address."""
     about = replace(listing.description, facts=None if listing.facts == Facts() else listing.facts)
     about.name = about.name or listing.record.name  # It may not have answered yet.
     if listing.callable:
@@ -70,6 +71,8 @@ def offered(site: Site, listing: Listing, headers: Mapping[str, str]) -> Descrip
             Interface(url, "a2a", "JSONRPC", "1.0"),
             Interface(f"{url}/mcp", "mcp", "streamable-http"),
         ]
+        if format in RUN_FORMATS:
+            about.interfaces = [Interface(f"{url}/{format}", format)]
         about.authentication = [Authentication("bearer")] if site.gate.needs_key else ()
         about.streams = True
     return about

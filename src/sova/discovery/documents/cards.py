@@ -61,7 +61,7 @@ def as_thing(window: Window, listing: Listing, request: HttpRequest) -> Object:
 
 def offered(window: Window, listing: Listing, format: str, request: HttpRequest) -> Description:
     """With what the format needs to tell it from other agents, and to lead a reader on."""
-    name, about = listing.record.name, window.offered(listing, request.headers)
+    name, about = listing.record.name, window.offered(listing, request.headers, format)
     if format in ("mcp", "mcp-card"):
         return replace(about, identifier=server_name(window.site.base_url(request.headers), name))
     if format == "agents-json":
