@@ -70,7 +70,7 @@ _DIAL_IN = _UPGRADE | {"Sec-WebSocket-Key": "A" * 22 + "==", "Sec-WebSocket-Prot
 _IN_SESSION = {"headers": {"Mcp-Session-Id": "{session}"}, "agent": "tools"}
 
 
-def _anp(method, **params):
+def _anp(method, /, **params):
     return {"body": {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}}
 
 
