@@ -197,10 +197,6 @@ class Clients:
         self._sessions[key] = session = await self._joined(*key).result().app.listen_for_session_async(None)
         yield str(session.destination())
 
-    async def present(self, key):
-        members = await self._sessions[key].participants_list_async()
-        yield [str(it.name) for it in members if it.status is slim.ParticipantStatus.ONLINE]
-
     async def publish(self, key, data, kind=None, metadata=None):
         yield await self._sessions[key].publish_and_wait_async(bytes.fromhex(data), kind, metadata)
 

@@ -196,7 +196,7 @@ async def test_the_sdks_client_calls_a_slima2a_agent(sova, agent, name):
         assert (await client.send(written("fail"))).status.message.parts[0].text == FAILURE
         working = await client.send(sent := written("work 60"), return_immediately=True)
         agent.wait_working(sent.message_id)
-        assert (await client.cancel(working.id)).status.state == types.TASK_STATE_CANCELED
+        assert (await client.cancel(working.id)).status.state == types.TaskState.TASK_STATE_CANCELED
         wait_until(lambda: sent.message_id not in agent.working(), "the agent to stop")
 
 
@@ -253,7 +253,8 @@ def test_sova_opens_a_channel_and_invites_its_members(sova, clients, node):
 def test_sova_leaves_a_channel_that_is_unknown_or_unencrypted(sova, clients, node, channel, encrypted):
     who = MEMBER | {"name": f"test/ward/moderator-{encrypted}"}
     clients.first("open", node, who, channel=channel, invite=f"{GATEWAY}.topics", encrypted=encrypted)
-    wait_until(lambda: clients.first("present", node, who) == [who["name"]], "Sova to leave")
+    with pytest.raises(SlimError, match=r"disconnected|closed"):
+        clients.first("hear", node, who)
 
 
 def test_a_drain_lets_a_call_finish_and_refuses_new_ones(sova, stock, call):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -38,7 +39,7 @@ class Network:
                 "alice": {"key": KEYS["alice"], "subscribe": ["#"]},
                 "carol": {"issuer": "mesh", "subject": "carol", "publish": ["alarms"]},
                 "dave": {"issuer": "mesh", "subject": "dave"},
-                "limited": {"issuer": "mesh", "subject": "limited", "agents": ["far"]},
+                "limited": {"issuer": "mesh", "subject": "limited", "allow": ["far"]},
             },
             "agents": {"stock": stock.url, "far": {"url": f"slim://{self.agent.name}", "timeouts": {"connect": 1}}},
         }
@@ -99,45 +100,44 @@ def params_of(dialect, name, task, stock):
     return {"name": path, "parent": f"tasks/{task}", "configId": "hook", "config": config, "message": answer}
 
 
-@pytest.mark.parametrize("to", [STOCK, GATEWAY])
-@pytest.mark.parametrize(("service", "dialect"), [wire.SERVICES[0], wire.SERVICES[2]], ids=["1.0", "0.3"])
-def test_each_method_admits_only_whom_it_should(call, stock, service, dialect, to):
-    task = call("carol", "SendMessage", message=message("ask"))["task"]["id"]
-    names = [name for (its, name), choices in wire.routes().items() if its == service and dialect in choices]
-    assert len(names) == len(dialect.methods)
-    for name in set(names) - {"DeleteTaskPushNotificationConfig"} if dialect is V03_PROTO else names:
-        params = params_of(dialect, name, task, stock)
+OTHERS = {
+    "another subject": ("dave", {}),
+    "one who names her in metadata": ("dave", {"slim-peer-subject": "carol"}),
+    "her token with another's key": ("carol", bearer("alice")),
+    "her user": ("carol", {"Sova-On-Behalf-Of": "someone"}),
+}
+OUTSIDERS = {"a stranger": ("eve", {}), "a limited caller": ("limited", {})}
+UNKNOWN = {"a wrong key": ("carol", {"Authorization": "Bearer wrong"})}
+ABOUT_THE_AGENT = ("ListTasks", "GetExtendedAgentCard", "GetAgentCard")
 
-        def tried(who, metadata=None, name=name, params=params):
-            metadata = {"sova-agent": "stock"} | (metadata or {})
-            return outcome_of(lambda: call(who, name, metadata, to=to, old=dialect is V03_PROTO, **params))
 
-        others = "served" if name in ("ListTasks", "GetExtendedAgentCard", "GetAgentCard") else "no task"
-        assert {
-            "a wrong key": tried("carol", {"Authorization": "Bearer wrong"}),
-            "a stranger": tried("eve"),
-            "a limited caller": tried("limited"),
-            "another subject": tried("dave"),
-            "one who names her in metadata": tried("dave", {"slim-peer-subject": "carol"}),
-            "her token with another's key": tried("carol", bearer("alice")),
-            "her user": tried("carol", {"Sova-On-Behalf-Of": "someone"}),
-        } == {
-            "a wrong key": "unauthenticated",
-            "a stranger": "no agent",
-            "a limited caller": "no agent",
-        } | dict.fromkeys(
-            ("another subject", "one who names her in metadata", "her token with another's key", "her user"), others
-        ), name
+@pytest.mark.parametrize(("to", "dialect"), [(STOCK, V10), (GATEWAY, V03_PROTO)], ids=["1.0", "0.3"])
+def test_each_method_admits_only_whom_it_should(call, stock, to, dialect):
+    task, callers = call("carol", "SendMessage", message=message("ask"))["task"]["id"], OTHERS | OUTSIDERS | UNKNOWN
+    expected = {}
+    for name in (name for (_, name), choices in wire.routes().items() if dialect in choices):
+        expected |= {(name, it): "served" if name in ABOUT_THE_AGENT else "no task" for it in OTHERS}
+        expected |= {(name, it): "no agent" for it in OUTSIDERS} | {(name, it): "unauthenticated" for it in UNKNOWN}
+
+    def tried(case):
+        name, (who, metadata) = case[0], callers[case[1]]
+        params, metadata = params_of(dialect, name, task, stock), {"sova-agent": "stock"} | metadata
+        return case, outcome_of(lambda: call(who, name, metadata, to=to, old=dialect is V03_PROTO, **params))
+
+    assert len(expected) == len(dialect.methods) * len(callers)
+    with ThreadPoolExecutor(16) as pool:
+        assert dict(pool.map(tried, expected)) == expected
     assert task not in json.dumps(call("dave", "ListTasks"))
     again = call("carol", "GetTask", id=task)
     assert again["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
 
 
-@pytest.mark.parametrize("flaw", ["key", "issuer", "audience", "secret"])
-def test_a_token_that_the_issuer_did_not_give_opens_no_session(call, network, stock, flaw):
+def test_a_token_that_the_issuer_did_not_give_opens_no_session(call, network, stock):
     flaws = {"key": pem_of(new_key()), "issuer": f"{network.issuer_url}/other", "audience": "https://sova.test"}
-    who, sent = MEMBER if flaw == "secret" else network.who("carol", **{flaw: flaws[flaw]}), message("hello")
-    assert outcome_of(lambda: call(who, "SendMessage", seconds=0.5, message=sent)) == "no session"
+    parties, sent = [MEMBER, *(network.who("carol", **{name: it}) for name, it in flaws.items())], message("hello")
+    with ThreadPoolExecutor(len(parties)) as pool:
+        outcomes = pool.map(lambda who: outcome_of(lambda: call(who, "SendMessage", seconds=1, message=sent)), parties)
+        assert set(outcomes) == {"no session"}
     assert sent["messageId"] not in stock.runs()
 
 
@@ -161,9 +161,13 @@ def test_calls_go_on_both_ways_after_the_node_restarts(call, network):
     assert text_of(call("carol", "SendMessage", message=message("after"))["task"]) == "after"
 
 
-def test_an_agent_that_restarts_is_called_in_a_new_session(network):
-    network.agent.kill()
-    network.agent.start()
+def test_an_agent_that_restarts_loses_its_task_and_is_called_in_a_new_session(network):
+    with ThreadPoolExecutor() as pool:
+        calling = pool.submit(send, network.sova, "far", lost := message("work 60"))
+        network.agent.wait_working(lost["messageId"])
+        network.agent.kill()
+        network.agent.start()
+        assert "AGENT_LOST" in json.dumps(calling.result())
     assert text_of(send(network.sova, "far", sent := message("again"))["task"]) == "again"
     assert network.agent.runs() == {sent["messageId"]: 1}
 

@@ -50,7 +50,7 @@ def test_an_error_is_read_back_from_its_text(kind):
 def test_both_forms_of_a_card_are_one_address_and_http_is_preferred():
     ways = [{"url": it.url, "protocolBinding": it.binding} for it in wire.interfaces("a/b/c")]
     ways.append({"url": "https://agent.example", "protocolBinding": "JSONRPC"})
-    about, _ = formats.read(json.dumps({"name": "Both", "supportedInterfaces": ways, "skills": []}).encode())
+    [about] = formats.read(json.dumps({"name": "Both", "supportedInterfaces": ways, "skills": []}).encode())
     first, *rest = callable_interfaces(about)
     assert (first.binding, {(it.url, it.binding) for it in rest}) == ("JSONRPC", {("slim://a/b/c", SLIM)})
 

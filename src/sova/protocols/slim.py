@@ -156,4 +156,4 @@ class SlimSettings(Settings, frozen=True, kw_only=True):
         return SlimName(f"{self.org}/{self.namespace}/{app}")
 
     def reserves(self, app: str) -> bool:
-        return app in (self.id, f"{self.id}.calls", f"{self.id}.topics")
+        return app in (self.id, f"{self.id}.topics")

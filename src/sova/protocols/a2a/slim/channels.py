@@ -68,7 +68,6 @@ class Channels:
         finally:
             await work.close()
             await asyncio.gather(*(it.leave(app) for it in self._channels.values()))
-            await self._link.leave(app)
 
     async def _accept(self, app: App, work: Background) -> None:
         awaited = {it.settings.name: it for it in self._channels.values() if not it.settings.members}

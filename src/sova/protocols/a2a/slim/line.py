@@ -50,6 +50,10 @@ class Line:
             if not isinstance(_translated(error), UnknownMethod):
                 self.cut()
                 return False
+        except asyncio.CancelledError:
+            if self._heard_at < 0:  # It never opened, and its invitation would still be repeated.
+                self.cut()
+            raise
         self._heard_at = time.monotonic()
         return not self.broken
 

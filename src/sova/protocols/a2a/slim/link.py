@@ -57,7 +57,10 @@ def native(name: SlimName) -> slim.Name:
 
 
 class App(NamedTuple):
-    """A name at the node, with the papers that it shows and checks."""
+    """A name at the node, with the papers that it shows and checks. It holds the name until nothing refers to it.
+
+    Under tokens, two with one name and subject are the same instance to SLIM, and spoil each other's sessions.
+    """
 
     name: SlimName
     native: slim.App
@@ -117,9 +120,6 @@ class Link:
 
     def is_current(self, app: App) -> bool:
         return app.papers is self.identity.papers()
-
-    async def leave(self, app: App) -> None:
-        await briefly(app.native.unsubscribe_async(native(app.name), self.connection))
 
     async def close(self) -> None:
         await self._work.close()

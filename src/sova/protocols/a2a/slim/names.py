@@ -99,7 +99,6 @@ class Names:
     async def _drop(self, agents: list[str]) -> None:
         async def drop(it: _Served) -> None:
             await briefly(it.server.shutdown_async())  # Its callers learn that their sessions have ended.
-            await self._link.leave(it.app)
             it.serving.cancel()
 
         await asyncio.gather(*(drop(self._served.pop(it)) for it in agents))

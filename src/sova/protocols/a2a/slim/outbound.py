@@ -1,6 +1,7 @@
 """An agent that has a SLIM name. There is no card to fetch, so it is as it was described, or has only its name."""
 
 import asyncio
+import secrets
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from weakref import WeakSet
@@ -28,7 +29,7 @@ from sova.protocols.upstream import discreet
 
 
 class Dialler:
-    """The one application from which Sova calls through a node."""
+    """The one application from which Sova calls through a node. Each has a new name, since its last may live on."""
 
     def __init__(self, link: Link, name: SlimName) -> None:
         self.link, self._name = link, name
@@ -39,7 +40,7 @@ class Dialler:
     async def line(self, name: SlimName, patience: float) -> Line:
         async with self._joining:
             if self._app is None or not self.link.is_current(self._app):
-                self._app = await self.link.join(self._name)
+                self._app = await self.link.join(SlimName(f"{self._name}.{secrets.token_hex(4)}"))
         self._lines.add(line := Line(self.link, self._app, name, patience, self._work))
         return line
 

@@ -3,10 +3,9 @@
 The binding's specification and `slima2a` differ on the card and on the service's name, so Sova takes both.
 """
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
-
-from yarl import URL
 
 from sova.formats.a2a import SLIMRPC
 from sova.model.description import SLIM, Interface
@@ -32,16 +31,19 @@ class Place(NamedTuple):
     def parse(cls, url: str) -> Self:
         """Raises ValueError."""
         scheme, _, rest = url.partition("://")
-        if scheme.lower() != "slim" or rest.count("/") not in (2, 3):
+        if scheme.lower() != "slim" or rest.count("/") not in (2, 3) or rest[0] in ":/":
             raise ValueError("expected slim://org/namespace/app, or slim://host:port/org/namespace/app")
         if rest.count("/") == 2:
             return cls(None, SlimName.parse(rest))
         node, _, name = rest.partition("/")
-        return cls(Address(URL(f"//{node}").raw_host or "", URL(f"//{node}").port or USUAL_PORT), SlimName.parse(name))
+        return cls(Address.parse(node if re.search(r":\d+$", node) else f"{node}:{USUAL_PORT}"), SlimName.parse(name))
 
 
 def interfaces(name: SlimName, tenant: str = "") -> list[Interface]:
-    return [Interface(name, "a2a", SLIMRPC, "1.0", tenant), Interface(f"slim://{name}", "a2a", SLIM, "1.0", tenant)]
+    return [
+        Interface(str(name), "a2a", SLIMRPC, "1.0", tenant),
+        Interface(f"slim://{name}", "a2a", SLIM, "1.0", tenant),
+    ]
 
 
 def routes() -> dict[tuple[str, str], dict[Dialect, Method]]:
