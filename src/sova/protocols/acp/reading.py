@@ -86,42 +86,38 @@ class Reading:
     """One turn's stream. A server may tell a part alone, in its message or only in the run, and it counts once."""
 
     def __init__(self, run_id: str, discreet: Callable[[str], str]) -> None:
-        self.run_id, self.over, self._discreet = run_id, False, discreet
-        self._counts: list[int] | None = None
-        """Of the parts that have been reported, for each message. None until the run has been seen."""
+        self.run_id, self._discreet = run_id, discreet
+        self.has_begun = self.over = False
+        self._told: list[list[Object]] = []
+        """The parts that have been reported, for each message."""
         self._is_open = False
         self._state = State.SUBMITTED
         self._reports: list[Report] = []
-
-    @property
-    def has_begun(self) -> bool:
-        return self._counts is not None
 
     def reports(self) -> list[Report]:
         reports, self._reports = self._reports, []
         return reports
 
     def take(self, event: Event) -> None:
-        counts = self._counts
         if self.over:
             return
         if event.type == "error":
-            raise AgentError(self._discreet(event.error.message if event.error else "") or "the agent's stream failed")
-        if event.run is not None:
+            if not self.has_begun:
+                raise AgentError(self._discreet(event.error.message if event.error else "") or "its stream failed")
+            self.over = True  # It is the stream that has failed. The run will say how it stands.
+        elif event.run is not None:
             self._take_run(event.run)
-        elif counts is None:
+        elif not self.has_begun:
             return  # The run, when it comes, will hold all the output.
         elif event.type == "generic":
             self._reports.append(status(State.WORKING, Part(data=event.generic)))
         elif event.type == "message.created":
             self._is_open = False
-            self._open(counts)
+            self._message()
         elif event.type == "message.part" and event.part is not None:
-            self._open(counts)
-            self._add(counts, len(counts) - 1, [event.part])
+            self._add([event.part])
         elif event.type == "message.completed" and event.message is not None:
-            self._open(counts)
-            self._add(counts, len(counts) - 1, event.message.parts[counts[-1] :], last=True)
+            self._add(event.message.parts[len(self._message()) :], last=True)
             self._is_open = False
 
     def check(self, run: Run) -> None:
@@ -130,33 +126,32 @@ class Reading:
             self._take_run(run)
 
     def _take_run(self, run: Run) -> None:
-        now, counts = _status(run, self._discreet), self._counts
+        now, output = _status(run, self._discreet), [it.parts for it in run.output]
         if self.run_id not in ("", run.run_id):
             raise InvalidAgentResponse("the agent answered about a different run")
         self.run_id, self.over = run.run_id, now.state in SETTLED
-        sizes = [len(it.parts) for it in run.output]
-        if counts is None:
+        if not self.has_begun or (self.over and output and output != self._told):
             self._reports.append(read_run(run, self._discreet))
-            self._counts, self._is_open = sizes, bool(sizes)  # The SDK goes on with a message across a question.
-        elif self.over and sizes != counts and sizes:
-            self._reports.append(read_run(run, self._discreet))
+            self._told, self._is_open = output, bool(output)  # The SDK goes on with a message across a question.
         elif now.state is not self._state:
             self._reports.append(StatusUpdate(now))
-        self._state = now.state
+        self.has_begun, self._state = True, now.state
 
-    def _open(self, counts: list[int]) -> None:
-        if len(counts) > MAX_TASK_EVENTS:
-            raise InvalidAgentResponse(f"the agent sent more than {MAX_TASK_EVENTS:,} messages for one run")
+    def _message(self) -> list[Object]:
+        """The one that is being told."""
         if not self._is_open:
-            counts.append(0)
+            if len(self._told) >= MAX_TASK_EVENTS:
+                raise InvalidAgentResponse(f"the agent sent more than {MAX_TASK_EVENTS:,} messages for one run")
+            self._told.append([])
             self._is_open = True
+        return self._told[-1]
 
-    def _add(self, counts: list[int], at: int, given: list[Object], *, last: bool = False) -> None:
+    def _add(self, given: list[Object], *, last: bool = False) -> None:
+        told, key = self._message(), _artifact_id(len(self._told) - 1)
         update = self._reports[-1] if self._reports else None
-        if type(update) is ArtifactUpdate and update.artifact.id == _artifact_id(at):
+        if type(update) is ArtifactUpdate and update.artifact.id == key:
             update.artifact.parts += _parts(given)
             update.last_chunk = last
         elif given:
-            artifact = Artifact(_artifact_id(at), _parts(given))
-            self._reports.append(ArtifactUpdate(artifact, append=counts[at] > 0, last_chunk=last))
-        counts[at] += len(given)
+            self._reports.append(ArtifactUpdate(Artifact(key, _parts(given)), append=bool(told), last_chunk=last))
+        told += given
