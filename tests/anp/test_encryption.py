@@ -14,6 +14,7 @@ from anp import direct_e2ee as e2ee
 from anp.direct_e2ee import models
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
+from sova.model.errors import ConfigError
 from sova.protocols.anp import identity
 from sova.protocols.anp.wire.direct import Plain
 from sova.security.did import location
@@ -142,13 +143,15 @@ class MessageService(Server):
         return codes
 
 
-async def test_sova_encrypts_to_an_agent_and_takes_its_answer_as_a_message(world, tmp_path):
+async def test_sova_encrypts_to_an_agent_and_takes_its_answer_as_a_message(world, tmp_path, session):
     service = await MessageService().start()
     services = [{"id": "#messages", "type": "ANPMessageService", "serviceEndpoint": f"{service.url}/messages"}]
     service.messenger = Messenger(world, Party(world.host, "shouter", tmp_path, services=services), tmp_path)
     await world.serve({"url": service.url, "protocol": "anp", "options": {"encrypt": True}})
     assert output(await world.alice.send("hello")) == "HELLO"
     assert await service.answering == [-32602, None]
+    async with session.post(f"{world.url}/did", data="unread") as response:
+        assert (await response.json())["error"]["code"] == 4005
     service.messenger.http.close()
     await service.close()
 
@@ -173,3 +176,12 @@ async def test_two_nodes_keep_questions_and_failures_across_encryption(world, st
 def test_data_that_a_double_cannot_hold_goes_as_text():
     assert Plain.of({"n": 10**30, "x": 0.1}).payload == {"n": 10**30, "x": 0.1}
     assert Plain.of({"x": Decimal("0.12345678901234567890123")}).text == '{"x":0.12345678901234567890123}'
+
+
+async def test_without_the_extra_calls_work_and_encryption_gives_its_install_command(world, stock, monkeypatch):
+    monkeypatch.setattr(identity, "can_encrypt", lambda: False)
+    await world.serve(stock.url)
+    assert (await rpc(world.alice, "talk", {"text": "hello"}))["text"] == "hello"
+    assert "pip install" in (await rpc(world.alice, "direct.send", {}))["message"]
+    with pytest.raises(ConfigError, match="pip install"):
+        await world.serve({"url": stock.url, "protocol": "anp", "options": {"encrypt": True}})

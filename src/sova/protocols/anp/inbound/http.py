@@ -24,6 +24,7 @@ async def serve(service: Service, request: HttpRequest, name: str, path: str, ac
         elif not name:
             access.operation = "reply"
             await site.hold_back_stranger()
+            service.replies.require_waiting()
             await request.respond(200, rpc.result(service.replies.take(*rpc.read(await request.json()))))
         elif gets and path in ("", AD):
             await _describe(service, request, name, access)

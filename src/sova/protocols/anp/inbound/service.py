@@ -22,7 +22,7 @@ from sova.protocols.anp import NAME, identity
 from sova.protocols.anp.inbound.places import offers
 from sova.protocols.anp.outbound.replies import Replies
 from sova.protocols.anp.wire import negotiation, rpc
-from sova.protocols.anp.wire.description import methods_of
+from sova.protocols.anp.wire.description import method_named, methods_of
 from sova.protocols.anp.wire.rpc import Refusal, Rpc
 from sova.protocols.chat.caller import UNSUCCESSFUL, HangUps, error_of, id_headers
 from sova.protocols.chat.content import shaped
@@ -96,11 +96,10 @@ class Service:
         """Talk needs no description, so it can wait in the mailbox of an agent that has never answered."""
         agent, talks = await self._exchange.agent(ask.caller, ask.agent), method in (TALK, OWN_TALK)
         about = agent.description if talks else await self._exchange.describe(agent)
-        if talks and not (about and any(it.id == method for it in about.skills)):
-            return Function()
-        if about is None or (function := methods_of(about).get(method)) is None:
+        function = method_named(about, method) if about else None
+        if function is None and not talks:
             raise errors.UnknownMethod(f"there is no method {clipped(method)!r}; the agent's description lists them")
-        return function
+        return function or Function()
 
     async def _send(self, ask: Ask, message: Message) -> Ticket:
         message.id = message.id or keyed_message_id(ask.caller, ask.request.headers)

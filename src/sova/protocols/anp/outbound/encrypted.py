@@ -71,7 +71,7 @@ class EncryptedEndpoint(AnpEndpoint):
 
     async def _begin(self, plain: Plain) -> tuple[URL, Session, Object]:
         """However that fails, the message has not been sent."""
-        did = (self._edition or await self._met()).description.identifier
+        did = (self._edition or await self._met()).did
         if (own := self._peer.own()) is None:
             raise errors.Unreachable(f"nothing can be encrypted for it: {identity.NO_DID}")
         try:

@@ -38,6 +38,7 @@ class _Edition(NamedTuple):
     """The same for as long as the agent's documents say the same."""
     description: Description
     methods: dict[str, tuple[URL, list[str] | None]]
+    did: str
 
 
 class AnpEndpoint(Endpoint):
@@ -55,7 +56,7 @@ class AnpEndpoint(Endpoint):
             await self._ping()
         if self._given is not None and self._given.format != NAME:  # Its skills must then be the methods at the URL.
             methods = dict.fromkeys((it.id for it in self._given.skills), (self._peer.url, None))
-            self._edition = _Edition(b"", self._given, dict(methods))
+            self._edition = _Edition(b"", self._given, dict(methods), self._given.identifier)
             return self._given
         try:
             original, document, url = await self._find()
@@ -110,9 +111,8 @@ class AnpEndpoint(Endpoint):
         whole = read_as(NAME, Node(document))[0]
         interfaces = [Interface(it, NAME, "JSONRPC") for it in sorted(self._peer.addresses)]
         skills = [it for it in whole.skills if it.id in methods]
-        return _Edition(
-            mark, self._given or replace(whole, skills=skills, interfaces=interfaces, original=original), methods
-        )
+        about = self._given or replace(whole, skills=skills, interfaces=interfaces, original=original)
+        return _Edition(mark, about, methods, whole.identifier)
 
     def _place(self, named: list[str], beside: URL) -> URL:
         """A description that the operator gave with a `url` says only where things are at that origin."""
@@ -125,7 +125,7 @@ class AnpEndpoint(Endpoint):
         return self._edition
 
     async def send(self, request: Request, errand: Errand) -> Reports:
-        _, about, methods = self._edition or await self._met()
+        _, about, methods, _ = self._edition or await self._met()
         if not methods:
             raise errors.Unsupported("the agent has no OpenRPC method; if it takes messages, set `options.encrypt`")
         name, arguments = invocation(request.message, about.skills)

@@ -29,12 +29,17 @@ class Replies:
         finally:
             del self._waiting[session.id]
 
+    def require_waiting(self) -> None:
+        """Comes before a stranger's body is read."""
+        if not self._waiting:
+            raise _unawaited()
+
     def take(self, method: str, params: Object) -> Object:
         if method != rpc.SEND:
             raise errors.UnknownMethod(f"this address takes only {rpc.SEND}, with the answer to a message of Sova's")
         meta, body = rpc.opened(params, rpc.E2EE, rpc.ENCRYPTED, dict[str, Any])
         if (waiting := self._waiting.get(str(body.get("session_id")))) is None:
-            raise rpc.Refusal("anp.direct.e2ee.session_not_found", "no task waits for an answer in that session")
+            raise _unawaited()
         from sova.protocols.anp.wire.direct import accepted
 
         session, message_id, future = waiting
@@ -46,3 +51,7 @@ class Replies:
         if not future.done():
             future.set_result(plain)
         return accepted(meta, session.own, now=time.time())
+
+
+def _unawaited() -> rpc.Refusal:
+    return rpc.Refusal("anp.direct.e2ee.session_not_found", "no task waits for an answer in that session")

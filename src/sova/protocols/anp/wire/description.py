@@ -27,7 +27,7 @@ _CALL: Object = {
 _OF_TASKS = [
     Skill(name, description=text, input_schema=takes, output_schema=_TASK)
     for name, text, takes in (
-        (rpc.START, "Calls another method, and gives its task without waiting for the end.", _CALL),
+        (rpc.START, "Calls another method, and gives its task at once.", _CALL),
         (rpc.GET, "Gives a task as it stands. One that has failed is an error.", _BY_ID),
         (rpc.CANCEL, "Cancels a task.", _BY_ID),
     )
@@ -35,9 +35,18 @@ _OF_TASKS = [
 
 
 def methods_of(about: Description) -> dict[str, Function]:
+    return {name: it for name, it in functions(about, bare=_is_bare(about)).items() if name not in RESERVED}
+
+
+def method_named(about: Description, name: str) -> Function | None:
+    """For a call, which should not pay for all the other skills."""
+    skill = next((it for it in about.skills if it.id == name), None)
+    return Function.of(skill, bare=_is_bare(about)) if skill and name not in RESERVED else None
+
+
+def _is_bare(about: Description) -> bool:
     """An ANP agent's own methods take and give just what they do at the agent."""
-    bare = about.format == NAME and [it.protocol for it in callable_interfaces(about)[:1]] == [NAME]
-    return {name: it for name, it in functions(about, bare=bare).items() if name not in RESERVED}
+    return about.format == NAME and [it.protocol for it in callable_interfaces(about)[:1]] == [NAME]
 
 
 def describe(about: Description, methods: dict[str, Function], url: str, did: str, ways: Sequence[Way]) -> Object:
