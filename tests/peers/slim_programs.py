@@ -46,7 +46,7 @@ def identity_of(who):
 
 
 async def join(node, name, who):
-    """On a link of its own, which is restored as quickly as Sova's."""
+    """On a link of its own, as soon as the node is there."""
     from slima2a.slim_helper import connect_and_subscribe
 
     config = slim.new_insecure_client_config(node)

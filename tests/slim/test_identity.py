@@ -1,8 +1,10 @@
 """Tokens on SLIM, by way of a node that Sova joins: every method, as every kind of caller."""
 
 import json
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -153,23 +155,29 @@ def test_a_channels_message_is_published_as_its_sender_if_that_may(clients, netw
     assert [(it["text"], it["publisher"].rpartition("/")[2]) for it in page["events"]] == [("hers", "carol")]
 
 
-def test_calls_go_on_both_ways_after_the_node_restarts(call, network):
-    assert text_of(send(network.sova, "far", message("before"))["task"]) == "before"
-    network.node.kill()
-    network.node.start()
-    wait_until(lambda: "task" in send(network.sova, "far", message("after")), "the agent")
-    assert text_of(call("carol", "SendMessage", message=message("after"))["task"]) == "after"
+def reset_one(listener):
+    """Closing with bytes unread resets a connection."""
+    with suppress(OSError), listener.accept()[0] as connection:
+        connection.recv(1)
 
 
-def test_an_agent_that_restarts_loses_its_task_and_is_called_in_a_new_session(network):
+def test_calls_go_on_both_ways_after_the_node_and_the_agent_restart(call, network):
+    """A reset makes the library give up its link, so the peers are new ones."""
     with ThreadPoolExecutor() as pool:
         calling = pool.submit(send, network.sova, "far", lost := message("work 60"))
         network.agent.wait_working(lost["messageId"])
         network.agent.kill()
+        network.node.kill()
+        with socket.create_server(("127.0.0.1", network.node.port + 1)) as dying:
+            dying.settimeout(0.05)
+            wait_until(lambda: reset_one(dying) or "being made anew" in network.sova.log.read_text(), "Sova to notice")
+        network.node.launch()
         network.agent.start()
         assert "AGENT_LOST" in json.dumps(calling.result())
     assert text_of(send(network.sova, "far", sent := message("again"))["task"]) == "again"
     assert network.agent.runs() == {sent["messageId"]: 1}
+    carol = network.who("carol", name="test/callers/later")
+    assert text_of(call(carol, "SendMessage", message=message("after"))["task"]) == "after"
 
 
 def test_a_change_of_the_issuers_keys_is_followed(call, network):

@@ -56,7 +56,7 @@ class Channels:
             await asyncio.sleep(LOOK_EVERY)
 
     async def _attend(self, app: App) -> None:
-        """Until the issuer's keys change."""
+        """Until the link is made anew, or the issuer's keys change."""
         work = Background()
         try:
             work.spawn(self._accept(app, work))
@@ -121,8 +121,8 @@ class _Channel:
                     if known is None or known.status is not slim.ParticipantStatus.ONLINE:
                         if known:
                             await briefly(session.remove_and_wait_async(known.name))
-                        if self._link.connection is not None:
-                            await app.native.set_route_async(native(member), self._link.connection)
+                        if app.connection is not None:
+                            await app.native.set_route_async(native(member), app.connection)
                         await session.invite_and_wait_async(native(member))
             await asyncio.sleep(LOOK_EVERY)
 

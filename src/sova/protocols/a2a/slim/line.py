@@ -17,7 +17,7 @@ import slim_bindings as slim
 from sova.background import Background
 from sova.model.errors import OutcomeUnknown, SovaError, UnknownMethod
 from sova.protocols.a2a.outbound.grpc import read_status
-from sova.protocols.a2a.slim.link import FAREWELL, App, Link, briefly, native
+from sova.protocols.a2a.slim.link import FAREWELL, App, briefly, native
 from sova.protocols.slim import SlimName
 
 T = TypeVar("T")
@@ -32,9 +32,9 @@ _LOST = "the agent stopped answering over SLIM"
 
 
 class Line:
-    def __init__(self, link: Link, app: App, name: SlimName, patience: float, work: Background) -> None:
+    def __init__(self, app: App, name: SlimName, patience: float, work: Background) -> None:
         self.app, self.broken = app, False
-        self._channel = slim.Channel.new_with_connection(app.native, native(name), link.connection)
+        self._channel = slim.Channel.new_with_connection(app.native, native(name), app.connection)
         self._patience, self._work, self._heard_at = patience, work, -FRESH
         self._waits: set[asyncio.Timeout] = set()
         self._watching: asyncio.Task[None] | None = None

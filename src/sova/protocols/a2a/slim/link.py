@@ -1,12 +1,14 @@
 """The native runtime, and one link to a node: over the network, or within this process.
 
-The library restores a lost link, and the names that were subscribed on it, by itself.
+The library restores a lost link by itself, with its names and sessions. But it gives up for good, and silently, if a
+try is reset, as one often is while a node is dying. Sova then starts anew, and every name is taken again.
 """
 
 import asyncio
 import ctypes
 import functools
 import logging
+import secrets
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -65,6 +67,8 @@ class App(NamedTuple):
     name: SlimName
     native: slim.App
     papers: Papers
+    service: slim.Service
+    connection: int | None
 
 
 class Link:
@@ -73,12 +77,12 @@ class Link:
         _start_runtime()
         slim.uniffi_set_event_loop(asyncio.get_running_loop())  # type: ignore[arg-type]
         self.identity, self._service = identity, slim.create_service("sova")
-        self.connection: int | None = None
+        self._connection: int | None = None
         self.confidential = node.startswith("https:") or is_loopback(URL(node).raw_host or "")
         """MLS covers a message, but not its metadata."""
         self._work, self._ready = Background(), asyncio.Event()
         if node:
-            self._work.spawn(self._dial(_client_config(node, tls)))
+            self._work.spawn(self._stay_linked(_client_config(node, tls)))
 
     async def listen(self, address: Address, tls: ServerTls | None) -> None:
         config = slim.new_insecure_server_config(str(address))
@@ -92,34 +96,54 @@ class Link:
         self.confidential = bool(tls) or is_loopback(address.host)
         self._ready.set()
 
-    async def _dial(self, config: slim.ClientConfig) -> None:
+    async def _stay_linked(self, config: slim.ClientConfig) -> None:
+        while True:
+            self._connection = connection = await self._dial(config)
+            self._ready.set()
+            await self._given_up(connection)
+            self._ready.clear()
+            log.warning("the link to the SLIM node was lost, and is being made anew")
+            lost, self._service = self._service, slim.create_service("sova")
+            await briefly(lost.shutdown_async())
+
+    async def _dial(self, config: slim.ClientConfig) -> int:
         told = ""
-        while self.connection is None:
+        while True:
             try:
-                self.connection = await self._service.connect_async(config)
+                return await self._service.connect_async(config)
             except FAILURES as error:
                 if told != (told := cause(error)):
                     log.warning("the SLIM node cannot be joined: %s", told)
-                await asyncio.sleep(2 * REDIAL.total_seconds())
-        self._ready.set()
+            await asyncio.sleep(REDIAL.total_seconds())
+
+    async def _given_up(self, connection: int) -> None:
+        """A route can be set, with no word to the node, for just as long as the library keeps trying."""
+        name = slim.Name("sova", "link", "watch")
+        watch = await asyncio.to_thread(self._service.create_app_with_secret, name, secrets.token_hex())
+        with suppress(*FAILURES):
+            while True:
+                await asyncio.sleep(REDIAL.total_seconds())
+                await watch.set_route_async(name, connection)
+                await watch.remove_route_async(name, connection)
 
     async def join(self, name: SlimName) -> App:
         """Raises Unreachable."""
         try:
             async with asyncio.timeout(PATIENCE):
-                await self._ready.wait()
                 papers = await self.identity.awaited()
+                await self._ready.wait()
+                service, connection = self._service, self._connection
                 # The asynchronous form panics outside the library's own threads.
-                app = await asyncio.to_thread(self._service.create_app, native(name), papers.own, papers.others)
-                await app.subscribe_async(native(name), self.connection)
+                app = await asyncio.to_thread(service.create_app, native(name), papers.own, papers.others)
+                await app.subscribe_async(native(name), connection)
         except TimeoutError:
             raise Unreachable("the SLIM node does not answer") from None
         except FAILURES as error:
             raise Unreachable(f"the SLIM node did not take Sova's name: {cause(error)}") from None
-        return App(name, app, papers)
+        return App(name, app, papers, service, connection)
 
     def is_current(self, app: App) -> bool:
-        return app.papers is self.identity.papers()
+        return app.service is self._service and app.papers is self.identity.papers()
 
     async def close(self) -> None:
         await self._work.close()

@@ -92,7 +92,7 @@ class Names:
 
     async def _serve(self, agent: str) -> _Served:
         app = await self._link.join(self._settings.name_of(agent or self._settings.id))
-        server = slim.Server.new_with_connection(app.native, native(app.name), self._link.connection)
+        server = slim.Server.new_with_connection(app.native, native(app.name), app.connection)
         self._responder.register(server, app.name, agent)
         return _Served(app, server, self._serving.spawn(_run(server)))
 

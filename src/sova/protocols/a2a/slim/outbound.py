@@ -41,7 +41,7 @@ class Dialler:
         async with self._joining:
             if self._app is None or not self.link.is_current(self._app):
                 self._app = await self.link.join(SlimName(f"{self._name}.{secrets.token_hex(4)}"))
-        self._lines.add(line := Line(self.link, self._app, name, patience, self._work))
+        self._lines.add(line := Line(self._app, name, patience, self._work))
         return line
 
     async def close(self) -> None:
