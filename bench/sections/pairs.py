@@ -13,12 +13,32 @@ from bench.calls import Call, Script
 from bench.connection import HOST
 from bench.load import CONNECTIONS, Load
 from bench.options import Options
-from bench.other_callers import AgUiCaller, ChatCaller, McpCaller, WotCaller
+from bench.other_callers import (
+    AconpCaller,
+    AcpCaller,
+    AgoraCaller,
+    AgUiCaller,
+    AnpCaller,
+    ChatCaller,
+    McpCaller,
+    WotCaller,
+)
 from bench.process import Server
+from bench.runs import ACONP_ID
 
 MOST_TIMES_A2A = 1.5
 A2A = "A2A"
-CALLERS = {A2A: JsonRpcCaller, "MCP": McpCaller, "OpenAI-style": ChatCaller, "AG-UI": AgUiCaller, "WoT": WotCaller}
+CALLERS = {
+    A2A: JsonRpcCaller,
+    "MCP": McpCaller,
+    "OpenAI-style": ChatCaller,
+    "AG-UI": AgUiCaller,
+    "WoT": WotCaller,
+    "ACP": AcpCaller,
+    "AConP": AconpCaller,
+    "ANP": AnpCaller,
+    "Agora": AgoraCaller,
+}
 AGENTS = {  # Each one's protocol, which is also its name, and its path at the upstream.
     A2A: ("a2a", "/echo"),
     "MCP": ("mcp", "/mcp"),
@@ -26,6 +46,10 @@ AGENTS = {  # Each one's protocol, which is also its name, and its path at the u
     "AG-UI": ("agui", "/agui"),
     "OpenAPI": ("openapi", "/openapi.json"),
     "WoT": ("wot", "/thing"),
+    "ACP": ("acp", "/acp/agents/echo"),
+    "AConP": ("aconp", f"/aconp/agents/{ACONP_ID}"),
+    "ANP": ("anp", "/anp"),
+    "Agora": ("agora", "/agora"),
 }
 TEXT_BYTES = {"400 B": 400, "64 KiB": 64 * 2**10}
 PASSES = 3  # In a round. Short turns keep a pair close in time to what it is compared with, as the machine drifts.

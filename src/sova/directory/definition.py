@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sova.directory.settings import DEFAULT_PROTOCOL, AgentSettings, Document, installed_protocols
 from sova.model import json
-from sova.model.description import Description, Facts, Interface
+from sova.model.description import SLIM, Description, Facts, Interface
 from sova.model.ids import derived_id, digest, new_id
 from sova.net.address import AgentUrl, HttpUrl
 from sova.security.guards import hidden
@@ -21,6 +21,9 @@ from sova.store.records import AgentRecord, Source
 
 DISCOVERED = "discovered"
 """Beside the sealed settings of an agent that was discovered."""
+
+RUN_FORMATS = ("acp", "aconp")
+"""Each is named for its protocol, and its documents have no field for an address."""
 
 _API, _API_FORMATS = "openapi", ("openapi", "agents-json")
 _SOURCES = "sources:"
@@ -53,7 +56,8 @@ def callable_interfaces(description: Description) -> list[Interface]:
         spoken += [Interface(it.url, _API) for it in _servers(description)]
     elif description.format == "agents-json" and description.skills:
         spoken.append(Interface(_SOURCES, _API))
-    return sorted(spoken, key=lambda it: it.protocol != DEFAULT_PROTOCOL)
+    # SLIM is last, because it works only where Sova has joined the agent's network.
+    return sorted(spoken, key=lambda it: (it.binding == SLIM, it.protocol != DEFAULT_PROTOCOL))
 
 
 def _servers(api: Description) -> list[Interface]:
@@ -143,6 +147,8 @@ class Definition:
         ways = callable_interfaces(self.described)
         if ways or not self.settings.replicas:
             return ways[0].protocol if ways else ""
+        if self.described.format in RUN_FORMATS:
+            return self.settings.spoken or self.described.format
         return _API if self.described.format in _API_FORMATS else self.settings.spoken or DEFAULT_PROTOCOL
 
     @property

@@ -80,6 +80,10 @@ class Identities:
         """By name, those at which people can sign in to the console."""
         return {name: self.issuers[it.url] for name, it in self._settings.issuers.items() if it.sign_in}
 
+    def issuer_named(self, name: str) -> Issuer | None:
+        settings = self._settings.issuers.get(name)
+        return self.issuers.get(settings.url) if settings else None
+
     def hints(self) -> list[Authentication]:
         """For cards."""
         discovered = (url.rstrip("/") for url, it in self.issuers.items() if not it.settings.jwks)
