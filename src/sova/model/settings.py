@@ -15,7 +15,11 @@ S = TypeVar("S", bound="Settings")
 Key = tuple[str | int, ...]
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
+"""`${NAME}` in a value, or `$${NAME}` for that very text."""
+DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?")
+SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([KMGT]|k(?=B))(i?)B?|B)")
+SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _EXPECTED = {bool: "true or false", int: "a whole number", str: "text"}
 
 
@@ -48,18 +52,18 @@ class Duration(float):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?", str(value).strip())
+        match = DURATION.fullmatch(str(value).strip())
         if not match or not float(match[1]):
             raise ValueError("expected a length of time above zero, like 500ms, 30s, 5m, 12h or 30d")
-        return cls(float(match[1]) * _SECONDS[match[2] or "s"])
+        return cls(float(match[1]) * SECONDS[match[2] or "s"])
 
 
 class Size(int):
     @classmethod
     def parse(cls, value: Any) -> Self:
-        match = re.fullmatch(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([KMGT])(i?)B?|B)", str(value).strip().replace("kB", "KB"))
+        match = SIZE.fullmatch(str(value).strip())
         if not match or not (
-            size := cls(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+            size := cls(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index((match[2] or " ").upper()))
         ):
             raise ValueError("expected a size, like 512MiB or 2GiB")
         return size
