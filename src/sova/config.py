@@ -24,7 +24,7 @@ from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
 from sova.model.paths import relative_to
-from sova.model.settings import BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
+from sova.model.settings import VARIABLE, BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
 from sova.net.coap.settings import CoapSettings
 from sova.net.egress import EgressSettings
@@ -46,7 +46,6 @@ from sova.telemetry.settings import TracingSettings
 
 T = TypeVar("T")
 
-_VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 _QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
 
 
@@ -228,7 +227,7 @@ def _substituted(value: Any, key: Key) -> Any:
             raise BadSetting(key, f"the environment variable {match[2]} is not set; export it before starting Sova")
         return os.environ[match[2]]
 
-    return _VARIABLE.sub(lookup, value) if isinstance(value, str) else value
+    return VARIABLE.sub(lookup, value) if isinstance(value, str) else value
 
 
 def _line(document: Any, key: Key) -> int:

@@ -12,7 +12,7 @@ from sova.model.errors import ConfigError
 from sova.store.catalog import Catalog
 
 _NONCE_BYTES = 12
-_SAMPLE = "sealed-sample"
+SAMPLE = "sealed-sample"
 
 
 def new_secret() -> str:
@@ -52,10 +52,10 @@ class Vault:
 
     async def check(self, catalog: Catalog) -> None:
         """Refuses a wrong secret at the start, rather than when a credential is needed."""
-        if sample := await catalog.fact(_SAMPLE):
+        if sample := await catalog.fact(SAMPLE):
             self.open(bytes.fromhex(sample))
         else:
-            await catalog.set_fact(_SAMPLE, self.seal(b"").hex())
+            await catalog.set_fact(SAMPLE, self.seal(b"").hex())
 
     def seal(self, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

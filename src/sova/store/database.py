@@ -28,7 +28,7 @@ NODE_LOCK = 0x736F7661  # "sova"
 
 class Database:
     def __init__(self, location: str | Path) -> None:
-        self.engine = _sqlite(location) if isinstance(location, Path) else _postgresql(location)
+        self.engine = _sqlite(location) if isinstance(location, Path) else postgresql_engine(location)
         driver = self.engine.dialect.loaded_dbapi
         self.outages: tuple[type[Exception], ...] = (driver.OperationalError, driver.InterfaceError)
         """What the driver raises when the store is full or away, whatever is being written."""
@@ -158,7 +158,7 @@ def _sqlite(path: Path) -> sql.Engine:
     return engine
 
 
-def _postgresql(url: str) -> sql.Engine:
+def postgresql_engine(url: str) -> sql.Engine:
     try:
         parsed = sql.make_url(url).set(drivername="postgresql+psycopg")
         return sql.create_engine(

@@ -51,7 +51,7 @@ class Exporter:
         size = os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE", "")
         self._limit = int(size) if size.isdecimal() else MAX_WAITING
         try:
-            self._wire = _over_grpc(settings) if settings.protocol == "grpc" else _over_http(settings)
+            self._wire = wire_to(settings)
             self._counted = _Counted(self._wire, outcomes)
             self._batches = BatchSpanProcessor(self._counted, max_queue_size=self._limit)
         except (ValueError, OSError) as error:
@@ -93,6 +93,10 @@ class Exporter:
 
 def _context(position: Position, span_id: str) -> trace.SpanContext:
     return trace.SpanContext(int(position.trace_id, 16), int(span_id, 16), False, _SAMPLED)
+
+
+def wire_to(settings: TracingSettings) -> SpanExporter:
+    return _over_grpc(settings) if settings.protocol == "grpc" else _over_http(settings)
 
 
 def _over_http(settings: TracingSettings) -> SpanExporter:

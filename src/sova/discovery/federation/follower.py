@@ -78,6 +78,26 @@ class Base(NamedTuple):
     on_met: Callable[[], object]
 
 
+def route_to(peer: PeerSettings) -> Route:
+    key, own = peer.key.strip(), origin_of(URL(peer.url))
+    return Route(lambda url: origin_of(url) == own, {"Authorization": f"Bearer {key}"} if key else {}, peer.tls)
+
+
+async def fetch_page(client: Client, peer: URL, route: Route, ask: Ask) -> tuple[Page, int]:
+    """With its size in bytes."""
+    url, headers, asked = peer / wire.PATH[1:], {"Content-Type": "application/json"}, json.encode(ask)
+    try:
+        async with asyncio.timeout(ask.wait + PATIENCE):
+            with await client.request("POST", url, route, headers, asked, redirects=0) as response:
+                if (status := response.status) != 200:
+                    raise Unreachable(_PROBLEMS.get(status, f"it answered with HTTP status {status}"))
+                body = await response.read(MAX_PAGE_BYTES)
+    except TimeoutError:
+        raise Unreachable("it does not answer") from None
+    proof, credential = response.headers.get(wire.PROOF, ""), route.credentials.get("Authorization", "")
+    return wire.read_page(body, proof, asked, credential), len(body)
+
+
 class Follower:
     def __init__(self, name: str, settings: PeerSettings, stored: str | None, base: Base) -> None:
         self.name, self.settings, self.url = name, settings, URL(settings.url.rstrip("/"))
@@ -87,9 +107,7 @@ class Follower:
         self.problem = self.refusal = ""
         self.heard_at: float | None = None
         self.received = self.refused = self.listings = 0
-        key, own = settings.key.strip(), origin_of(self.url)
-        credentials = {"Authorization": f"Bearer {key}"} if key else {}
-        self.route = Route(lambda url: origin_of(url) == own, credentials, settings.tls)
+        self.route = route_to(settings)
         basis = f"{settings.visibility} {settings.hops} {settings.quota}"
         if basis != kept.basis or settings.origin not in (None, kept.origin):
             kept.cursor, kept.basis, kept.origin = "", basis, str(settings.origin or kept.origin)
@@ -161,19 +179,10 @@ class Follower:
         patience = max(PACE, min([wire.MAX_WAIT, *(it.lease / RENEWALS for it in terms)]))
         wait = patience if self.state == "up" else 0
         skip = sorted({base.own_origin, *base.followed()} - {self.kept.origin})[: wire.MAX_ORIGINS]
-        ask = json.encode(Ask(secrets.token_hex(8), self._cursor, skip, {it.origin: it.issued for it in terms}, wait))
-        url, headers = self.url / wire.PATH[1:], {"Content-Type": "application/json"}
-        try:
-            async with asyncio.timeout(wait + PATIENCE):
-                with await base.client.request("POST", url, self.route, headers, ask, redirects=0) as response:
-                    if (status := response.status) != 200:
-                        raise Unreachable(_PROBLEMS.get(status, f"it answered with HTTP status {status}"))
-                    body = await response.read(MAX_PAGE_BYTES)
-        except TimeoutError:
-            raise Unreachable("it does not answer") from None
-        self.received += len(body)
-        proof, credential = response.headers.get(wire.PROOF, ""), self.route.credentials.get("Authorization", "")
-        return wire.read_page(body, proof, ask, credential)
+        ask = Ask(secrets.token_hex(8), self._cursor, skip, {it.origin: it.issued for it in terms}, wait)
+        page, size = await fetch_page(base.client, self.url, self.route, ask)
+        self.received += size
+        return page
 
     async def _absorb(self, page: Page) -> None:
         imports = self._base.imports

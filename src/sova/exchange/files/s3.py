@@ -86,6 +86,11 @@ class Bucket:
                 failures += 1
                 await _before_retry(error, failures)
 
+    async def look_for_nothing(self) -> str:
+        """The store's error code for a file that cannot exist, which is `NoSuchKey` if all is well."""
+        with await self._send("GET", FileRecord("no-such-file", "", "", "", ""), "", b"", {}) as response:
+            return _code(response.status, await response.read(MAX_ANSWER))
+
     async def remove(self, record: FileRecord) -> None:
         if record.upload:
             await self._ask("DELETE", record, f"?uploadId={quote(record.upload, safe='')}")
@@ -132,8 +137,12 @@ def _element(name: str, document: bytes) -> str:
     return unescape(match[1]) if match else ""
 
 
+def _code(status: int, answer: bytes) -> str:
+    return re.sub(r"\W", "", _element("Code", answer))[:60] or f"HTTP status {status}"
+
+
 def _refusal(status: int, answer: bytes) -> Exception:
-    code = re.sub(r"\W", "", _element("Code", answer))[:60] or f"HTTP status {status}"
+    code = _code(status, answer)
     if status == 507 or code in _FULL:
         return StorageFull("Sova's S3 store has no room for the file; its operator must free some")
     if status >= 500 or status in (200, 408, 429):

@@ -14,7 +14,7 @@ from sova.model import json
 from sova.model.errors import InvalidAgentResponse, SovaError, StoreUnavailable, Unreachable
 from sova.model.json import Object
 from sova.net.address import HttpUrl
-from sova.net.client import Route
+from sova.net.client import Client, Route
 from sova.security.identity.jose import Jwt, public_key
 from sova.security.identity.settings import IssuerSettings
 from sova.security.plane import Plane
@@ -30,17 +30,55 @@ MAX_DOCUMENT = 1 << 20
 MAX_KEYS = 100
 
 
-class Issuer:
-    def __init__(self, settings: IssuerSettings, plane: Plane, clock: Callable[[], float]) -> None:
-        self.settings = settings
-        self.keys: list[jwk.Key] = []
-        """A new list whenever they change."""
-        self._plane, self.client, self._clock = plane, plane.client, clock
+class IssuerSite:
+    def __init__(self, settings: IssuerSettings, client: Client) -> None:
+        self.settings, self.client = settings, client
         self._metadata: Object = {}
-        self._written: Any = None
-        self._fact = "issuer-keys:" + hashlib.sha256(json.encode([str(settings.url), f"{settings.jwks}"])).hexdigest()
         origins = {URL(it).origin() for it in (settings.url, settings.jwks) if it}
         self.route = Route(lambda url: url.origin() in origins, tls=settings.tls)
+
+    async def fetch_keys(self) -> list[Any]:
+        """As they are written. Raises SovaError, TimeoutError or ValueError."""
+        async with asyncio.timeout(TIMEOUT):
+            written = (await self._get(self.settings.jwks or await self._discover())).get("keys")
+        if type(written) is not list:
+            raise InvalidAgentResponse("it serves no JWKS")
+        return written
+
+    async def _discover(self) -> str:
+        """By OpenID Connect Discovery, or else RFC 8414."""
+        issuer = self.settings.url
+        origin, path = str(URL(issuer).origin()), URL(issuer).raw_path.rstrip("/")
+        about = await self._get(f"{origin}{path}/.well-known/openid-configuration") or await self._get(
+            f"{origin}/.well-known/oauth-authorization-server{path}"
+        )
+        if about.get("issuer") != issuer:
+            raise InvalidAgentResponse("it serves no metadata with exactly that `issuer`; check `url`, or set `jwks`")
+        self._metadata = about
+        return self._address(about, "jwks_uri")
+
+    def _address(self, about: Object, field: str) -> str:
+        url = URL(text := HttpUrl.parse(about.get(field)))
+        if url.scheme != "https" and not self.route.trusts(url):
+            raise InvalidAgentResponse(f"its `{field}` does not use https")
+        return text
+
+    async def _get(self, url: str) -> Object:
+        """Follows no redirect, which could lead to plain HTTP."""
+        accept = {"Accept": "application/json"}
+        with await self.client.request("GET", URL(url), self.route, accept, redirects=0) as response:
+            document = json.decode(await response.read(MAX_DOCUMENT)) if response.status == 200 else None
+        return document if type(document) is dict else {}
+
+
+class Issuer(IssuerSite):
+    def __init__(self, settings: IssuerSettings, plane: Plane, clock: Callable[[], float]) -> None:
+        super().__init__(settings, plane.client)
+        self.keys: list[jwk.Key] = []
+        """A new list whenever they change."""
+        self._plane, self._clock = plane, clock
+        self._written: Any = None
+        self._fact = "issuer-keys:" + hashlib.sha256(json.encode([str(settings.url), f"{settings.jwks}"])).hexdigest()
         self._cool_at, self._problem = 0.0, ""
         self._work = Background()
         self._recalling = self._work.spawn(self._recall())
@@ -98,10 +136,7 @@ class Issuer:
     async def _refresh(self) -> None:
         await asyncio.wait([self._recalling])
         try:
-            async with asyncio.timeout(TIMEOUT):
-                written = (await self._get(self.settings.jwks or await self._discover())).get("keys")
-            if type(written) is not list:
-                raise InvalidAgentResponse("it serves no JWKS")
+            written = await self.fetch_keys()
         except (SovaError, TimeoutError, ValueError) as error:
             if self._problem != (problem := str(error) or "it does not answer"):
                 log.warning("the keys of %s cannot be fetched, so known ones serve: %s", self.settings.url, problem)
@@ -117,31 +152,6 @@ class Issuer:
 
     def _adopt(self, written: list[Any]) -> None:
         self._written, self.keys = written, [key for it in written[:MAX_KEYS] if (key := public_key(it)) is not None]
-
-    async def _discover(self) -> str:
-        """By OpenID Connect Discovery, or else RFC 8414."""
-        issuer = self.settings.url
-        origin, path = str(URL(issuer).origin()), URL(issuer).raw_path.rstrip("/")
-        about = await self._get(f"{origin}{path}/.well-known/openid-configuration") or await self._get(
-            f"{origin}/.well-known/oauth-authorization-server{path}"
-        )
-        if about.get("issuer") != issuer:
-            raise InvalidAgentResponse("it serves no metadata with exactly that `issuer`; check `url`, or set `jwks`")
-        self._metadata = about
-        return self._address(about, "jwks_uri")
-
-    def _address(self, about: Object, field: str) -> str:
-        url = URL(text := HttpUrl.parse(about.get(field)))
-        if url.scheme != "https" and not self.route.trusts(url):
-            raise InvalidAgentResponse(f"its `{field}` does not use https")
-        return text
-
-    async def _get(self, url: str) -> Object:
-        """Follows no redirect, which could lead to plain HTTP."""
-        accept = {"Accept": "application/json"}
-        with await self.client.request("GET", URL(url), self.route, accept, redirects=0) as response:
-            document = json.decode(await response.read(MAX_DOCUMENT)) if response.status == 200 else None
-        return document if type(document) is dict else {}
 
     async def close(self) -> None:
         await self._work.close()

@@ -15,18 +15,24 @@ def migrate(engine: sql.Engine) -> None:
     with engine.begin() as connection:
         if engine.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver begins no transaction for DDL.
-        if not sql.inspect(connection).has_table(_version.name):
+        if (found := format_of(connection)) is None:
             metadata.create_all(connection, checkfirst=False)
             _version.create(connection)
             connection.execute(_version.insert().values(version_num=REVISION))
-            return
-        found = connection.scalar(_version.select()) or ""
-        if found > REVISION:
-            raise ConfigError(
-                f"the store has format {found}, from a newer Sova; this one reads up to {REVISION}, so upgrade it"
-            )
-        if found < REVISION:
+        elif found < REVISION:
             upgrade(connection)
+
+
+def format_of(connection: sql.Connection) -> str | None:
+    """None if the store is empty. Raises ConfigError for one that is too new."""
+    if not sql.inspect(connection).has_table(_version.name):
+        return None
+    found: str = connection.scalar(_version.select()) or ""
+    if found > REVISION:
+        raise ConfigError(
+            f"the store has format {found}, from a newer Sova; this one reads up to {REVISION}, so upgrade it"
+        )
+    return found
 
 
 def upgrade(connection: sql.Connection) -> None:

@@ -13,7 +13,7 @@ from sova.protocols.a2a.wire import V01, V03, V03_PROTO, V10, Dialect, dialect_o
 from sova.protocols.a2a.wire.card import BINDINGS, WEBSOCKET, WELL_KNOWN
 from sova.protocols.a2a.wire.v01 import V01_TUTORIAL
 
-_PLACEHOLDERS = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
+PLACEHOLDERS = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 """What an agent in a container calls itself. Seen from Sova, that is wherever its card was fetched."""
 
 
@@ -77,11 +77,11 @@ def _places(url: URL, binding: str, base: URL, knows_its_port: bool, replicated:
     at_base = base.origin().with_path(url.raw_path, encoded=True).with_query(url.query)
     on_host = url.with_host(base.raw_host or "")
     if binding == GRPC:
-        yield _FIRST, on_host if url.host in _PLACEHOLDERS or replicated else url
-    elif url.host in _PLACEHOLDERS and not knows_its_port:
+        yield _FIRST, on_host if url.host in PLACEHOLDERS or replicated else url
+    elif url.host in PLACEHOLDERS and not knows_its_port:
         yield _FIRST, at_base  # Its port is mapped, or it has another for calls.
         yield _LAST_RESORT, on_host
-    elif url.host in _PLACEHOLDERS or url.host == base.host:
+    elif url.host in PLACEHOLDERS or url.host == base.host:
         behind_tls = base.scheme == "https" and url.scheme == "http" and url.port in (80, base.port)
         yield _FIRST, at_base if behind_tls or url.port == base.port else on_host
     else:
