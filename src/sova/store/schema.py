@@ -1,6 +1,7 @@
 """The tables as they are now. A change here needs a migration and a new REVISION."""
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -14,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 
@@ -213,6 +214,7 @@ events = Table(
     Column("key", LargeBinary),
     Column("content_type", Text, nullable=False),
     Column("payload", LargeBinary, nullable=False),
+    Column("trace", JSON(none_as_null=True)),
     Index("events_by_key", "key", unique=True),
 )
 

@@ -29,6 +29,8 @@ class Event(Struct, gc=False):
     """The id of the agent whose own event it is, or the name of the bridge that it came over."""
     key: bytes | None = None
     """What a retry has too."""
+    trace: dict[str, str] | None = None
+    """The trace context that it was published in, by header name."""
     position: int = 0
     """The store gives it. Positions begin at 1 and have no gaps."""
     size: int = 0
@@ -37,7 +39,8 @@ class Event(Struct, gc=False):
 
     def __post_init__(self) -> None:
         names = len(self.topic) + len(self.content_type) + len(self.id) + len(self.publisher)
-        self.size = ROW_OVERHEAD + names + len(self.payload)
+        context = sum(map(len, self.trace.values())) if self.trace else 0
+        self.size = ROW_OVERHEAD + names + context + len(self.payload)
 
 
 class Heading(NamedTuple):
