@@ -110,7 +110,7 @@ TABLE = {
         TASK_BY_ID | dict.fromkeys(("alice's delegate", "the admin's delegate"), "forbidden"),
         {"body": {"task": "{task}"}},
     ),
-    **each("GET", "/api/agents/{name} /api/agents/{name}/description", AGENT),
+    **each("GET", "/api/agents/{name} /api/agents/{name}/description /api/agents/{name}/skills", AGENT),
     "GET /api/agents/{name}/description?format=original": ADMINS,
     "GET /api/tasks?agent={agent}": AGENT,
     **each("GET", "/api/tasks/{task_id} /api/tasks/{task_id}/events", MANAGED_TASK),
