@@ -107,7 +107,7 @@ class Logins:
         """The route, with whatever login the agent has from now on. Its own `Authorization` header comes first."""
         if _has_own_token(route):
             return route
-        return dataclasses.replace(route, credential=functools.partial(self.held.get, _key(replicas)))
+        return dataclasses.replace(route, credential=functools.partial(self.held.get, fact_of(replicas)))
 
     async def begin(self, agent: str, route: Route, replicas: Sequence[str], wishes: Wishes) -> SignIn:
         if _has_own_token(route):
@@ -122,7 +122,7 @@ class Logins:
         attempt, deadline = self._attempts.pop((agent, answer.get("state", "")), (None, 0))
         if attempt is None or time.monotonic() > deadline:
             raise InvalidParams("this answers no sign-in that is under way; start again with `sova login`")
-        authority, key = attempt.authority, _key(attempt.replicas)
+        authority, key = attempt.authority, fact_of(attempt.replicas)
         revocation_url = authority.endpoint("revocation")
         token = await attempt.finish(self._client, answer)
         token = replace(token, scope=token.scope or attempt.scope)
@@ -137,7 +137,7 @@ class Logins:
     async def end(self, agent: str, route: Route, replicas: Sequence[str]) -> bool:
         """Also ends logins that were made under this name at other URLs. Returns whether all were revoked."""
         async with self._storing:
-            ended = {key: it for key, it in self.held.items() if key == _key(replicas) or it.grant.agent == agent}
+            ended = {key: it for key, it in self.held.items() if key == fact_of(replicas) or it.grant.agent == agent}
             if not ended:
                 raise NotFound(f"Sova is not signed in to {agent!r}")
             for key in ended:
@@ -163,7 +163,7 @@ class Logins:
         await self._catalog.set_fact(key, self._vault.seal(json.encode(grant)).hex())
 
 
-def _key(replicas: Sequence[str]) -> str:
+def fact_of(replicas: Sequence[str]) -> str:
     return _PREFIX + digest(*sorted(replicas)).hex()
 
 
