@@ -27,6 +27,7 @@ class Tab:
         self.desk.session.cookie_jar.clear()
         self.cookies |= {name: it.value for name, it in self.response.cookies.items()}
         self.cookies = {name: value for name, value in self.cookies.items() if value}
+        self.csrf = self.response.headers.get("Location", "").partition("#csrf=")[2] or self.csrf
         return self.response.status
 
     async def sign_in(self, name="alice", **body):
@@ -36,8 +37,7 @@ class Tab:
 
     async def who(self):
         """The caller, or the status."""
-        status = await self.ask("GET", "/api/session", **{"X-Sova-CSRF": None, "Origin": None})
-        self.csrf = self.answer.get("csrf", self.csrf)
+        status = await self.ask("GET", "/api/session", Origin=None)
         return self.answer["caller"] if status == 200 else status
 
     def copy(self):

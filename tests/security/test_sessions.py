@@ -94,6 +94,12 @@ async def test_the_cookie_counts_only_with_its_own_header_from_sovas_own_page(ta
     assert await tab.who() == "key/alice"
 
 
+async def test_a_server_on_another_port_that_is_sent_the_cookie_gains_nothing(tab):
+    assert await tab.ask("GET", "/api/session", **NO_CSRF) == 401
+    assert tab.csrf not in str(tab.answer)
+    assert await tab.who() == "key/alice"
+
+
 async def test_the_cookie_counts_on_no_websocket_and_no_other_route(tab):
     handshake = {"Upgrade": "websocket", "Connection": "Upgrade", "Sec_WebSocket_Version": "13"}
     assert await tab.ask("GET", "/agents/agent", **handshake, Sec_WebSocket_Key="A" * 22 + "==") == 401
@@ -155,7 +161,8 @@ async def test_a_link_works_once_and_soon(tab):
     assert [it.answer["admin"] for it in tabs if it.cookies] == [True]
     [(name, session)] = tab.cookies.items()
     assert await tab.copy().sign_in(link=session) == 401
-    assert await tab.ask("GET", "/api/session", Cookie=f"{name}={late}") == 401
+    proof = {"X-Sova-CSRF": desk.site.gate.sessions.browser(desk.sova.url, "GET", {}).csrf(late)}
+    assert await tab.ask("GET", "/api/session", Cookie=f"{name}={late}", **proof) == 401
     desk.skip(sessions.LINK.life)
     assert await tab.sign_in(link=late) == 401
     assert "sova console" in tab.problem

@@ -46,7 +46,7 @@ async def signed_in(desk, provider, **settings):
     tab = Tab(desk)
     assert (await tab.who(), tab.answer["sign_in"]) == (401, {"oidc": ["corp"]})
     assert await tab.ask("GET", await way_back(tab), Sec_Fetch_Site="cross-site", Origin=None) == 303, tab.answer
-    assert location(tab) == f"{desk.sova.url}/console"
+    assert location(tab) == f"{desk.sova.url}/console#csrf={tab.csrf}"
     return tab
 
 
@@ -62,7 +62,7 @@ async def test_a_person_who_signs_in_is_the_caller_of_their_bearer_token(desk, p
     tab = await signed_in(desk, provider, **settings)
     assert (await tab.who()).endswith("/carol")
     assert await desk.knock(bearer((await kept(desk)).token), path="/api/session") == 200
-    assert desk.answer | {"csrf": tab.csrf} == tab.answer
+    assert desk.answer == tab.answer
     assert await tab.ask("GET", "/api/keys") == 200
     await desk.serve(identity=trusting(provider, **{"sign_in": CLIENT, **settings}))
     assert await tab.ask("GET", "/api/keys") == 403

@@ -37,10 +37,9 @@ class Visit:
     async def redirect(self, url: str, *headers: tuple[bytes, bytes]) -> None:
         await self.request.respond(303, b"", console.HTML, [*self._headers, (b"location", url.encode()), *headers])
 
-    async def tell(self, caller: Caller, token: str, *headers: tuple[bytes, bytes]) -> None:
-        self.access.caller, csrf = caller.owner, self.browser.csrf(token) if token else ""
-        about = {"caller": caller.owner, "admin": caller.standing is Standing.ADMIN, "csrf": csrf}
-        await self.answer(200, about | self.ways(), *headers)
+    def about(self, caller: Caller) -> Object:
+        self.access.caller = caller.owner
+        return {"caller": caller.owner, "admin": caller.standing is Standing.ADMIN} | self.ways()
 
     def ways(self) -> Object:
         return {"sign_in": {"oidc": list(self.identities.signing_in())}}
@@ -63,21 +62,25 @@ class Visit:
 
 
 async def show_session(visit: Visit) -> None:
-    """Who is signed in, and the `csrf` to send as `X-Sova-CSRF`. A 401 has `sign_in` too."""
+    """Who is signed in. A 401 has `sign_in` too."""
     browser = visit.browser
     if "authorization" in visit.request.headers:
-        await visit.tell(await visit.site.identify(visit.request, visit.access), "")
+        caller = await visit.site.identify(visit.request, visit.access)
     elif browser.token:
-        browser.require_own_page()
-        await visit.tell(await visit.sessions.caller(browser.token, visit.shown), browser.token)
+        browser.require_proof()
+        caller = await visit.sessions.caller(browser.token, visit.shown)
     else:
         raise Unauthenticated("nobody is signed in; give a key, or run `sova console` for a link")
+    await visit.answer(200, visit.about(caller))
 
 
 async def start_session(visit: Visit) -> None:
-    """Takes `{"key": ...}`, which may be an issuer's bearer token, or `{"link": ...}`. Sets the cookie."""
-    visit.browser.require_own_page()
-    request = visit.request
+    """Takes `{"key": ...}`, which may be an issuer's bearer token, or `{"link": ...}`.
+
+    Sets the cookie, and gives the `csrf` to send with it as `X-Sova-CSRF`. That is never given again.
+    """
+    browser, request = visit.browser, visit.request
+    browser.require_own_page()
     is_short = 0 < int(request.headers.get("content-length", 0)) <= MAX_BODY_BYTES
     match json.decode(await request.raw_body()) if is_short else None:
         case {"key": str(key), **rest} if not rest:
@@ -86,7 +89,8 @@ async def start_session(visit: Visit) -> None:
             token, caller = await visit.start(await visit.sessions.redeem(link), "link")
         case _:
             raise InvalidParams('send {"key": "..."} or {"link": "..."}, with a Content-Length')
-    await visit.tell(caller, token, visit.browser.session_cookie.header(token, SESSION.life))
+    cookie = browser.session_cookie.header(token, SESSION.life)
+    await visit.answer(200, visit.about(caller) | {"csrf": browser.csrf(token)}, cookie)
 
 
 async def end_session(visit: Visit) -> None:
@@ -136,7 +140,7 @@ async def finish_sign_in(visit: Visit) -> None:
     token, caller = await visit.start(Credential(bearer=bearer), "oidc")
     visit.access.caller = caller.owner
     cookies = browser.session_cookie.header(token, SESSION.life), browser.attempt_cookie.header("", 0)
-    await visit.redirect(browser.base_url + console.PATH, *cookies)
+    await visit.redirect(f"{browser.base_url}{console.PATH}#csrf={browser.csrf(token)}", *cookies)
 
 
 class Route(NamedTuple):

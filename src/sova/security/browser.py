@@ -47,6 +47,7 @@ class Browser:
         return hmac.digest(self._key, text.encode(), "sha256").hex()
 
     def csrf(self, token: str) -> str:
+        """Told only at sign-in, since a server on any other port of the host may be sent the cookie."""
         return self._digest(f"csrf {token}")
 
     def require_own_page(self) -> None:
@@ -61,7 +62,7 @@ class Browser:
         if self._method not in ("GET", "HEAD") and "origin" not in self._headers:
             raise self._foreign()
         if not hmac.compare_digest(self._headers.get(CSRF, "").encode(), self.csrf(self.token).encode()):
-            raise BadCredential("X-Sova-CSRF is not that of the cookie's session; GET /api/session gives it")
+            raise BadCredential("X-Sova-CSRF is not that of the cookie's session; sign in again")
 
     def _is_own(self, origin: str) -> bool:
         try:
