@@ -18,6 +18,8 @@ MOST_MS = 300
 TASKS_AN_AGENT = 10
 MOST_AGENTS = 100_000
 PAGE = 50
+COUNT_TO = 1000
+"""As the pages ask."""
 _STATES = ("", "completed", "failed", "input-required", "auth-required", "working")
 _KEYS = {name: f"{KEY}-{name}" for name in (*data.CALLERS, "peer", "listed", "ruled")}
 CONFIG = {
@@ -37,7 +39,7 @@ def requests() -> Iterator[tuple[str, str, str]]:
     agents = ("", data.BUSY_AGENT, data.EARLY_AGENT, data.QUIET_AGENT)
     for who, agent, state, dead in itertools.product(("admin", *data.CALLERS), agents, _STATES, ("", "true")):
         row = "Dead letters" if dead else "Questions" if state.endswith("required") else "Tasks"
-        yield row, who, _path("tasks", agent=agent, state=state, dead=dead, limit=PAGE)
+        yield row, who, _path("tasks", agent=agent, state=state, dead=dead, limit=PAGE, count_to=COUNT_TO)
     for who in ("admin", "busy", "peer", "listed", "ruled"):
         yield "Agents", who, _path("agents", limit=PAGE, hurry="true")
         for protocol in ("", "mcp"):

@@ -41,6 +41,8 @@ async def test_every_filter_gives_each_match_once_in_order_with_the_total(store,
             and it.status_at >= (query["since"] or 0)
             and (it.id in dead or not query["dead"])
         ]
+        found, total = await store.tasks.search(TaskQuery(**query, limit=2, count_to=9))
+        assert (ids(found), total) == (wanted[:3], min(len(wanted), 9)), query
         seen, after, more = [], None, True
         while more:
             found, total = await store.tasks.search(TaskQuery(**query, after=after, limit=7))

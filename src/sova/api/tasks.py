@@ -77,6 +77,7 @@ async def list_tasks(
     dead: Annotated[bool, Query(description="Only those with a dead letter.")] = False,
     limit: Annotated[int, Query(ge=1, le=100)] = 50,
     cursor: str = "",
+    count_to: Annotated[int | None, Query(ge=1, le=10**9, description="`total` goes no higher. Quicker.")] = None,
 ) -> Response:
     """Latest status first, without history or artifacts."""
     exchange, caller = context.site.exchange, context.caller
@@ -86,6 +87,7 @@ async def list_tasks(
         dead=dead,
         after=read_cursor(cursor),
         limit=limit,
+        count_to=count_to,
     )
     page = await exchange.tasks(caller, query, agent or "")
     brief = [(it, task.view(history_length=0, artifacts=False)) for it, task in page.tasks]

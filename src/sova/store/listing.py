@@ -23,11 +23,16 @@ Condition: TypeAlias = sql.ColumnElement[bool]
 Found: TypeAlias = tuple[list[TaskRecord], int]
 _KEY = sql.tuple_(tasks.c.status_at, tasks.c.id)
 _LATEST_FIRST = tasks.c.status_at.desc(), tasks.c.id.desc()
-_COUNT = sql.select(sql.func.count()).select_from(tasks)
+_COUNT = sql.select(sql.func.count())
 
 
 def search(connection: sql.Connection, query: TaskQuery) -> Found:
     """The page has one task more than the limit, if there is another."""
+    records, total = _search(connection, query)
+    return records, min(total, query.count_to or total)
+
+
+def _search(connection: sql.Connection, query: TaskQuery) -> Found:
     if query.context_id is not None:
         return _sorted(connection, query, _matches(connection, query, by={"context_id"}))
     if query.owner is not None and (_is_in_order(query) or _has_few(connection, query)):
@@ -69,10 +74,16 @@ def _top(query: TaskQuery, selection: sql.Select[Any]) -> sql.Select[Any]:
     return selection.order_by(*_LATEST_FIRST).limit(query.limit + 1)
 
 
+def _count(query: TaskQuery, matches: list[Condition]) -> sql.Select[Any]:
+    if query.count_to is None:
+        return _COUNT.select_from(tasks).where(*matches)
+    return _COUNT.select_from(sql.select(tasks.c.id).where(*matches).limit(query.count_to).subquery())
+
+
 def _sorted(connection: sql.Connection, query: TaskQuery, matches: list[Condition]) -> Found:
     rows = connection.execute(_top(query, tasks.select().where(*matches))).all()
     is_whole = query.after is None and len(rows) <= query.limit
-    return as_records(TaskRecord, rows), len(rows) if is_whole else connection.scalar(_COUNT.where(*matches)) or 0
+    return as_records(TaskRecord, rows), len(rows) if is_whole else connection.scalar(_count(query, matches)) or 0
 
 
 def _by_state(connection: sql.Connection, query: TaskQuery) -> Found:
@@ -86,5 +97,5 @@ def _by_state(connection: sql.Connection, query: TaskQuery) -> Found:
         keys[it.state].append((it.status_at, it.id))
     unread = [[*ranges[state], it[-1] > _KEY] for state, it in keys.items() if len(it) > query.limit]
     unread += [[*it, query.after <= _KEY] for it in ranges.values()] if query.after is not None else []
-    counts = connection.execute(sql.select(*(_COUNT.where(*it).scalar_subquery() for it in unread))) if unread else [()]
+    counts = connection.execute(sql.select(*(_count(query, it).scalar_subquery() for it in unread))) if unread else [()]
     return records[: query.limit + 1], len(records) + sum(*counts)

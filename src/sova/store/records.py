@@ -124,6 +124,8 @@ class TaskQuery(Struct, frozen=True, kw_only=True):
     after: tuple[float, str] | None = None
     """The status time and id of the last task of the page before."""
     limit: int = 50
+    count_to: int | None = None
+    """The total goes no higher, which saves reading a whole index."""
 
 
 class AgentRecord(Struct, gc=False):
