@@ -175,6 +175,15 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
     return Response(json.encode(await asyncio.to_thread(target.write, about)), media_type=target.media_type)
 
 
+@router.get("/agents/{name}/skills")
+async def list_skills(context: Anyone, name: Name) -> Response:
+    """With the `input_schema` of each that is a function, which most formats cannot carry."""
+    listing = await context.directory.listings.get(name, context.caller)
+    fields = "id", "name", "description", "tags", "examples", "input_schema"
+    skills = [{field: getattr(it, field) for field in fields} for it in listing.description.skills]
+    return Response(json.encode({"skills": skills}), media_type="application/json")
+
+
 @router.get("/formats")
 async def list_formats(_: Anyone) -> dict[str, list[str]]:
     """Those in which a description can be had."""

@@ -56,8 +56,7 @@ def timeline(log: Sequence[Entry], steps: Sequence[Step], replica: str) -> list[
             moments.append(Moment(it.at, "status", detail, event.status.state))
         elif type(event) is ArtifactUpdate:
             if not (event.append and event.artifact.id in chunks):
-                name = (event.artifact.name or event.artifact.id)[:MAX_DETAIL]
-                moments.append(Moment(it.at, "artifact", name))
+                moments.append(Moment(it.at, "artifact", event.artifact.name[:MAX_DETAIL]))
                 chunks[event.artifact.id] = moments[-1]
             first = chunks[event.artifact.id]
             first.count, first.until = first.count + 1, it.at
