@@ -68,7 +68,7 @@ def test_0_3_protobuf_has_references_in_metadata_beside_earlier_notes(binding):
 
 
 def test_protobuf_has_what_a_double_cannot_hold_as_text():
-    [part] = sent(GRPC_1_0, parts=[Part(data=[2**53, 2**53 + 1, Decimal("1E+400"), 3.0, 0.5])])["parts"]
+    [part] = sent(GRPC_1_0, parts=[Part(data=[2**53, 2**53 + 1, Decimal("1E+400"), 3.0, Decimal("0.5")])])["parts"]
     assert json.encode(part["data"]) == b'[9007199254740992,"9007199254740993","1E+400",3,0.5]'
     assert part["metadata"] == {"sova.asText": ["data.1", "data.2"]}
 

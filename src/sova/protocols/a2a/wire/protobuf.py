@@ -4,6 +4,7 @@ Protobuf has no room for unknown fields, holds every number in `data` and `metad
 nesting. What does not fit is moved or rewritten, and the nearest `metadata` says so.
 """
 
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
@@ -109,6 +110,8 @@ class _Fitter:
             or (kind is int and abs(value) <= MAX_EXACT)
         ):
             return value
+        if kind is Decimal and Decimal(repr(float(value))) == value:  # CBOR gives these even for 0.5.
+            return float(value)
         if kind is dict and depth < MAX_NESTING:
             return {key: self._free(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
         if kind is list and depth < MAX_NESTING:
