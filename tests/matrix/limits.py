@@ -10,6 +10,9 @@ class Limit(NamedTuple):
     """Limits of the other side that leave this one nothing to act on."""
 
 
+# Of either side.
+DOUBLES = Limit("numbers", "A number that a double cannot hold goes as a string, with every digit")
+
 # Of agents.
 NO_FILES = Limit("files", "A tool takes bytes only as a base64 argument, and a file is refused. It can return files")
 TEXT_ONLY = Limit("files", "A model is sent the file as a data URL, and can answer only in text")

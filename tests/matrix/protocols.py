@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.matrix import agent_anp, agent_coap, agents, limits, mqtt, sockets
+from tests.matrix import agent_anp, agent_coap, agents, limits, mqtt, slim, sockets
 from tests.matrix.agent_wot import Thing
 from tests.matrix.callers import a2a, chat, coap, mcp, python, talking
 from tests.matrix.callers.wot import Wot
@@ -23,6 +23,7 @@ CALLERS = [
     Side("a2a", "A2A", a2a.A2a),
     Side("websocket", "A2A WebSocket", sockets.SocketCaller),
     Side("mqtt", "A2A MQTT", mqtt.MqttCaller),
+    Side("slim", "A2A SLIM", slim.SlimCaller, (limits.DOUBLES,)),
     Side("mcp", "MCP stateless", mcp.Stateless, (limits.AS_PROGRESS,)),
     Side("mcp-handshake", "MCP handshake", mcp.Handshake, (limits.AS_PROGRESS,)),
     Side("mcp-directory", "MCP at `/mcp`", mcp.Directory, (limits.AS_PROGRESS,)),
@@ -41,6 +42,7 @@ AGENTS = [
     Side("a2a", "A2A", agents.A2a),
     Side("websocket", "A2A WebSocket", sockets.SocketAgent),
     Side("mqtt", "A2A MQTT", mqtt.MqttAgent),
+    Side("slim", "A2A SLIM", slim.Slim, (limits.DOUBLES,)),
     Side("dial-in", "Dialled in", sockets.DialledIn),
     Side("mcp", "MCP stateless", agents.McpStateless, _TOOL),
     Side("mcp-handshake", "MCP handshake", agents.McpHandshake, _TOOL),
@@ -60,5 +62,5 @@ AGENTS = [
 
 
 def limits_of(caller, agent):
-    declared = [*caller.limits, *agent.limits]
+    declared = dict.fromkeys([*caller.limits, *agent.limits])
     return [it for it in declared if not any(other in declared for other in it.moot_under)]

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from tests.matrix import limits
 from tests.matrix.pair import until
-from tests.matrix.talk import BYTES, Message, Turn, decode, new_id
+from tests.matrix.talk import BYTES, Message, Turn, as_doubles, decode, new_id
 from tests.peers.behaviour import FAILURE, QUESTION
 
 AWKWARD = (
@@ -53,12 +53,13 @@ async def numbers(pair):
     async with pair.client(exact=True) as caller:
         await caller.call(turn)
     assert turn.error is None
+    numbers = as_doubles(NUMBERS) if pair.has(limits.DOUBLES) else NUMBERS
     if pair.has(limits.JSON_TEXT):
-        assert (decode(turn.text), turn.data) == (NUMBERS, [])
+        assert (decode(turn.text), turn.data) == (numbers, [])
     elif pair.has(limits.CODE_BLOCK):
-        assert decode(re.fullmatch(r"```json\n(.+)\n```", turn.text)[1]) == NUMBERS
+        assert decode(re.fullmatch(r"```json\n(.+)\n```", turn.text)[1]) == numbers
     else:
-        assert turn.data == [NUMBERS]
+        assert turn.data == [numbers]
 
 
 async def streaming(pair):

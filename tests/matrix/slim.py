@@ -2,26 +2,16 @@
 
 import contextlib
 import json
-from decimal import Decimal
 
 from a2a.utils.errors import A2AError
 
 from tests.matrix import agents
 from tests.matrix.callers import Caller, a2a, error_of
-from tests.matrix.talk import Message, encode, new_id
+from tests.matrix.talk import Message, as_doubles, encode, new_id
 from tests.peers.processes import free_port_pair, running
 from tests.peers.slim import MEMBER, SECRET, SlimAgent, SlimClients, SlimError, result_of
 
 ADDRESS = f"127.0.0.1:{free_port_pair()}"
-
-
-def as_doubles(value):
-    """With a string of JSON in place of each number that a double cannot hold."""
-    if isinstance(value, dict):
-        return {name: as_doubles(it) for name, it in value.items()}
-    if isinstance(value, list):
-        return list(map(as_doubles, value))
-    return str(value) if isinstance(value, int | Decimal) and Decimal(repr(float(value))) != value else value
 
 
 @contextlib.contextmanager

@@ -13,27 +13,28 @@ _GENERATED = re.compile(r"(<!-- Written by .*? -->\n).*?(<!-- End -->)", re.DOTA
 
 
 def tables():
-    sides = defaultdict(list)
+    sides = defaultdict(lambda: defaultdict(list))
     for role, group in ("callers", CALLERS), ("agents", AGENTS):
         for side in group:
             for limit in side.limits:
-                sides[limit, role].append(side.title)
-    letters = {limit: ascii_lowercase[at] for at, (limit, _) in enumerate(sides)}
+                sides[limit][role].append(side.title)
+    letters = dict(zip(sides, ascii_lowercase, strict=False))
 
     def cell(caller, agent):
         return " ".join(letters[it] for it in limits_of(caller, agent)) or "all"
 
     scenarios = ([_title(scenario.__name__), words] for scenario, words in SCENARIOS.items())
     pairs = ([agent.title, *(cell(caller, agent) for caller in CALLERS)] for agent in AGENTS)
-    notes = (
-        [letters[limit], f"{role.capitalize()}: {', '.join(titles)}", _title(limit.scenario), limit.instead]
-        for (limit, role), titles in sides.items()
-    )
+    notes = ([letters[limit], _of(roles), _title(limit.scenario), limit.instead] for limit, roles in sides.items())
     return [
         _table(["Scenario", "What holds"], scenarios),
         _table(["Agent ↓ Caller →", *(it.title for it in CALLERS)], pairs),
         _table(["", "Of", "Scenario", "What happens instead"], notes),
     ]
+
+
+def _of(roles):
+    return ". ".join(f"{role.capitalize()}: {', '.join(titles)}" for role, titles in roles.items())
 
 
 def _title(name):

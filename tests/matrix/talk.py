@@ -17,6 +17,15 @@ def new_id():
     return str(uuid4())
 
 
+def as_doubles(value):
+    """With a string of JSON in place of each number that a double cannot hold."""
+    if isinstance(value, dict):
+        return {name: as_doubles(it) for name, it in value.items()}
+    if isinstance(value, list):
+        return list(map(as_doubles, value))
+    return str(value) if isinstance(value, int | Decimal) and Decimal(repr(float(value))) != value else value
+
+
 @dataclass(frozen=True)
 class Message:
     text: str = ""

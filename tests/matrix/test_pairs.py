@@ -10,7 +10,7 @@ from collections import defaultdict
 import pytest
 
 from tests.interop.connections import http_client
-from tests.matrix import mqtt
+from tests.matrix import mqtt, slim
 from tests.matrix.agents import Mirror
 from tests.matrix.callers import coap
 from tests.matrix.pair import EXACT, KEYS, Pair
@@ -38,6 +38,7 @@ def outcomes(request, tmp_path_factory):
     config = coap.added_to(config)
     with (
         mqtt.served(folder, config),
+        slim.served(folder, config),
         running(mirror, *(it.server for it in agents.values() if it.server)),
         Sova(folder, config) as sova,
         running(*(server for it in agents.values() for server in it.behind(sova))),
