@@ -200,6 +200,8 @@ class Node:
             site.coap = Listener(config.coap, sequences, audit.refused)
             stack.push_async_callback(site.coap.close)
         reach.slim, reach.identities = config.slim, site.gate.identities
+        if config.slim:
+            protocols["slim"]
         await self._configure(config)
         audit.note("started", **_outline(config))
         self.systems = systems = Systems(site, directory, services, client, config.outset)
@@ -216,8 +218,6 @@ class Node:
         chores.spawn(telemetry.metrics.watch_loop())
 
         site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
-        if config.slim:
-            protocols["slim"]
         await protocols.start(site, everything=bool(config.mqtt or config.coap))
         if site.coap:
             site.coap.start()

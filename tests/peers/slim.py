@@ -36,6 +36,10 @@ class SlimAgent(_Program, StockAgent):
         super().__init__(folder, "agent", node=node, name=name, who=who)
         self.name = name
 
+    def metadata(self):
+        """Of the last message that it ran."""
+        return httpx.get(f"{self.url}/control/metadata", trust_env=False, timeout=PATIENCE).json()
+
 
 class SlimClients(_Program):
     def __init__(self, folder):

@@ -88,11 +88,18 @@ async def agent(port, node, name, who):
     from slima2a.handler import SRPCHandler
     from slima2a.types.v0 import a2a_pb2_slimrpc as old
     from slima2a.types.v1 import a2a_pb2_slimrpc as new
+    from starlette.responses import JSONResponse
+    from starlette.routing import Route
 
     from tests.peers import agent_1_0, hosting
 
+    class Noting(agent_1_0.Executor):
+        async def execute(self, context, queue):
+            self.metadata = context.call_context.state["slim_context"].metadata()
+            await super().execute(context, queue)
+
     await start_runtime()
-    executor, serving = agent_1_0.Executor(), []
+    executor, serving = Noting(), []
     for suffix, kind, stubs in (("", SRPCHandler, new), ("-old", SRPCCompatHandler, old), ("-plain", SRPCHandler, new)):
         card = agent_1_0.make_card(SimpleNamespace(name="SLIM Agent", streaming=suffix != "-plain", bindings=()))
         member = await join(node, name + suffix, who)
@@ -101,7 +108,8 @@ async def agent(port, node, name, who):
             kind(card, DefaultRequestHandler(executor, InMemoryTaskStore(), card)), server
         )
         serving.append((member, asyncio.create_task(server.serve_async())))
-    await steered(port, hosting.control_routes(executor))
+    noted = Route("/control/metadata", lambda _: JSONResponse(executor.metadata))
+    await steered(port, [*hosting.control_routes(executor), noted])
 
 
 class Clients:

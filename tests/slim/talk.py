@@ -27,7 +27,7 @@ def card_of(sova, agent):
     return http.get(url, headers=bearer("alice")).raise_for_status().json()
 
 
-def send(sova, agent, sent):
+def send(sova, agent, sent, headers=()):
     """Over HTTP, as Alice."""
-    headers = bearer("alice") | {"A2A-Version": "1.0"}
+    headers = bearer("alice") | {"A2A-Version": "1.0"} | dict(headers)
     return http.post(f"{sova.agent_url(agent)}/message:send", json={"message": sent}, headers=headers).json()

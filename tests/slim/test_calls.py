@@ -2,7 +2,9 @@
 
 import base64
 import json
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from a2a import types
@@ -12,11 +14,13 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from sova.model.description import SLIM
 from tests.interop import client_1_0
 from tests.peers.behaviour import EXTENSION, FAILURE, QUESTION
-from tests.peers.processes import Sova, free_port_pair, running, wait_until
+from tests.peers.processes import PATIENCE, Sova, free_port_pair, running, wait_until
 from tests.peers.slim import MEMBER, SECRET, SlimAgent, SlimError
 from tests.slim.talk import GATEWAY, KEYS, bearer, card_of, http, message, send, text_of
+from tests.telemetry.context import B3, W3C
 
 STOCK = "acme/sova/stock"
+NO_HISTORY = {"configuration": {"historyLength": 0}}
 
 
 def described(url, binding):
@@ -45,8 +49,18 @@ def network(tmp_path_factory, stock):
             "plain": f"slim://{agent.name}-plain",
             "bare": {"description": described(agent.name, "slimrpc")},
             "spec": {"description": described(f"slim://{agent.name}", SLIM)},
+            "both": {
+                "url": f"http://127.0.0.1:{free_port_pair()}",
+                "description": described(agent.name, "slimrpc"),
+                "auth": {"bearer": "for-http-alone"},
+            },
             "unlisted": {"description": described(f"{agent.name}-plain", "slimrpc")},
             "abroad": {"description": described(f"slim://{stock.grpc_address}/{agent.name}", SLIM)},
+            "neither": {
+                "url": f"http://127.0.0.1:{free_port_pair()}",
+                "description": described(f"{agent.name}-plain", "slimrpc"),
+                "timeouts": {"reconnect": 0.3},
+            },
             "itself": f"slim://{STOCK}",
             "absent": {"url": "slim://test/agents/nobody", "timeouts": {"connect": 0.3, "reconnect": 0.3}},
         },
@@ -159,10 +173,16 @@ def test_a_key_sets_its_caller_apart_from_the_members(call):
         next(call("GetTask", id=hers["id"]))
 
 
-def test_what_slim_cannot_carry_is_refused_and_the_link_survives(sova, call):
-    def file(size):
-        return message("", parts=[{"raw": base64.b64encode(bytes(size)).decode()}])
+def file(size):
+    return message("", parts=[{"raw": base64.b64encode(bytes(size)).decode()}])
 
+
+def test_a_large_file_in_an_answer_comes_as_a_link(call):
+    task = next(call("SendMessage", metadata=bearer("alice"), message=file(size := 5 << 19), **NO_HISTORY))["task"]
+    assert http.get(task["artifacts"][0]["parts"][0]["url"], headers=bearer("alice")).content == bytes(size)
+
+
+def test_what_slim_cannot_carry_is_refused_and_the_link_survives(sova, call):
     large = send(sova, "stock", file(2 << 20))["task"]
     assert next(call("GetTask", metadata=bearer("alice"), id=large["id"], historyLength=0))["artifacts"]
     with pytest.raises(SlimError, match=f"^RESOURCE_EXHAUSTED TooLargeError: .*3 MiB.*{large['id']}"):
@@ -179,6 +199,34 @@ def test_an_agent_that_is_added_gets_a_name_and_loses_it(sova, stock, call):
     http.delete(url, headers=admin).raise_for_status()
     with pytest.raises(SlimError):
         next(call("SendMessage", "acme/sova/late", seconds=0.5, message=message("gone")))
+
+
+def test_a_node_that_no_agent_needs_any_more_is_left(sova):
+    url, admin = f"{sova.url}/api/agents/mistaken", {"Authorization": f"Bearer {sova.admin_key}"}
+    with socket.create_server(("127.0.0.1", 0)) as no_node:
+
+        def dialled(seconds):
+            no_node.settimeout(seconds)
+            with suppress(TimeoutError), no_node.accept()[0]:
+                return True
+
+        given = {"url": f"slim://127.0.0.1:{no_node.getsockname()[1]}/a/b/c", "timeouts": {"connect": 0.1}}
+        http.put(url, json=given, headers=admin).raise_for_status()
+        assert dialled(PATIENCE)
+        http.delete(url, headers=admin).raise_for_status()
+        wait_until(lambda: not dialled(1), "Sova to stop dialling", 15)
+
+
+def test_a_cards_slim_name_is_a_further_way_that_is_shown_no_credential(sova, agent):
+    assert text_of(send(sova, "both", sent := message("hello"))["task"]) == "hello"
+    shown = {name.lower() for name in agent.metadata()}
+    assert (agent.runs()[sent["messageId"]], shown & {"authorization", "sova-identity"}) == (1, {"sova-identity"})
+
+
+@pytest.mark.parametrize("context", [W3C, B3], ids=["w3c", "b3"])
+def test_a_trace_context_goes_from_the_stock_client_to_the_stock_agent(call, agent, context):
+    next(call("SendMessage", "acme/sova/new", context, message=message("hello")))
+    assert agent.metadata().items() >= context.items()
 
 
 @pytest.mark.parametrize("name", ["new", "old", "plain", "bare", "spec"])
@@ -204,6 +252,7 @@ async def test_the_sdks_client_calls_a_slima2a_agent(sova, agent, name):
     ("name", "problem"),
     [
         ("unlisted", "slim.allow"),
+        ("neither", "AGENT_UNREACHABLE"),
         ("abroad", "another SLIM node"),
         ("itself", "slim.namespace"),
         ("absent", "AGENT_UNREACHABLE"),

@@ -5,8 +5,10 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
 
@@ -15,6 +17,7 @@ from sova.protocols.a2a.wire import V03_PROTO, V10
 from tests.peers.oidc import jwk_of, new_key
 from tests.peers.processes import Sova, running, wait_until
 from tests.peers.slim import MEMBER, SlimAgent, SlimError, SlimNode
+from tests.security.test_routes import TABLE
 from tests.slim.talk import GATEWAY, KEYS, bearer, http, message, send, text_of
 
 STOCK = "acme/sova/stock"
@@ -40,6 +43,7 @@ class Network:
             "callers": {
                 "alice": {"key": KEYS["alice"], "subscribe": ["#"]},
                 "carol": {"issuer": "mesh", "subject": "carol", "publish": ["alarms"]},
+                "peer": {"key": KEYS["members"], "peer": True},
                 "dave": {"issuer": "mesh", "subject": "dave"},
                 "limited": {"issuer": "mesh", "subject": "limited", "allow": ["far"]},
             },
@@ -86,8 +90,9 @@ def outcome_of(attempt):
     try:
         attempt()
     except SlimError as error:
-        known = {"NotFoundError: there is no agent": "no agent", "TaskNotFoundError": "no task"}
+        known = {"NotFoundError: there is no agent": "no agent", "TaskNotFoundError: there is no task": "no task"}
         known |= {"UNAUTHENTICATED": "unauthenticated", "DEADLINE_EXCEEDED": "no session"}
+        known |= dict.fromkeys(("no such push notification", "InvalidParamsError", "NotConfiguredError"), "served")
         return next((it for mark, it in known.items() if mark in str(error)), str(error))
     return "served"
 
@@ -102,36 +107,58 @@ def params_of(dialect, name, task, stock):
     return {"name": path, "parent": f"tasks/{task}", "configId": "hook", "config": config, "message": answer}
 
 
-OTHERS = {
-    "another subject": ("dave", {}),
-    "one who names her in metadata": ("dave", {"slim-peer-subject": "carol"}),
-    "her token with another's key": ("carol", bearer("alice")),
-    "her user": ("carol", {"Sova-On-Behalf-Of": "someone"}),
-}
-OUTSIDERS = {"a stranger": ("eve", {}), "a limited caller": ("limited", {})}
-UNKNOWN = {"a wrong key": ("carol", {"Authorization": "Bearer wrong"})}
-ABOUT_THE_AGENT = ("ListTasks", "GetExtendedAgentCard", "GetAgentCard")
+def callers_of(sova):
+    """Each kind in the table of routes: what its session shows, and its metadata. The task is Alice's."""
+    admin = {"Authorization": f"Bearer {sova.admin_key}"}
+
+    def grant(granter):
+        return http.post(f"{sova.url}/api/grants", json={}, headers=granter).raise_for_status().json()["token"]
+
+    def showing(token):
+        return "carol", {"Authorization": f"Bearer {token}"}
+
+    return {
+        "a wrong key": showing("wrong"),
+        "a forged token": showing(jwt.encode({"sub": "carol"}, new_key(), "ES256")),
+        "a made-up grant": showing(grant(bearer("alice")).rpartition(".")[0] + "." + "A" * 86),
+        "a stranger": ("eve", {}),
+        "a peer": ("carol", bearer("members")),
+        "a limited caller": ("limited", {}),
+        "bob": ("dave", {}),
+        "alice's delegate": showing(grant(bearer("alice"))),
+        "alice's user": ("carol", bearer("alice") | {"Sova-On-Behalf-Of": "someone"}),
+        "the admin's delegate": showing(grant(admin)),
+        "admin": ("carol", admin),
+        "alice": ("dave", bearer("alice")),
+    }
 
 
 @pytest.mark.parametrize(("to", "dialect"), [(STOCK, V10), (GATEWAY, V03_PROTO)], ids=["1.0", "0.3"])
-def test_each_method_admits_only_whom_it_should(call, stock, to, dialect):
-    task, callers = call("carol", "SendMessage", message=message("ask"))["task"]["id"], OTHERS | OUTSIDERS | UNKNOWN
-    expected = {}
-    for name in (name for (_, name), choices in wire.routes().items() if dialect in choices):
-        expected |= {(name, it): "served" if name in ABOUT_THE_AGENT else "no task" for it in OTHERS}
-        expected |= {(name, it): "no agent" for it in OUTSIDERS} | {(name, it): "unauthenticated" for it in UNKNOWN}
+def test_each_method_lets_in_whom_the_table_of_routes_says(call, network, stock, to, dialect):
+    """With no token there is no session, so `nobody` is tried under a secret, in test_relay.py."""
+    callers = callers_of(network.sova)
 
-    def tried(case):
-        name, (who, metadata) = case[0], callers[case[1]]
-        params, metadata = params_of(dialect, name, task, stock), {"sova-agent": "stock"} | metadata
-        return case, outcome_of(lambda: call(who, name, metadata, to=to, old=dialect is V03_PROTO, **params))
+    def faults(method):
+        name, task = dialect.methods[method.operation], send(network.sova, "stock", message("ask"))["task"]["id"]
+        for caller, wanted in list(TABLE[f"a2a {method.operation}"].items())[1:]:  # Alice is last, and may end it.
+            who, metadata = callers[caller]
+            params, old = params_of(dialect, name, task, stock), dialect is V03_PROTO
+            got = outcome_of(partial(call, who, name, {"sova-agent": "stock"} | metadata, to=to, old=old, **params))
+            if got != wanted:
+                yield f"{name}, {caller}: {got}, not {wanted}"
 
-    assert len(expected) == len(dialect.methods) * len(callers)
-    with ThreadPoolExecutor(16) as pool:
-        assert dict(pool.map(tried, expected)) == expected
-    assert task not in json.dumps(call("dave", "ListTasks"))
-    again = call("carol", "GetTask", id=task)
-    assert again["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
+    methods = {choices[dialect] for choices in wire.routes().values() if dialect in choices}
+    assert len(methods) == len(dialect.methods)
+    with ThreadPoolExecutor(len(methods)) as pool:
+        assert [it for found in pool.map(list, map(faults, methods)) for it in found] == []
+
+
+def test_a_tokens_subject_owns_its_task(call):
+    task = call("carol", "SendMessage", message=message("ask"))["task"]["id"]
+    for who, metadata in ("dave", {}), ("dave", {"slim-peer-subject": "carol"}), ("carol", bearer("alice")):
+        assert outcome_of(partial(call, who, "GetTask", metadata, id=task)) == "no task"
+        assert task not in json.dumps(call(who, "ListTasks", metadata))
+    assert call("carol", "GetTask", id=task)["status"]["state"] == "TASK_STATE_INPUT_REQUIRED"
 
 
 def test_a_token_that_the_issuer_did_not_give_opens_no_session(call, network, stock):

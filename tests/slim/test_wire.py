@@ -47,6 +47,11 @@ def test_an_error_is_read_back_from_its_text(kind):
     assert (type(error), str(error)) == (kind, "the words")
 
 
+def test_an_error_names_its_task_once():
+    for words in ("it is lost", "task t-1 is lost"):
+        assert wire.write_error(errors.AgentLost(words, task_id="t-1")).count("t-1") == 1
+
+
 def test_both_forms_of_a_card_are_one_address_and_http_is_preferred():
     ways = [{"url": it.url, "protocolBinding": it.binding} for it in wire.interfaces("a/b/c")]
     ways.append({"url": "https://agent.example", "protocolBinding": "JSONRPC"})

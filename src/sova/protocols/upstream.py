@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from weakref import WeakValueDictionary
 
 from yarl import URL
@@ -34,6 +35,8 @@ class Reach:
         self.mqtt: MqttSettings | None = None
         """Its login is also for agents on the same broker."""
         self.slim: SlimSettings | None = None
+        self.ways_over_slim: Callable[[Description, Route, Timeouts], Iterable[Any]] = lambda *_: ()
+        """For an A2A agent that is reached over HTTP, and whose card has a SLIM name too."""
         self.identities: Identities | None = None
         """For a transport that checks who an agent is. None if there is no node."""
         self.sequences: Sequences | None = None

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from sova.directory.settings import AgentSettings
-from sova.model.description import Description
+from sova.model.description import SLIM, Description
 from sova.model.errors import AgentFault, Unreachable
 from sova.protocols.a2a.outbound.endpoint import A2AEndpoint
 from sova.protocols.a2a.outbound.grpc import Channels
@@ -24,10 +24,8 @@ class DescribedEndpoint(A2AEndpoint):
         """Any answer from where it is called shows that it is there, even a refusal, or one that is not HTTP/1."""
         if not self._ways:
             raise Unreachable("its description names no JSON-RPC, HTTP+JSON, gRPC or WebSocket interface")
-        with (
-            suppress(AgentFault),
-            await self._client.request("GET", self._ways[0].candidate.url, self._route, {}) as it,
-        ):
+        url = next(it.candidate.url for it in self._ways if it.candidate.binding != SLIM)
+        with suppress(AgentFault), await self._client.request("GET", url, self._route, {}) as it:
             if it.status in _NOBODY_BEHIND:
                 raise Unreachable(str(read_http_status(it.status)))
         return self._about_it

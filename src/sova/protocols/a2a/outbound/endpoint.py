@@ -8,6 +8,7 @@ from sova.formats.a2a import GRPC, JSONRPC
 from sova.model import errors, json
 from sova.model.description import Description, Interface
 from sova.model.errors import InvalidAgentResponse, NothingThere, SovaError, Unreachable
+from sova.net.client import Route
 from sova.protocols.a2a.outbound.calling import Calling, Way
 from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_urls, handshake_url, parse_url
 from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
@@ -30,6 +31,7 @@ class A2AEndpoint(Calling):
         self._is_socket = handshake_url(url) != url
         """The operator named a WebSocket, so no other way is tried."""
         self._replicated = len(settings.replicas) > 1
+        self._over_slim = reach.ways_over_slim
         self._trusted = {origin_of(self._given)}
         self._route = reach.route(self._given, settings, lambda url: origin_of(url) in self._trusted)
         self._card_urls = card_urls(self._given)
@@ -87,6 +89,9 @@ class A2AEndpoint(Calling):
         nearby = [it.url for it in found if it.url.host == given.host and it.url.scheme in (given.scheme, "https")]
         self._trusted = set(map(origin_of, [given, *nearby]))
         self._ways = [Way(it, self._bind(it), description.streams) for it in found]
+        if not (self._is_socket or self._replicated):  # Replicas would share the name.
+            route = self._route if self._route.trusts(given) else Route()
+            self._ways += self._over_slim(description, route, self._timeouts)
         self._addresses = [str(it) for it in (given, *named)]
 
     def _bind(self, candidate: Candidate) -> Binding:

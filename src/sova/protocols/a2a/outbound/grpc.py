@@ -107,7 +107,7 @@ class GrpcBinding:
                 yield [*first, protobuf.decode(data, method.response)]
                 first, data = [], await call.read() if operation in STREAMING else None
         except grpc.aio.AioRpcError as error:
-            status = error.trailing_metadata().get("grpc-status-details-bin")
+            status: Any = error.trailing_metadata().get("grpc-status-details-bin")
             raise read_status(error.code(), error.details() or "", status or b"") from None
         except Malformed as error:
             raise errors.InvalidAgentResponse(f"the agent's answer cannot be read: {error}") from None

@@ -7,7 +7,8 @@ from typing import Any
 
 import slim_bindings as slim
 
-from sova.model.call import Caller
+from sova.exchange.ticket import Ticket
+from sova.model.call import Call, Caller
 from sova.model.errors import Overloaded, ShuttingDown
 from sova.protocols.a2a.inbound.grpc import read_ask, write_status
 from sova.protocols.a2a.inbound.service import Service
@@ -101,7 +102,9 @@ class Responder:
             headers = {key.lower(): value for key, value in context.metadata().items()}
             shown = SlimShown(name, headers, request, partial(self._caller, context.peer_subject()))
             method = wire.method_meant(choices, headers)
-            result = await self._service.perform(await read_ask(self._site, method, request, shown, access, agent))
+            ask = await read_ask(self._site, method, request, shown, access, agent)
+            ask.send = self._send
+            result = await self._service.perform(ask)
             if sink is None:
                 return wire.fitting(protobuf.encode(result, method.response), "the answer")
             async for batch in result:
@@ -122,6 +125,10 @@ class Responder:
         finally:
             self._calls.discard(call)
             self._site.telemetry.finish(access)
+
+    async def _send(self, call: Call) -> Ticket:
+        call.link_above = wire.LINK_ABOVE
+        return await self._site.exchange.send(call)
 
     def _enter(self, call: asyncio.Task[Any]) -> None:
         if self._draining:

@@ -45,7 +45,7 @@ def _start_runtime() -> None:
     runtime.n_cores = THREADS
     slim.initialize_with_configs(runtime, tracing, [slim.new_service_config()])
     for module in (_core, _rpc):
-        module._UniffiRustBufferBuilder.write = _write  # type: ignore[method-assign]
+        module._UniffiRustBufferBuilder.write = _write
 
 
 def _write(self: Any, value: bytes) -> None:
@@ -169,7 +169,8 @@ def _client_config(node: str, tls: ClientTls | None) -> slim.ClientConfig:
         config.tls.ca_source, config.tls.include_system_ca_certs_pool = _authority(tls.ca), tls.ca is None
         config.tls.source = _source(tls.cert, tls.key)
     config.connect_timeout = timedelta(seconds=PATIENCE)
-    config.backoff = slim.BackoffConfig.FIXED_INTERVAL(slim.FixedIntervalBackoff(interval=REDIAL, max_attempts=2**62))
+    forever: Any = slim.BackoffConfig.FIXED_INTERVAL(slim.FixedIntervalBackoff(interval=REDIAL, max_attempts=2**62))
+    config.backoff = forever
     config.keepalive = slim.KeepaliveConfig(
         tcp_keepalive=KEEP_ALIVE, http2_keepalive=KEEP_ALIVE, timeout=KEEP_ALIVE, keep_alive_while_idle=True
     )
@@ -177,8 +178,10 @@ def _client_config(node: str, tls: ClientTls | None) -> slim.ClientConfig:
 
 
 def _source(cert: PemFile | None, key: PemFile | None) -> Any:
-    return slim.TlsSource.PEM(cert.content.decode(), key.content.decode()) if cert and key else slim.TlsSource.NONE()
+    source: Any = slim.TlsSource
+    return source.PEM(cert.content.decode(), key.content.decode()) if cert and key else source.NONE()
 
 
 def _authority(ca: PemFile | None) -> Any:
-    return slim.CaSource.PEM(ca.content.decode()) if ca else slim.CaSource.NONE()
+    source: Any = slim.CaSource
+    return source.PEM(ca.content.decode()) if ca else source.NONE()

@@ -9,7 +9,7 @@ from weakref import WeakSet
 from yarl import URL
 
 from sova.background import Background
-from sova.directory.settings import AgentSettings
+from sova.directory.settings import Timeouts
 from sova.model import errors
 from sova.model.description import SLIM, Description, Interface
 from sova.model.errors import SovaError, Unreachable
@@ -47,14 +47,14 @@ class Dialler:
     async def close(self) -> None:
         await self._work.close()
         await asyncio.gather(*(it.close() for it in self._lines if not it.broken))
+        await self.link.close()
 
 
-class _Agent:
+class Callee:
     """Holds a line that was heard from a moment ago, so that a failure to get one means that nothing was sent."""
 
-    def __init__(self, dialler: Dialler, name: SlimName, route: Route, settings: AgentSettings) -> None:
-        self._dialler, self._name, self._route = dialler, name, route
-        self._trusted, self.timeouts = bool(settings.replicas), settings.timeouts
+    def __init__(self, dialler: Dialler, name: SlimName, route: Route, timeouts: Timeouts) -> None:
+        self._dialler, self.name, self.route, self.timeouts = dialler, name, route, timeouts
         self._line: Line | None = None
         self._checking = asyncio.Lock()
 
@@ -67,15 +67,13 @@ class _Agent:
                 if line and not line.broken and (line.fresh or await line.answers(patience / 2)):
                     return line
                 self._line = None
-                if await (line := await self._dialler.line(self._name, patience)).answers(patience):
+                if await (line := await self._dialler.line(self.name, patience)).answers(patience):
                     self._line = line
                     return line
         raise Unreachable("nothing answers to its SLIM name; check that, the node, and the secret or tokens")
 
     async def credentials(self) -> dict[str, str]:
-        route, confidential = self._route, self._dialler.link.confidential
-        if not self._trusted:
-            return {}
+        route, confidential = self.route, self._dialler.link.confidential
         changing = route.credential()
         if (changing or route.credentials) and not confidential:
             raise Unreachable("its `auth` would cross the network in plain text; use TLS to the SLIM node")
@@ -84,7 +82,7 @@ class _Agent:
 
 
 class SlimBinding:
-    def __init__(self, agent: _Agent, service: str, dialect: Dialect, tenant: str) -> None:
+    def __init__(self, agent: Callee, service: str, dialect: Dialect, tenant: str) -> None:
         self._agent, self._service, self.dialect, self._tenant = agent, service, dialect, tenant
 
     async def call(self, operation: Operation, params: Object, task_id: str, headers: Mapping[str, str]) -> Results:
@@ -94,19 +92,32 @@ class SlimBinding:
         wire.fitting(request, "the message")
         metadata = {"A2A-Version": dialect.version, **headers, **await agent.credentials()}
         ask = self._service, dialect.methods[operation], request, metadata, agent.timeouts.task
-        async with aclosing((await agent.line()).call(*ask, streams=operation in STREAMING)) as answers:
-            async for data in answers:
-                yield [protobuf.decode(data, method.response)]
+        try:
+            async with aclosing((await agent.line()).call(*ask, streams=operation in STREAMING)) as answers:
+                async for data in answers:
+                    yield [protobuf.decode(data, method.response)]
+        except SovaError as error:
+            if agent.name in str(error):
+                raise type(error)(str(error).replace(agent.name, "the-agent")) from None
+            raise
+
+    def as_way(self, *, streams: bool) -> Way:
+        return Way(Candidate(URL(f"slim://{self._agent.name}"), SLIM, self.dialect, self._tenant), self, streams)
+
+
+def ways_by_card(agent: Callee, interface: Interface, *, streams: bool) -> list[Way]:
+    """A card gives the version, though not the service's name."""
+    old = interface.version.startswith("0.")
+    services = (it for it in wire.SERVICES if (it[1] is not V10) == old)
+    return [SlimBinding(agent, *it, interface.tenant).as_way(streams=streams) for it in services]
 
 
 class SlimEndpoint(Calling):
     takes_links = True
 
-    def __init__(
-        self, dialler: Dialler, name: SlimName, route: Route, settings: AgentSettings, described: Description | None
-    ) -> None:
-        super().__init__(settings.timeouts)
-        self._agent, self._name, self._route = _Agent(dialler, name, route, settings), name, route
+    def __init__(self, agent: Callee, described: Description | None) -> None:
+        super().__init__(agent.timeouts)
+        self._agent, self._name = agent, agent.name
         self._given = self._described = described
         self._met: Line | None = None
 
@@ -127,7 +138,7 @@ class SlimEndpoint(Calling):
             if isinstance(refusal := await _subscribe_to_nothing(binding), errors.UnknownMethod):
                 continue
             streams = given.streams if given else isinstance(refusal, errors.TaskNotFound)
-            self._ways = [Way(Candidate(URL(url), SLIM, dialect, tenant), binding, streams)]
+            self._ways = [binding.as_way(streams=streams)]
             way = Interface(url, "a2a", SLIM, dialect.version)
             about = given or Description(self._name.rpartition("/")[2], streams=streams, interfaces=[way])
             self._described = self._described if about == self._described else about
@@ -135,7 +146,7 @@ class SlimEndpoint(Calling):
         raise errors.NothingThere("what answers to its SLIM name does not serve A2A")
 
     def _discreet(self, error: SovaError) -> str:
-        return discreet(str(error).replace(self._name, "the-agent"), (), self._route)
+        return discreet(str(error), (), self._agent.route)
 
 
 async def _subscribe_to_nothing(binding: SlimBinding) -> SovaError | None:

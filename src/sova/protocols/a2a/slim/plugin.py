@@ -23,6 +23,7 @@ class A2AOverSlim(Plugin):
             from sova.protocols.a2a.slim import station
 
             self._station = station.Station(reach.slim, reach)
+            reach.ways_over_slim = self._station.further_ways
 
     @classmethod
     def check(cls, settings: AgentSettings) -> None:

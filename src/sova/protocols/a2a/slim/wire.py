@@ -18,6 +18,8 @@ from sova.protocols.slim import SlimName
 USUAL_PORT = 46357
 MAX_MESSAGE = 3 << 20
 """A node drops the link of whoever sends it more than 4 MiB, and MLS pads what it encrypts."""
+LINK_ABOVE = 2 << 20
+"""A larger file in an answer becomes a link."""
 SERVICE, SHARED_SERVICE = "lf.a2a.v1.A2AService", "a2a.v1.A2AService"
 """The second is A2A 0.3 to `slima2a`, and any version to the specification."""
 SERVICES = ((SERVICE, V10), (SHARED_SERVICE, V10), (SHARED_SERVICE, V03_PROTO))
@@ -71,4 +73,5 @@ def fitting(data: bytes, what: str) -> bytes:
 def write_error(error: SovaError) -> str:
     """Only a code and this text are sure to reach the caller, so the text names the error and its task."""
     name = error.reason.removesuffix("_ERROR").title().replace("_", "")
-    return f"{name}Error: {error}" + (f" (task {error.task_id})" if error.task_id else "")
+    task = f" (task {error.task_id})" if error.task_id and error.task_id not in str(error) else ""
+    return f"{name}Error: {error}{task}"
