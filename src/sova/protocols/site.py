@@ -128,19 +128,22 @@ class Site:
         its = self.slices[access.slice]
         lane.current.set(its.lane)
         if its.level:
-            await self.turnstile.enter(its, principal_of(caller.owner))
+            await self._wait(its, caller)
         return its
 
     async def take_turn(self, caller: Caller) -> None:
         """Each call in a request that holds several takes its own."""
         if (its := self.slices[caller.slice]).level:
-            began = time.time()
-            try:
-                await self.turnstile.enter(its, principal_of(caller.owner))
-            finally:
-                if (seconds := time.time() - began) >= spans.BRIEF:
-                    self.telemetry.metrics.held(its.name).observe(seconds)
-                    spans.waited("wait at the gateway", began)
+            await self._wait(its, caller)
+
+    async def _wait(self, its: Slice, caller: Caller) -> None:
+        began = time.time()
+        try:
+            await self.turnstile.enter(its, principal_of(caller.owner))
+        finally:
+            if (seconds := time.time() - began) >= spans.BRIEF:
+                self.telemetry.metrics.held(its.name).observe(seconds)
+                spans.waited("wait at the gateway", began)
 
     async def hold_back_stranger(self) -> None:
         """A request with no identity waits as the lowest slice does, or leaving the key out would jump the queue."""
