@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.calls.conftest import agent, alice, bob, new_agent, seen, served, session, sova  # noqa: F401
+from tests.calls.conftest import agent, alice, bob, new_agent, seen, served, session, sova, webhook  # noqa: F401
 from tests.peers.collector import Collector
 
 

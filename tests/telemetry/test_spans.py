@@ -103,6 +103,31 @@ async def test_an_answer_joins_the_trace_of_its_question_and_a_cancel_ends_a_tur
     ]
 
 
+async def test_following_canceling_and_webhooks_bear_the_context(traced, collector, sova, agent, alice, webhook):
+    await traced(agent)
+    task, _ = await alice.but(W3C).working(agent, webhook={"url": webhook.url})
+    await sova.restart()
+    following = await until(lambda: [it for it in agent.requests if it.kind == "subscribe"])
+    await alice.but(B3).cancel(task)
+    turn, request = await collector.one(TURN), await collector.one("a2a cancel")
+    await until(lambda: webhook.accepted)
+    assert following[0].headers["traceparent"] == webhook.headers["traceparent"] == f"00-{TRACE}-{turn.id}-01"
+    assert [it.headers["b3"] for it in agent.requests if it.kind == "cancel"] == [f"{TRACE}-{request.id}-1"]
+
+
+async def test_a_roles_call_with_no_context_hangs_from_the_turn_of_its_application(
+    traced, collector, sova, agent, new_agent, alice
+):
+    member = await new_agent()
+    system = {"roles": {"critic": {"agents": "member"}}, "applications": ["agent"], "callers": ["alice"]}
+    await traced(agent, config={"agents": {"member": member.url}, "systems": {"lab": system}}, may_call=["*"])
+    _, sent = await alice.working(agent)
+    await alice.but({"Authorization": f"Bearer {sent.headers['Sova-Identity']}"}, agent="lab.critic").completed(member)
+    sent.complete()
+    turn, inner = await collector.one(TURN), await collector.one("invoke_agent member")
+    await until(lambda: turn.name in ancestry(inner, collector.spans)[0])
+
+
 async def test_a_turn_that_has_ended_does_not_end_again_after_a_restart(traced, collector, sova, agent, alice):
     await traced(agent)
     task, sent = await alice.working(agent)
@@ -140,9 +165,10 @@ async def test_no_payload_secret_address_or_word_of_an_agents_is_in_a_span(trace
     await sending
     sending = caller.send()
     (await agent.receive()).refuse(-32603, "private error")
-    for refused in sending, caller.but(agent="private-name").send():
-        with pytest.raises(Refused):
-            await refused
+    with pytest.raises(Refused):
+        await sending
+    with pytest.raises(Refused):
+        await caller.but(agent="private-name").send()
     requests = await collector.gets("a2a send", 3)
     assert [it.attributes["error.type"] for it in collector.named(TURN)] == ["TASK_FAILED", "AGENT_ERROR"]
     assert [(it.failed, it.attributes.get("sova.refusal")) for it in requests[1:]] == [

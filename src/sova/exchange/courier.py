@@ -125,7 +125,8 @@ class Courier:
                 await self._give_up(self._with_advice(error))
             try:
                 if self._run.record.delivery is Delivery.ACCEPTED:
-                    await self._follow()
+                    with sending(None, turn.trace):
+                        await self._follow()
             except SovaError as error:
                 await self._give_up(error)
         except Fenced:

@@ -51,7 +51,7 @@ from sova.store import Store
 from sova.store.records import Letter, TaskQuery
 from sova.telemetry import spans
 from sova.telemetry.metrics import Metrics
-from sova.telemetry.tracer import Tracer
+from sova.telemetry.tracer import Tracer, sending
 
 HEARTBEAT = 2.0
 """Seconds. Well under the 5 after which httpx, and so the Python SDK's client, gives up on a silent stream."""
@@ -91,6 +91,7 @@ class Exchange:
     ) -> None:
         self._node = new_id()
         self._store, self._roster, self.warden = store, roster, warden
+        self.tracer = tracer
         self._runs = Runs(store.tasks, slices, tracer)
         self._chores = Background()
         self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
@@ -190,7 +191,7 @@ class Exchange:
                 if seat.waiting:
                     async with seat_within(its.patience(timeouts.queue), its, self.depot.metrics, spans.waited):
                         replica = await seat.taken()
-            stack.enter_context(self._runs.tracer.relaying(caller.owner, agent.name))
+            stack.enter_context(self.tracer.relaying(caller.owner, agent.name))
             try:
                 async with asyncio.timeout(timeouts.answer if seated else None):
                     yield Relay(await replica.endpoint.resolved(), screen)
@@ -321,17 +322,20 @@ class Exchange:
         async def work() -> None:
             if agent := await self._roster.by_id(run.record.agent_id):
                 self.warden.authorize(caller, "cancel", agent)
-            await self.stop(run)
+            await self.stop(run, trace)
 
+        trace = self.tracer.context(caller.owner)
         await self._runs.background.shielded(work())
         return run.task
 
-    async def stop(self, run: Run) -> None:
+    async def stop(self, run: Run, trace: dict[str, str] | None = None) -> None:
         """Cancels it with nobody's leave, and then what its agent has asked of roles for it."""
+        _, turn = run.turns()[-1]
         if agent := await self._roster.by_id(run.carrier_id):
-            self.depot.attribute(agent, run.turns()[-1][1].caller)
+            self.depot.attribute(agent, turn.caller)
         files = self.depot.files
-        await cancel(run, agent, screen_of(self.warden.guards, agent, run, files) if agent else None, files)
+        with sending(None, trace or turn.trace):
+            await cancel(run, agent, screen_of(self.warden.guards, agent, run, files) if agent else None, files)
         self.pusher.resume(run.record.id)
         if agent and agent.settings.may_call:
             await self.roles.cancel_onward(run, agent)

@@ -24,7 +24,7 @@ from sova.model.call import Webhook
 from sova.model.errors import InvalidParams, SovaError, StoreUnavailable, Unreachable
 from sova.model.ids import new_id
 from sova.model.lifecycle import ACTIVE, FINAL, SETTLED
-from sova.model.task import Entry, Task
+from sova.model.task import Entry, Task, Turn
 from sova.net.address import HttpUrl
 from sova.net.client import Client, EgressDenied, Route
 from sova.security.vault import Vault
@@ -173,7 +173,7 @@ class Pusher:
 
     async def _catch_up(self, reader: OutboxRecord, webhook: Webhook) -> bool:
         """True when there is nothing more to send for now; False after a failure."""
-        run = await self._runs.get(reader.log)
+        run, trace, read = await self._runs.get(reader.log), None, 0
         while run is not None and reader.open:
             start = bisect.bisect_right(run.log, reader.position, key=lambda entry: entry.id)
             entries = run.log[start : min(run.saved, start + MAX_BATCH)]
@@ -182,8 +182,11 @@ class Pusher:
                     break
                 await run.changed()
                 continue
+            for it in run.log[read : start + len(entries)]:
+                trace = it.event.trace if type(it.event) is Turn else trace
+            read = start + len(entries)
             task = replace(run.task, id=webhook.task_name) if webhook.task_name else run.task
-            delivered = await self._deliver(reader, webhook, task, entries)
+            delivered = await self._deliver(reader, webhook, task, entries, trace)
             if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
                 reader.open = False
             await self._outbox.advance(reader)
@@ -191,9 +194,13 @@ class Pusher:
                 return not reader.open
         return True
 
-    async def _deliver(self, reader: OutboxRecord, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> bool:
+    async def _deliver(
+        self, reader: OutboxRecord, webhook: Webhook, task: Task, entries: Sequence[Entry], trace: dict[str, str] | None
+    ) -> bool:
         for notice in self._render(webhook, task, entries):
-            problem = await self._post(webhook, notice)
+            problem = await self._post(
+                webhook, notice._replace(headers={**trace, **notice.headers}) if trace else notice
+            )
             self._metrics.pushes("failed" if problem else "delivered").inc()
             if problem:
                 reader.failing_since = reader.failing_since or time.time()

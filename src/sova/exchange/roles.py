@@ -75,7 +75,7 @@ class Roles:
     async def cast(self, call: Call, role: Role, going_on: Run | None) -> Agent:
         """The agent that is to carry the call, which is told of it. A call that has a `via` has been cast."""
         if call.request.trace is None and (parent := await self._parent(call)):
-            call.request.trace = parent.turns()[-1][1].request.trace
+            call.request.trace = parent.turns()[-1][1].trace
         if via := going_on.via if going_on else call.via:
             if (member := await self._roster.by_id(via.member_id)) is None:
                 raise Unreachable(f"the agent that had this task of {role.name!r} is no longer served")

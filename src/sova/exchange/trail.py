@@ -47,9 +47,6 @@ class Trail:
             return None
         self._attempt = span = self._span.child("deliver", "CLIENT")
         span.attributes = {"sova.attempt": self._attempts, "sova.protocol": self.mark.protocol}
-        if self.mark.protocol == "mcp":
-            span.name = "tools/call"
-            span.attributes |= {"mcp.method.name": span.name, "gen_ai.operation.name": "execute_tool"}
         return span
 
     def note(self, record: TaskRecord) -> None:

@@ -50,6 +50,11 @@ class Turn(Value, tag="turn"):
     mark: Mark | None = None
     """If it is being traced."""
 
+    @property
+    def trace(self) -> dict[str, str] | None:
+        """The context for what is done for it besides sending it: its span's, or else the caller's own."""
+        return self.mark.position.fields() if self.mark else self.request.trace
+
 
 class Note(Value, tag="note"):
     """What an agent said about its task that fits no update."""

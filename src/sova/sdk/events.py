@@ -45,6 +45,8 @@ class Event:
     payload: bytes = field(repr=False)
     group: str = ""
     attempt: int = 1
+    trace: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """The trace context that it was published in, as headers."""
 
     @property
     def text(self) -> str:
@@ -67,10 +69,11 @@ class _Written(msgspec.Struct):
     text: str | None = None
     base64: str = ""
     attempt: int = 1
+    trace: dict[str, str] = {}
 
     def event(self, payload: bytes, content_type: str, group: str = "") -> Event:
         known = (self.position, self.topic, self.id, self.publisher, self.time)
-        return Event(*known, content_type, payload, group, self.attempt)
+        return Event(*known, content_type, payload, group, self.attempt, self.trace)
 
     def whole(self, group: str = "") -> Event:
         payload = bytes(self.data) or b64decode(self.base64) if self.text is None else self.text.encode()

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
@@ -30,6 +30,15 @@ def new_id(bits: int) -> str:
     return f"{_random.getrandbits(bits) or 1:0{bits // 4}x}"
 
 
+class Account(NamedTuple):
+    """What a protocol that has conventions of its own says of a span."""
+
+    name: str
+    attributes: Attributes
+    error: str | None
+    """None leaves that to whoever ends the span."""
+
+
 @dataclass(slots=True, eq=False)
 class Span:
     export: Callable[["Span"], None]
@@ -41,7 +50,11 @@ class Span:
     attributes: Attributes = field(default_factory=dict)
     link: Position | None = None
     ended: float = 0.0
-    error: str = ""
+    error: str | None = None
+
+    def take(self, account: Account) -> None:
+        self.name, self.error = account.name, account.error
+        self.attributes |= account.attributes
 
     def child(self, name: str, kind: Kind = "INTERNAL", *, began: float | None = None) -> "Span":
         position = replace(self.position, span_id=new_id(64))
@@ -50,7 +63,8 @@ class Span:
     def end(self, error: str = "", *, at: float | None = None) -> None:
         """`error` is a reason. Only the first end counts."""
         if not self.ended:
-            self.ended, self.error = max(at or time.time(), self.began), error
+            self.ended = max(at or time.time(), self.began)
+            self.error = error if self.error is None else self.error
             self.export(self)
 
 
@@ -60,7 +74,7 @@ class Visit:
     Whether to trace it is put off until it reaches an agent or ends, since many protocols have the context in the body.
     """
 
-    __slots__ = ("began", "carrier", "decided", "ended", "span", "tool", "trace_id", "transport", "version", "waits")
+    __slots__ = ("account", "began", "carrier", "decided", "ended", "span", "trace_id", "transport", "waits")
 
     def __init__(self) -> None:
         self.began = time.time()
@@ -71,7 +85,9 @@ class Visit:
         self.waits: tuple[tuple[str, float, float], ...] = ()
         self.span: Span | None = None
         self.decided = self.ended = False
-        self.trace_id = self.tool = self.version = ""
+        self.trace_id = ""
+        self.account: Callable[[], Account] | None = None
+        """It is asked at the end, and only if the request is traced."""
 
     def follow(self, fields: Mapping[str, object]) -> None:
         """For a context in the message itself, which counts before that of the connection."""
@@ -84,10 +100,12 @@ class Visit:
 
     def close(self) -> None:
         """An asyncio task that the request has started may live on, and must not keep its headers."""
-        self.ended, self.carrier, self.transport, self.span = True, {}, None, None
+        self.ended, self.carrier, self.transport, self.span, self.account = True, {}, None, None, None
 
 
 current: ContextVar[Visit | None] = ContextVar("visit", default=None)
+outgoing: ContextVar[Span | None] = ContextVar("outgoing", default=None)
+"""The span of what is being sent to an agent, for a protocol that has more to say of it."""
 
 
 def waited(what: str, since: float) -> None:

@@ -20,7 +20,7 @@ from sova.telemetry import spans
 from sova.telemetry.logs import Access
 from sova.telemetry.sampling import Sampler
 from sova.telemetry.settings import TracingSettings, in_effect
-from sova.telemetry.spans import MAX_NAME, Attributes, Span, Visit, new_id
+from sova.telemetry.spans import Attributes, Span, Visit, new_id
 
 if TYPE_CHECKING:
     from sova.telemetry.otlp import Exporter
@@ -83,6 +83,13 @@ class Tracer:
         with sending(span, trace):
             yield
 
+    def context(self, owner: str) -> dict[str, str] | None:
+        """That of the request in hand, for what it leads to that is no message."""
+        if (visit := spans.current.get()) is None or visit.ended:
+            return None
+        span = self._decide(visit, trace := trace_of(visit.carrier), owner, is_message=False)
+        return span.position.fields() if span else trace
+
     def finish(self, access: Access) -> None:
         visit = access.visit
         if not (visit.decided or visit.ended or access.operation == "metrics"):
@@ -115,13 +122,16 @@ class Tracer:
 def leave_request() -> None:
     """For an asyncio task that outlives the request or call that started it, and may be about another."""
     spans.current.set(None)
+    spans.outgoing.set(None)
     onward.set(NOTHING_ONWARD)
 
 
 @contextmanager
 def sending(span: Span | None, trace: dict[str, str] | None) -> Iterator[dict[str, str] | None]:
     """Meanwhile agents are sent the span's context or, with no span, the caller's own. Ends the span."""
+    earlier = onward.get()
     onward.set(context := Onward(span.position.fields() if span else trace))
+    spans.outgoing.set(span)
     error = ""
     try:
         yield context.fields
@@ -130,6 +140,7 @@ def sending(span: Span | None, trace: dict[str, str] | None) -> Iterator[dict[st
         raise
     finally:
         context.fields = None
+        onward.set(earlier)
         if span is not None:
             span.end(error)
 
@@ -147,12 +158,9 @@ def _end_request(span: Span, access: Access, visit: Visit) -> None:
         "http.response.status_code": access.status,
     }
     span.name, span.kind = f"{access.protocol} {access.operation}".rstrip(), "SERVER"
-    if visit.version:
-        tool = "" if refused else visit.tool[:MAX_NAME]
-        span.name = f"{access.operation} {tool}".rstrip()
-        about |= {"mcp.method.name": access.operation, "mcp.protocol.version": visit.version}
-        about |= {"gen_ai.tool.name": tool, "gen_ai.operation.name": visit.tool and "execute_tool"}
     span.attributes = {name: value for name, value in about.items() if value}
+    if visit.account is not None:
+        span.take(visit.account())
     if visit.transport and (trace := trace_of(visit.transport)):
         link = position_in(trace)
         span.link = link if link and link.span_id != span.parent_id else None

@@ -22,7 +22,15 @@ def is_json(content_type: str) -> bool:
     return _JSON_TYPE.match(content_type) is not None
 
 
-def new_event(publisher: str, topic: str, payload: bytes, content_type: str, event_id: str, origin: str) -> Event:
+def new_event(
+    publisher: str,
+    topic: str,
+    payload: bytes,
+    content_type: str,
+    event_id: str,
+    origin: str,
+    trace: dict[str, str] | None,
+) -> Event:
     """Raises a CallerFault."""
     try:
         check_topic(topic)
@@ -35,7 +43,7 @@ def new_event(publisher: str, topic: str, payload: bytes, content_type: str, eve
     if is_json(content_type):
         json.decode(payload)
     key = digest("event", publisher, event_id) if event_id else None
-    return Event(topic, payload, content_type, event_id or new_id(), publisher, time.time(), origin, key)
+    return Event(topic, payload, content_type, event_id or new_id(), publisher, time.time(), origin, key, trace)
 
 
 def text_of(event: Event) -> str | None:

@@ -65,4 +65,4 @@ class Feeder:
             raise errors.Unreachable(f"the agent {settings.agent!r} is down")
         metadata = {METADATA: facts_of(event)} | ({"skill": settings.skill} if settings.skill else {})
         message = Message(alias, parts=[as_part(event)], metadata=metadata)
-        return await exchange.send(Call(caller, settings.agent, Request(message), alias))
+        return await exchange.send(Call(caller, settings.agent, Request(message, trace=event.trace), alias))

@@ -25,6 +25,7 @@ from sova.model.call import Caller, Standing, principal_of
 from sova.model.errors import CursorExpired, InvalidParams, NotFound, Unsupported
 from sova.model.ids import digest
 from sova.model.settings import NAME
+from sova.model.trace import onward
 from sova.security.audit import Audit
 from sova.security.filters import AGENTS, TopicFilter
 from sova.security.policy import Policy
@@ -132,12 +133,20 @@ class Topics:
         self, caller: Caller, topic: str, payload: bytes, content_type: str, event_id: str, bridge: str = ""
     ) -> asyncio.Future[Event]:
         """As `publish`, but it returns once the event has its place in the queue for a commit."""
-        event = new_event(caller.owner, topic, payload, content_type, event_id, bridge)
+        trace = self._exchange.tracer.context(caller.owner)
+        event = new_event(caller.owner, topic, payload, content_type, event_id, bridge, trace)
         await self.access.authorize(caller, "publish", (topic,))
         return self._append(event, self._admit(caller))
 
     async def publish_own(
-        self, agent: str, topic: str, payload: bytes, content_type: str = JSON, *, id: str = ""
+        self,
+        agent: str,
+        topic: str,
+        payload: bytes,
+        content_type: str = JSON,
+        *,
+        id: str = "",
+        trace: dict[str, str] | None = None,
     ) -> Event:
         """An event of the agent with this name, to `agents/NAME/TOPIC`. Only code that speaks for it may call this.
 
@@ -148,7 +157,7 @@ class Topics:
         if (found := await self._roster.agent(agent)) is None:
             raise NotFound(f"there is no agent {agent[:100]!r}")
         publisher = f"{AGENTS}/{agent}"
-        event = new_event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id)
+        event = new_event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id, trace)
         event.key = digest("agent's event", found.id, id) if id else None
         return await self._append(event, self._slices[""])
 
@@ -156,7 +165,8 @@ class Topics:
         """As `publish_own`, for a hosted function. It returns the position."""
         if (agent := await self._roster.by_id(agent_id)) is None:
             raise NotFound("the agent is no longer served")
-        return (await self.publish_own(agent.name, topic, *payload_of(value), id=event_id)).position
+        event = await self.publish_own(agent.name, topic, *payload_of(value), id=event_id, trace=onward.get().fields)
+        return event.position
 
     def _append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
         for _, it, _ in self._outlets.values():

@@ -87,7 +87,7 @@ class Bridge:
         if message.properties.get(GATEWAY) == self.broker.client_id:
             return
         access, caller = mqtt.start_access("topics"), None
-        access.operation = "publish"
+        access.operation, access.visit.carrier = "publish", message.properties
         try:
             async with self._turns.setdefault(message.topic, asyncio.Lock()):  # None overtakes one that is held back.
                 while True:
@@ -147,7 +147,7 @@ class _Giver:
 
     async def _give(self, event: Event) -> None:
         told = {name: str(it) for name, it in facts_of(event).items() if name != "topic"}
-        told[GATEWAY] = self._broker.client_id
+        told |= {**(event.trace or {}), GATEWAY: self._broker.client_id}
         try:
             await self._broker.post(Message(event.topic, event.payload, told, content_type=event.content_type)).taken
         except CallerFault as error:

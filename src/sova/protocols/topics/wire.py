@@ -38,6 +38,8 @@ def read_settlement(body: object) -> Settlement:
 def written(event: Event) -> Object:
     """JSON is `data`. If that is not the payload byte for byte, `text` or `base64` is."""
     body, payload = facts_of(event) | {"content_type": event.content_type}, event.payload
+    if event.trace:
+        body["trace"] = event.trace
     if is_json(event.content_type):
         one_line = payload.removeprefix(BOM_UTF8).translate(None, b"\r\n").strip()  # No JSON string holds those.
         body["data"] = msgspec.Raw(one_line)

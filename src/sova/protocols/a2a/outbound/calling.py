@@ -16,6 +16,7 @@ from sova.model.description import Description
 from sova.model.errors import InvalidAgentResponse, NothingThere, OutcomeUnknown, SovaError, Unreachable
 from sova.model.json import Object
 from sova.model.task import Note, Task
+from sova.model.trace import onward
 from sova.protocols.a2a.outbound.candidates import Candidate
 from sova.protocols.a2a.outbound.http import Binding, Results
 from sova.protocols.a2a.wire import V01, Dialect
@@ -97,7 +98,7 @@ class Calling(Endpoint):
         def ask(way: Way) -> Results:
             if operation is Operation.SUBSCRIBE and not way.dialect.snapshots_on_subscribe:
                 raise errors.UnknownMethod("a subscription in this version starts with no snapshot")
-            return way.binding.call(operation, way.dialect.write_task_id(task_id), task_id, {})
+            return way.binding.call(operation, way.dialect.write_task_id(task_id), task_id, onward.get().fields or {})
 
         return self._call(ask, read)
 

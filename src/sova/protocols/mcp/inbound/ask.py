@@ -1,12 +1,13 @@
 """One request, and the way back to its caller: plain JSON, until something must be sent ahead of the response."""
 
 import asyncio
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from sova.model import json
 from sova.model.call import Caller
+from sova.model.description import Skill
 from sova.model.errors import InvalidParams, SovaError
 from sova.model.ids import digest, new_id
 from sova.model.json import Object
@@ -47,6 +48,9 @@ class Ask:
     """The caller wants the work stopped, and has not just lost its connection."""
     taken = False
     """It has been understood, and its agent and session are known."""
+    skills: Sequence[Skill] = ()
+    """Those of the MCP server that it is for."""
+    response: Object | None = None
     gone = False
     _withdrawn = False
     _scope: asyncio.Timeout | None = None

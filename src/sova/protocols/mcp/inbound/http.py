@@ -1,5 +1,6 @@
 """Streamable HTTP at `/mcp` and `/agents/{name}/mcp`, for callers of both eras."""
 
+from functools import partial
 from typing import Any
 
 from sova.directory.agent import Agent
@@ -8,16 +9,19 @@ from sova.model import errors, json
 from sova.model.errors import InvalidParams, InvalidRequest, SovaError
 from sova.model.json import Object
 from sova.net.asgi import Headers, HttpRequest, headers_of
+from sova.protocols.mcp import conventions
 from sova.protocols.mcp.inbound import resource
 from sova.protocols.mcp.inbound.ask import Ask
 from sova.protocols.mcp.inbound.proxy import Proxy
 from sova.protocols.mcp.inbound.service import Service
 from sova.protocols.mcp.inbound.sessions import Session, Sessions
+from sova.protocols.mcp.inbound.toolbox import Toolbox
 from sova.protocols.mcp.inbound.tools import AgentTool, DirectoryTools
 from sova.protocols.mcp.wire import headers, responses, rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in
 from sova.protocols.site import Site, explained
 from sova.telemetry import Access
+from sova.telemetry.spans import Account
 
 MAX_BATCH = 100
 _LAST_WITH_BATCHES = "2025-03-26"
@@ -57,7 +61,8 @@ class HttpServer:
             if status == 401
             else headers_of(error)
         )
-        await ask.respond({"jsonrpc": "2.0", "id": ask.id, "error": written}, status, extra)
+        ask.response = {"jsonrpc": "2.0", "id": ask.id, "error": written}
+        await ask.respond(ask.response, status, extra)
 
     async def _service(self, ask: Ask) -> Service:
         if not ask.agent:
@@ -66,6 +71,7 @@ class HttpServer:
         if not await self._is_server(agent):
             return self._agent_tool
         if about := agent.description:
+            ask.skills = about.skills
             ask.server_info = {"name": about.identifier or about.name, "version": about.version}
         return self._proxy
 
@@ -99,7 +105,7 @@ class HttpServer:
                 response, _ = await self._take(ask, message)
             except Exception as failure:  # noqa: BLE001 - this message ends here
                 _, written = responses.write_error(explained(failure, ask.access), stateless=False, taken=True)
-                response = rpc.response(ask.id, {"error": written})
+                ask.response = response = rpc.response(ask.id, {"error": written})
             await ask.send([response] if response else ())
             if ask.gone:
                 return
@@ -121,14 +127,15 @@ class HttpServer:
         service = await self._service(ask)
         ask.taken = True
         handler = service.handler(ask)
-        _note(ask)
+        _note(ask, service)
         with ask.running():
             result = await handler(ask)
         if ask.stateless:
             result = responses.stateless_result(ask.method, result, ask.server_info)
         else:
             result = responses.handshake_result(ask.method, result)
-        return {"jsonrpc": "2.0", "id": ask.id, "result": result}, opened
+        ask.response = {"jsonrpc": "2.0", "id": ask.id, "result": result}
+        return ask.response, opened
 
     def _join(self, ask: Ask) -> Session | None:
         """A request without a session is served all the same, as from a client that can do nothing in return."""
@@ -219,8 +226,16 @@ def _unsupported(version: str, *others: str) -> RpcError:
     return RpcError("Sova does not speak that version of MCP in this way", rpc.UNSUPPORTED_VERSION, data)
 
 
-def _note(ask: Ask) -> None:
+def _note(ask: Ask, service: Service) -> None:
     """For the log and the trace, once the method is known to be one of MCP's."""
-    ask.access.operation, visit, name = ask.method, ask.access.visit, ask.params.get("name")
+    ask.access.operation, visit = ask.method, ask.access.visit
     visit.follow(rpc.object_in(ask.params, "_meta"))
-    visit.version, visit.tool = ask.client.version, name if ask.method == "tools/call" and type(name) is str else ""
+    visit.account = partial(_account, ask, service)
+
+
+def _account(ask: Ask, service: Service) -> Account:
+    tools = service.tools(ask) if isinstance(service, Toolbox) else [it.id for it in ask.skills]
+    listed = type(name := ask.params.get("name")) is str and name in tools
+    return conventions.account(
+        ask.method, ask.params, ask.client.version, ask.response or {}, listed=listed, serving=True
+    )

@@ -17,12 +17,14 @@ from sova.model.invocation import invocation
 from sova.model.json import Object
 from sova.model.settings import Duration
 from sova.model.trace import onward
+from sova.protocols.mcp import conventions
 from sova.protocols.mcp.outbound.dialer import START_PATIENCE, Dialer
 from sova.protocols.mcp.outbound.link import Frames, Link, SessionGone, result_of
 from sova.protocols.mcp.outbound.links import PROBE, Keeper
 from sova.protocols.mcp.wire import headers, questions, rpc, tool
 from sova.protocols.mcp.wire.rpc import Client, RpcError, Server, object_in
 from sova.protocols.upstream import Reach, meet
+from sova.telemetry import spans
 
 MAX_PAGES = 200
 MIN_PAUSE, MAX_PAUSE = 0.05, 1.0
@@ -108,6 +110,7 @@ class McpEndpoint(Endpoint):
         while True:
             try:
                 link = await self._link(owner, client)
+                self._account(link, method, params, {})
                 if link.server.stateless:
                     _check_answers(object_in(params, "inputResponses"))
                 async with aclosing(link.request(method, params, client, hold)) as batches:
@@ -121,6 +124,7 @@ class McpEndpoint(Endpoint):
                     raise
                 renewed = True
                 continue
+            self._account(link, method, params, frames[-1])
             result = object_in(frames[-1], "result")
             if result and (not rpc.is_question(result) or object_in(result, "inputRequests")):
                 yield frames
@@ -132,6 +136,11 @@ class McpEndpoint(Endpoint):
                 return
             params = rpc.without(params, "inputResponses") | {"requestState": result.get("requestState")}
             await asyncio.sleep(pause := min(2 * pause or MIN_PAUSE, MAX_PAUSE))
+
+    def _account(self, link: Link, method: str, params: Object, response: Object) -> None:
+        if (span := spans.outgoing.get()) is not None:
+            listed = any(it.id == params.get("name") for it in self._skills)
+            span.take(conventions.account(method, params, link.server.version, response, listed=listed, serving=False))
 
     def _result(self, response: Object) -> Object:
         try:

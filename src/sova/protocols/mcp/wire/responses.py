@@ -11,7 +11,7 @@ from sova.protocols.mcp.wire.rpc import RpcError, object_in
 _CACHED = frozenset(
     {"server/discover", "tools/list", "prompts/list", "resources/list", "resources/templates/list", "resources/read"}
 )
-_GATEWAY, _OLD_UNKNOWN_RESOURCE = -32000, -32002
+_GATEWAY = -32000
 _CODES: dict[type[SovaError], int] = {
     errors.MalformedJson: rpc.PARSE_ERROR,
     errors.InvalidRequest: rpc.INVALID_REQUEST,
@@ -63,7 +63,7 @@ def write_error(error: SovaError, *, stateless: bool, taken: bool) -> tuple[int,
     """
     if isinstance(error, RpcError):
         written = error.written()
-        if stateless and error.code == _OLD_UNKNOWN_RESOURCE:
+        if stateless and error.code == rpc.OLD_UNKNOWN_RESOURCE:
             written["code"] = rpc.INVALID_PARAMS
     else:
         code = next(_CODES[kind] for kind in type(error).__mro__ if kind in _CODES)
