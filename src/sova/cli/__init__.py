@@ -19,6 +19,7 @@ from sova.cli import (
     directory,
     discover,
     dns,
+    doctor,
     files,
     find,
     keys,
@@ -28,6 +29,7 @@ from sova.cli import (
     oscore,
     peers,
     policy,
+    schema,
     serve,
     slices,
     systems,
@@ -41,7 +43,6 @@ from sova.model.errors import SovaError
 app = typer.Typer(
     help="Sova: a gateway and directory for AI agents.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -55,6 +56,8 @@ app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
 app.command()(console.console)
+app.command()(doctor.doctor)
+app.command()(schema.schema)
 app.command()(systems.plan)
 app.command()(systems.apply)
 app.add_typer(systems.app, name="systems")

@@ -1,0 +1,106 @@
+"""`sova doctor`: a config, and everything that it names."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from sova.config import Config, load
+from sova.doctor import agents, live, machine, services
+from sova.doctor.findings import Check, Finding, Findings, counted, failure, note, ok, problem, run, tidied, warning
+from sova.doctor.risks import risks, secrets_in
+from sova.doctor.store import StoreVisit
+from sova.doctor.tree import Leaf, leaves
+from sova.home import Home
+from sova.model.errors import ConfigError
+from sova.model.settings import VARIABLE
+from sova.net.address import Address
+from sova.net.client import Client
+from sova.protocols.registry import Protocols
+from sova.protocols.upstream import Reach
+from sova.sdk.location import Whereabouts
+
+
+async def examine(
+    path: Path | None, home: Home, listen: Address | None, where: Whereabouts | None, *, run_code: bool, patience: float
+) -> list[Finding]:
+    """`where` is the node that serves from that folder, if one does."""
+    try:
+        config = load(path) if path else Config()
+    except ConfigError as error:
+        return [tidied(it, "config") for it in _unloadable(path or Path(), error)]
+    config = replace(config, listen=listen or config.listen)
+    values, store = leaves(config), StoreVisit(config.store, home)
+    here = [
+        Check("config", _off_loop(_file(path, config, values))),
+        Check("data folder", _off_loop(machine.data_folder(home, config)), "check who owns it"),
+        Check("store", _off_loop(store.findings())),
+        Check("listen", _off_loop(iter(()) if where else machine.ports(config))),
+        Check("open files", _off_loop(machine.file_limit())),
+        Check("tls", _off_loop(machine.pem_files(values, now=datetime.now(UTC)))),
+        Check("search.model", _off_loop(machine.search_model(config.search.model))),
+    ]
+    found = await run(here, patience=patience)
+    async with AsyncExitStack() as stack:
+        client = Client(config.egress)
+        stack.push_async_callback(client.close)
+        reach = Reach(client)
+        reach.mqtt = config.mqtt
+        protocols = Protocols(reach)
+        stack.push_async_callback(protocols.close)
+        elsewhere = [
+            *(
+                [Check("node", live.node(where, config, client, agents.unasked(config)), "see its log")]
+                if where
+                else []
+            ),
+            *([Check("public_url", live.public_url(config.public_url, where, client))] if config.public_url else []),
+            *agents.checks(config, protocols, store.logins, run=run_code),
+            *services.checks(config, values, client),
+        ]
+        return found + await run(elsewhere, patience=patience)
+
+
+async def _off_loop(findings: Iterator[Finding]) -> Findings:
+    while found := await asyncio.to_thread(next, findings, None):
+        yield found
+
+
+def _file(path: Path | None, config: Config, values: list[Leaf]) -> Iterator[Finding]:
+    if path is None:
+        yield note("there is no sova.yaml here, so the defaults were checked", "name one with --config")
+        return
+    yield ok(f"{path} has {counted(len(config.agents), 'agent')} and {counted(len(config.callers), 'caller')}")
+    if machine.is_shared(path) and (keys := secrets_in(path.read_text(errors="replace"), values)):
+        text = f"every user of this machine can read the secrets in it: {', '.join(keys)}"
+        yield warning(text, 'write each as "${NAME}" and set it in the environment, or `chmod 600` the file')
+    yield from risks(config)
+
+
+def _unloadable(path: Path, error: ConfigError) -> Iterator[Finding]:
+    """Start-up stops at the first variable that is not set. This names them all."""
+    try:
+        names = dict.fromkeys(_variables(YAML().load(path.read_bytes()))) if "is not set" in str(error) else {}
+    except (OSError, YAMLError, RecursionError):
+        names = {}
+    unset = [it for it in names if not os.environ.get(it)]
+    for name in unset:
+        yield problem(f"the environment variable {name} is not set", "export it, both here and where Sova starts")
+    if not unset:
+        yield failure(error, "mend that line; with `sova schema`, an editor shows such mistakes as you type")
+    yield note("nothing else was checked", "run this again once the file loads")
+
+
+def _variables(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (name for escaped, name in VARIABLE.findall(value) if name.isidentifier() and not escaped)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _variables(item)
