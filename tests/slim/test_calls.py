@@ -292,10 +292,12 @@ def test_a_channel_to_which_sova_is_invited_is_a_topic(sova, clients, node):
 def test_sova_opens_a_channel_and_invites_its_members(sova, clients, node):
     nurse = MEMBER | {"name": "test/ward/nurse"}
     assert clients.first("accept", node, nurse) == "acme/ward/own"
-    publish(sova, "own/out", b"rounds")
-    assert clients.first("hear", node, nurse)["data"] == b"rounds".hex()
-    clients.first("publish", node, nurse, data=b"done".hex())
-    assert "done" in json.dumps(wait_until(lambda: events_in(sova, "own/in"), "the event"))
+    context = {"b3": f"{'1' * 32}-{'2' * 16}-1"}
+    http.post(f"{sova.url}/topics/own/out", content=b"rounds", headers=bearer("alice") | context).raise_for_status()
+    assert clients.first("hear", node, nurse).items() >= {"data": b"rounds".hex(), **context}.items()
+    clients.first("publish", node, nurse, data=b"done".hex(), metadata=context)
+    [event] = wait_until(lambda: events_in(sova, "own/in"), "the event")
+    assert ("done" in json.dumps(event), event["trace"]) == (True, context)
 
 
 @pytest.mark.parametrize(("channel", "encrypted"), [("acme/ward/other", True), ("acme/ward/alarms", False)])

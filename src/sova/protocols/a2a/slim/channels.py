@@ -148,7 +148,7 @@ class _Channel:
 
     async def _take(self, message: slim.ReceivedMessage) -> None:
         site, context, access = self._site, message.context, Access.start("topics", CLIENT)
-        access.operation = "publish"
+        access.operation, access.visit.carrier = "publish", context.metadata
         proved = partial(self._link.identity.caller, site.gate, context.metadata.get(_SENDER), self.settings.caller)
         kind = "" if context.payload_type == _UNTYPED else context.payload_type
         event = self.settings.take, message.payload, kind, context.metadata.get("id", ""), self._origin
@@ -177,7 +177,7 @@ class _Channel:
             if session is None or sum(it.status is slim.ParticipantStatus.ONLINE for it in present) < 2:
                 raise Unreachable("Sova is not in the channel, or nobody else is")
             for event in (it for it in events if it.position > self._given):
-                facts = {name: str(it) for name, it in facts_of(event).items()}
+                facts = {name: str(it) for name, it in facts_of(event).items()} | (event.trace or {})
                 await session.publish_and_wait_async(event.payload, event.content_type or None, facts)
                 self._given = event.position
         except FAILURES as error:
