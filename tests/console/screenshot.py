@@ -1,6 +1,8 @@
-"""Takes the README's picture from a running Sova, which it finds as the commands do.
+"""Takes the README's picture from a running Sova, such as that of `sova demo`.
 
-python -m tests.console.screenshot [--page systems] [--theme dark] [docs/console.png]
+python -m tests.console.screenshot URL [--key KEY | --data FOLDER] [--page systems] [--out docs/console.png]
+
+URL is a sign-in link, or else Sova's address, for which `sova console` makes one.
 """
 
 import argparse
@@ -16,7 +18,9 @@ CHROMIUM = Path("/usr/bin/chromium")
 
 def take(browser, link, route, file, *, theme="light", seconds=3):
     """`seconds` lets live pages gather something to show."""
-    with browser.new_context(viewport={"width": 1360, "height": 860}, color_scheme=theme, device_scale_factor=1.5) as it:
+    with browser.new_context(
+        viewport={"width": 1360, "height": 860}, color_scheme=theme, device_scale_factor=1.5
+    ) as it:
         page = it.new_page()
         page.goto(link)
         page.get_by_role("navigation").wait_for()
@@ -26,18 +30,25 @@ def take(browser, link, route, file, *, theme="light", seconds=3):
         page.screenshot(path=file)
 
 
+def link_for(url, *credential):
+    if "#link=" in url:
+        return url
+    command = [Path(sys.executable).with_name("sova"), "console", "--json", "--url", url, *credential]
+    return json.loads(subprocess.check_output(command))["url"]
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", default="docs/console.png")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("url")
+    parser.add_argument("--out", default="docs/console.png")
     parser.add_argument("--page", default="systems", help="what follows #/ in the address")
     parser.add_argument("--theme", choices=["light", "dark"], default="light")
     parser.add_argument("--seconds", type=float, default=3, help="how long to watch the page first")
-    options = parser.parse_args()
-    command = [Path(sys.executable).with_name("sova"), "console", "--no-browser", "--json"]
-    link = json.loads(subprocess.check_output(command))["url"]
+    options, credential = parser.parse_known_args()
+    link = link_for(options.url, *credential)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM)
-        take(browser, link, options.page, options.file, theme=options.theme, seconds=options.seconds)
+        take(browser, link, options.page, options.out, theme=options.theme, seconds=options.seconds)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from tests.console import screenshot
 from tests.console.markup import CARD, markup
 from tests.console.visitor import KEYS
 from tests.peers.behaviour import FAILURE, QUESTION
-from tests.peers.processes import wait_until
+from tests.peers.processes import ROOT, wait_until
 
 PIXEL = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
 PHONE = {"viewport": {"width": 360, "height": 740}}
@@ -61,7 +61,7 @@ def test_a_link_signs_in_once_and_leaves_the_address(visit, api):
     alice = visit(None)
     alice.foreseen = ["401.*/api/"]
     alice.page.goto(link)
-    expect(alice.page.get_by_role("banner")).to_contain_text("key/alice")
+    expect(alice.page.get_by_role("banner")).to_contain_text("alice")
     assert "link=" not in alice.page.url
     alice.context.clear_cookies()
     alice.go("tasks")
@@ -70,10 +70,27 @@ def test_a_link_signs_in_once_and_leaves_the_address(visit, api):
     expect(alice.page.get_by_role("alert")).to_contain_text("link")
 
 
+def test_an_issuer_signs_in_to_the_page_that_was_asked_for(visit):
+    carol = visit(None, "tasks")
+    carol.foreseen = ["401.*/api/session"]
+    carol.page.get_by_role("link", name="Continue with corp").click()
+    carol.page.locator("[name=login]").fill("carol")
+    carol.page.locator("[name=password]").fill("any")
+    carol.press("Sign-in")
+    carol.press("Continue")
+    carol.sees("No tasks yet")
+    assert carol.page.url == f"{carol.url}/console#/tasks"
+    carol.go("playground")
+    carol.page.goto(f"{carol.url}/console#csrf=0")
+    expect(carol.page.get_by_label("Key")).to_be_visible()
+    carol.page.reload()
+    expect(carol.page.get_by_role("banner")).to_contain_text("carol at 127.0.0.1")
+
+
 def test_agents_are_found_by_need_and_described_in_any_format(visit):
     alice = visit("alice")
     names = alice.main.locator("a.name")
-    expect(names).to_have_text(["away", "echo", "marked"])
+    expect(names).to_have_text(["add", "away", "echo", "front", "marked", "town.crier"])
     alice.page.keyboard.press("/")
     alice.page.keyboard.type("zeppelin")
     alice.sees("No agent matches")
@@ -86,33 +103,57 @@ def test_agents_are_found_by_need_and_described_in_any_format(visit):
     alice.sees("securityDefinitions")
 
 
+def snippets_of(visitor):
+    expect(visitor.page.get_by_role("tab").first).to_be_visible()
+    read = """all => Object.fromEntries(all.map(tab => {
+        tab.click();
+        return [tab.textContent, document.querySelector("[role=tabpanel] pre").textContent];
+    }))"""
+    return visitor.page.get_by_role("tab").evaluate_all(read)
+
+
+def run_each(snippets):
+    """What each program printed."""
+    python, node = [sys.executable, "-c"], ["node", "--input-type=module", "-e"]
+    runners = {"Python": python, "OpenAI": python, "JavaScript": node, "AG-UI": node}
+    env = {"SOVA_KEY": KEYS["alice"], "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
+    options = {"env": os.environ | env, "cwd": ROOT / "tests/peers/node", "stdout": subprocess.PIPE, "text": True}
+    runs = {name: subprocess.Popen([*runners.get(name, ["sh", "-c"]), it], **options) for name, it in snippets.items()}
+    return {name: run.communicate()[0] for name, run in runs.items()}
+
+
+ANSWERS = {
+    "A2A": lambda it: it["task"]["artifacts"][0]["parts"][0]["text"],
+    "JavaScript": lambda it: it["task"]["artifacts"][0]["parts"][0]["text"],
+    "ACP": lambda it: it["output"][0]["parts"][0]["content"],
+    "AConP": lambda it: it["output"]["values"]["text"],
+    "ANP": lambda it: it["result"]["text"],
+    "Agora": lambda it: it["body"],
+    "WoT": lambda it: it["text"],
+}
+
+
 def test_the_snippets_run_and_carry_the_agents_example_as_text(visit):
     alice = visit("alice", "agents/marked")
-    shell, python = ["sh", "-c"], [sys.executable, "-c"]
-    runners = {"curl": shell, "Command": shell, "Python": python, "OpenAI": python}
-    runners["JavaScript"] = ["node", "--input-type=module", "-e"]
-    env = {"SOVA_KEY": KEYS["alice"], "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "*"}
-
-    def snippet(name):
-        alice.page.get_by_role("tab", name=name).click()
-        return alice.page.get_by_role("tabpanel").locator("pre").text_content()
-
-    runs = {
-        name: subprocess.Popen([*runner, snippet(name)], env=os.environ | env, stdout=subprocess.PIPE, text=True)
-        for name, runner in runners.items()
-    }
-    [example] = CARD["skills"][0]["examples"]
-    for name, run in runs.items():
-        said = run.communicate()[0]
-        if name in ("curl", "JavaScript"):
-            said = json.loads(said)["task"]["artifacts"][0]["parts"][0]["text"]
-        assert (run.returncode, said.splitlines()[0]) == (0, example), name
-
-    server = json.loads(snippet("MCP host").replace("${SOVA_KEY}", KEYS["alice"]))["mcpServers"]["marked"]
+    snippets = snippets_of(alice)
+    server = json.loads(snippets.pop("MCP").replace("${SOVA_KEY}", KEYS["alice"]))["mcpServers"]["marked"]
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "host", "version": "1"}}
     request = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello}
     headers = server["headers"] | {"Accept": "application/json, text/event-stream"}
     assert "serverInfo" in alice.context.request.post(server["url"], headers=headers, data=request).text()
+
+    [example] = CARD["skills"][0]["examples"]
+    assert snippets.keys() == {*ANSWERS, "CLI", "Python", "OpenAI", "AG-UI"}
+    for name, said in run_each(snippets).items():
+        assert (ANSWERS[name](json.loads(said)) if name in ANSWERS else said.splitlines()[0]) == example, name
+
+
+def test_a_function_is_described_and_its_snippets_give_it_arguments(visit):
+    alice = visit("alice", "agents/add")
+    alice.sees("Skills", "supportedInterfaces")
+    snippets = snippets_of(alice)
+    for name, said in run_each({name: snippets[name] for name in ANSWERS}).items():
+        assert re.search(r"sum\W+41\b", said), (name, said)
 
 
 def test_a_question_is_answered_in_the_playground_and_the_timeline_tells_of_it(visit):
@@ -154,11 +195,28 @@ def test_attached_files_come_back_whole(visit, size):
     assert downloaded(alice, reply.locator(".file").first) == content
 
 
-def test_data_keeps_its_long_numbers(visit):
-    alice = visit("alice", "playground/echo")
-    alice.page.get_by_label("JSON").check()
-    alice.say('{"id": 9007199254740993}')
-    expect(alice.main.locator(".reply pre")).to_contain_text('"id": 9007199254740993')
+def test_a_skill_offers_its_arguments_and_long_numbers_stay_whole(visit):
+    alice = visit("alice", "playground/add")
+    alice.page.get_by_label("Skill").select_option("add")
+    assert json.loads(alice.page.get_by_label("Message").input_value()) == {"number": 0, "more": 41}
+    alice.say("{")
+    expect(alice.page.get_by_text("That is not JSON")).to_be_visible()
+    alice.say('{"number": 9007199254740993, "more": 2}')
+    expect(alice.main.locator(".reply pre")).to_contain_text('"sum": 9007199254740995')
+
+
+def test_a_call_through_a_system_shows_on_its_map_in_its_slice_and_as_a_hop(visit, send):
+    task = send("ops", "Hear ye", agent="front")
+    ops = visit("ops", "systems")
+    expect(ops.main.locator(".box > strong")).to_have_text(["front", "crier", "emergency"])
+    expect(ops.main.locator(".box", has_text="crier")).to_contain_text(re.compile(r"1\scall.*echo"))
+    expect(ops.main.locator(".wires .flowing")).to_have_count(2)
+    ops.go(f"tasks/{task}")
+    ops.page.get_by_role("link", name="↳ town.crier").click()
+    ops.sees("ops via front", "Called by")
+    send("bob", "hello")
+    ops.go("slices")
+    expect(ops.main.locator(".card", has_text="emergency")).to_contain_text(re.compile(r"median \d"))
 
 
 def test_the_inbox_answers_a_question_and_keeps_what_is_being_typed(visit, send, api):
@@ -214,7 +272,8 @@ def test_markup_stays_text_on_every_page_even_on_a_phone(visit, send, api):
         {"url": "https://elsewhere.example/picture.png", "mediaType": "image/png"},
         agent="marked",
     )
-    api("alice", "PUT", "/api/agents/outsider", json={"description": CARD, "facts": {"region": markup("fact")[:40]}})
+    facts = {"location": {"region": markup("fact")[:40]}}
+    api("alice", "PUT", "/api/agents/outsider", json={"description": CARD, "facts": facts})
     ops = visit("ops", **PHONE)
 
     def check(route, *texts):
@@ -227,7 +286,9 @@ def test_markup_stays_text_on_every_page_even_on_a_phone(visit, send, api):
     check("agents?q=ability", markup("description"), "The best matches")
     check("agents/marked", *map(markup, ["name", "version", "skill", "ability", "tag"]), "organization")
     check("agents/outsider", markup("fact")[:40])
+    expect(ops.main).not_to_contain_text("Try it")
     check("playground", "Choose an agent", markup("description"))
+    expect(ops.main).not_to_contain_text("outsider")
     check("playground/marked", markup("example"), markup("skill"))
     ops.say(markup("echoed"))
     ops.sees_state("completed")
@@ -240,6 +301,7 @@ def test_markup_stays_text_on_every_page_even_on_a_phone(visit, send, api):
     check("audit?agent=outsider", "put_agent")
     check("slices", "emergency", "Latency")
     check("peers", "hotel")
+    check("systems", "crier")
     ops.go("inbox")
     ops.main.get_by_text("Review", exact=True).click()
     ops.press("Accept")

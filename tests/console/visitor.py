@@ -18,12 +18,17 @@ class Visitor:
         """Patterns for the failed requests that the browser may log."""
         self._logged = []
         # Chromium logs each violation of the content security policy, too.
-        self.page.on("console", lambda it: self._logged.append(f"{it.text} {it.location['url']}"))
+        self.page.on("console", self._log)
         self.page.on("pageerror", lambda it: self._logged.append(f"uncaught: {it.stack}"))
         self.page.on("request", self._check_origin)
 
+    def _log(self, message):
+        if self.page.url.startswith(self.url):
+            self._logged.append(f"{message.text} {message.location['url']}")
+
     def _check_origin(self, request):
-        if not request.url.removeprefix("blob:").startswith(f"{self.url}/"):
+        own, is_by_page = f"{self.url}/", not request.is_navigation_request()
+        if is_by_page and self.page.url.startswith(own) and not request.url.removeprefix("blob:").startswith(own):
             self._logged.append(f"a request went to {request.url}")
 
     def complaints(self):
@@ -31,7 +36,8 @@ class Visitor:
         return [it for it in self._logged if not any(re.match(pattern, it) for pattern in patterns)]
 
     def sign_in(self, caller):
-        assert self.context.request.post(f"{self.url}/api/session", data={"key": KEYS[caller]}).ok
+        csrf = self.context.request.post(f"{self.url}/api/session", data={"key": KEYS[caller]}).json()["csrf"]
+        self.context.add_init_script(f"localStorage.setItem('sova.csrf /console', '{csrf}')")
 
     def go(self, route):
         self.page.goto(f"{self.url}/console#/{route}")

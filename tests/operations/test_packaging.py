@@ -7,6 +7,7 @@ import uuid
 import venv
 from pathlib import Path
 
+import httpx
 import pytest
 
 from tests.interop import client_1_0
@@ -62,5 +63,7 @@ async def test_an_installed_sova_carries_a_stock_clients_call_to_a_stock_agent(s
                     {"message_id": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": "hi"}]}
                 )
             assert task.artifacts[0].parts[0].text == "hi"
+        page = httpx.get(f"{sova.url}/console/pages/agents.js", trust_env=False)
+        assert "export function agentsPage" in page.text
         call = [environment / "bin/sova", "call", "stock-agent", "hello", "--data", sova.data]
         assert subprocess.check_output(call, text=True) == "hello\n"

@@ -6,6 +6,8 @@ const PROBE_PAUSES = [500, 1000, 1000, 2000, 3000];
 
 /** Who is signed in, as `/api/session` has it. */
 export const session = {};
+/** Holds the half of a session that is not the cookie. Unlike a cookie, storage is not shared with other ports. */
+const CSRF = `sova.csrf ${location.pathname}`;
 /** Emits `lost`, `restored`, `unauthenticated`, and `changed` after a request that may have changed something. */
 export const connection = new EventTarget();
 
@@ -24,6 +26,9 @@ class Lost extends Error {
 export function path(texts, ...values) {
   return String.raw(texts, ...values.map((it) => encodeURIComponent(it).replaceAll("%40", "@")));
 }
+
+/** Unlike decodeURIComponent, it never throws. */
+export const unescaped = (segment) => new URLSearchParams(`it=${segment}`).get("it");
 
 export function withQuery(address, query = {}) {
   const given = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
@@ -115,6 +120,17 @@ export async function change(method, address, options = {}) {
   const response = await request(address, { method, ...options });
   connection.dispatchEvent(new Event("changed"));
   return response.status === 204 ? null : overWire(response.json());
+}
+
+export async function signIn(credential) {
+  localStorage.setItem(CSRF, (await change("POST", "api/session", { json: credential })).csrf);
+}
+
+/** Refused if there is no session. `csrf` is given on the way back from an issuer, and is kept only if it is good. */
+export async function resumeSession(signal, csrf = localStorage.getItem(CSRF)) {
+  session.csrf = csrf;
+  Object.assign(session, await get("api/session", { signal }));
+  localStorage.setItem(CSRF, csrf);
 }
 
 export async function download(address) {

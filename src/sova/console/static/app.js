@@ -1,6 +1,6 @@
 // The frame round the pages: signing in, navigation, and the routes after `#`.
 
-import { change, connection, get, poll, session } from "./api.js";
+import { change, connection, poll, resumeSession, session, signIn, unescaped } from "./api.js";
 import { fill, h, icon } from "./dom.js";
 import { sentence } from "./format.js";
 import { agentPage } from "./pages/agent.js";
@@ -9,14 +9,15 @@ import { auditPage } from "./pages/audit.js";
 import { countWaiting, inboxPage } from "./pages/inbox.js";
 import { peersPage } from "./pages/peers.js";
 import { chooserPage, playgroundPage } from "./pages/playground.js";
-import { restoreDestination, signInPage } from "./pages/sign-in.js";
+import { signInPage, takeDestination } from "./pages/sign-in.js";
 import { slicesPage } from "./pages/slices.js";
 import { systemsPage } from "./pages/systems.js";
 import { taskPage } from "./pages/task.js";
 import { tasksPage } from "./pages/tasks.js";
-import { empty, heading, iconButton, problem, toast } from "./ui.js";
+import { empty, heading, iconButton, owner, problem, toast } from "./ui.js";
 
 const INBOX_PAUSE = 15_000;
+const ENTRANCE = /^#(link=(?<link>.+)|csrf=(?<csrf>\w+)$)/;
 const THEMES = ["system", "light", "dark"];
 /** `all` is the page at `#/SECTION`, and `one` that at `#/SECTION/NAME`. */
 const SECTIONS = new Map([
@@ -57,8 +58,7 @@ function frame(signal) {
   const menu = iconButton("menu", "Menu", () => (menu.ariaExpanded = menu.ariaExpanded !== "true"));
   menu.ariaExpanded = false;
   const brand = h("a.brand", { href: "#/agents" }, h("img", { src: "console/icon.svg", alt: "" }), "Sova");
-  const name = h("strong", { title: session.caller }, session.caller);
-  const who = h("div.who", {}, name, h("span.muted", {}, session.admin ? "Administrator" : "Caller"));
+  const who = h("div.who", {}, h("strong", {}, owner(session.caller)), h("span.muted", {}, session.admin ? "Administrator" : "Caller"));
   const main = h("main", { tabindex: -1 });
   return [
     h("button.button.skip", { onclick: () => main.focus() }, "Skip to the page"),
@@ -87,7 +87,7 @@ function route() {
   visit = new AbortController();
   const url = new URL(`sova:/${location.hash.replace(/^#\/*/, "") || "agents"}`);
   const [, section, encoded = ""] = url.pathname.split("/");
-  const name = new URLSearchParams(`name=${encoded}`).get("name"); // Unlike decodeURIComponent, it never throws.
+  const name = unescaped(encoded);
   const page = { query: Object.fromEntries(url.searchParams), signal: AbortSignal.any([visit.signal, signedIn.signal]) };
   for (const it of root.querySelectorAll("nav a")) it.ariaCurrent = it.hash === `#/${section}` ? "page" : null;
   document.title = [name, SECTIONS.has(section) && sentence(section), "Sova"].filter(Boolean).join(" · ");
@@ -101,13 +101,11 @@ async function start(note = "") {
   signedIn?.abort();
   const { signal } = (signedIn = new AbortController());
   for (const it of document.querySelectorAll("dialog")) it.close();
-  const link = location.hash.match(/^#link=(.+)/)?.[1];
-  if (link) {
-    history.replaceState(null, "", "#/agents");
-    await change("POST", "api/session", { json: { link } }).catch((error) => (note = error.message));
-  }
+  const { link, csrf } = location.hash.match(ENTRANCE)?.groups ?? {};
+  if (link || csrf) history.replaceState(null, "", takeDestination());
+  if (link) await signIn({ link }).catch((error) => (note = error.message));
   try {
-    Object.assign(session, await get("api/session", { signal }));
+    await resumeSession(signal, csrf);
   } catch (error) {
     if (signal.aborted) return;
     signedIn.abort();
@@ -128,7 +126,7 @@ connection.addEventListener("lost", () => {
 connection.addEventListener("restored", () => fill(banner));
 connection.addEventListener("unauthenticated", () => signedIn.signal.aborted || start("Your session has ended."));
 addEventListener("hashchange", () => {
-  if (location.hash.startsWith("#link=")) start();
+  if (ENTRANCE.test(location.hash)) start();
   else if (!signedIn.signal.aborted && root.querySelector("nav")) route();
 });
 addEventListener("keydown", (event) => {
@@ -137,5 +135,4 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   search.focus();
 });
-restoreDestination();
 start();

@@ -2,14 +2,21 @@
 
 import { change, path, withQuery } from "./api.js";
 import { h } from "./dom.js";
-import { action, confirmed, toast } from "./ui.js";
+import { action, confirmed, muted, owner, toast } from "./ui.js";
 
 const MAX_INLINE = 4 * 2 ** 20;
+const BLANKS = new Map([["string", ""], ["integer", 0], ["number", 0], ["boolean", false], ["array", []], ["object", {}]]);
 
 export const stateOf = (status) => status.state.replace("TASK_STATE_", "").toLowerCase().replace("_", "-");
 export const isPaused = (state) => state === "input-required" || state === "auth-required";
 export const isFinal = (state) => ["completed", "failed", "canceled", "rejected"].includes(state);
 export const cancel = (id) => change("POST", path`api/tasks/${id}/cancel`);
+
+/** What a skill that is a function must be given, and what has a default, for a person to fill in. */
+export function blankArguments({ input_schema: { properties, required } }) {
+  const wanted = Object.entries(properties ?? {}).filter(([name, it]) => required?.includes?.(name) || it?.default != null);
+  return Object.fromEntries(wanted.map(([name, it]) => [name, it?.default ?? it?.enum?.[0] ?? BLANKS.get(it?.type) ?? null]));
+}
 
 export function newMessage(parts, more) {
   const messageId = crypto.getRandomValues(new BigUint64Array(2)).join("-"); // randomUUID needs HTTPS.
@@ -50,8 +57,9 @@ export function cancelButton({ id, agent }) {
   return action("Cancel task", act, ".danger");
 }
 
-/** For a paused task of the caller's own. */
-export function answerForm({ id, agent }) {
+/** For a paused task. */
+export function answerForm({ id, agent, mine, ...task }) {
+  if (!mine) return muted("Only ", owner(task.owner), " can answer.");
   const input = h("input", { placeholder: "Your answer", "aria-label": "Your answer", required: true });
   let message;
   const answer = async () => {

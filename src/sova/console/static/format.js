@@ -5,7 +5,10 @@ import { h } from "./dom.js";
 const rounded = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 export const count = (number) => number.toLocaleString("en");
-export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, noun) => `${count(number)}\u00a0${noun}${number === 1 ? "" : "s"}`;
+/** How far Sova is asked to count tasks, which takes time where there are millions. */
+export const COUNT_TO = 1000;
+export const tally = (number, noun) => (number < COUNT_TO ? plural(number, noun) : `${count(COUNT_TO)} or more ${noun}s`);
 export const pretty = (value) => JSON.stringify(value, null, 2);
 export const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -65,7 +65,8 @@ function entry(event, start) {
   const { at, kind, state, detail, replica } = event;
   const known = kind === "omitted" ? `${count(event.count)} events are left out` : KINDS[kind]?.[0];
   const chunks = kind === "artifact" && event.count > 1 && `in ${plural(event.count, "chunk")}`;
-  const remark = muted([detail, chunks, replica && `at ${replica}`].filter(Boolean).join(" "));
+  // A function or a command has only a scheme for an address.
+  const remark = muted([detail, chunks, replica && !replica.endsWith(":") && `at ${replica}`].filter(Boolean).join(" "));
   const words = h(`div.${toneOf(state)}`, {}, known ?? sentence((state ?? kind).replace("-", " ")), " ", remark);
   return h("li", {}, h("span", {}, at && `+${duration(Math.max(0, date(at) - start) / 1000)}`), words);
 }

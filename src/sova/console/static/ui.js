@@ -1,6 +1,6 @@
 // The pieces that pages are made of.
 
-import { path, poll, Refusal, withQuery } from "./api.js";
+import { path, poll, Refusal, unescaped, withQuery } from "./api.js";
 import { fill, h, icon, reconcile } from "./dom.js";
 import { sentence } from "./format.js";
 
@@ -23,7 +23,17 @@ export const tags = (words) => h("span.tags", {}, words.map((it) => h("span.tag"
 export const muted = (...content) => h("span.muted", {}, content);
 export const agentLink = (name) => (name ? h("a", { href: path`#/agents/${name}` }, name) : muted("removed"));
 export const taskLink = (id) => h("a.mono", { href: path`#/tasks/${id}`, title: id }, id.slice(-8));
+/** Sova's own messages put commands and settings in backticks. */
+export const prose = (text) => text.split(/`([^`]+)`/).map((it, at) => (at % 2 ? h("code", {}, it) : it));
 export const loading = () => h("div.loading", { role: "status", "aria-label": "Loading" }, h("i"), h("i"), h("i"));
+
+/** An owner is an issuer, a subject, for whom it acts, and the agents that call onward, each one escaped. */
+export function owner(path) {
+  const [issuer, subject, user, ...agents] = path.split("/").map(unescaped);
+  const at = issuer !== "key" && issuer !== "sova" && subject && `at ${URL.parse(issuer)?.host || issuer}`;
+  const more = [at, user && `for ${user}`, ...agents.map((it) => `via ${it}`)].filter(Boolean);
+  return h("span", { title: path }, subject ?? issuer, more.length > 0 && muted(" ", more.join(" ")));
+}
 
 /** Only a web address elsewhere becomes a link. One at Sova would be followed with the reader's session. */
 export function outsideLink(address) {
@@ -49,7 +59,11 @@ export function empty(picture, title, ...advice) {
 }
 
 export const notice = (tone, ...content) => h(`div.notice.${tone}`, {}, icon("warning"), h("div", {}, content));
-export const problem = (error) => h("div", { role: "alert" }, notice("bad", sentence(error.message)));
+
+export function problem({ status, message }) {
+  const words = prose(sentence(message));
+  return h("div", { role: "alert" }, status === 404 ? empty("search", "Not found", words) : notice("bad", words));
+}
 
 /** Labels and their values. Those with no value are left out. */
 export function facts(pairs) {
@@ -173,7 +187,8 @@ export function live(signal, every, load) {
     } catch (error) {
       if (signal.aborted) return false;
       if (!(error instanceof Refusal)) reportError(error);
-      if (!trouble.textContent.includes(sentence(error.message))) fill(trouble, problem(error));
+      const shown = problem(error);
+      if (trouble.textContent !== shown.textContent) fill(trouble, shown);
       body.querySelector(":scope > .loading")?.remove();
       return every > 0 && ![400, 403, 404].includes(error.status);
     }

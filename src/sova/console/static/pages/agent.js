@@ -1,26 +1,20 @@
 import { get, parseExactly, path, session, withQuery } from "../api.js";
 import { fill, h, icon, redraw } from "../dom.js";
-import { asText, duration, plural, pretty, sentence } from "../format.js";
+import { duration, plural, pretty, sentence } from "../format.js";
 import { snippets } from "../snippets.js";
 import { backTo, badge, card, code, facts, heading, live, muted, notice, select, table, tabs, tags } from "../ui.js";
-import { trustOf } from "./agents.js";
+import { isOpen, protocolsOf, trustOf } from "./agents.js";
 
 const MAX_SKILLS = 100;
 
-export const descriptionOf = (name, format, signal, parse = parseExactly) =>
-  get(path`api/agents/${name}/description`, { signal, query: { format }, parse });
-
-/** An agent that has never answered has no format, and no description to ask for. */
-export async function skillsOf(agent, signal) {
-  return agent.format && agent.skills.length ? ((await descriptionOf(agent.name, "a2a", signal)).skills ?? []) : [];
-}
+export const skillsOf = async (name, signal) => (await get(path`api/agents/${name}/skills`, { signal, parse: parseExactly })).skills;
 
 function top(agent) {
   const tasks = h("a.button", { href: withQuery("#/tasks", { agent: agent.name }) }, "Tasks");
   const call = h("a.button.primary", { href: path`#/playground/${agent.name}` }, icon("playground"), "Try it");
   const review = session.admin && h("a", { href: "#/inbox" }, "Review it in the inbox.");
   return [
-    heading(agent.name, agent.description, tasks, agent.callable && call),
+    heading(agent.name, agent.description, tasks, isOpen(agent) && call),
     agent.problem && notice("bad", sentence(agent.problem)),
     agent.visibility === "held" && notice("warn", "Nobody can find or call it until it is accepted. ", review),
     agent.trust_problems?.map((it) => notice("warn", sentence(it))),
@@ -33,14 +27,15 @@ function details(agent) {
     State: (it) => (it.breaker_open ? badge("down", "breaker open") : badge({ true: "up", false: "down" }[it.reachable] ?? "unknown")),
     Busy: (it) => it.busy,
   }, agent.replicas ?? []);
-  const known = Object.entries(agent.facts).map(([name, it]) => [name, asText(it)]);
+  const flatten = ([name, it]) => (it && typeof it === "object" ? Object.entries(it).flatMap(flatten) : [[sentence(name), it]]);
+  const known = Object.entries(agent.facts).flatMap(flatten);
   const about = facts([
     ["Health", badge(agent.availability)],
     ["Trust", [trustOf(agent), h("p.muted", {}, agent.trust_reason)]],
     ["Source", agent.origin],
-    ["Title", agent.title],
+    ["Title", agent.title !== agent.name && agent.title],
     ["Version", agent.version],
-    ["Speaks", agent.protocols.length > 0 && tags(agent.protocols)],
+    ["Speaks", agent.protocols.length > 0 && protocolsOf(agent)],
     ["Visibility", agent.visibility],
     ["Lease", agent.ttl && duration(agent.ttl)],
     ["Address", h("span.mono", {}, agent.url)],
@@ -54,25 +49,26 @@ function details(agent) {
 }
 
 function skillList(skills) {
-  const item = (it) => h("li", {}, h("div.row", {}, h("strong", {}, it.name || it.id), tags(it.tags ?? [])), h("p.muted", {}, it.description));
+  const item = (it) => h("li", {}, h("div.row", {}, h("strong", {}, it.name || it.id), tags(it.tags)), h("p.muted", {}, it.description));
   const more = skills.length > MAX_SKILLS && muted(`And ${plural(skills.length - MAX_SKILLS, "other")}, in the description.`);
   return card("Skills", h("ul.divided", {}, skills.slice(0, MAX_SKILLS).map(item)), more);
 }
 
 function clients(agent, skills) {
-  const programs = Object.entries(snippets(agent, skills.flatMap((it) => it.examples ?? [])[0] ?? "Hello"));
+  const programs = Object.entries(snippets(agent, skills));
   const panels = Object.fromEntries(programs.map(([label, text]) => [label, () => code(text)]));
   return card(["Call it", muted("with your key in ", h("code", {}, "SOVA_KEY"))], tabs("Client", panels));
 }
 
-function description(name, formats, signal) {
+function description({ name, format: original }, formats, signal) {
   const area = h("div");
   const open = (format) => {
     const parse = format === "original" ? String : (text) => pretty(parseExactly(text));
-    fill(area, live(signal, 0, async (show) => show(code(await descriptionOf(name, format, signal, parse)))));
+    const load = () => get(path`api/agents/${name}/description`, { signal, query: { format }, parse });
+    fill(area, live(signal, 0, async (show) => show(code(await load()))));
   };
   open("a2a");
-  const options = Object.fromEntries([...formats, ...(session.admin ? ["original"] : [])].map((it) => [it, it]));
+  const options = Object.fromEntries([...formats, ...(session.admin && original ? ["original"] : [])].map((it) => [it, it]));
   return card(["Description", select("Format", options, "a2a", open)], area);
 }
 
@@ -84,11 +80,12 @@ export function agentPage({ name, signal }) {
     const { expires_in, ...agent } = await get(path`api/agents/${name}`, { signal });
     redraw(head, agent, top);
     redraw(side, agent, details);
-    const current = JSON.stringify([agent.format, agent.version, agent.skills, agent.callable]);
+    const current = JSON.stringify([agent.format, agent.version, agent.title, agent.skills, isOpen(agent)]);
     if (version !== current) {
-      const [skills, { formats }] = await Promise.all([skillsOf(agent, signal), get("api/formats", { signal })]);
+      const [skills, { formats }] = await Promise.all([skillsOf(name, signal), get("api/formats", { signal })]);
       version = current;
-      fill(body, skills.length > 0 && skillList(skills), agent.callable && clients(agent, skills), agent.format && description(name, formats, signal));
+      const hasAnswered = agent.format || agent.title; // A function or a role has a description, but in no format.
+      fill(body, skills.length > 0 && skillList(skills), isOpen(agent) && clients(agent, skills), hasAnswered && description(agent, formats, signal));
     }
     show(head, columns);
   });

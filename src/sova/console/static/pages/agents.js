@@ -1,10 +1,16 @@
 import { get, path, session } from "../api.js";
 import { h } from "../dom.js";
+import { sentence } from "../format.js";
 import { badge, empty, filtering, heading, muted, paged, searchBox, select, table, tags } from "../ui.js";
 
 const PAGE = 25;
-const PROTOCOLS = { "": "Any protocol", a2a: "A2A", mcp: "MCP", openai: "OpenAI-style", agui: "AG-UI", openapi: "OpenAPI", wot: "WoT", python: "Python" };
+const PROTOCOLS = {
+  ...{ "": "Any protocol", a2a: "A2A", mcp: "MCP", openai: "OpenAI-style", agui: "AG-UI", openapi: "OpenAPI" },
+  ...{ acp: "ACP", aconp: "AConP", anp: "ANP", agora: "Agora", wot: "WoT", coap: "CoAP" },
+};
 
+export const isOpen = (agent) => agent.callable && agent.visibility !== "held";
+export const protocolsOf = (agent) => tags(agent.protocols.map((it) => (Object.hasOwn(PROTOCOLS, it) ? PROTOCOLS[it] : it)));
 export const trustOf = (agent) => badge(agent.visibility === "held" ? "held" : agent.trust);
 
 /** A page of the directory, or else the best matches for a need. */
@@ -27,13 +33,14 @@ export function noAgents({ q, protocol }) {
 export function summary(agent, href) {
   const title = agent.title && agent.title !== agent.name && muted(agent.title);
   const name = h("div.line", {}, h("a.name", { href }, agent.name), title);
-  return h("div.summary", {}, name, h("p.clamp", {}, agent.description));
+  const about = agent.description || (agent.problem ? sentence(agent.problem) : "No description");
+  return h("div.summary", {}, name, h("p.clamp", {}, about));
 }
 
 export function agentsPage({ signal, query }) {
   const columns = {
     Agent: (it) => summary(it, path`#/agents/${it.name}`),
-    Speaks: (it) => tags(it.protocols),
+    Speaks: protocolsOf,
     Health: (it) => h("span", { title: it.problem }, badge(it.availability)),
     Trust: trustOf,
   };

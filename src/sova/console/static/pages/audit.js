@@ -8,14 +8,14 @@ const EVENTS = ["allowed", "denied", "refused", "change", "key", "grant", "sessi
 
 function particulars({ reason, detail = {} }) {
   const pair = ([name, it]) => h("span", {}, ui.muted(name, " "), name === "task" ? ui.taskLink(it) : [it].flat().map(asText).join(", "));
-  return h("div.particulars", {}, reason && h("span", {}, reason), Object.entries(detail).filter(([, it]) => String(it)).map(pair));
+  return h("div.particulars", {}, reason && h("span", {}, ui.prose(reason)), Object.entries(detail).filter(([, it]) => String(it)).map(pair));
 }
 
 export function auditPage({ signal, query }) {
   const view = () => ui.table({
     Time: (it) => moment(it.at),
     Event: (it) => ui.badge(it.event),
-    Caller: (it) => it.caller,
+    Caller: (it) => it.caller && ui.owner(it.caller),
     Action: (it) => it.action,
     Agent: (it) => it.agent,
     Details: particulars,
@@ -41,7 +41,7 @@ export function auditPage({ signal, query }) {
     h(
       "div.filters",
       { role: "search" },
-      ui.searchBox("Caller", query.caller, set("caller")),
+      ui.searchBox("Caller, as key/NAME", query.caller, set("caller")),
       ui.searchBox("Agent's name", query.agent, set("agent")),
       ui.select("Event", events, query.event, set("event")),
     ),

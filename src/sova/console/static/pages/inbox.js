@@ -2,7 +2,7 @@ import { change, get, path, session } from "../api.js";
 import { answerForm, cancelButton } from "../calls.js";
 import { partsOf } from "../content.js";
 import { fill, h } from "../dom.js";
-import { ago, plural, pretty, sentence } from "../format.js";
+import { ago, COUNT_TO, pretty, sentence, tally } from "../format.js";
 import * as ui from "../ui.js";
 
 const PAGE = 20;
@@ -10,7 +10,7 @@ const MAX_COUNTED = 99;
 const PAUSED = ["input-required", "auth-required"];
 
 export async function countWaiting(signal) {
-  const totals = PAUSED.map(async (state) => (await get("api/tasks", { signal, query: { state, limit: 1 } })).total);
+  const totals = PAUSED.map(async (state) => (await get("api/tasks", { signal, query: { state, limit: 1, count_to: MAX_COUNTED + 1 } })).total);
   const held = session.admin && get("api/trust", { signal, query: { limit: MAX_COUNTED + 1 } });
   const undecided = (await held)?.agents?.filter((it) => !it.rejected).length ?? 0;
   const sum = (await Promise.all(totals)).reduce((sum, it) => sum + it, undecided);
@@ -20,18 +20,17 @@ export async function countWaiting(signal) {
 function question(task) {
   const asks = task.state === "auth-required" ? "needs authorization" : "asks";
   const who = h("div", {}, h("strong", {}, ui.agentLink(task.agent)), ui.muted(` ${asks} · `, ago(task.updated_at), " · "), ui.taskLink(task.id));
-  const reply = task.mine ? answerForm(task) : ui.muted(`Only ${task.owner} can answer.`);
-  return h("li.card.stack", {}, who, partsOf(task.task.status.message), h("div.row.spread", {}, reply, cancelButton(task)));
+  return h("li.card.stack", {}, who, partsOf(task.task.status.message), h("div.row.spread", {}, answerForm(task), cancelButton(task)));
 }
 
 /** Those that want input come first. A cursor is the state's place in PAUSED, then the API's own. */
 async function questions(cursor, signal) {
   const [at, own] = [Number(cursor[0] ?? 0), cursor.slice(1)];
-  const ask = (state, index) => get("api/tasks", { signal, query: { state, limit: PAGE, cursor: index === at && own } });
+  const ask = (state, index) => get("api/tasks", { signal, query: { state, limit: PAGE, count_to: COUNT_TO, cursor: index === at && own } });
   const pages = await Promise.all(PAUSED.map(ask));
   const unfinished = pages.findIndex((it, index) => index >= at && it.cursor);
   const items = pages.slice(at, unfinished < 0 ? undefined : unfinished + 1).flatMap((it) => it.tasks);
-  const note = plural(pages[0].total + pages[1].total, "question");
+  const note = (cursor || unfinished >= 0) && tally(pages[0].total + pages[1].total, "question");
   return { items, cursor: unfinished < 0 ? "" : unfinished + pages[unfinished].cursor, note };
 }
 
@@ -54,7 +53,7 @@ function review(name, signal) {
 function heldAgent(agent, signal) {
   const area = h("div");
   const ontoggle = (event) => fill(area, event.target.open && review(agent.name, signal));
-  const from = agent.owner && ui.muted(`from ${agent.owner}`);
+  const from = agent.owner && ui.muted("from ", ui.owner(agent.owner));
   return h(
     "li.card.stack",
     {},

@@ -1,19 +1,17 @@
 import { connection, get, parseExactly, path, stream } from "../api.js";
-import { cancel, fileParts, isFinal, isPaused, newMessage, stateOf } from "../calls.js";
+import { blankArguments, cancel, fileParts, isFinal, isPaused, newMessage, stateOf } from "../calls.js";
 import { Artifacts, partsOf } from "../content.js";
 import { fill, h, icon } from "../dom.js";
 import { duration, pretty } from "../format.js";
 import * as ui from "../ui.js";
 import { skillsOf } from "./agent.js";
-import { findAgents, noAgents, summary } from "./agents.js";
-
-const BLANKS = { string: "", integer: 0, number: 0, boolean: false, array: [], object: {} };
+import { findAgents, isOpen, noAgents, summary } from "./agents.js";
 
 export function chooserPage({ signal, query }) {
   const choice = (it) => h("li.card", {}, summary(it, path`#/playground/${it.name}`), ui.badge(it.availability));
   const load = async (cursor, until) => {
     const page = await findAgents(query, cursor, until);
-    return { ...page, items: page.items.filter((it) => it.callable) };
+    return { ...page, items: page.items.filter(isOpen) };
   };
   const found = ui.paged(signal, { every: 5000, load, view: () => ui.list("ul.choices", choice), nothing: () => noAgents(query) });
   return [
@@ -119,6 +117,14 @@ function attachments() {
   return { element, files, clear, controls: [picker, ui.iconButton("attach", "Attach files", () => picker.click())] };
 }
 
+function dataPart(text) {
+  try {
+    return { data: parseExactly(text) };
+  } catch (error) {
+    throw new Error(`That is not JSON; mend it, or untick JSON to send it as text. ${error.message}`);
+  }
+}
+
 function chat(agent, skills, signal) {
   const attached = attachments();
   const input = h("textarea", { rows: 1, "aria-label": "Message" });
@@ -138,7 +144,7 @@ function chat(agent, skills, signal) {
   async function send() {
     const [text, files] = [input.value, [...attached.files]];
     if (!text.trim() && !files.length) return input.focus();
-    const words = text.trim() ? [asData.checked ? { data: parseExactly(text) } : { text }] : [];
+    const words = text.trim() ? [asData.checked ? dataPart(text) : { text }] : [];
     const parts = [...words, ...(await fileParts(files, signal))];
     const shown = [...words, ...files.map((blob) => ({ blob, filename: blob.name, mediaType: blob.type }))];
     input.value = "";
@@ -155,9 +161,9 @@ function chat(agent, skills, signal) {
 
   function chooseSkill(id) {
     skill = id;
-    const properties = Object.entries(skills.find((it) => it.id === id)?.inputSchema?.properties ?? {});
-    if (!(asData.checked = properties.length > 0)) return;
-    type(pretty(Object.fromEntries(properties.map(([name, it]) => [name, it?.default ?? BLANKS[it?.type] ?? null]))));
+    const chosen = skills.find((it) => it.id === id);
+    asData.checked = Boolean(chosen?.input_schema);
+    if (asData.checked) type(pretty(blankArguments(chosen)));
   }
 
   input.addEventListener("keydown", (event) => {
@@ -166,12 +172,12 @@ function chat(agent, skills, signal) {
     submit.click();
   });
   const example = (text) => h("button.button.small.example", { onclick: () => type(text) }, h("span", {}, text));
-  const examples = skills.flatMap((it) => it.examples ?? []).slice(0, 4).map(example);
+  const examples = skills.flatMap((it) => it.examples).slice(0, 4).map(example);
   const welcome = ui.empty("playground", agent.title || agent.name, agent.description);
   welcome.append(h("div.row", {}, examples));
   talk.element.append(welcome);
   const options = Object.fromEntries([["", "Any skill"], ...skills.map((it) => [it.id, it.name || it.id])]);
-  const hasChoice = skills.length > 1 || skills[0]?.inputSchema;
+  const hasChoice = skills.length > 1 || skills[0]?.input_schema;
   const tools = [attached.controls, hasChoice && ui.select("Skill", options, "", chooseSkill), h("label.check", {}, asData, "JSON")];
   refresh();
   const composer = h("div.composer", {}, attached.element, input, h("div.row", {}, tools, h("div.row.end", {}, stop, submit)));
@@ -185,8 +191,8 @@ export function playgroundPage({ name, signal }) {
     left?.abort();
     const until = AbortSignal.any([signal, (left = new AbortController()).signal]);
     const load = async (show) => {
-      const agent = await get(path`api/agents/${name}`, { signal: until });
-      show(chat(agent, await skillsOf(agent, until), until));
+      const [agent, skills] = await Promise.all([get(path`api/agents/${name}`, { signal: until }), skillsOf(name, until)]);
+      show(chat(agent, skills, until));
       area.querySelector("textarea").focus();
     };
     fill(area, ui.live(until, 0, load));

@@ -1,14 +1,14 @@
-import { change, withQuery } from "../api.js";
+import { signIn, withQuery } from "../api.js";
 import { fill, h } from "../dom.js";
 import { problem } from "../ui.js";
 
 const DESTINATION = "sova.destination";
 
 /** An issuer sends the browser back to `/console`, without the page that was asked for. */
-export function restoreDestination() {
+export function takeDestination() {
   const hash = sessionStorage.getItem(DESTINATION);
   sessionStorage.removeItem(DESTINATION);
-  if (hash && !location.hash) history.replaceState(null, "", hash);
+  return hash || "#/agents";
 }
 
 export function signInPage(ways, note, enter) {
@@ -17,7 +17,7 @@ export function signInPage(ways, note, enter) {
   const onsubmit = async (event) => {
     event.preventDefault();
     try {
-      await change("POST", "api/session", { json: { key: key.value.trim() } });
+      await signIn({ key: key.value.trim() });
       enter();
     } catch (error) {
       fill(trouble, problem(error));

@@ -14,8 +14,9 @@ function about({ name, settings, degraded, problems, refused }) {
     ...settings.uses.map((it) => `on ${it}`),
   ];
   const refusals = Object.entries(refused).filter(([, it]) => it).map(([why, it]) => `${count(it)} (${why})`);
-  const state = h("div.row.end", {}, refusals.length > 0 && muted(`Refused: ${refusals.join(", ")}`), badge(degraded ? "degraded" : "ok"));
-  return [h("div.row", {}, h("h2", {}, name), tags(traits.filter(Boolean)), state), problems.map((it) => notice("warn", sentence(it)))];
+  const turnedAway = refusals.length > 0 && h("span.muted.end", {}, `Refused: ${refusals.join(", ")}`);
+  const title = [h("h2", {}, name), badge(degraded ? "degraded" : "ok")];
+  return [h("div.row", {}, title, tags(traits.filter(Boolean)), turnedAway), problems.map((it) => notice("warn", sentence(it)))];
 }
 
 function sliceCard() {

@@ -5,6 +5,7 @@ import * as ui from "../ui.js";
 
 const MAX_MEMBERS = 4;
 const MAX_CHANGES = 10;
+const MAX_MISSED = 3;
 const ANYONE = "Any caller";
 
 /** The boxes of each layer, in rows, and the lines between them. A box names the ids that it leads `to`. */
@@ -16,7 +17,7 @@ function layout({ name, plan, calls, objectives, applications, callers }, infras
     isBusy: calls[role]?.calls > 0,
     lines: [
       calls[role]?.latency != null ? `${duration(calls[role].latency)} · ${plural(calls[role].calls, "call")}` : "no calls lately",
-      h("ul", {}, members.slice(0, MAX_MEMBERS).map((it) => h("li", { title: it.reason }, ui.agentLink(it.agent), " ", it.binding || it.protocol))),
+      h("ul", {}, members.slice(0, MAX_MEMBERS).map((it) => h("li", { title: it.reason }, ui.agentLink(it.agent), it.binding || it.protocol))),
       members.length > MAX_MEMBERS && `and ${members.length - MAX_MEMBERS} more`,
       !members.length && "unfilled",
     ],
@@ -31,7 +32,7 @@ function layout({ name, plan, calls, objectives, applications, callers }, infras
     id: `slice ${name}`,
     title: h("a", { href: "#/slices" }, name),
     tone: degraded ? "warn" : "good",
-    lines: [`${settings.profile ?? "slice"} · ${busy} working · ${queued} queued`],
+    lines: [`${settings.profile ?? "slice"} · ${busy}\u00a0working · ${queued}\u00a0queued`],
     to: settings.uses.map((it) => `service ${it}`),
   });
   const service = ({ name, driver, status, offer }) => ({
@@ -77,8 +78,10 @@ function map(signal) {
     requestAnimationFrame(connect);
     return layers.map(band);
   };
-  return { element: h("div.map", { role: "group", "aria-label": "Map", tabindex: 0 }, sheet), show: (...data) => redraw(bands, data, draw) };
+  return { element: h("div.map", { role: "group", "aria-label": "Map" }, sheet), show: (...data) => redraw(bands, data, draw) };
 }
+
+const shortfall = (it) => `${it.role || "The system"} misses its objective for ${it.name}: ${it.measured_text}, against ${it.target_text}`;
 
 function history(changes) {
   const item = (it) => h("li", {}, h("p", {}, sentence(it.why), " ", ui.muted(ago(it.at))), it.changes.map((line) => h("p.mono.muted", {}, line)));
@@ -103,7 +106,8 @@ export function systemsPage({ name, signal }) {
     if (!system) return show(systems.length ? missing : none);
     const choice = ([name, status, isShown]) => h("a.button", { href: path`#/systems/${name}`, "aria-current": isShown && "true" }, name, ui.badge(status));
     redraw(chooser, systems.map((it) => [it.name, it.status, it === system]), (all) => all.map(choice));
-    redraw(problems, system.problems, (all) => all.map((it) => ui.notice("warn", it)));
+    const missed = system.objectives.filter((it) => it.met === false).slice(0, MAX_MISSED).map(shortfall);
+    redraw(problems, system.problems.length ? system.problems : missed, (all) => all.map((it) => ui.notice("warn", ui.prose(it))));
     redraw(changes, system.history.slice(-MAX_CHANGES).reverse(), history);
     objectives.show(system.objectives);
     drawing.show(system, infrastructure);

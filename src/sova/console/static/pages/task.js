@@ -29,7 +29,7 @@ function top(task) {
 }
 
 function status({ message, ...task }) {
-  const reply = isPaused(task.state) && (task.mine ? answerForm(task) : ui.muted(`Only ${task.owner} can answer.`));
+  const reply = isPaused(task.state) && h("div.row", {}, answerForm(task));
   return (message || reply) && ui.card(isPaused(task.state) ? "Question" : "Status", partsOf(message), reply);
 }
 
@@ -37,7 +37,7 @@ function details([task, { parent, peer, remote_id, trace_id }]) {
   const mono = (text) => text && h("span.mono", {}, text);
   return ui.facts([
     ["Agent", ui.agentLink(task.agent)],
-    ["Owner", task.owner],
+    ["Owner", ui.owner(task.owner)],
     ["Slice", task.slice],
     ["Through", peer && `the peer ${peer}`],
     ["Called by", parent && [ui.agentLink(parent.agent), " ", ui.taskLink(parent.id)]],

@@ -1,8 +1,8 @@
 import { get, session } from "../api.js";
 import { isFinal } from "../calls.js";
 import { h } from "../dom.js";
-import { ago, date, duration, plural, sentence } from "../format.js";
-import { agentLink, badge, empty, filtering, heading, muted, paged, searchBox, select, table, taskLink } from "../ui.js";
+import { ago, COUNT_TO, date, duration, sentence, tally } from "../format.js";
+import { agentLink, badge, empty, filtering, heading, muted, owner, paged, searchBox, select, table, taskLink } from "../ui.js";
 
 const PAGE = 25;
 const STATES = ["submitted", "working", "input-required", "auth-required", "completed", "failed", "canceled", "rejected"];
@@ -15,15 +15,15 @@ export function tasksPage({ signal, query }) {
     Task: (it) => taskLink(it.id),
     Agent: (it) => agentLink(it.agent),
     State: (it) => h("span.row", {}, badge(it.state), it.dead_letter && badge("dead-letter")),
-    ...(session.admin && { Owner: (it) => it.owner }),
+    ...(session.admin && { Owner: (it) => owner(it.owner) }),
     Slice: (it) => it.slice,
     Took: (it) => took(it) || muted("–"),
     Updated: (it) => ago(it.updated_at),
   });
   const load = async (cursor, until) => {
     const which = query.state === "dead" ? { dead: true } : { state: query.state };
-    const page = await get("api/tasks", { signal: until, query: { agent: query.agent, ...which, limit: PAGE, cursor } });
-    return { items: page.tasks, cursor: page.cursor, note: plural(page.total, "task") };
+    const page = await get("api/tasks", { signal: until, query: { agent: query.agent, ...which, limit: PAGE, count_to: COUNT_TO, cursor } });
+    return { items: page.tasks, cursor: page.cursor, note: tally(page.total, "task") };
   };
   const nothing = () =>
     query.agent || query.state
