@@ -77,12 +77,19 @@ def test_a_plugin_that_labels_with_callers_text_is_bounded_too():
     assert (total(text, "sova_things"), total(text, "sova_pushes_total", outcome=OTHER)) == (MAX_READINGS, 50)
 
 
-async def test_no_name_method_or_path_that_a_caller_makes_up_becomes_a_label(served, sova, session, scrape):
+async def test_no_name_method_or_path_that_a_caller_makes_up_becomes_a_label_or_a_spans_name(
+    traced, collector, agent, sova, session, scrape
+):
     async def ask(word):
         call = {"jsonrpc": "2.0", "id": 1, "method": word, "params": {"name": word}, "model": word}
         ends = ("", "/mcp", "/agui", f"/{word}", f"/wot/actions/{word}", f"/tasks/{word}")
+        ends += tuple(f"/{it}{rest}" for it in ("anp", "acp", "aconp", "agora") for rest in ("", f"/{word}"))
         paths = [f"/agents/{name}{end}" for name in ("agent", word) for end in ends]
-        paths += ["/mcp", "/v1/chat/completions", *(f"{it}/{word}" for it in ("", "/api", "/files", "/.well-known"))]
+        paths += [
+            "/mcp",
+            "/v1/chat/completions",
+            *(f"{it}/{word}" for it in ("", "/api", "/files", "/topics/_groups", "/console", "/.well-known")),
+        ]
         for path in paths:
             for method, body in ("GET", None), ("POST", call), ("POST", call | {"method": "tools/call"}):
                 async with session.request(method, sova.url + path, json=body, headers=BEARER) as response:
@@ -90,10 +97,14 @@ async def test_no_name_method_or_path_that_a_caller_makes_up_becomes_a_label(ser
         await scrape()
         return {(it.name, *it.labels.values()) for it in samples(await scrape())}
 
+    await traced(agent)
     first = await ask("made-up")
     assert await ask('made-up"}\\{' + "é" * 200) >= first
     assert await ask("made-up-too") == await ask("made-up-again")
     assert "made-up" not in await scrape()
+    await sova.stop()
+    assert len(collector.spans) > 100
+    assert not [it.name for it in collector.spans if "made-up" in it.name]
 
 
 async def test_promtool_accepts_a_live_scrape_that_has_all_that_the_dashboard_and_rules_name(
