@@ -191,8 +191,9 @@ def reset_one(listener):
 def test_calls_go_on_both_ways_after_the_node_and_the_agent_restart(call, network):
     """A reset makes the library give up its link, so the peers are new ones."""
     with ThreadPoolExecutor() as pool:
-        calling = pool.submit(send, network.sova, "far", lost := message("work 60"))
-        network.agent.wait_working(lost["messageId"])
+        calling = pool.submit(send, network.sova, "far", message("work 60"))
+        tasks, headers = f"{network.sova.agent_url('far')}/tasks", bearer("alice") | {"A2A-Version": "1.0"}
+        wait_until(lambda: "TASK_STATE_WORKING" in http.get(tasks, headers=headers).text, "Sova to hear of the task")
         network.agent.kill()
         network.node.kill()
         with socket.create_server(("127.0.0.1", network.node.port + 1)) as dying:

@@ -1,4 +1,5 @@
 import json
+import socket
 
 import pytest
 from hypothesis import given
@@ -11,7 +12,7 @@ from sova.model import errors
 from sova.model.description import SLIM
 from sova.model.settings import BadSetting
 from sova.net.address import Address
-from sova.protocols.a2a.slim import wire
+from sova.protocols.a2a.slim import nagle, wire
 from sova.protocols.a2a.wire.errors import read_old_grpc
 from tests.peers.oidc import new_key
 from tests.peers.slim import SECRET
@@ -50,6 +51,15 @@ def test_an_error_is_read_back_from_its_text(kind):
 def test_an_error_names_its_task_once():
     for words in ("it is lost", "task t-1 is lost"):
         assert wire.write_error(errors.AgentLost(words, task_id="t-1")).count("t-1") == 1
+
+
+def test_nagle_is_turned_off_at_one_port_alone():
+    node, other = (socket.create_server(("127.0.0.1", 0)) for _ in range(2))
+    with node, other, socket.create_connection(node.getsockname()) as link, node.accept()[0]:
+        nagle.turn_off(node.getsockname()[1])
+        with socket.create_connection(node.getsockname()), node.accept()[0] as later:
+            options = [it.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY) for it in (link, later, other)]
+    assert options == [1, 1, 0]
 
 
 def test_both_forms_of_a_card_are_one_address_and_http_is_preferred():

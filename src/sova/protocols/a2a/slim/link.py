@@ -22,6 +22,7 @@ from sova.background import Background
 from sova.model.errors import ConfigError, Unreachable
 from sova.net.address import Address, is_loopback
 from sova.net.tls import ClientTls, PemFile, ServerTls
+from sova.protocols.a2a.slim import nagle
 from sova.protocols.a2a.slim.identity import Identity, Papers
 from sova.protocols.slim import SlimName
 
@@ -93,12 +94,14 @@ class Link:
             await self._service.run_server_async(config)
         except FAILURES as error:
             raise ConfigError(f"cannot listen for SLIM on {address}; check `slim.listen`: {cause(error)}") from None
+        nagle.turn_off(address.port)
         self.confidential = bool(tls) or is_loopback(address.host)
         self._ready.set()
 
     async def _stay_linked(self, config: slim.ClientConfig) -> None:
         while True:
             self._connection = connection = await self._dial(config)
+            nagle.turn_off(URL(config.endpoint).port or 0)
             self._ready.set()
             await self._given_up(connection)
             self._ready.clear()
