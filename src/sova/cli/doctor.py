@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -51,7 +51,12 @@ def doctor(
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 for a warning too.")] = False,
 ) -> None:
     """Check the config and all that it names, or try an agent, and say what to mend. It changes nothing."""
-    for_agent = {"--send": send is not None, "--protocol": protocol, "--header": header}
+    for_agent = {
+        "--send": send is not None,
+        "--protocol": protocol,
+        "--header": header,
+        "--url": _typed(session, "url"),
+    }
     if misplaced := [name for name, it in ({"--listen": listen, "--run": run} if agent else for_agent).items() if it]:
         raise typer.BadParameter(
             f"{misplaced[0]} is for {'a config; name no agent' if agent else 'an agent; name one'}"
@@ -115,9 +120,12 @@ def _at(url: str, session: Session) -> Session:
     with suppress(ConfigError):
         if f"{url}/".startswith(f"{session.locate().url}/"):
             return session
-    typed = {name: getattr(session, name) for name in ("key", "ca", "cert", "cert_key")}
-    kept = {name: it for name, it in typed.items() if str(it) != os.environ.get(f"SOVA_{name.upper()}")}
-    return Session(url, data=session.data, **kept)
+    return Session(url, data=session.data, **{it: _typed(session, it) for it in ("key", "ca", "cert", "cert_key")})
+
+
+def _typed(session: Session, option: str) -> Any:
+    value, variable = getattr(session, option), os.environ.get(f"SOVA_{option.upper()}")
+    return None if variable and value in (variable, Path(variable)) else value
 
 
 def _show(found: "list[Finding]", problems: int, warnings: int) -> None:

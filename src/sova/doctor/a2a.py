@@ -24,6 +24,8 @@ from sova.protocols.a2a.socket.outbound import SocketBinding
 from sova.protocols.a2a.wire import V03, V03_PROTO, V10, Dialect, dialect_of
 from sova.protocols.a2a.wire.card import WEBSOCKET, WELL_KNOWN, read_card
 from sova.protocols.a2a.wire.operation import Operation, Send
+from sova.protocols.a2a.wire.shape import Malformed
+from sova.protocols.mcp.wire.rpc import object_in
 from sova.protocols.upstream import read_object
 
 MAX_INTERFACES = 12
@@ -36,6 +38,7 @@ class A2aTrial:
         self._visitor, self._channels = visitor, channels
         self.streaming: Candidate | None = None
         """Where a streamed message would go, once that is known to answer."""
+        self._asks_for_credential = False
         self.refusal: Finding | None = None
         """Why there was no card. It matters only if the server has no other protocol."""
 
@@ -44,10 +47,8 @@ class A2aTrial:
         visitor = self._visitor
         for url in (urls := card_urls(visitor.url)):
             answer = await visitor.ask("GET", url, CURRENT)
-            if url == urls[0] and answer.wants_credential:
-                self.refusal = problem(f"asking for a card gives {answer.gist}", GIVE_KEY)
-            elif url == urls[0] and "/.well-known/" in answer.headers.get("Location", ""):
-                self.refusal = answer.redirection("the card's address")
+            if url == urls[0]:
+                self.refusal = _why_no_card(answer)
             if answer.status == 200 and _is_card(answer, url, visitor.url):
                 async for it in self._with_card(url, answer, is_usual=url == urls[0]):
                     yield it
@@ -55,6 +56,8 @@ class A2aTrial:
 
     async def _with_card(self, url: URL, answer: Answer, *, is_usual: bool) -> Findings:
         about, interfaces = read_card(answer.object)
+        required = answer.object.get("securityRequirements") or answer.object.get("security")
+        self._asks_for_credential = bool(about.authentication and required)
         yield ok(f"the card is of {about.name!r}, with {counted(len(about.skills), 'skill')}")
         if not is_usual:
             text = f"the card is at {url.path}, where clients do not look"
@@ -76,20 +79,19 @@ class A2aTrial:
             return faults
         url, dialect = parse_url(interface, given), dialect_of(interface.version or "0.3")
         assert url is not None
-        place = Candidate(
-            url, interface.binding, dialect if dialect is V10 else _old(interface.binding), interface.tenant
-        )
+        dialect = dialect if dialect is V10 else _old(interface.binding)
+        place = Candidate(url, interface.binding, dialect, interface.tenant)
         if interface.binding == JSONRPC:
             with suppress(errors.SovaError):  # It is met again, and told of, below.
                 asked = await self._visitor.ask("POST", url, CURRENT, {})
                 if moved := asked.redirection(f"the card's {without_query(interface.url)!r}"):
                     return [moved]
-        found = await self._judged(place, about)
+        found = await self._judged(place)
         if found[0].level == "ok" and interface.binding == JSONRPC and about.streams:
             self.streaming = max(filter(None, (self.streaming, place)), key=lambda it: it.dialect is V10)
         return found
 
-    async def _judged(self, place: Candidate, about: Description) -> list[Finding]:
+    async def _judged(self, place: Candidate) -> list[Finding]:
         where, keyed = without_query(str(place.url)), bool(self._visitor.credentials)
         outcome = await self._look_up(place, self._visitor.route)
         stranger = await self._look_up(place, self._visitor.stranger.route) if keyed else outcome
@@ -115,11 +117,13 @@ class A2aTrial:
         else:
             text = f"asked for a task that does not exist, it answers: {outcome or 'with a task'}"
             found.append(warning(text, "answer with TASK_NOT_FOUND, which clients can tell from a failure"))
-        if _wants_credential(stranger) and not about.authentication:
+        if _wants_credential(stranger) and not self._asks_for_credential:
             text = "it wants a credential, and the card does not say which"
             found.append(problem(text, "add `securitySchemes`, and require one of them"))
-        elif isinstance(stranger, errors.TaskNotFound) and about.authentication:
-            found.append(warning("the card names a credential, but it answers with none", "check that on each request"))
+        elif isinstance(stranger, errors.TaskNotFound) and self._asks_for_credential:
+            found.append(
+                warning("the card requires a credential, but it answers with none", "check that on each request")
+            )
         return found
 
     async def _other_version(self, place: Candidate) -> Dialect | None:
@@ -160,8 +164,26 @@ class A2aTrial:
             if error := next((it["error"] for it in answers if "error" in it), None):
                 yield problem(f"the stream holds an error: {error}", "see the agent's log")
                 return
-            for it in streams.a2a_order([dialect.read_update(it.get("result")) for it in answers], heard):
+            try:
+                updates = [dialect.read_update(object_in(it, "result")) for it in answers]
+            except Malformed as fault:
+                yield problem(
+                    f"an event is not valid A2A {dialect.version}: {fault}", "write it with the official types"
+                )
+                return
+            for it in streams.a2a_order(updates, heard):
                 yield it
+
+
+def _why_no_card(answer: Answer) -> Finding | None:
+    if answer.wants_credential:
+        return problem(f"asking for a card gives {answer.gist}", GIVE_KEY)
+    if answer.status == 200 and answer.body.lstrip().startswith(b"{"):
+        try:
+            read_card(read_object(answer.body))
+        except errors.SovaError as error:
+            return problem(f"its card cannot be used: {error}", "write it with the official types")
+    return answer.redirection("the card's address") if "/.well-known/" in answer.headers.get("Location", "") else None
 
 
 def _old(binding: str) -> Dialect:

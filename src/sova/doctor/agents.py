@@ -3,7 +3,9 @@
 import ast
 import os
 import shutil
+import sys
 from collections.abc import Collection, Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -21,7 +23,7 @@ from sova.net.address import without_query
 from sova.protocols.registry import Protocols
 from sova.security.logins import fact_of
 
-_LOOK_CLOSER = "check its `url` and `protocol`; `sova doctor URL` looks closer"
+_LOOK_CLOSER = "check its `url` and `protocol`, or look closer with `sova doctor URL`"
 
 
 def checks(config: Config, protocols: Protocols, facts: Collection[str], *, run: bool) -> Iterator[Check]:
@@ -70,6 +72,7 @@ async def _probe(definition: Definition, url: str, protocols: Protocols, *, sign
     agent.describe(description)
     if agent.version_problem:
         yield problem(f"calls are refused: {agent.version_problem}", "change `major_version`, once callers are ready")
+        return
     spoken = definition.protocol or next((it.protocol for it in description.interfaces), description.format)
     yield ok(f"{description.name!r} answers in {spoken}, with {counted(len(description.skills), 'skill')}")
 
@@ -93,7 +96,9 @@ async def _function(settings: AgentSettings, *, run: bool) -> Findings:
     if run:
         from sova.protocols.python.loading import agent_at
 
-        yield ok(f"{agent_at(settings.python).name!r} is fit to serve")
+        with redirect_stdout(sys.stderr):  # What it prints is no part of the report.
+            hosted = agent_at(settings.python)
+        yield ok(f"{hosted.name!r} is fit to serve")
         return
     try:
         ast.parse(file.read_bytes(), file)

@@ -13,6 +13,7 @@ Level: TypeAlias = Literal["ok", "note", "warning", "problem"]
 
 AT_ONCE = 64
 """Checks, so that a config with thousands of agents stays within the usual 1,024 descriptors."""
+BROKEN = "the check itself failed"
 MAX_TEXT = 400
 """Characters, since a finding may quote an agent."""
 
@@ -75,6 +76,8 @@ async def run(checks: Iterable[Check], *, patience: float) -> list[Finding]:
             found.append(problem("it does not answer in time", f"{check.remedy}; if it is only slow, raise --timeout"))
         except (SovaError, OSError) as error:
             found.append(failure(error, check.remedy))
+        except Exception as error:  # noqa: BLE001 - the check ends here, and the others still count
+            found.append(problem(f"{BROKEN}: {type(error).__name__}", "report this to Sova's maintainers"))
         return [tidied(it, check.subject) for it in found]
 
     return [it for found in await asyncio.gather(*map(one, checks)) for it in found]

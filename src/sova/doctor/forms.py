@@ -51,7 +51,9 @@ _ADDRESS = r"(?:\S*:)?\d{1,5}"
 _AGENT_URL = _url("http", "https", *sorted(claimed_schemes()))
 FORMS: dict[type, Object] = {
     str: {"type": ["string"]},
-    bool: written("[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]|[01]", "true or false", "boolean"),
+    bool: written(
+        "[Tt][Rr][Uu][Ee]|[Ff][Aa][Ll][Ss][Ee]|[01]", "true or false", "boolean", "integer", minimum=0, maximum=1
+    ),
     int: written(r"-?\d+", "a whole number", "integer"),
     Duration: written(
         DURATION.pattern, "a length of time, like 500ms, 30s, 5m, 12h or 30d", "number", exclusiveMinimum=0

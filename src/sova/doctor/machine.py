@@ -59,9 +59,9 @@ def data_folder(home: Home, config: Config) -> Iterator[Finding]:
 def ports(config: Config) -> Iterator[Finding]:
     """Only while no node runs: it takes each for a moment."""
     streams = {"listen": config.listen, "grpc": config.grpc_address, "slim.listen": config.slim and config.slim.listen}
-    taken: dict[Address, str] = {}
+    taken: dict[str, str] = {}
     for key, address in streams.items():
-        if address and address.port and (first := taken.setdefault(address, key)) != key:
+        if address and address.port and (first := taken.setdefault(str(address), key)) != key:
             yield problem(f"`{first}` has {address} too", "give each a port of its own", subject=key)
         elif address:
             yield _port(key, address, socket.SOCK_STREAM)

@@ -56,8 +56,8 @@ async def findings(visitor: Visitor, describe: Describe) -> Findings:
     if interface.version == rpc.STATELESS:
         try:
             yield ok(f"older clients get {(await describe(url, {'handshake': True})).interfaces[0].version}")
-        except SovaError:
-            text = "it refuses `initialize`, so clients from before 2026-07-28 cannot connect"
+        except SovaError as error:
+            text = f"clients from before {rpc.STATELESS} cannot connect: {error}"
             yield warning(text, "serve both eras, or put it behind Sova")
     for it in _tools(about):
         yield it

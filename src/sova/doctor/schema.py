@@ -85,14 +85,16 @@ class _Writer:
             # In draft 7, whatever stands beside a reference is ignored.
             value = {"allOf": [value]} if "$ref" in value else value
             properties[it.name] = value | ({"description": about} if about else {}) | _default(it.default)
-        required = [it.name for it in fields if it.required]
+        required = [it.name for it in fields if it.required and it.name != "guard"]  # See `_guards`.
         whole: Object = {"type": ["object"], "properties": properties, "additionalProperties": False}
         whole = whole | {"required": required} if required else _or_empty(whole)
+        short = dict(_short_forms(kind, values))
+        # Not `anyOf`, for which an editor would report a mistake in a short form as one of type.
+        cases = [{"if": {"type": name}, "then": it} for name, it in short.items()]
         if kind is AgentSettings:
             options = _plug_ins(installed_protocols(), lambda it: it.Options)
-            whole["allOf"] = [_when("protocol", name, self._options(it)) for name, it in options.items()]
-        short = list(_short_forms(kind, values))
-        return {"anyOf": [whole, *short]} if short else whole
+            cases += [_when("protocol", name, self._options(it)) for name, it in options.items()]
+        return whole | {"type": [*whole["type"], *short], "allOf": cases} if cases else whole
 
     def _special(self, kind: type[Settings], name: str) -> Object | None:
         """For the settings whose type does not tell what they take."""
@@ -153,13 +155,13 @@ def _or_empty(schema: Object) -> Object:
     return {"anyOf": [*schema.get("anyOf", [schema]), _EMPTY]} if schema else schema
 
 
-def _short_forms(kind: type[Settings], values: Mapping[str, Object]) -> Iterator[Object]:
-    """Found by asking `expand` where it puts a value of each type."""
-    for sample, types_ in (("?", ["string"]), (["?"], ["array"]), (12345, ["integer"])):
+def _short_forms(kind: type[Settings], values: Mapping[str, Object]) -> Iterator[tuple[str, Object]]:
+    """By JSON type. They are found by asking `expand` where it puts a value of each type."""
+    for sample, json_type in (("?", "string"), (["?"], "array"), (12345, "integer")):
         if isinstance(whole := kind.expand(sample), Mapping):
-            yield from ({"type": types_, "allOf": [values[name]]} for name, it in whole.items() if it is sample)
+            yield from ((json_type, values[name]) for name, it in whole.items() if it == sample)
     if isinstance(whole := kind.expand(False), Mapping) and False not in whole.values():
-        yield {"const": False}
+        yield "boolean", {"const": False}
 
 
 def _docstrings(kind: type) -> Iterator[tuple[str, str]]:
@@ -183,8 +185,8 @@ def _default(value: Any) -> Object:
         unit = next((it for it in reversed(SECONDS) if value % SECONDS[it] == 0), "ms")
         return {"default": f"{value / SECONDS[unit]:g}{unit}"}
     if isinstance(value, Size):
-        unit = next(it for it in (3, 2, 1, 0) if value % 1024**it == 0)
-        return {"default": f"{value // 1024**unit}{('B', 'KiB', 'MiB', 'GiB')[unit]}"}
+        power = next(it for it in (3, 2, 1, 0) if value % 1024**it == 0)
+        return {"default": f"{value // 1024**power}{('B', 'KiB', 'MiB', 'GiB')[power]}"}
     if isinstance(value, Address):
         return {"default": str(value)}
     return {"default": value} if type(value) in (bool, int, str) and value != "" else {}

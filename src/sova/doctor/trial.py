@@ -21,7 +21,7 @@ from sova.doctor.risks import is_plain
 from sova.doctor.visit import Visitor
 from sova.model.content import Message, Part, Request
 from sova.model.description import Description
-from sova.model.errors import AgentFault, SovaError
+from sova.model.errors import AgentFault, SovaError, Unauthenticated
 from sova.model.ids import new_id
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED
@@ -113,9 +113,7 @@ class Trial:
             check = Check(f"{spoken[0]} message", self._send(spoken[0], send), "see the agent's log")
             tried += await run([check], patience=patience)
         elif spoken:
-            tried.append(
-                note("none was sent", "--send TEXT has the agent work, and shows buffering", subject="message")
-            )
+            tried.append(note("none was sent", "--send TEXT sends one, and shows buffering", subject="message"))
         return found + _merged(tried)
 
     def _is_worth_trying(self, name: str) -> bool:
@@ -130,14 +128,15 @@ class Trial:
         if is_plain(str(visitor.url)):
             yield warning("messages and credentials cross the network as plain text", "serve it over TLS")
         try:
-            answer = await visitor.ask("GET", visitor.beneath(WELL_KNOWN[0]))
+            with await visitor.open("GET", visitor.beneath(WELL_KNOWN[0])) as response:
+                status = response.status
         except AgentFault as error:
             yield problem(str(error), "if it serves TLS, write https://; if it wants a certificate, give --cert")
             return
         if found := await self._gateway():
             yield found
-        elif answer.status in (502, 503, 504):
-            yield problem(f"a proxy answers with {answer.gist}", "start the agent behind it, or correct its upstream")
+        elif status in (502, 503, 504):
+            yield problem(f"it gives HTTP status {status}", "start the agent behind the proxy, or correct its upstream")
 
     async def _gateway(self) -> Finding | None:
         """For an agent at a Sova, which answers for it even while it is down."""
@@ -145,7 +144,8 @@ class Trial:
         if not (match := _AT_SOVA.fullmatch(visitor.url.raw_path)):
             return None
         answer = await visitor.ask("GET", visitor.url.with_path(f"{match[1]}/api/agents/{match[2]}", encoded=True))
-        if "Sova-Version" not in answer.headers:
+        error = object_in(answer.object, "error")
+        if "Sova-Version" not in answer.headers and error.get("reason") != Unauthenticated.reason:
             return None
         self._at_sova = True
         if answer.status == 200:
@@ -154,8 +154,7 @@ class Trial:
         if answer.wants_credential:
             text = "it refuses the key" if visitor.credentials else "it needs a key"
             return problem(text, "give one with --key; `sova keys create NAME` issues one", subject="sova")
-        said = object_in(answer.object, "error").get("message") or answer.gist
-        return failure(str(said), "see its log", subject="sova")
+        return failure(str(error.get("message") or answer.gist), "see its log", subject="sova")
 
     def _place(self, name: str) -> URL:
         return self._visitor.beneath(f"/{name}") if self._at_sova and name != "a2a" else self._visitor.url
@@ -164,7 +163,7 @@ class Trial:
         given = {"url": str(url), "protocol": name, "options": options}
         settings = AgentSettings.read(given | {"auth": {"headers": dict(self._visitor.credentials), "identity": False}})
         # With none named, as in detection, a protocol takes no server for its own without proof.
-        settings = replace(settings, tls=self._visitor.tls, protocol=name if self._at_sova else "")
+        settings = replace(settings, tls=self._visitor.tls, protocol=name if self._at_sova or options else "")
         return self._protocols[name].connect(str(url), settings, None)
 
     async def _describe_mcp(self, url: URL, options: Object) -> Description:
@@ -208,7 +207,8 @@ class Trial:
 
     async def _send_as_sova(self, name: str, message: Message) -> Findings:
         endpoint, began = self._endpoint(name, self._place(name), {}), time.monotonic()
-        await endpoint.describe()
+        if name == "mcp":
+            message.parts = [_as_arguments(message.parts[0], await endpoint.describe())]
         reports, status, task_id = endpoint.send(Request(message), _Errand()), None, ""
         while True:
             async with aclosing(reports):
@@ -235,6 +235,12 @@ class Trial:
         if heard.events:
             for it in streams.agui_order([read_object(it) for it in heard.events], heard):
                 yield it
+
+
+def _as_arguments(part: Part, server: Description) -> Part:
+    """Plain text goes to the `message` of a server's one tool, as an agent at Sova has."""
+    takes_message = len(server.skills) == 1 and object_in(server.skills[0].input_schema, "properties", "message")
+    return Part(data={"message": part.text}) if takes_message and not (part.text or "").startswith("{") else part
 
 
 def _merged(findings: list[Finding]) -> list[Finding]:
