@@ -4,7 +4,9 @@ import asyncio
 import gc
 import json
 import sqlite3
+import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from typer.testing import CliRunner
@@ -272,6 +274,39 @@ async def test_a_task_that_was_taken_away_takes_a_follow_up_and_can_be_canceled(
     assert entry(sova).mailbox is None
 
 
+@pytest.mark.parametrize("noticed", [True, False])
+async def test_a_cancellation_waits_for_the_agent_that_has_the_task(sova, agent, alice, api, noticed):
+    await sova.serve(agent, offline="queue")
+    (task, turn), (question, asked) = await alice.working(agent, contextId="x"), await alice.paused(agent)
+    await (leave(sova, agent) if noticed else agent.stop())
+    for each in (task, question):
+        canceled = await alice.cancel(each)
+        assert state(canceled) == "canceled" and "will be told when it is back" in said(canceled)
+    await alice.send("instead", contextId="x")
+    await sova.restart()
+    await agent.start()
+    await agent.receive()
+    assert turn.job.state == "canceled"
+    await until(lambda: asked.job.state == "canceled")
+    assert not await dead(api)
+
+
+@pytest.mark.parametrize("ending", ["told", "expired", "purged"])
+async def test_a_cancellation_that_waited_leaves_nothing_behind(sova, agent, alice, api, ending):
+    await sova.serve(agent, offline="queue", mailbox={"expiry": "100ms" if ending == "expired" else "1h"})
+    task, _ = await alice.paused(agent)
+    await leave(sova, agent)
+    await alice.cancel(task)
+    if ending == "purged":
+        gc.collect()
+        await sova.node.store.tasks.purge(finished_before=time.time() + 1, now=time.time())
+    if ending != "expired":
+        await agent.start()
+    await until(lambda: entry(sova).mailbox is None)
+    await sova.restart()
+    assert not sova.node.exchange._runs.slips and not await dead(api)
+
+
 async def test_an_agent_that_deduplicates_is_sent_again_what_it_may_have(sova, agent, alice, api):
     await sova.serve(agent, offline="queue", deduplicates=True)
     sending = alice.send("maybe")
@@ -423,14 +458,33 @@ async def test_an_agent_that_has_never_answered_gets_its_mail(sova, agent, alice
     assert output(await alice.sees(task, "completed")) == "early"
 
 
-async def test_mail_from_a_caller_whose_key_is_withdrawn_is_not_delivered(away, sova, agent, alice, bob, api):
+@pytest.mark.parametrize(
+    "now",
+    [
+        {"callers": {"bob": {"key": KEYS["bob"]}}},
+        {"callers": {"bob": {"key": KEYS["bob"]}, "alice": {"key": KEYS["alice"], "allow": []}}},
+        {"rules": {"shut-out": {"deny": "caller.name == 'alice'"}}},
+    ],
+)
+async def test_mail_from_a_caller_who_may_no_longer_call_is_not_delivered(away, sova, agent, alice, bob, api, now):
     await away()
     stopped, kept = await alice.send("stopped"), await bob.send("kept")
-    await sova.serve(agent, offline="queue", config={"callers": {"bob": {"key": KEYS["bob"]}}})
+    await sova.serve(agent, offline="queue", config=now)
     await agent.start()
     await bob.sees(kept, "completed")
     assert await until(lambda: dead(api)) == {stopped["id"]: {"cause": "FORBIDDEN", "may_have_run": False}}
     assert texts(agent) == ["kept"]
+
+
+async def test_mail_waits_for_an_agent_in_quarantine(away, sova, agent, alice):
+    await away()
+    task, quarantines = await alice.send(), sova.node.exchange.warden.conduct.quarantines
+    quarantines["agent", "agent"] = SimpleNamespace(until=time.time() + 60)
+    await agent.start()
+    await until(lambda: agent.turns or any(it.came_back for it in sova.node.exchange._runs.slips.values()))
+    assert not agent.turns
+    quarantines.clear()
+    await alice.sees(task, "completed")
 
 
 async def test_an_agent_that_announces_itself_is_not_polled_and_gets_its_mail_at_once(sova, agent, alice, monkeypatch):

@@ -205,12 +205,39 @@ async def test_a_file_behind_the_agents_auth_needs_the_setting(sova, agent, alic
         return web.Response(status=200 if http.headers.get("Authorization") == "Bearer its-key" else 401, body=b"kept")
 
     serving(agent, guarded)
-    await sova.serve(agent, auth={"bearer": "its-key"})
+    await sova.serve(agent, auth={"bearer": "its-key"}, files={"fetch": "plain"})
     task = await answered(alice, agent, {"url": f"{agent.url}/out/a"})
     assert failure(task) == "FILE_NOT_KEPT" and "`files.fetch: authenticated`" in said(task)
     await sova.serve(agent, auth={"bearer": "its-key"}, files={"fetch": "authenticated"}, config=habits(links=False))
     [part] = results(await answered(alice, agent, {"url": f"{agent.url}/out/a"}))
     assert base64.b64decode(part["raw"]) == b"kept" and len(agent.turns) == 2
+
+
+@pytest.mark.parametrize("refusal", [{"status": 401}, {"content_type": "text/html", "text": "Please sign in"}])
+async def test_by_default_a_url_that_gives_sova_no_file_is_passed_on(sova, new_agent, alice, seen, caplog, refusal):
+    async def guarded(_):
+        return web.Response(**refusal)
+
+    agent = await new_agent(streaming=False)
+    asked, part = serving(agent, guarded), {"url": f"{agent.url}/out/report.pdf"}
+    await sova.serve(agent, auth={"bearer": "its-key"})
+    task, turn = await alice.working(agent)
+    turn.chunk(part)
+    await until(lambda: "was passed on" in caplog.text)
+    turn.complete()
+    assert results(await alice.sees(task, "completed")) == [part]
+    assert len(asked) == 1 and on_disk(sova) == []
+    seen.clear()
+
+
+async def test_a_file_outlasts_the_wait_of_the_message_that_links_to_it(sova, agent, alice, hers, nobody):
+    await sova.serve(agent, offline="queue", mailbox={"expiry": "30d"}, config={"files": {"retention": "1h"}})
+    await agent.stop()
+    await alice.send(with_file(await hers.put()))
+    await sova.node.exchange.depot.files.sweep(now=time.time() + 29 * 86400)
+    await agent.start()
+    await sova.node.directory.get("agent").probe()
+    assert await nobody.get((await agent.receive()).message["parts"][1]["url"]) == ALL_BYTES
 
 
 async def test_what_the_caller_named_or_the_operator_excepts_is_not_fetched(sova, agent, alice, seen):
@@ -233,7 +260,7 @@ async def test_a_fetch_that_breaks_off_is_tried_again_and_one_over_the_quota_fai
         return response
 
     asked = serving(agent, flaky)
-    await sova.serve(agent, config={"files": {"quota": "1.5MiB"}})
+    await sova.serve(agent, files={"fetch": "plain"}, config={"files": {"quota": "1.5MiB"}})
     [part] = results(await answered(alice, agent, {"url": f"{agent.url}/out/a"}))
     assert await hers.get(part["url"]) == noise(MIB)
     task = await answered(alice, agent, {"url": f"{agent.url}/out/b"})

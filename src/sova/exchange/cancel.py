@@ -6,10 +6,10 @@ from typing import Any
 
 from sova.directory.agent import Agent
 from sova.exchange.conversations import stranded
+from sova.exchange.courier import Depot
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.collector import holds_file, last_word
-from sova.exchange.files.files import Files
-from sova.exchange.recorder import retold, screened
+from sova.exchange.recorder import retold, screen_of, screened
 from sova.exchange.run import Run
 from sova.exchange.screen import Screen
 from sova.exchange.transcript import Transcript, ending, failure
@@ -20,15 +20,19 @@ from sova.model.errors import (
     ResultBlocked,
     SovaError,
     TaskNotFound,
+    Unavailable,
+    Unreachable,
 )
 from sova.model.lifecycle import FINAL, PARKED, UNSENT, Delivery, State
 from sova.model.task import Event, Task
 
 NAMING_PATIENCE = 2.0
 """Seconds to wait for the agent to name a task that is being delivered, so that it can be told to stop."""
+CALL_OFF_ATTEMPTS = 2
+"""If the first breaks off, the second shows whether the agent has gone again."""
 
 
-async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Files) -> None:
+async def cancel(run: Run, agent: Agent | None, depot: Depot) -> None:
     """An agent at work may agree and stop later, so the task can still be at work when this returns."""
     endpoint = agent.pool.replica(run.record.replica).endpoint if agent else None
     tethered = endpoint is not None and not endpoint.names_tasks
@@ -40,19 +44,31 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Fi
         record = run.record
         if record.state in FINAL:
             raise NotCancelable(f"the task is already {record.state}", task_id=record.id)
-        away = agent is not None and agent.queues and not agent.may_answer
-        if agent is None or away or not record.remote_id or stranded(agent, record.replica, record.remote_id):
+        if agent is None or not record.remote_id or stranded(agent, record.replica, record.remote_id):
             unsent = record.delivery in UNSENT and not record.remote_id
-            told = tethered and not (away and record.remote_id) and record.delivery is not Delivery.UNCONFIRMED
+            told = tethered and record.delivery is not Delivery.UNCONFIRMED
             why = "at its caller's request" if told else "in Sova alone; the agent could not be told"
             event = _canceled(run, "before it reached the agent" if unsent else why)
             await _finish(run, [event], replica="" if unsent else record.replica)
             if endpoint is not None:
                 endpoint.abandon(RunErrand(run))
             return
-    theirs = await _ask(agent, run, screen)
+    screen = screen_of(depot.warden.guards, agent, run, depot.files)
+    try:
+        if agent.queues and not agent.may_answer:
+            raise Unreachable(agent.problem)
+        theirs = await _ask(agent, run, screen)
+    except Unreachable:
+        if not agent.queues:
+            raise
+        async with run.lock_or_refuse():
+            if run.record.state not in FINAL:
+                ended = _canceled(run, "while its agent was away, which will be told when it is back")
+                await depot.mailroom.recall(run, agent, ended)
+                run.dismiss_courier()
+        return
     if theirs and theirs.status.state in FINAL and holds_file([theirs]):
-        theirs = await last_word(files, run, agent, theirs)
+        theirs = await last_word(depot.files, run, agent, theirs)
     async with run.lock_or_refuse():
         if run.record.state in FINAL:
             return
@@ -63,6 +79,22 @@ async def cancel(run: Run, agent: Agent | None, screen: Screen | None, files: Fi
             await _finish(run, await _passed(transcript.events(theirs, now=datetime.now(UTC)), run, screen))
         elif run.record.delivery in (Delivery.IDLE, Delivery.QUEUED, *PARKED):  # Nobody is listening for it to stop.
             await _finish(run, [_canceled(run, "with its agent's consent")])
+
+
+async def call_off(run: Run, agent: Agent) -> None:
+    """For a task that has ended in Sova, so the answer changes nothing. Raises Unavailable to be tried later."""
+    if agent.pool.replica(run.record.replica).gone or stranded(agent, run.record.replica, run.record.remote_id):
+        return
+    for _ in range(CALL_OFF_ATTEMPTS):
+        try:
+            await _ask(agent, run, None)
+        except OutcomeUnknown:
+            continue
+        except Unavailable:
+            raise
+        except SovaError:
+            pass
+        return
 
 
 async def _passed(events: list[Event], run: Run, screen: Screen | None) -> list[Event]:

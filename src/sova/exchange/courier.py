@@ -26,11 +26,12 @@ from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.files import Files
 from sova.exchange.files.porter import Porter
-from sova.exchange.mail.box import Slip, Stage
+from sova.exchange.mail.box import Stage
 from sova.exchange.mail.expiry import expiry_in
 from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
+from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slice
 from sova.model import errors
 from sova.model.call import Caller, Voucher, principal_of
@@ -42,9 +43,8 @@ from sova.net import lane
 from sova.security import attribution
 from sova.security.attestation import Attester
 from sova.security.attribution import Attribution
-from sova.security.conduct.conduct import Conduct
-from sova.security.guards.guards import Guards
 from sova.security.policy import HELD
+from sova.security.standing import delegated
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 
@@ -65,8 +65,7 @@ class Depot:
     metrics: Metrics
     retention: float
     attester: Attester
-    guards: Guards
-    conduct: Conduct
+    warden: Warden
     mailroom: Mailroom
     files: Files = field(init=False)
     as_now: Callable[[Voucher], Caller | None] | None = None
@@ -94,7 +93,7 @@ class Courier:
         record = run.record
         self._replica = seat.replica if seat and seat.replica else agent.pool.replica(record.replica)
         self._recorder = Recorder(
-            run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct, depot.files
+            run, agent, turn, depot.metrics, depot.retention, depot.warden.guards, depot.warden.conduct, depot.files
         )
         self._may_have_arrived = record.delivery not in UNSENT and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
@@ -139,8 +138,8 @@ class Courier:
         return error
 
     async def _deliver(self) -> None:
-        if self._slip is not None:
-            self._check_mail(self._slip)
+        if self._slip is not None and self._slip.expires_at <= time.time():
+            raise expiry_in(self._run.record.delivery)
         if self._may_have_arrived and not self._agent.deduplicates:
             await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
             return
@@ -148,6 +147,8 @@ class Courier:
         started, failures = time.monotonic(), 0
         while True:
             try:
+                if self._slip is not None and self._slip.stage is Stage.OUT and not self._may_have_arrived:
+                    await self._check_sender()
                 await self._dispatch(retry=failures > 0)
                 if self._agent.target.visibility == HELD:
                     raise held()
@@ -172,13 +173,15 @@ class Courier:
                     return
             await self._back_off(failures)
 
-    def _check_mail(self, slip: Slip) -> None:
-        """Mail waits for long enough that withdrawing a key must stop it too."""
-        if slip.expires_at <= time.time():
-            raise expiry_in(self._run.record.delivery)
+    async def _check_sender(self) -> None:
+        """Mail waits for long enough that withdrawing a key or a right must stop it too."""
         who, as_now = self._turn.caller, self._depot.as_now
-        if slip.stage is Stage.OUT and not self._may_have_arrived and who and as_now and as_now(who) is None:
+        if who is None or as_now is None:
+            return
+        if (now := as_now(who)) is None:
             raise errors.Forbidden("its sender is no longer let in, so the message was not delivered")
+        sender = who.caller(delegated(now.standing) if who.grant else now.standing, now.slice)
+        await self._depot.warden.reconsider(sender, self._agent, self._run.turns()[0][1].request.message)
 
     async def _dispatch(self, *, retry: bool) -> None:
         """Waits for a seat, and commits `dispatching`, unless intake has done both."""

@@ -15,7 +15,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
 from sova.directory.roster import Roster
-from sova.exchange.cancel import cancel
+from sova.exchange.cancel import call_off, cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot, seat_within
 from sova.exchange.files import porter
@@ -25,7 +25,6 @@ from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.people.links import Links
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
-from sova.exchange.recorder import screen_of
 from sova.exchange.run import Run, Runs
 from sova.exchange.screen import Screen
 from sova.exchange.ticket import Ticket
@@ -89,9 +88,9 @@ class Exchange:
         self._store, self._roster, self.warden = store, roster, warden
         self._runs = Runs(store.tasks, slices)
         self._chores = Background()
-        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
+        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail, self._call_off)
         conversations = Conversations(store.tasks)
-        self.depot = Depot(conversations, metrics, retention, attester, warden.guards, warden.conduct, mailroom)
+        self.depot = Depot(conversations, metrics, retention, attester, warden, mailroom)
         links = Links(vault.key_for("links to people"))
         self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
         self._runs.clerks = (mailroom, self.notifier)
@@ -119,7 +118,8 @@ class Exchange:
         for skill in await self.warden.skills_of(call.caller, agent, opening):
             self.warden.authorize(call.caller, "call", agent, skill)
         if porter.has_file(call.request.message.parts):
-            await porter.admit(self.depot.files, call.caller, call.request)
+            wait = agent.settings.mailbox.expiry if agent.queues else 0
+            await porter.admit(self.depot.files, call.caller, call.request, wait)
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
@@ -301,12 +301,7 @@ class Exchange:
             if agent := await self._roster.by_id(run.record.agent_id):
                 self.warden.authorize(caller, "cancel", agent)
                 self.depot.attribute(agent, run.turns()[-1][1].caller)
-            await cancel(
-                run,
-                agent,
-                screen_of(self.warden.guards, agent, run, self.depot.files) if agent else None,
-                self.depot.files,
-            )
+            await cancel(run, agent, self.depot)
             self.pusher.resume(run.record.id)
 
         await self._runs.background.shielded(work())
@@ -365,6 +360,10 @@ class Exchange:
             run.dismiss_courier()
             self.depot.send_out(run, agent, run.turns()[-1][1])
         self.pusher.resume(run.record.id)
+
+    async def _call_off(self, run: Run, agent: Agent) -> None:
+        self.depot.attribute(agent, run.turns()[-1][1].caller)
+        await call_off(run, agent)
 
     async def sweep(self) -> None:
         now = time.time()

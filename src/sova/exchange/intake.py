@@ -66,13 +66,12 @@ class Intake:
         if not message.id:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
-        self._depot.conduct.on_call(call.caller, agent.name, len(content))
+        self._depot.warden.conduct.on_call(call.caller, agent.name, len(content))
         fingerprint = terms.replays or digest("message", call.caller.owner, agent.id, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
-        caller = Voucher.of(
-            call.caller, claims=bool(it.may_call or agent.queues or it.notify or self._notifier.default)
-        )
+        deputies = it.may_call or agent.queues or terms.replays or it.notify or self._notifier.default
+        caller = Voucher.of(call.caller, claims=bool(deputies))
         deadline = time.time() + it.timeouts.task + (it.mailbox.expiry if agent.queues else 0)
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)

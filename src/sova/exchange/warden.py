@@ -47,7 +47,16 @@ class Warden:
         self._audit.decided(allowed, caller.owner, action, agent.name, reason, skill)
         if not allowed:
             self.conduct.on_call(caller, agent.name, refused=True)
-            raise _forbidden(action, f"{agent.name}/{skill[:100]}" if skill else agent.name)
+            raise _forbidden(action, agent.name, skill)
+
+    async def reconsider(self, caller: Caller, agent: Agent, opening: Message) -> None:
+        """For mail that is about to leave. It was allowed once, so a refusal is not held against its sender."""
+        self.conduct.require_open(agent.name, caller, now=time.time())  # It waits for that, and fills no log.
+        self._require_no_quarantine(caller, "call", agent.name)
+        for skill in await self.skills_of(caller, agent, opening):
+            if not (verdict := self._policy.decide(caller, "call", agent.target, skill)).allowed:
+                self._audit.decided(False, caller.owner, "call", agent.name, verdict.reason, skill)
+                raise _forbidden("call", agent.name, skill)
 
     def confirm(self, caller: Caller, name: str) -> None:
         """For a stream, which goes on for as long as its caller may either call the agent or get its tasks."""
@@ -105,5 +114,6 @@ async def binds_skills(agent: Agent) -> bool:
     return (await agent.pool.replica().endpoint.resolved()).binds_skills
 
 
-def _forbidden(action: Action, what: str) -> Forbidden:
+def _forbidden(action: Action, agent: str, skill: str | None = None) -> Forbidden:
+    what = f"{agent}/{skill[:100]}" if skill else agent
     return Forbidden(f"this caller may not {doing(action)} {what!r}; an admin can see why with `sova policy explain`")

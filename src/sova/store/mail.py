@@ -18,15 +18,22 @@ class Mail:
         self._database = database
 
     async def each_waiting(self, take: Callable[[Letter, Delivery], object]) -> None:
-        """In the order of posting, on a reader's thread, so that they are never all in memory."""
+        """In the order of posting, on a reader's thread, so that they are never all in memory.
+
+        What waits of a task that is done is its cancellation.
+        """
         query = sql.select(mail, tasks.c.delivery).join(tasks, tasks.c.id == mail.c.task_id)
-        query = query.where(~DEAD, tasks.c.delivery.in_(sorted(UNDELIVERED | PARKED)))
+        query = query.where(~DEAD, tasks.c.delivery.in_(sorted({*UNDELIVERED, *PARKED, Delivery.DONE})))
 
         def read(connection: sql.Connection) -> None:
             for row in connection.execute(query.order_by(mail.c.posted_at).execution_options(yield_per=1000)):
                 take(msgspec.convert(row, Letter, from_attributes=True), Delivery(row.delivery))
 
         await self._database.read(read)
+
+    async def remove(self, task_id: str) -> None:
+        """For a task that makes no more commits."""
+        await self._database.execute(mail.delete().where(mail.c.task_id == task_id))
 
     async def dead(self, task_ids: list[str]) -> dict[str, Letter]:
         found = await self._database.records(Letter, mail.select().where(mail.c.task_id.in_(task_ids), DEAD))

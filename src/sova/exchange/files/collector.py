@@ -4,6 +4,7 @@ A snapshot repeats what was said before, so the same part must become the same l
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
@@ -21,13 +22,15 @@ from sova.exchange.run import Run
 from sova.model import errors, json
 from sova.model.call import Grant, Standing
 from sova.model.content import Artifact, Message, Part, Role
-from sova.model.files import FileHabits, FileNotKept
+from sova.model.files import LINK, FileHabits, FileNotKept
 from sova.model.ids import digest
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Event, Note, Status, StatusUpdate, Task, Turn
 from sova.net.asgi import STALL_TIMEOUT
 from sova.net.client import EgressDenied, Route
 from sova.store.files.index import FileRecord
+
+log = logging.getLogger(__name__)
 
 ATTEMPTS, PAUSE = 3, 0.25
 _NO_HABITS = FileHabits()
@@ -95,9 +98,16 @@ class Collector:
             except errors.SovaError as error:
                 passing = isinstance(error, errors.Unavailable | errors.OutcomeUnknown)
                 if not (left and passing) or isinstance(error, EgressDenied):
-                    raise FileNotKept(f"a file in the agent's answer could not be kept: {error}") from None
+                    if not self._may_pass(part):
+                        raise FileNotKept(f"a file in the agent's answer could not be kept: {error}") from None
+                    log.warning("a URL of the agent's in task %s was passed on: %s", self._run.record.id, error)
+                    return part
             await asyncio.sleep(PAUSE)
         raise AssertionError
+
+    def _may_pass(self, part: Part) -> bool:
+        """A link to a Sova opens for no caller of another."""
+        return self._agent.settings.files.fetch == "try" and part.url is not None and not LINK.fullmatch(part.url)
 
     async def _part(self, part: Part, holder: str, repeated: bool) -> Part:
         if self._is_large(part):
@@ -107,7 +117,7 @@ class Collector:
         if link := self._files.links.read(part):
             return await self._own(part, link)
         found = await source.located(self._files, self._agent, self._replica, part.url)
-        if found is None or self._came_from_caller(part.url):
+        if found is None or self._came_from_caller(part.url) or (repeated and part.url in self._shown):
             return part
         origin = digest(self._run.record.id, "url", repr((holder, part.url))).hex()
         record = await self._files.made_from(origin) if repeated else None
@@ -146,7 +156,12 @@ class Collector:
         try:
             async with asyncio.timeout(max(self._turn.deadline - time.time(), STALL_TIMEOUT)):
                 with await source.opened(files.client, url, route) as response:
-                    media_type = part.media_type or response.headers.get("Content-Type", "")
+                    served_as = response.headers.get("Content-Type", "")
+                    if served_as.startswith("text/html") and "htm" not in part.media_type + (part.filename or url.name):
+                        raise errors.InvalidAgentResponse(
+                            "the agent answers for it with a web page, perhaps to sign in"
+                        )
+                    media_type = part.media_type or served_as
                     draft = files.draft(task.owner, part.filename or url.name, media_type, task.id, origin)
                     return await files.keep(draft, source.chunks(response), response.length)
         except TimeoutError:
@@ -162,6 +177,11 @@ class Collector:
         return self._known.get(file_id) or plain(self._files.base_url(reached_by.get()), file_id)
 
     @cached_property
-    def _known(self) -> dict[str, str | None]:
-        parts = parts_in([entry.event for entry in self._run.log])
-        return {link.id: it.url for it in parts if (link := self._files.links.read(it)) and not link.token}
+    def _known(self) -> dict[str, str]:
+        read = self._files.links.read
+        return {link.id: url for url, part in self._shown.items() if (link := read(part)) and not link.token}
+
+    @cached_property
+    def _shown(self) -> dict[str, Part]:
+        """By their URLs."""
+        return {it.url: it for it in parts_in([entry.event for entry in self._run.log]) if it.url}

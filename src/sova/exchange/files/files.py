@@ -139,10 +139,11 @@ class Files:
             raise absent(file_id)
         return record
 
-    async def prolong(self, record: FileRecord) -> None:
+    async def prolong(self, record: FileRecord, wait: float) -> None:
+        """Its retention begins again, after that wait."""
         now = time.time()
-        if now + self._retention > record.expires_at + min(RENEW_EVERY, self._retention / 10):
-            await self.index.change(record.id, now=now, expires_at=now + self._retention)
+        if (until := now + wait + self._retention) > record.expires_at + min(RENEW_EVERY, self._retention / 10):
+            await self.index.change(record.id, now=now, expires_at=until)
 
     def read(self, record: FileRecord, start: int, stop: int) -> AsyncGenerator[bytes, None]:
         return self._place_of(record).read(record, start, stop)

@@ -34,15 +34,15 @@ def has_file(parts: Iterable[Part]) -> bool:
     return False
 
 
-async def admit(files: Files, caller: Caller, request: Request) -> None:
-    """Refuses a message that links to a file which is not the caller's to give."""
+async def admit(files: Files, caller: Caller, request: Request, wait: float) -> None:
+    """Refuses a message that links to a file which is not the caller's to give. It may `wait` in a mailbox."""
     links = [link for it in request.message.parts if (link := files.links.read(it))]
     if len(links) > MAX_LINKS:
         raise InvalidParams(f"a message may link to at most {MAX_LINKS:,} files")
     for link in dict.fromkeys(links):
         if (record := await reachable(files, link, caller.owner, caller.grant)) is None:
             raise InvalidParams(str(absent(link.id)))
-        await files.prolong(record)
+        await files.prolong(record, wait)
 
 
 async def reachable(files: Files, link: Link, owner: str, grant: Grant | None) -> FileRecord | None:

@@ -34,7 +34,7 @@ async def located(files: Files, agent: Agent, replica: Replica, text: str) -> tu
     nearby = url.host == home.host and url.scheme in (home.scheme, "https")
     trusted = {*replicas, url.origin()} if nearby else replicas
     route = files.routes(home, agent.definition.reach, lambda it: it.origin() in trusted)
-    if how == "plain":
+    if how != "authenticated":
         route = Route(route.trusts, {}, route.tls, route.connect_timeout)
     return url, route
 

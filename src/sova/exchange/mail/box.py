@@ -21,6 +21,8 @@ FIRST_PAUSE, MAX_PAUSE = 0.1, 15.0
 """Seconds after a setback, for an agent that seems to be there and takes nothing."""
 REATTACH = " reattach"
 """The line for tasks that the agent has already. No slice can have this name."""
+RECALL = " recall"
+"""Likewise, for those that were canceled while it was away, of which it has yet to be told."""
 
 
 class Stage(Enum):

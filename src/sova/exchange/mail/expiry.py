@@ -3,14 +3,14 @@
 import asyncio
 import heapq
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
 from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.roster import Roster
-from sova.exchange.mail.box import Slip, Stage
+from sova.exchange.mail.box import RECALL, Slip, Stage
 from sova.exchange.run import STORE_RETRY, Run, Runs
 from sova.exchange.transcript import failure
 from sova.model.errors import AgentLost, Expired, OutcomeUnknown, SovaError, StoreUnavailable
@@ -31,8 +31,14 @@ def expiry_in(delivery: Delivery) -> SovaError:
 
 class Expiry:
     def __init__(
-        self, runs: Runs, roster: Roster, send_out: Callable[[Run, Agent | None], None], background: Background
+        self,
+        runs: Runs,
+        roster: Roster,
+        send_out: Callable[[Run, Agent | None], None],
+        drop: Callable[[Slip], Awaitable[None]],
+        background: Background,
     ) -> None:
+        self._drop = drop
         self._runs, self._roster, self._send_out, self._background = runs, roster, send_out, background
         self._heap: list[Slip] = []
         """It also holds slips that wait no longer."""
@@ -75,7 +81,7 @@ class Expiry:
     async def _end(self, slip: Slip) -> None:
         while slip.stage is Stage.CARRIED:
             try:
-                await self._end_now(slip)
+                await (self._drop if slip.line.name == RECALL else self._end_now)(slip)
                 return
             except StoreUnavailable:
                 await asyncio.sleep(STORE_RETRY)

@@ -10,7 +10,7 @@ import math
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 
@@ -18,14 +18,14 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.exchange.mail import dead
-from sova.exchange.mail.box import REATTACH, Box, Slip, Stage
+from sova.exchange.mail.box import REATTACH, RECALL, Box, Slip, Stage
 from sova.exchange.mail.expiry import Expiry
 from sova.exchange.run import Run, Runs
 from sova.model.call import principal_of
-from sova.model.errors import Overloaded, StoreUnavailable, TooLarge
+from sova.model.errors import TooLarge, Unavailable
 from sova.model.ids import digest
 from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
-from sova.model.task import Entry, Turn
+from sova.model.task import Entry, Event, Turn
 from sova.net import lane
 from sova.store.records import Change, Letter, MailChange
 from sova.telemetry.metrics import Metrics
@@ -38,9 +38,18 @@ FULL_RETRY_AFTER = 30.0
 
 
 class Mailroom:
-    def __init__(self, runs: Runs, roster: Roster, send_out: Callable[[Run, Agent | None], None]) -> None:
-        """`send_out` gives a task its courier. With no agent, it only sees that the task's webhooks are told."""
-        self._runs, self._roster, self._send_out = runs, roster, send_out
+    def __init__(
+        self,
+        runs: Runs,
+        roster: Roster,
+        send_out: Callable[[Run, Agent | None], None],
+        call_off: Callable[[Run, Agent], Awaitable[None]],
+    ) -> None:
+        """`send_out` gives a task its courier. With no agent, it only sees that the task's webhooks are told.
+
+        `call_off` tells the agent that a task was canceled, or raises Unavailable.
+        """
+        self._runs, self._roster, self._send_out, self._call_off = runs, roster, send_out, call_off
         self._slips, self._boxes = runs.slips, dict[str, Box]()
         self._timers: dict[Box, asyncio.TimerHandle] = {}
         self._loading: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_LOADING))
@@ -49,7 +58,7 @@ class Mailroom:
         """Slips that were withdrawn for want of a store."""
         self._open = False
         self._background = Background()
-        self._expiry = Expiry(runs, roster, send_out, self._background)
+        self._expiry = Expiry(runs, roster, send_out, self._drop, self._background)
         runs.is_stalled, roster.on_serve = self._is_stalled, self._on_serve
 
     async def start(self) -> None:
@@ -63,7 +72,7 @@ class Mailroom:
         about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
         slip = self._add(letter.task_id, letter.agent_id, letter.slice, *about)
         slip.posted_at, self._posted_at = letter.posted_at, max(letter.posted_at, self._posted_at)
-        slip.line.box.move(slip, Stage.WAITING if delivery in PARKED else Stage.CARRIED)
+        slip.line.box.move(slip, Stage.WAITING if _waits(letter.slice, delivery) else Stage.CARRIED)
         return slip
 
     async def sweep(self) -> None:
@@ -87,7 +96,7 @@ class Mailroom:
         for letter in strays:
             if run := await self._runs.get(letter.task_id):
                 async with run.lock:
-                    if run.record.delivery in PARKED and letter.task_id not in self._slips:
+                    if _waits(letter.slice, run.record.delivery) and letter.task_id not in self._slips:
                         self._shelve(self._restore(letter, run.record.delivery))
         self._in_doubt -= seen
 
@@ -157,6 +166,21 @@ class Mailroom:
                 self.withdraw(slip)
                 raise
 
+    async def recall(self, run: Run, agent: Agent, ending: Event) -> None:
+        """Under the task's lock. Ends it now, and tells the agent on its return, in its conversation's order."""
+        record, earlier = run.record, self._slips.get(run.record.id)
+        about = (principal_of(record.owner), _conversation(record.owner, record.context_id), 0)
+        slip = self._add(record.id, agent.id, RECALL, *about, time.time() + agent.settings.mailbox.expiry)
+        try:
+            await run.commit([ending], delivery=Delivery.DONE)
+        except BaseException:
+            self.withdraw(slip)
+            if earlier is not None:
+                self._slips[record.id] = earlier
+            raise
+        if earlier is not None:
+            self.withdraw(earlier)
+
     def _is_stalled(self, slip: Slip) -> bool:
         """As opposed to waiting for its turn at an agent that is taking its mail."""
         box = slip.line.box
@@ -186,7 +210,7 @@ class Mailroom:
             if slip.stage in (Stage.OUT, Stage.CARRIED) and change.mail.letter is None:
                 slip.line.box.on_delivery()
             self.withdraw(slip)
-        elif delivery in PARKED:
+        elif _waits(slip.line.name, delivery):
             self._shelve(slip)
         else:
             slip.line.box.move(slip, Stage.CARRIED)
@@ -234,12 +258,30 @@ class Mailroom:
         its = self._runs.slices[slip.line.name]
         lane.current.set(its.lane)
         try:
+            if slip.line.name == RECALL:
+                await self._deliver_recall(slip)
+                return
             async with self._loading[slip.line.name]:
                 if slip.line.name != REATTACH:
                     its.check_memory(slip.size)
                 await self._hand_to_courier(slip)
-        except (Overloaded, StoreUnavailable):
+        except Unavailable:
             self.put_back(slip)
+
+    async def _deliver_recall(self, slip: Slip) -> None:
+        async with self._loading[RECALL]:
+            run = await self._runs.get(slip.task_id)
+        if run is not None:  # Or it has been purged.
+            if (agent := self._roster.get_by_id(run.record.agent_id)) is None:
+                self._shelve(slip)
+                return
+            await self._call_off(run, agent)
+            slip.line.box.on_delivery()
+        await self._drop(slip)
+
+    async def _drop(self, slip: Slip) -> None:
+        await self._runs.store.mail.remove(slip.task_id)
+        self.withdraw(slip)
 
     async def _hand_to_courier(self, slip: Slip) -> None:
         run = await self._runs.get(slip.task_id)
@@ -254,6 +296,10 @@ class Mailroom:
             if run.record.delivery is Delivery.DETACHED:
                 await run.commit(delivery=Delivery.ACCEPTED)
             self._send_out(run, agent)
+
+
+def _waits(line: str, delivery: Delivery) -> bool:
+    return delivery in PARKED or line == RECALL
 
 
 def _conversation(*names: str) -> int:
