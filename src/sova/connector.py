@@ -18,6 +18,7 @@ from yarl import URL
 from sova.background import Background
 from sova.config import Config
 from sova.directory.settings import AgentSettings, names_file
+from sova.exchange.files.forwarder import Forwarder
 from sova.home import Home
 from sova.model import json
 from sova.model.errors import ConfigError, SovaError, Unavailable
@@ -42,9 +43,9 @@ _LOCAL = "agent"
 _CONFIG = {
     "grpc": False,
     "search": {"model": "none"},
-    # Nobody could follow a link to this node, so a file at the agent's own address is sent as bytes, or not at all.
+    # Nobody could follow a link to this node, so a file at the agent's own address is sent as bytes, or uploaded.
     "callers": {CALLER: {"files": {"links": False}}},
-    "files": {"max_inline": "32MiB", "max_size": "32MiB", "retention": "1h"},
+    "files": {"max_inline": "32MiB", "quota": "1000GiB", "retention": "1h"},
 }
 
 Local: TypeAlias = str | Callable[..., Any] | Mapping[str, Any]
@@ -90,7 +91,9 @@ class Connector:
         async with AsyncExitStack() as stack:
             self._tokens = RelayedTokens(self.url)
             self._node = node = await stack.enter_async_context(Node(config, home, relayed=self._tokens))
-            node.exchange.depot.retry_window = config.retention
+            depot = node.exchange.depot
+            depot.retry_window, depot.unique_ids = config.retention, True
+            depot.files.forward = Forwarder(depot.files, self.url, self._route).link
             self._client, self._background = Client(), Background()
             stack.push_async_callback(self._client.close)
             stack.push_async_callback(self._background.close)
@@ -139,7 +142,9 @@ class Connector:
 
     async def _dial(self) -> websocket.WebSocket:
         url = URL(f"{self.url}/agents/{self.name}{wire.DIAL_IN_PATH}")
-        headers = {wire.RUN_HEADER: self._run}
+        headers, links = {wire.RUN_HEADER: self._run}, self._settings.files.links
+        if (await self._agent.pool.replica().endpoint.resolved()).takes_links if links is None else links:
+            headers[wire.FILES_HEADER] = "links"
         try:
             return await websocket.dial(
                 self._client, url, self._route, wire.DIAL_IN_SUBPROTOCOL, headers, MAX_TASK_BYTES
@@ -208,6 +213,8 @@ def _settings_of(agent: Local) -> AgentSettings:
     given: Any = {"python": source_of(agent)} if callable(agent) else agent
     settings = AgentSettings.read({"python": given} if isinstance(given, str) and names_file(given) else given)
     settings = with_hosted({_LOCAL: settings}, ())[_LOCAL]
+    if settings.files.fetch == "try":  # Its own URL would be of no use at the far end.
+        settings = replace(settings, files=replace(settings.files, fetch="plain"))
     return replace(settings, may_call=EVERYTHING) if settings.auth.identity and settings.replicas else settings
 
 

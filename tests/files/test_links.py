@@ -213,7 +213,10 @@ async def test_a_file_behind_the_agents_auth_needs_the_setting(sova, agent, alic
     assert base64.b64decode(part["raw"]) == b"kept" and len(agent.turns) == 2
 
 
-@pytest.mark.parametrize("refusal", [{"status": 401}, {"content_type": "text/html", "text": "Please sign in"}])
+@pytest.mark.parametrize(
+    "refusal",
+    [{"status": 401}, {"content_type": "text/html", "text": "Sign in"}, {"content_type": "multipart/x-mixed-replace"}],
+)
 async def test_by_default_a_url_that_gives_sova_no_file_is_passed_on(sova, new_agent, alice, seen, caplog, refusal):
     async def guarded(_):
         return web.Response(**refusal)
@@ -238,6 +241,17 @@ async def test_a_file_outlasts_the_wait_of_the_message_that_links_to_it(sova, ag
     await agent.start()
     await sova.node.directory.get("agent").probe()
     assert await nobody.get((await agent.receive()).message["parts"][1]["url"]) == ALL_BYTES
+
+
+async def test_mail_gets_links_on_the_name_by_which_its_own_sender_came(sova, agent, alice):
+    await sova.serve(agent, offline="queue", config=habits(link_above="1B"))
+    await agent.stop()
+    task = await alice.but({"Host": "hers.example"}).send()
+    await sova.restart()
+    agent.on["send"] = lambda turn: turn.complete(inline(ALL_BYTES))
+    await agent.start()
+    await sova.node.directory.get("agent").probe()
+    assert results(await alice.sees(task, "completed"))[0]["url"].startswith("http://hers.example/files/")
 
 
 async def test_what_the_caller_named_or_the_operator_excepts_is_not_fetched(sova, agent, alice, seen):

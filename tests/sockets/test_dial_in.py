@@ -16,6 +16,7 @@ from sova.connector import Connector
 from sova.model.errors import ConfigError
 from sova.net import websocket
 from tests.calls.harness import KEYS, Refused, message, output, said, state, until
+from tests.files.shelf import MIB, Shelf, noise, on_disk, results, serving, with_file
 from tests.operations.certificates import Authority
 from tests.peers.scripted import echo
 from tests.sockets.ends import CARD, dial_in, open_socket
@@ -220,6 +221,92 @@ async def test_a_file_at_the_local_agents_own_address_arrives_as_bytes(connect, 
     turn.complete()
     [artifact] = (await sending)["artifacts"]
     assert json.loads(base64.b64decode(artifact["parts"][0]["raw"])) == agent.card
+
+
+async def test_a_large_file_goes_to_a_sleeping_agent_and_another_comes_back_through_a_cut(
+    sova, session, cable, connect, agent, alice, caplog
+):
+    await serve(sova, {"files": {"max_inline": "1KiB"}}, offline="queue")
+    shelf, scan, film = Shelf(sova, session, alice.headers), noise(2000), noise(33 * MIB)
+    task = await alice.send(message(parts=[{"url": await shelf.put(it)} for it in (b"small", scan)]))
+    serving(agent, film)
+    connector = await connect(agent.url)
+    turn = (await agent.receive()).accept()
+    small, large = turn.message["parts"]
+    assert base64.b64decode(small["raw"]) == b"small" and large["url"].startswith(f"{cable.url}/files/")
+    assert await shelf.but({}).get(large["url"]) == scan
+
+    await alice.sees(task, "working")
+    cable.unplug()
+    turn.chunk({"url": f"{agent.url}/out/film.mp4"})
+    await until(lambda: "cannot upload" in caplog.text)
+    cable.plugged = True
+    await until(lambda: len(on_disk(sova)) == 3 and not any(connector._node.home.files.iterdir()))
+    await connect(agent.url)
+    turn.complete()
+    [part] = results(await alice.sees(task, "completed"))
+    assert (part["filename"], part["mediaType"]) == ("film.mp4", "video/mp4") and part["url"].startswith(sova.url)
+    assert await shelf.get(part["url"]) == film and len(on_disk(sova)) == 3
+
+
+async def test_a_file_that_the_connector_cannot_fetch_fails_the_task_and_shows_no_address(connect, agent, alice):
+    async def guarded(_):
+        return web.Response(status=401)
+
+    serving(agent, guarded)
+    agent.on["send"] = lambda turn: turn.complete({"url": f"{agent.url}/out/a"})
+    await connect(agent.url)
+    task = await alice.send()
+    assert state(task) == "failed" and "HTTP status 401" in said(task)
+
+
+async def test_a_function_downloads_the_link_that_it_is_sent(sova, session, connect, alice, tmp_path):
+    @sova_package.agent
+    def measure(context: sova_package.Context) -> str:
+        """Measures a file."""
+        with sova_package.Client() as client:
+            return str(client.download(context.urls[0], tmp_path).stat().st_size)
+
+    await serve(sova, files={"links": True})
+    await connect(measure)
+    assert output(await alice.send(with_file(await Shelf(sova, session, alice.headers).put()))) == "256"
+
+
+async def test_a_repeat_runs_once_though_the_links_in_it_have_changed(sova, cable, connect, agent, alice):
+    await serve(sova, files={"upload": True, "sova_url": "http://before.example"})
+    await connect(agent.url)
+    sending, turn = alice.send("once", wait=False), await agent.receive()
+    cable.stall()
+    turn.complete("done")
+    task = await sending
+    await serve(sova, files={"upload": True, "sova_url": "http://after.example"})
+    agent.on["send"] = echo
+    await sova.restart()
+    cable.to_port = sova.node.site.listen.port
+    await connect(agent.url)
+    await alice.sees(task, "completed")
+    assert len(agent.turns) == 1
+
+
+async def test_a_person_answers_a_queued_tasks_question_and_a_cancellation_waits(
+    sova, session, connect, agent, alice, webhook
+):
+    await serve(sova, offline="queue", notify=webhook.url)
+    asking, unwanted = await alice.send("ask", contextId="x"), await alice.send("work", contextId="x")
+    connector = await connect(agent.url)
+    (await agent.receive()).ask("Which one?")
+    working = (await agent.receive()).accept()
+    await alice.sees(unwanted, "working")
+    [notice] = await until(lambda: webhook.accepted)
+    await connector.__aexit__()
+    await until(lambda: sova.node.directory.get("agent").absent)
+    async with session.post(notice["metadata"]["event_payload"]["link"], data={"answer": "this one"}) as response:
+        assert response.status == 200
+    assert state(await alice.cancel(unwanted)) == "canceled"
+    agent.on["send"] = echo
+    await connect(agent.url)
+    assert output(await alice.sees(asking, "completed")) == "this one"
+    await until(lambda: working.job.state == "canceled")
 
 
 async def test_a_cancel_reaches_a_model_that_has_yet_to_say_a_word(connect, agent, alice):

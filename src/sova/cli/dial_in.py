@@ -15,6 +15,9 @@ def connect(
     name: Annotated[str, typer.Option(help="Its name at Sova. Default: the one in its description.")] = "",
     protocol: Annotated[str, typer.Option(help="The one that it speaks. Default: the one that it answers in.")] = "",
     bearer: Annotated[str, typer.Option(envvar="SOVA_AGENT_BEARER", help="A token that the agent itself needs.")] = "",
+    bearer_for_files: Annotated[
+        bool, typer.Option("--bearer-for-files", help="Also send it to fetch the files in the agent's answers.")
+    ] = False,
     folder: Annotated[
         Path | None,
         typer.Option(help="Where it remembers what it has run. Default: ~/.local/share/sova/connectors/NAME."),
@@ -27,5 +30,6 @@ def connect(
 
     url, key, _ = session.locate()
     local = {"python" if names_file(agent) else "url": agent, "protocol": protocol, "auth": {"bearer": bearer}}
+    local["files"] = {"fetch": "authenticated" if bearer_for_files else "plain"}
     tls = {"ca": session.ca, "cert": session.cert, "cert_key": session.cert_key}
     run_connector(Connector(local, url, key, name=name, folder=folder, **tls))

@@ -3,7 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable
-from typing import Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from yarl import URL
 
@@ -75,6 +75,15 @@ class Presence:
             watcher.on_presence()
 
 
+class Dialler(NamedTuple):
+    """What an agent that dials in has shown by its handshake."""
+
+    sova_url: str
+    """Where it reaches Sova."""
+    moves_files: bool
+    """It fetches a link to a file that is too large to go inline, and uploads large results."""
+
+
 class Endpoint(ABC):
     """One replica of an agent.
 
@@ -94,6 +103,10 @@ class Endpoint(ABC):
     deduplicates = False
     """The agent runs a message id only once, whatever its settings say. This and `presence` are read only once."""
     presence: Presence | None = None
+
+    @property
+    def dialler(self) -> Dialler | None:
+        return None
 
     @abstractmethod
     async def describe(self) -> Description:

@@ -72,6 +72,8 @@ class Depot:
     """A sender as the gate would see it today."""
     retry_window: float | None = None
     """In place of the usual one, for a node whose caller may repeat a message much later."""
+    unique_ids: bool = False
+    """That caller gives no id to two messages, and the links in a repeat may differ, so the id alone tells one."""
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""

@@ -12,6 +12,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from sova.exchange.exchange import Exchange
+from sova.exchange.files.links import reached_by
 from sova.exchange.intake import Terms
 from sova.exchange.mail.dead import may_have_run
 from sova.exchange.run import Run
@@ -65,6 +66,7 @@ class Deputy:
         agent = await self._exchange.agent_of(run)
         if agent is None:
             raise NotFound("the task's agent is no longer served", task_id=run.record.id)
+        reached_by.set(turn.host)  # The links in the answer are for the owner, and not for whoever asks for this.
         return Call(await self._owner(run, turn.caller), agent.name, request, link_above=turn.link_above)
 
     async def _owner(self, run: Run, who: Voucher | None) -> Caller:

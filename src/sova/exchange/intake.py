@@ -14,6 +14,7 @@ from sova.directory.agent import Agent
 from sova.directory.pool import Seat
 from sova.exchange.conversations import stranded, unmistakable
 from sova.exchange.courier import Depot
+from sova.exchange.files.links import reached_by
 from sova.exchange.mail.box import Slip
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
@@ -37,6 +38,7 @@ from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
 from sova.store.records import Claim, Claimed, TaskRecord
 
 RETRY_WINDOW = 24 * 3600
+MAX_HOST = 260
 TURN_PATIENCE = 10.0
 """Seconds for which a follow-up waits for the message before it to reach the agent."""
 
@@ -67,7 +69,8 @@ class Intake:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
         self._depot.warden.conduct.on_call(call.caller, agent.name, len(content))
-        fingerprint = terms.replays or digest("message", call.caller.owner, agent.id, call.alias, content=content)
+        telling = message.id.encode() if self._depot.unique_ids else content
+        fingerprint = terms.replays or digest("message", call.caller.owner, agent.id, call.alias, content=telling)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
         deputies = it.may_call or agent.queues or terms.replays or it.notify or self._notifier.default
@@ -76,7 +79,7 @@ class Intake:
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.caller.slice, caller=caller)
-        turn.link_above = call.link_above
+        turn.link_above, turn.host = call.link_above, reached_by.get()[:MAX_HOST]
         if run is not None:
             if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
                 return ticket

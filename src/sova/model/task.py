@@ -45,6 +45,8 @@ class Turn(Value, tag="turn"):
     slice: str = ""
     caller: Voucher | None = None
     link_above: int | None = None
+    host: str = ""
+    """The name by which its sender reached Sova, for the links in the answer."""
 
 
 class Note(Value, tag="note"):

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -80,19 +80,19 @@ async def download(sova: Sova, file: FileRef, folder: str | os.PathLike[str] = "
         draft.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as out:
-                name, media_type = await _receive(sova, file_id, out)
+                name, media_type = await _receive(sova, file_id, _token_in(file), out)
             return draft.replace(File(b"", (isinstance(file, Part) and file.filename) or name, media_type).save(folder))
         finally:
             draft.unlink(missing_ok=True)
 
 
-async def _receive(sova: Sova, file_id: str, out: BinaryIO) -> tuple[str, str]:
+async def _receive(sova: Sova, file_id: str, token: Mapping[str, str], out: BinaryIO) -> tuple[str, str]:
     """Its name and type. A file never changes, so a range needs no validator."""
     give_up_at = None
     while True:
         try:
             headers = {"Range": f"bytes={out.tell() - 1}-"} if out.tell() else {}  # A range must not be empty.
-            async with sova.exchange("GET", "files", file_id, headers=headers) as response:
+            async with sova.exchange("GET", "files", file_id, headers=headers, query=token) as response:
                 out.seek(out.tell() - 1 if response.status == 206 else 0)
                 while chunk := await response.chunk():
                     await asyncio.to_thread(out.write, chunk)
@@ -131,6 +131,12 @@ def id_of(file: FileRef) -> str:
     if re.fullmatch("[0-9a-f]{40}", text):
         return text
     raise InvalidParams("that is no link to a file in Sova, nor the id of one")
+
+
+def _token_in(file: FileRef) -> Mapping[str, str]:
+    """That with which an agent was sent the link, since the file is not its own."""
+    match = LINK.fullmatch((file.url or "") if isinstance(file, Part) else file)
+    return {"token": match["token"]} if match and match["token"] else {}
 
 
 async def _json(response: Response) -> Any:

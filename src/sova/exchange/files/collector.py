@@ -16,7 +16,7 @@ from sova.directory.agent import Agent
 from sova.directory.endpoint import Report
 from sova.exchange.files import source
 from sova.exchange.files.files import Files
-from sova.exchange.files.links import Link, plain, reached_by
+from sova.exchange.files.links import Link, plain
 from sova.exchange.files.porter import described, has_file, stored
 from sova.exchange.run import Run
 from sova.model import errors, json
@@ -157,10 +157,7 @@ class Collector:
             async with asyncio.timeout(max(self._turn.deadline - time.time(), STALL_TIMEOUT)):
                 with await source.opened(files.client, url, route) as response:
                     served_as = response.headers.get("Content-Type", "")
-                    if served_as.startswith("text/html") and "htm" not in part.media_type + (part.filename or url.name):
-                        raise errors.InvalidAgentResponse(
-                            "the agent answers for it with a web page, perhaps to sign in"
-                        )
+                    source.require_file(served_as, announced=part.media_type + (part.filename or url.name))
                     media_type = part.media_type or served_as
                     draft = files.draft(task.owner, part.filename or url.name, media_type, task.id, origin)
                     return await files.keep(draft, source.chunks(response), response.length)
@@ -168,13 +165,15 @@ class Collector:
             raise errors.DeadlineExceeded("it stopped arriving, or the task's time ran out") from None
 
     async def _given(self, part: Part, record: FileRecord) -> Part:
+        if self._files.forward and (url := await self._files.forward(record, self._turn)):
+            return described(part, record, url=url)
         if self._inlines and record.size <= self._files.settings.max_inline:
             return described(part, record, raw=await self._files.content(record))
         return described(part, record, url=self._link(record.id))
 
     def _link(self, file_id: str) -> str:
         """As the task has it already, if it does: a later turn may have come by another of Sova's names."""
-        return self._known.get(file_id) or plain(self._files.base_url(reached_by.get()), file_id)
+        return self._known.get(file_id) or plain(self._files.base_url(self._turn.host), file_id)
 
     @cached_property
     def _known(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import TypeAlias
@@ -17,6 +17,7 @@ from sova.exchange.files.settings import FilesSettings
 from sova.model.call import principal_of
 from sova.model.errors import InvalidRequest, NotFound, SovaError, StoreUnavailable, TooLarge
 from sova.model.files import ANY_BYTES, BLOCK, FileHabits, OverQuota, StorageFull, in_words
+from sova.model.task import Turn
 from sova.net.client import Client, Route
 from sova.store.files.folder import Folder
 from sova.store.files.index import FileIndex, FileRecord, Usage
@@ -41,6 +42,8 @@ class Files:
         """Of the callers that have any, by name."""
         self.base_url: Callable[[str], str]
         """Sova's address, for one who has reached it by this Host, or by none."""
+        self.forward: Callable[[FileRecord, Turn], Awaitable[str | None]] | None = None
+        """Gives a link to a result at another Sova, if it is to be had there."""
         self.place: Place = folder
         """For new files."""
         self._folder, self._retention = folder, 0.0

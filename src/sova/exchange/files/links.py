@@ -13,7 +13,7 @@ UPLOAD = ""
 """In place of a file's id, for the token with which results are uploaded."""
 
 reached_by: ContextVar[str] = ContextVar("reached_by", default="")
-"""The Host of the request that is being served. A task's courier inherits it."""
+"""The Host of the request that is being served."""
 
 
 class Link(NamedTuple):
@@ -33,9 +33,10 @@ class Links:
     def read(self, part: Part) -> Link | None:
         """None unless it links to a file that is, or was, kept here."""
         match = LINK.fullmatch(part.url) if part.url else None
-        if match and hmac.compare_digest(match["id"][32:], self._mark("id", match["id"][:32])[:8]):
-            return Link(match["id"], match["token"] or "")
-        return None
+        return Link(match["id"], match["token"] or "") if match and self.is_own(match["id"]) else None
+
+    def is_own(self, file_id: str) -> bool:
+        return hmac.compare_digest(file_id[32:], self._mark("id", file_id[:32])[:8])
 
     def signed(self, base: str, file_id: str, task_id: str) -> str:
         return f"{plain(base, file_id)}?token={task_id}.{self._mark('token', file_id, task_id)}"

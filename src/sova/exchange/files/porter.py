@@ -85,19 +85,25 @@ def described(part: Part, record: FileRecord, *, url: str | None = None, raw: by
 class Porter:
     """For one send. It changes nothing that is in the task's log."""
 
-    __slots__ = ("_agent", "_files", "_replica", "_room", "_run", "_turn")
+    __slots__ = ("_agent", "_dialler", "_files", "_replica", "_room", "_run", "_turn")
 
     def __init__(self, files: Files, run: Run, agent: Agent, turn: Turn, replica: Replica) -> None:
         self._files, self._run, self._agent, self._turn, self._replica = files, run, agent, turn, replica
         self._room: int = files.settings.max_inline
+        self._dialler = replica.endpoint.dialler
 
     def is_needed(self, request: Request) -> bool:
-        return self._agent.settings.files.upload or has_file(request.message.parts)
+        return self._uploads() or has_file(request.message.parts)
+
+    def _uploads(self) -> bool:
+        """Sova cannot fetch from an agent that dials in, so uploading takes the place of that."""
+        habits = self._agent.settings.files
+        return habits.upload or (self._dialler is not None and self._dialler.moves_files and habits.fetch != "never")
 
     async def prepared(self, request: Request) -> Request:
         """Raises a CallerFault or Unavailable."""
         message = replace(request.message, parts=[await self._part(it) for it in request.message.parts])
-        if self._agent.settings.files.upload:
+        if self._uploads():
             message.metadata = {**(message.metadata or {}), UPLOAD_KEY: self._link(UPLOAD)}
         return replace(request, message=message)
 
@@ -138,7 +144,7 @@ class Porter:
         record = await reachable(files, link, run.record.owner, self._turn.caller.grant if self._turn.caller else None)
         if record is None:
             raise InvalidParams(str(absent(link.id)))
-        if await self._fetches():
+        if await self._fetches(fits=record.size <= self._room):
             lender = None if record.owner == run.record.owner else files.links.task_of(link)
             return described(part, record, url=self._link(record.id, lender))
         if record.size > self._room:
@@ -149,9 +155,11 @@ class Porter:
         self._room -= record.size
         return described(part, record, raw=await files.content(record))
 
-    async def _fetches(self) -> bool:
+    async def _fetches(self, *, fits: bool = False) -> bool:
         if (links := self._agent.settings.files.links) is not None:
             return links
+        if self._dialler is not None:  # Bytes need no second connection, and the agent behind it no way to Sova.
+            return self._dialler.moves_files and not fits
         far = not is_loopback(URL(self._replica.url).host or "")
         if far and is_loopback(URL(self._base()).host or "") and not self._agent.settings.files.sova_url:
             return False
@@ -162,4 +170,5 @@ class Porter:
 
     def _base(self) -> str:
         """Never from the caller's Host, or the caller could have the agent's token sent anywhere."""
-        return (self._agent.settings.files.sova_url or self._files.base_url("")).rstrip("/")
+        reached = self._dialler.sova_url if self._dialler else self._files.base_url("")
+        return (self._agent.settings.files.sova_url or reached).rstrip("/")

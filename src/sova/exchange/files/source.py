@@ -68,6 +68,15 @@ async def opened(client: Client, url: URL, route: Route) -> Response:
         raise OutcomeUnknown(problem) if response.status >= 500 else InvalidAgentResponse(problem)
 
 
+def require_file(media_type: str, *, announced: str) -> None:
+    """`announced` is the type and name that the agent gave it."""
+    media_type = media_type.lower()
+    if media_type.startswith(("multipart/x-mixed-replace", "text/event-stream")):
+        raise InvalidAgentResponse("it is a live stream, which has no end")
+    if media_type.startswith("text/html") and "htm" not in announced.lower():
+        raise InvalidAgentResponse("the agent answers for it with a web page, perhaps one for signing in")
+
+
 async def chunks(response: Response) -> AsyncIterator[bytes]:
     while True:
         async with asyncio.timeout(STALL_TIMEOUT):

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 from yarl import URL
 
 from sova.background import Background
-from sova.directory.endpoint import Presence
+from sova.directory.endpoint import Dialler, Presence
 from sova.directory.settings import AgentSettings
 from sova.model import errors
 from sova.model.call import Standing
@@ -43,10 +43,11 @@ class Berth:
         self.presence.went("it has not dialled in")
         self.description: Description | None = None
         self.line: Line | None = None
+        self.dialler: Dialler | None = None
         self._latest: tuple[Line, str] | None = None
         """The one in use or being greeted, and the run of the process that opened it."""
 
-    async def moor(self, line: Line, run: str) -> None:
+    async def moor(self, line: Line, run: str, dialler: Dialler) -> None:
         """Takes the place of any earlier connection at once, since that is probably dead."""
         if self._latest is not None:
             earlier, its_run = self._latest
@@ -66,6 +67,7 @@ class Berth:
             if line.socket.open:
                 description.interfaces, description.oddities = (), ()
                 self.description, self.line = self.description if description == self.description else description, line
+                self.dialler = dialler
                 self.presence.came()
                 line.socket.post(wire.notification(wire.READY))
 
@@ -97,6 +99,10 @@ class DialledEndpoint(Calling):
         self._berth, self._described, self._binding = berth, described, _Binding(berth, settings)
         self.presence = berth.presence
 
+    @property
+    def dialler(self) -> Dialler | None:
+        return self._berth.dialler
+
     async def describe(self) -> Description:
         if (own := self._berth.description) is None:
             raise Unreachable(self._berth.presence.problem)
@@ -124,14 +130,15 @@ class Harbour:
         access.caller, access.slice = unnamed.caller, unnamed.slice
         limit = _limit(request.headers)
         websocket.check(request, wire.DIAL_IN_SUBPROTOCOL, site.public_url)
-        dialler = await site.added.admit_dialler(name, caller, site.audit)
-        berth = self._berths[name, dialler]
+        owner = await site.added.admit_dialler(name, caller, site.audit)
+        berth = self._berths[name, owner]
         socket = websocket.accept(request, wire.DIAL_IN_SUBPROTOCOL, site.public_url, MAX_TASK_BYTES)
         socket.confirm = partial(_confirm, request, partial(site.added.require_dialler, name, caller))
         socket.hold()
         line = Line(socket, limit)
         self._background.spawn(line.listen()).add_done_callback(lambda _: berth.on_closed(line))
-        self._background.spawn(berth.moor(line, request.headers.get(wire.RUN_HEADER, "")))
+        dialler = Dialler(site.base_url(request.headers), request.headers.get(wire.FILES_HEADER) == "links")
+        self._background.spawn(berth.moor(line, request.headers.get(wire.RUN_HEADER, ""), dialler))
 
     async def close(self) -> None:
         await self._background.close()

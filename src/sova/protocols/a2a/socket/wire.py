@@ -21,7 +21,7 @@ PROTOCOL_ERROR = 4000
 DIAL_IN_PATH, DIAL_IN_SUBPROTOCOL = "/dial-in", "a2a.v1.dial-in"
 GET_CARD, READY = "sova/GetAgentCard", "sova/Ready"
 OWNER = "sova-owner"
-RUN_HEADER, LIMIT_HEADER = "sova-run", "sova-max-message"
+RUN_HEADER, LIMIT_HEADER, FILES_HEADER = "sova-run", "sova-max-message", "sova-files"
 REPLACED = 4009
 """The close code for a connection whose place another process has taken."""
 
