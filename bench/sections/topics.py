@@ -4,7 +4,6 @@ A general MQTT client would be far slower than the broker, so this one, like the
 """
 
 import asyncio
-import getpass
 import re
 import statistics
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -18,8 +17,8 @@ from bench.callers import KEY
 from bench.connection import HOST, Connection
 from bench.load import together
 from bench.options import Options
-from bench.process import POLL_SECONDS, Server, free_port
 from bench.sections.streams import SPARE_FILES, allow_files
+from bench.transports import Mosquitto
 from bench.usage import cpu_seconds, resident_bytes
 
 TOPIC, FILTER = b"plant/line/temperature", b"plant/+/temperature"
@@ -108,14 +107,6 @@ def _text(text: bytes) -> bytes:
     return len(text).to_bytes(2) + text
 
 
-class Mosquitto(Server):
-    async def _await_ready(self) -> None:
-        while b"running" not in self._log.read_bytes():
-            if self._child.poll() is not None:
-                raise self._failure("did not start")
-            await asyncio.sleep(POLL_SECONDS)
-
-
 class Target(NamedTuple):
     pid: int
     subscribe: Callable[[Tally], Awaitable[None]]
@@ -149,12 +140,10 @@ async def _sova(folder: Path) -> AsyncIterator[Target]:
 
 @asynccontextmanager
 async def _mosquitto(folder: Path) -> AsyncIterator[Target]:
-    program = servers.find_program("mosquitto", Path("/usr/sbin"), install="sudo apt-get install mosquitto")
-    port, config = free_port(), folder / "mosquitto.conf"
-    lines = [f"user {getpass.getuser()}", f"listener {port} {HOST}", "allow_anonymous true", "set_tcp_nodelay true"]
-    config.write_text("\n".join([*lines, "max_queued_messages 0", ""]))  # Or it drops what a subscriber is behind by.
     async with AsyncExitStack() as stack:
-        broker = await stack.enter_async_context(Mosquitto([program, "-c", config], port=port, log=folder / "log"))
+        # With a limit, it drops what a subscriber is behind by.
+        broker = await stack.enter_async_context(Mosquitto(folder, "max_queued_messages 0"))
+        port = broker.address.port
 
         async def connect(tally: Tally) -> Mqtt:
             transport, client = await asyncio.get_running_loop().create_connection(lambda: Mqtt(tally), HOST, port)
