@@ -9,8 +9,12 @@ from decimal import Decimal
 import pytest
 
 from sova import AsyncClient, CallerFault, Client
+from sova.config import Config
+from sova.connector import Connector
+from sova.exchange.topics import feeding
+from sova.model.settings import BadSetting
 from sova.net.address import Address
-from tests.calls.harness import KEYS
+from tests.calls.harness import KEYS, Caller, output, state, until
 from tests.peers.processes import ROOT, free_port_pair
 from tests.topics.harness import serve, texts
 
@@ -21,6 +25,18 @@ import sova
 def doubler(n: int, context: sova.Context) -> int:
     "Doubles a number."
     return context.publish_blocking("doubled", {"n": 2 * n}, id=context.metadata["sova.event"]["id"])
+"""
+PLAYER = """
+import sova
+
+@sova.agent
+async def player(context: sova.Context) -> str:
+    "Returns the ball."
+    try:
+        await context.publish("ball", "back")
+    except sova.CallerFault as error:
+        return str(error)
+    return "played"
 """
 
 
@@ -59,6 +75,43 @@ async def test_a_hosted_agent_takes_events_and_publishes_its_own_to_a_group(sova
     assert (event.topic, event.publisher) == ("agents/doubler/doubled", "agents/doubler")
     assert (event.data, event.attempt) == ({"n": 42}, 2)
     assert not sova.node.site.topics.groups.get("key/alice", "g").leases
+
+
+async def test_agents_that_answer_each_others_events_are_stopped(sova, agent, alice, session, tmp_path, monkeypatch):
+    monkeypatch.setattr(feeding, "MAX_CHAIN", 4)
+    (tmp_path / "player.py").write_text(PLAYER)
+    agents = {it: {"python": str(tmp_path / "player.py")} for it in ("ping", "pong")}
+    subscribers = {
+        "ping": {"agent": "ping", "topics": ["serve", "agents/pong/#"], "caller": "bob"},
+        "pong": {"agent": "pong", "topics": "agents/ping/#"},
+    }
+    await serve(sova, agent, agents=agents, topics={"subscribers": subscribers})
+    owner = Caller(sova, session, "bob", []).but(agent="ping")
+
+    async def refused():
+        return [
+            it for it in await owner.tasks() if state(it) == "completed" and output(await owner.get(it)) != "played"
+        ]
+
+    await alice.publish("serve")
+    [task] = await until(refused)
+    assert "in a loop" in output(await owner.get(task))
+    assert len(await alice.read("agents/#")) == 4
+
+
+def test_topics_are_no_protocol_for_an_agent():
+    with pytest.raises(BadSetting, match="choose from") as refusal:
+        Config.read({"agents": {"a": {"url": "http://a", "protocol": "topics"}}})
+    assert "topics" not in str(refusal.value)
+
+
+async def test_a_function_that_dials_in_is_told_that_it_cannot_publish(sova, session, tmp_path):
+    (tmp_path / "player.py").write_text(PLAYER)
+    await sova.serve(urls=None, dial_in="bob")
+    async with Connector(str(tmp_path / "player.py"), sova.url, KEYS["bob"], name="agent", folder=tmp_path / "c") as it:
+        await it.connected()
+        task = await Caller(sova, session, "alice", []).send()
+    assert "publish with a sova.Client" in output(task)
 
 
 async def test_the_command(sova, agent, alice):

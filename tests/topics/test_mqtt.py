@@ -58,6 +58,18 @@ async def test_only_what_the_config_names_crosses_and_nothing_comes_back(start, 
     assert [it["topic"] for it in await stream.take(5)][3:] == ["sensors/b", "sensors/last"]
 
 
+async def test_devices_that_share_a_caller_may_choose_the_same_id(start, broker, alice):
+    await start()
+    async with broker.client() as device:
+        for topic, payload in (("a", "1"), ("b", "1"), ("a", "1"), ("a", "2")):
+            await device.publish(f"sensors/{topic}", payload, properties={"id": "7"})
+        await device.publish("sensors/a", "last")
+    stream, taken = await alice.stream("#?after=0"), []
+    while (it := await stream.next())["text"] != "last":
+        taken.append((it["topic"], it["text"]))
+    assert taken == [("sensors/a", "1"), ("sensors/b", "1"), ("sensors/a", "2")]
+
+
 async def test_a_message_with_a_key_is_its_callers_and_gets_a_receipt(start, broker, alice):
     await start({})
     replies = "$a2a/v1/reply/default/sova/{}/1"

@@ -43,20 +43,21 @@ class Protocols:
         self._reach = reach
         self._site: Site | None = None
         self._installed = installed_protocols()
-        names = {entry.value: name for name, entry in self._installed.items()}
-        self._paths = {f"{entry.name}/": names[entry.value] for entry in entry_points(group="sova.paths")}
+        names, paths = {it.value: name for name, it in self._installed.items()}, entry_points(group="sova.paths")
+        self._paths = {f"{it.name}/": names.get(it.value, it.name.strip("/")) for it in paths}
+        self._plugins = {self._paths[f"{it.name}/"]: it for it in paths} | dict(self._installed)
         self.loaded: dict[str, Plugin] = {}
 
     def __getitem__(self, name: str) -> Plugin:
         if name not in self.loaded:
-            self.loaded[name] = plugin = self._installed[name].load()(self._reach)
+            self.loaded[name] = plugin = self._plugins[name].load()(self._reach)
             if self._site is not None:
                 plugin.attach(self._site)
         return self.loaded[name]
 
     async def start(self, site: Site, *, everything: bool = False) -> None:
         """With a transport that protocols share, each must be loaded to take its place on it."""
-        for name in self._installed if everything else (DEFAULT_PROTOCOL,):
+        for name in self._plugins if everything else (DEFAULT_PROTOCOL,):
             self[name]
         self._site = site
         for plugin in (plugins := list(self.loaded.values())):

@@ -4,8 +4,9 @@ A task's alias and message id follow from its event, so the event that was under
 """
 
 import logging
-from collections.abc import Sequence
-from contextlib import suppress
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from sova.exchange.exchange import Exchange
@@ -26,13 +27,44 @@ log = logging.getLogger(__name__)
 METADATA = "sova.event"
 _HOPELESS = (errors.MessageBlocked, errors.InvalidParams, errors.TooLarge, errors.TaskNotFound)
 """What is wrong with one event, and would hold up the rest for ever. The last is for a task that has been purged."""
+MAX_CHAIN = 16
+"""Events in a row, each published by the task that the one before became."""
+MAX_CHAINED = 65_536
+
+
+class Chains:
+    """Counts how far an event is from one that no event caused, so that agents cannot keep each other busy for ever."""
+
+    def __init__(self) -> None:
+        self._lengths: OrderedDict[tuple[str, str], int] = OrderedDict()
+        self._at_work: dict[str, int] = {}
+
+    @contextmanager
+    def causing(self, message_id: str, event: Event) -> Iterator[None]:
+        self._at_work[message_id] = self._lengths.get((event.publisher, event.id), 0)
+        try:
+            yield
+        finally:
+            self._at_work.pop(message_id, None)
+
+    def extend(self, message_id: str, event: Event) -> None:
+        """With an event that the task for that message publishes."""
+        if (length := self._at_work.get(message_id)) is None:
+            return
+        if length >= MAX_CHAIN:
+            raise errors.InvalidParams(
+                f"{MAX_CHAIN} events in a row have each caused the next, as in a loop; narrow `topics.subscribers`"
+            )
+        self._lengths[event.publisher, event.id] = length + 1
+        if len(self._lengths) > MAX_CHAINED:
+            self._lengths.popitem(last=False)
 
 
 class Feeder:
     batch = 1
 
-    def __init__(self, name: str, settings: SubscriberSettings, exchange: Exchange) -> None:
-        self._name, self._settings, self._exchange = name, settings, exchange
+    def __init__(self, name: str, settings: SubscriberSettings, exchange: Exchange, chains: Chains) -> None:
+        self._name, self._settings, self._exchange, self._chains = name, settings, exchange, chains
         self._may_have_begun = True
         """Sova may have been stopped for longer than the exchange knows a retry by its message id."""
 
@@ -42,20 +74,24 @@ class Feeder:
     async def deliver(self, caller: Caller, events: Sequence[Event]) -> None:
         caller = caller if self._settings.caller else replace(caller, standing=delegated(caller.standing))
         for event in events:
-            try:
-                ticket = await self._ticket(caller, event)
-            except _HOPELESS as error:
-                log.warning("subscriber %s passes over event %d: %s", self._name, event.position, error.reason)
-                continue
-            self._may_have_begun = False
-            while ticket.run.record.state not in SETTLED:  # An answer would not wait for a task in a mailbox.
-                await ticket.run.changed()
-            with suppress(errors.CallerFault, errors.AgentFault):  # The agent refused it, and its task says so.
-                await ticket.answer()
+            alias = derived_id("event", self._name, str(event.position), event.id)
+            with self._chains.causing(alias, event):
+                await self._run(caller, event, alias)
 
-    async def _ticket(self, caller: Caller, event: Event) -> Ticket:
+    async def _run(self, caller: Caller, event: Event, alias: str) -> None:
+        try:
+            ticket = await self._ticket(caller, event, alias)
+        except _HOPELESS as error:
+            log.warning("subscriber %s passes over event %d: %s", self._name, event.position, error.reason)
+            return
+        self._may_have_begun = False
+        while ticket.run.record.state not in SETTLED:  # An answer would not wait for a task in a mailbox.
+            await ticket.run.changed()
+        with suppress(errors.CallerFault, errors.AgentFault):  # The agent refused it, and its task says so.
+            await ticket.answer()
+
+    async def _ticket(self, caller: Caller, event: Event, alias: str) -> Ticket:
         exchange, settings = self._exchange, self._settings
-        alias = derived_id("event", self._name, str(event.position), event.id)
         if self._may_have_begun:
             with suppress(errors.TaskNotFound, errors.Forbidden):
                 run = await exchange.task(caller, settings.agent, alias)

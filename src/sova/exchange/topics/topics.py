@@ -13,7 +13,7 @@ from sova.exchange.exchange import HEARTBEAT, SWEEP_INTERVAL, Exchange
 from sova.exchange.topics import outlet, retention
 from sova.exchange.topics.access import Access
 from sova.exchange.topics.content import new_event
-from sova.exchange.topics.feeding import Feeder
+from sova.exchange.topics.feeding import Chains, Feeder
 from sova.exchange.topics.group import Groups, Member, Terms
 from sova.exchange.topics.log import Log
 from sova.exchange.topics.outlet import Outlet, Sink
@@ -62,7 +62,7 @@ class Topics:
         self.on_configure: list[Callable[[], Awaitable[None]]] = []
         self._outlets: dict[str, _Named] = {}
         self._running, self._purging = asyncio.Event(), asyncio.Lock()
-        self._swept_at = 0.0
+        self._swept_at, self._chains = 0.0, Chains()
 
     async def load(self) -> None:
         await self.log.load()
@@ -71,7 +71,9 @@ class Topics:
     async def configure(self, settings: TopicSettings, named: Callable[[str], Caller]) -> None:
         """`named` gives the caller that an entry in `callers` stands for."""
         self.settings, self.named = settings, named
-        feeders = {name: (it, Feeder(name, it, self._exchange)) for name, it in settings.subscribers.items()}
+        feeders = {
+            name: (it, Feeder(name, it, self._exchange, self._chains)) for name, it in settings.subscribers.items()
+        }
         await self.set_outlets("subscriber", feeders)
         for follow in self.on_configure:
             await follow()
@@ -133,15 +135,18 @@ class Topics:
     ) -> asyncio.Future[Event]:
         """As `publish`, but it returns once the event has its place in the queue for a commit."""
         event = new_event(caller.owner, topic, payload, content_type, event_id, bridge)
+        if bridge and event_id:  # Many devices are one caller there, and none would be told that its id is taken.
+            event.key = digest("bridged event", caller.owner, event_id, topic, content=payload)
         await self.access.authorize(caller, "publish", (topic,))
         return self._append(event, self._admit(caller))
 
     async def publish_own(
-        self, agent: str, topic: str, payload: bytes, content_type: str = JSON, *, id: str = ""
+        self, agent: str, topic: str, payload: bytes, content_type: str = JSON, *, id: str = "", cause: str = ""
     ) -> Event:
         """An event of the agent with this name, to `agents/NAME/TOPIC`. Only code that speaks for it may call this.
 
-        Raises a CallerFault for a bad topic or payload, and Unavailable if it may be tried again.
+        `cause` is the id of the message that it is working on. Raises a CallerFault for a bad topic or payload, and
+        Unavailable if it may be tried again.
         """
         if not self.reachable:
             raise Unsupported("an agent that dials in has no topics of its own; publish with a sova.Client and a key")
@@ -150,13 +155,14 @@ class Topics:
         publisher = f"{AGENTS}/{agent}"
         event = new_event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id)
         event.key = digest("agent's event", found.id, id) if id else None
+        self._chains.extend(cause, event)
         return await self._append(event, self._slices[""])
 
-    async def publish_value(self, agent_id: str, topic: str, value: object, event_id: str) -> int:
+    async def publish_value(self, agent_id: str, topic: str, value: object, event_id: str, cause: str) -> int:
         """As `publish_own`, for a hosted function. It returns the position."""
         if (agent := await self._roster.by_id(agent_id)) is None:
             raise NotFound("the agent is no longer served")
-        return (await self.publish_own(agent.name, topic, *payload_of(value), id=event_id)).position
+        return (await self.publish_own(agent.name, topic, *payload_of(value), id=event_id, cause=cause)).position
 
     def _append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
         for _, it, _ in self._outlets.values():

@@ -12,7 +12,7 @@ from sova.model.round import Round
 from sova.protocols.python.job import Job
 from sova.protocols.python.values import Content, parts_of
 
-Publish: TypeAlias = Callable[[str, str, object, str], Awaitable[int]]
+Publish: TypeAlias = Callable[[str, str, object, str, str], Awaitable[int]]
 """See `Topics.publish_value`."""
 
 
@@ -76,7 +76,7 @@ class Context(Content):
 
     async def publish(self, topic: str, payload: object, *, id: str = "") -> int:
         """An event of the agent's own, to `agents/NAME/TOPIC`: bytes, text or JSON. Returns its position."""
-        return await self._publish(self._job.errand.agent_id, topic, payload, id)
+        return await self._publish(self._job.errand.agent_id, topic, payload, id, self._job.message.id)
 
     def publish_blocking(self, topic: str, payload: object, *, id: str = "") -> int:
         """`publish`, for a function that is not async."""

@@ -24,8 +24,8 @@ class Python(Plugin):
     def attach(self, site: Site) -> None:
         self._pusher, self._topics = site.exchange.pusher, site.topics
 
-    async def _publish(self, agent_id: str, topic: str, value: object, event_id: str) -> int:
-        return await self._topics.publish_value(agent_id, topic, value, event_id)
+    async def _publish(self, agent_id: str, topic: str, value: object, event_id: str, cause: str) -> int:
+        return await self._topics.publish_value(agent_id, topic, value, event_id, cause)
 
     async def _lapse(self, errand: Errand, cause: AgentLost) -> None:
         await errand.lapse(cause)

@@ -1,6 +1,5 @@
 """Joins topics to a node."""
 
-from sova.model.errors import NotFound
 from sova.net.asgi import HttpRequest
 from sova.protocols.plugin import Plugin
 from sova.protocols.site import Site
@@ -21,9 +20,6 @@ class TopicsPlugin(Plugin):
             await self._bridge.start()
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
-        if agent:
-            await self._site.identify(request, access)
-            raise NotFound("there is nothing here; an agent's events are at /topics/agents/NAME/%23")
         await self._http.serve(request, access)
 
     async def drain(self) -> None:
