@@ -35,7 +35,7 @@ from sova.security.audit import AuditSettings
 from sova.security.callers import CallerSettings
 from sova.security.conduct.settings import ConductSettings
 from sova.security.guards.settings import GuardsSettings
-from sova.security.identity.devices import check_devices
+from sova.security.identity.devices import check_contexts, check_devices
 from sova.security.identity.settings import IdentitySettings
 from sova.security.rules import Rule
 from sova.security.trust.settings import TrustSettings
@@ -123,6 +123,8 @@ class Config(Settings, frozen=True, kw_only=True):
             self.topics.check(self.callers, has_broker=self.mqtt is not None)
         self.identity.check_callers(self.callers, self.tls)
         check_devices(self.callers, self.coap)
+        protected = ((name, it.replicas, it.auth.oscore) for name, it in self.agents.items())
+        check_contexts(self.callers, ((name, url, it) for name, urls, it in protected if it for url in urls))
         if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
             raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
         holders: dict[str, str] = {}

@@ -221,3 +221,11 @@ async def test_blocks_must_fit_the_limit_and_each_other(edge, pump, new_device, 
     assert said(await pump.post(b"", block2=(1, False, 0))) == "2.04 c"
     assert (await pump.post(b"", block2=(1, False, 0))).code.dotted == "4.08"
     assert len(agent.turns) == 1
+
+
+async def test_blocks_of_two_formats_or_of_the_reserved_size_are_refused(pump, agent):
+    agent.on["send"] = echo
+    await pump.post(b"a" * 16, block1=(0, True, 0), content_format=BYTES)
+    assert (await pump.post(b"b", block1=(1, False, 0), content_format=TEXT)).code.dotted == "4.08"
+    assert (await pump.post(b"b", block2=(0, False, 7))).code.dotted == "4.00"
+    assert not agent.turns

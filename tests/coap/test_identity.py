@@ -19,6 +19,7 @@ from tests.peers.coap import CBOR, Context, secret_of
 from tests.peers.scripted import echo
 
 CORE = "/.well-known/core"
+SECRET = {"oscore": secret_of("a")}
 
 
 async def test_every_route_lets_in_only_whom_it_should(edge, pump, new_device, agent):
@@ -85,7 +86,7 @@ async def test_an_unprotected_source_gets_a_short_answer_until_it_proves_its_add
     plain, other = new_device(None), new_device(None)
     sent = plain.send(request(POST, AGENT, "x" * 900))
     datagram = await plain.read()
-    assert len(datagram) < 30
+    assert len(datagram) < 40
     proof = sent.request.copy(echo=Message.decode(datagram).opt.echo)
     assert (said(await other.response(other.send(proof))), agent.turns) == ("4.01", [])
     assert said(await plain.response(plain.send(proof))) == "2.04 " + "x" * 900
@@ -129,6 +130,9 @@ async def test_the_command_makes_a_context_that_aiocoap_loads(edge, new_device, 
         ({"callers": {it: {"oscore": {"secret": secret_of(it), "client_id": "02"}} for it in "ab"}}, "same Sender ID"),
         ({"callers": {"a": {"oscore": {"secret": secret_of("a"), "client_id": ""}}}}, "different ids"),
         ({"agents": {"a": {"url": "coap://127.0.0.1/a", "auth": {"bearer": "b"}}}}, "agents.a.auth: CoAP has no"),
+        ({"agents": {"a": {"urls": ["coap://a/x", "coap://b/x"], "auth": SECRET}}}, "agents.a.auth.oscore: .*own"),
+        ({"agents": {it: {"url": f"coap://{it}/x", "auth": SECRET} for it in "ab"}}, "agents.b.auth.oscore: .*own"),
+        ({"agents": {"a": {"url": "coap://a/x", "auth": SECRET}}, "callers": {"b": SECRET}}, "agents.a.auth.oscore"),
         ({"coap": {"unprotected": "a"}}, "no such caller"),
         ({"coap": {"unprotected": "a"}, "callers": {"a": {"key": "12345678", "admin": True}}}, "no admin"),
     ],
@@ -136,3 +140,7 @@ async def test_the_command_makes_a_context_that_aiocoap_loads(edge, new_device, 
 def test_a_mistake_in_the_settings_is_named(config, problem):
     with pytest.raises(BadSetting, match=problem):
         Config.read(config)
+
+
+def test_the_resources_of_one_device_may_share_a_secret():
+    assert len(Config.read({"agents": {it: {"url": f"coap://a/{it}", "auth": SECRET} for it in "xy"}}).agents) == 2

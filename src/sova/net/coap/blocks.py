@@ -71,14 +71,14 @@ class Transfers:
     def gather(self, it: Admitted, peer: Peer, limit: int, now: float) -> bytes | Message:
         """The whole body, or else what to answer."""
         message, block = it.message, it.message.opt.block1
+        key = _key(it, peer), message.opt.content_format
         if max(message.opt.size1 or 0, (block.start if block else 0) + len(message.payload)) > limit:
-            self._uploads.remove(_key(it, peer))
+            self._uploads.remove(key)
             return Message(code=Code.TOO_LARGE, size1=limit, payload=b"TOO_LARGE: the limit is %d bytes" % limit)
         if block is None:
             return bytes(message.payload)
         if block.size_exponent > LARGEST or not block.is_valid_for_payload_size(len(message.payload)):
             return Message(code=Code.BAD_REQUEST, payload=b"INVALID_REQUEST: the block is not of the size it gives")
-        key = _key(it, peer)
         body = self._uploads.get(key) if block.start else bytearray()
         if body is None or len(body) < block.start:
             return _incomplete("an earlier block is missing; send the body again from its start")
@@ -93,6 +93,8 @@ class Transfers:
     def later_block(self, it: Admitted, peer: Peer, now: float) -> Message | None:
         """None if it asks for the start of an answer, or for one that can be made again."""
         block = it.message.opt.block2
+        if block is not None and block.size_exponent > LARGEST:
+            return Message(code=Code.BAD_REQUEST, payload=b"INVALID_REQUEST: a block has at most 1,024 bytes")
         if block is None or not block.block_number:
             return None
         if download := self._downloads.get(_key(it, peer)):

@@ -5,6 +5,7 @@ that has just been heard, if only to a ping, as a request over TCP is sent only 
 """
 
 import asyncio
+import secrets
 import socket
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -121,6 +122,8 @@ class Remote:
             if smaller is None or size_of(smaller.size_exponent) >= len(body):
                 return response
             exponent = smaller.size_exponent
+        if self._protected:  # Or a block of one body would verify as part of another (RFC 9175, 3.5.1).
+            request.opt.request_tag = [secrets.token_bytes(8)]
         while True:
             size = size_of(exponent)
             more = sent + size < len(body)

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import socket
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,10 +13,12 @@ from aiocoap import ACK, CON, EMPTY, NON, RST, Message
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError, StoreUnavailable, Unreachable
 from sova.net.coap.oscore import Binding, Context, Undecryptable, number_of
 from sova.net.coap.request import Code, dotted
-from sova.net.coap.wire import Attempt, Peer, Wire
+from sova.net.coap.wire import BURST, Attempt, Peer, Wire
 
-MAX_UNREAD = 8
-"""Responses. A later notification replaces an earlier one, so the oldest is dropped."""
+MAX_UNREAD = 2 * BURST
+"""Responses, of which a burst arrives before any is read. Past that, the oldest notification is dropped."""
+REORDERING = 128.0
+"""Seconds after which a notification is later than the last, whatever its number."""
 GRACE = 15.0
 """Seconds past its Max-Age for which a notification may yet be followed by another."""
 _SERVER = Peer(())
@@ -73,7 +76,7 @@ class Conversation:
     async def observe(self, request: Message) -> AsyncGenerator[Message, None]:
         asked, response = await self._first(request, acts=False)
         try:
-            latest = None if self._context else response.opt.observe
+            latest, heard_at = response.opt.observe, time.monotonic()  # Under OSCORE, that is its Partial IV.
             yield response
             while response.opt.observe is not None:
                 try:
@@ -84,8 +87,9 @@ class Conversation:
                 with suppress(Undecryptable):  # It is not the server's.
                     inner = self._context.open(outer, asked.binding)[0] if self._context else outer
                     order = number_of(outer) if self._context else outer.opt.observe
-                    if inner.opt.observe is None or self._is_later(order, latest):
-                        latest, response = order, inner
+                    now = time.monotonic()
+                    if inner.opt.observe is None or self._is_later(order, latest, now - heard_at):
+                        latest, response, heard_at = order, inner, now
                         yield response
         finally:
             del self._asked[asked.token]
@@ -99,11 +103,11 @@ class Conversation:
             request.token = token
             self._wire.send(request, NON, _SERVER)
 
-    def _is_later(self, order: int | None, latest: int | None) -> bool:
+    def _is_later(self, order: int | None, latest: int | None, silence: float) -> bool:
         """RFC 8613, 7.4.1, and RFC 7641, 3.4."""
         if order is None or latest is None:
             return order is not None
-        return order > latest if self._context else 0 < (order - latest) % 2**24 < 2**23
+        return order > latest if self._context else 0 < (order - latest) % 2**24 < 2**23 or silence > REORDERING
 
     async def _first(self, request: Message, *, acts: bool) -> tuple[_Asked, Message]:
         asked, response = await self._exchange(request, acts=acts)

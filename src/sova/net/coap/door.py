@@ -5,7 +5,8 @@ challenge, which only the holder of the secret can repeat under a new number (RF
 is challenged too, to prove its source address (RFC 9175, 2.4).
 
 A request that is challenged may have run before Sova stopped. So the Echo value carries the request's key over to its
-repetition, and the exchange takes the two for one message.
+repetition, and the exchange takes the two for one message. A client may send that value with other requests too, so it
+also holds a digest of what was asked.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ WINDOW = 1024
 """Sequence numbers. RFC 8613's 32 would refuse the retransmissions of a caller that sends many at once."""
 VERIFIED_FOR = 300.0
 MAX_VERIFIED = 10_000
-_KEY = _TAG = 8
+_KEY, _GIST, _TAG = 8, 4, 8
 
 
 class Refused(Unauthenticated):
@@ -97,7 +98,7 @@ class Door:
         if any(_answers(message, it) for it in nonces):
             self._verified.put(source, True, now)
             return Admitted(message, self._carried(message, now) or key, holder)
-        return Admitted(message, key, holder, challenge=_challenge(self._carried(message) or key, nonces[0]))
+        return Admitted(message, key, holder, challenge=self._challenge(message, key, nonces[0]))
 
     def _protected(self, outer: Message, now: float) -> Admitted:
         party = self._party(sender_of(outer))
@@ -108,8 +109,7 @@ class Door:
         is_fresh = number > party.floor and window.is_valid(number)
         binding.can_reuse_nonce = is_fresh
         if not (is_fresh or answers):
-            challenge = _challenge(self._carried(message) or key, party.nonce)
-            return Admitted(message, key, party, context, binding, challenge)
+            return Admitted(message, key, party, context, binding, self._challenge(message, key, party.nonce))
         if not window.is_valid(number):
             raise Refused("Replay detected", "an OSCORE sequence number was used twice")
         window.strike_out(number)
@@ -126,10 +126,13 @@ class Door:
             self._parties[sender] = _Party(Context(settings, settings.server_id, sender, self._sequences))
         return self._parties[sender]
 
+    def _challenge(self, message: Message, key: bytes, nonce: bytes) -> bytes:
+        return _signed((self._carried(message) or key) + _gist(message), nonce)
+
     def _carried(self, message: Message, now: float | None = None) -> bytes | None:
         """The key of the request that this one repeats. With `now` it is spent: a client may go on sending an Echo."""
         echo = message.opt.echo
-        if echo is None or len(echo) != _KEY + _TAG:
+        if echo is None or echo[_KEY:-_TAG] != _gist(message):
             return None
         if now is not None:
             if self._redeemed.get(echo, now):
@@ -146,10 +149,15 @@ def _digest(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:_KEY]
 
 
-def _challenge(key: bytes, nonce: bytes) -> bytes:
-    return key + hmac.digest(nonce, key, "sha256")[:_TAG]
+def _gist(message: Message) -> bytes:
+    asked = repr((int(message.code), message.opt.uri_path, message.opt.uri_query))
+    return _digest(asked.encode() + message.payload)[:_GIST]
+
+
+def _signed(content: bytes, nonce: bytes) -> bytes:
+    return content + hmac.digest(nonce, content, "sha256")[:_TAG]
 
 
 def _answers(message: Message, nonce: bytes) -> bool:
     echo = message.opt.echo
-    return echo is not None and hmac.compare_digest(echo, _challenge(echo[:_KEY], nonce))
+    return echo is not None and hmac.compare_digest(echo, _signed(echo[:-_TAG], nonce))

@@ -1,10 +1,10 @@
 """One UDP socket, and confirmable messages on it (RFC 7252, section 4)."""
 
 import asyncio
-import itertools
 import random
 import socket
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,14 +15,18 @@ from aiocoap import ACK, CON, EMPTY, RST, Message
 from sova.model.errors import ConfigError
 from sova.net.address import Address
 from sova.net.coap.parsing import parse
+from sova.net.coap.request import EXCHANGE_LIFETIME
+from sova.net.coap.shelf import Recent
 
 ACK_TIMEOUT = 2.0
 MAX_RETRANSMIT = 4
 MAX_DATAGRAM = 65_535
 BURST = 64
 """Datagrams that are read before other work gets a turn."""
+MAX_PEERS = 40_000
 _IP_PKTINFO = 8 if sys.platform == "linux" else 26
-_ids = itertools.count(random.getrandbits(16))
+_last_ids: Recent[object, int] = Recent(MAX_PEERS, EXCHANGE_LIFETIME)
+"""By peer. One sequence for all would come round within seconds, and a peer drops an id that it has just seen."""
 
 
 class Peer(NamedTuple):
@@ -75,7 +79,7 @@ class Wire:
             self.signal(RST, message.mid, peer)
 
     def send(self, message: Message, kind: int, peer: Peer, mid: int | None = None) -> bytes:
-        message.mtype, message.mid = kind, next(_ids) & 0xFFFF if mid is None else mid
+        message.mtype, message.mid = kind, _next_id(peer) if mid is None else mid
         self.resend(datagram := message.encode(), peer)
         return bytes(datagram)
 
@@ -110,6 +114,12 @@ class Wire:
     def close(self) -> None:
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
+
+
+def _next_id(peer: Peer) -> int:
+    last = _last_ids.get(peer.address, now := time.monotonic())
+    _last_ids.put(peer.address, mid := random.getrandbits(16) if last is None else (last + 1) & 0xFFFF, now)
+    return mid
 
 
 def bind(address: Address) -> socket.socket:

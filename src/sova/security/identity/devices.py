@@ -1,6 +1,7 @@
 """Callers over CoAP. The listener has checked the cryptography, and says which secret a request was protected with."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from sova.model.call import Caller
 from sova.model.errors import Unauthenticated
@@ -50,6 +51,20 @@ def check_devices(callers: Mapping[str, CallerSettings], coap: CoapSettings | No
             raise BadSetting(("coap", "unprotected"), f"`callers` has no such caller; {advice}")
         if callers[coap.unprotected].admin:
             raise BadSetting(("coap", "unprotected"), "anyone could be that caller, so name one that is no admin")
+
+
+def check_contexts(callers: Mapping[str, CallerSettings], agents: Iterable[tuple[str, str, OscoreSettings]]) -> None:
+    """Two devices with one secret would use the same nonces (RFC 8613, 3.3). `agents` has a name, a URL and a context
+    for each replica. Raises BadSetting."""
+    holders = {
+        (it.oscore.secret, it.oscore.salt): ("", f"the caller {name!r}") for name, it in callers.items() if it.oscore
+    }
+    for name, url, context in agents:
+        host = urlsplit(url).hostname or url
+        place, holder = holders.setdefault((context.secret, context.salt), (host, f"a device of {name!r}"))
+        if place != host:
+            problem = f"{holder} has the same secret, so nonces would repeat; give each device and direction its own"
+            raise BadSetting(("agents", name, "auth", "oscore"), problem)
 
 
 def _caller(name: str, entry: CallerSettings, proof: str) -> Caller:
