@@ -98,18 +98,35 @@ async def test_sequence_numbers_rise_across_ranges_nodes_and_a_wiped_store(edge)
     assert await Sequences(catalog.advance, lambda: now + 60).of(b"key").take() > max(taken)
 
 
-async def test_an_unprotected_copy_runs_once_across_a_crash(edge, new_device, agent, monkeypatch):
+@pytest.mark.parametrize(
+    ("address", "body"), [(AGENT, {"parts": "open"}), (f"{AGENT}/wot/actions/talk", {"text": "open"})]
+)
+async def test_an_unprotected_copy_runs_once_unless_its_device_has_started_over(
+    edge, new_device, agent, monkeypatch, address, body
+):
     await edge.serve(coap=UNPROTECTED | {"verified": []})
     plain = new_device(None)
-    sent = plain.send(request(POST, AGENT, {"parts": "open"}))
-    task = value(await plain.settle(sent))
+    sent = plain.send(request(POST, address, body))
+    first = value(await plain.settle(sent))
     await edge.sova.restart()
     plain.write(sent.datagram)
-    assert (value(await plain.settle(sent)), len(agent.turns)) == (task, 1)
+    assert (value(await plain.settle(sent)), len(agent.turns)) == (first, 1)
 
-    # Much later, the same bytes are a device that has started over.
     await edge.sova.restart()
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + EXCHANGE_LIFETIME)
     plain.write(sent.datagram)
-    assert value(await plain.settle(sent)) != task
+    assert (value(await plain.settle(sent)) != first, len(agent.turns)) == (True, 2)
+
+
+async def test_a_device_that_goes_on_sending_an_old_echo_runs_a_copy_once_across_a_crash(edge, new_device, agent):
+    await edge.serve()
+    pump, asked = new_device("pump"), request(POST, AGENT, "open")
+    echo = (await pump.response(pump.send(asked))).opt.echo
+    await pump.response(pump.send(asked.copy(echo=echo)))
+    sent = pump.send(request(POST, AGENT, "shut", echo=echo))
+    await pump.response(sent)
+    await edge.sova.restart()
+    pump.write(sent.datagram)
+    assert said(await pump.settle(sent)) == "2.04 shut"
+    assert [it.text for it in agent.turns] == ["open", "shut"]

@@ -6,8 +6,9 @@ from base64 import b64encode
 import cbor2
 import pytest
 
+from sova.protocols.wot.inbound import mqtt
 from tests.calls.harness import KEYS, until, words
-from tests.peers.mosquitto import Mosquitto
+from tests.peers.mosquitto import Mosquitto, Wire
 from tests.peers.things import validate
 from tests.wot.harness import td
 
@@ -163,4 +164,46 @@ async def test_over_mqtt_a_caller_is_answered_once_and_only_in_its_own_place(sov
                     b"c" * 16,
                 )
         assert [words(it.message) for it in agent.turns] == ["hello"]
+        await sova.stop()
+
+
+TALK, BEARER = "$wot/v1/default/sova/agent/actions/talk", {"a2a-authorization": f"Bearer {KEYS['alice']}"}
+
+
+async def test_an_action_that_the_broker_delivers_again_after_a_crash_runs_once(sova, agent, alice, tmp_path):
+    agent.on["send"] = lambda turn: turn.complete("done")
+    with Mosquitto(tmp_path) as broker:
+        async with Wire(broker) as wire, broker.client() as client:
+            await sova.serve(agent, config={"mqtt": wire.url})
+            await sova.node.site.mqtt.reached()
+            await sova.node.site.mqtt.caught_up()
+            wire.deaf.add("up")
+            await client.publish(TALK, '"toggle"', properties=BEARER)
+            await until(lambda: agent.turns and wire.lost)
+            await sova.crash()
+            wire.cut()
+            await sova.start()
+            for text in ('"toggle"', '"last"'):
+                await client.publish(TALK, text, properties=BEARER)
+            await until(lambda: "last" in [it.text for it in agent.turns])
+            await until(lambda: not sova.node.site.mqtt._inbox._owed)
+            assert len(await alice.tasks()) == 3
+            await sova.stop()
+
+
+async def test_a_caller_waits_for_only_so_many_answers_over_mqtt(sova, agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt, "MAX_WAITING", 1)
+    reply = "$a2a/v1/reply/default/sova/alice/1"
+    with Mosquitto(tmp_path) as broker:
+        await sova.serve(agent, config={"mqtt": broker.url})
+        await sova.node.site.mqtt.reached()
+        await sova.node.site.mqtt.caught_up()
+        async with broker.client(reply) as client:
+            for _ in range(2):
+                await client.publish(TALK, '"hi"', properties=BEARER, response_topic=reply, correlation=b"c" * 16)
+            assert json.loads((await client.next()).payload)["error"]["status"] == 429
+            (await agent.receive()).complete("done")
+            assert json.loads((await client.next()).payload)["status"] == "completed"
+            await client.publish(TALK, '"hi"', properties=BEARER, response_topic=reply, correlation=b"c" * 16)
+            assert json.loads((await client.next()).payload)["status"] == "completed"
         await sova.stop()

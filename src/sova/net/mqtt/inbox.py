@@ -33,7 +33,7 @@ class Inbox:
         """What arrives from now on stays with the broker, for the next start."""
 
     def take(self, link: "Link", arrival: "Arrival") -> None:
-        message, number, again = arrival
+        message, number = arrival
         if self.paused:
             return
         if not number:
@@ -46,7 +46,7 @@ class Inbox:
         else:
             mark = hash((message.topic, message.correlation, message.payload))
             known, work = self._recent.pop(number, (None, None))
-            if not (work and again and known == mark):
+            if not (work and message.again and known == mark):
                 work = self._start(message)
             self._recent[number] = mark, work
             if len(self._recent) > REMEMBERED:

@@ -34,7 +34,6 @@ class Arrival(NamedTuple):
     """None if it cannot be read."""
     id: int
     """Zero if it wants no acknowledgement."""
-    again: bool
 
 
 class Answer(NamedTuple):
@@ -47,6 +46,8 @@ class Answer(NamedTuple):
 
 
 class _Paho(paho.Client):
+    """Both methods are private to paho, which is why its version is pinned."""
+
     link: "Link"
 
     def _create_socket(self) -> Any:
@@ -176,11 +177,13 @@ class Link(asyncio.Protocol):
             bool(it.retain),
             oversized,
             time.monotonic(),
+            it.mid if it.qos else 0,
+            bool(it.dup),
         )
-        self._on_arrival(self, Arrival(message, it.mid if it.qos else 0, bool(it.dup)))
+        self._on_arrival(self, Arrival(message, message.number))
 
     def on_unreadable(self) -> None:
-        self._on_arrival(self, Arrival(None, packet_id(self._packet), again=False))
+        self._on_arrival(self, Arrival(None, packet_id(self._packet)))
 
     # What paho takes for its socket.
 

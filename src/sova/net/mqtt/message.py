@@ -30,6 +30,10 @@ class Message:
     oversized: bool = False
     """It came with more than MAX_PAYLOAD bytes, which were thrown away."""
     arrived_at: float = 0.0
+    number: int = 0
+    """The broker's, which it uses again in time. Zero for QoS 0."""
+    again: bool = False
+    """The broker has sent it before under that number, so it may have been taken before a restart."""
 
     def has_expired(self, *, now: float) -> bool:
         """`now` is by the monotonic clock."""

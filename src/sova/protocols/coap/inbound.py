@@ -1,9 +1,6 @@
 """Serves the binding: an agent at `/agents/NAME`, its tasks beneath, and the list of agents."""
 
-import time
 from contextlib import suppress
-
-from msgspec.structs import replace
 
 from sova.directory.listings import Listing
 from sova.exchange.run import Run
@@ -11,15 +8,14 @@ from sova.exchange.ticket import Feed, Ticket
 from sova.model import content, errors
 from sova.model.call import Call, Caller
 from sova.model.content import Message
-from sova.model.ids import derived_id
 from sova.model.lifecycle import FINAL, State
 from sova.net.coap import bodies
 from sova.net.coap.bodies import CBOR, JSON, LINKS, TEXT
-from sova.net.coap.request import EXCHANGE_LIFETIME, Answer, Code, NotAcceptable, Request, diagnostic
+from sova.net.coap.request import Answer, Code, NotAcceptable, Request, diagnostic
 from sova.protocols.coap import wire
 from sova.protocols.coap.content import read_part
 from sova.protocols.coap.links import CORE, Link, write_links
-from sova.protocols.coap_routes import add_route
+from sova.protocols.coap_routes import add_route, send_once
 from sova.protocols.site import Site, trace_of
 from sova.telemetry import Access
 
@@ -69,7 +65,8 @@ class Server:
         structured = request.format in (JSON, CBOR)
         in_text = request.accept == TEXT or (request.accept is None and request.format in (None, TEXT))
         form = TEXT if in_text else request.wanted
-        ticket = await self._ticket(request, Call(caller, agent, _read(request, task_id, structured=structured)))
+        call = Call(caller, agent, _read(request, task_id, structured=structured), link_above=LINK_ABOVE)
+        ticket = await send_once(self._site, request, call)
         run = ticket.run
         access.task = run.record.id
         answer = await ticket.answer(wait=request.query.get("wait") != "0")
@@ -77,20 +74,6 @@ class Server:
         if form == TEXT:
             return _in_text(ticket, reply, agent)
         return _shown(Code.CHANGED, request, run, form, reply)
-
-    async def _ticket(self, request: Request, call: Call) -> Ticket:
-        """With no id, a message is known by its request. Copies of that are over within minutes, so if it names an
-        older task, the device has restarted and numbers its requests as before."""
-        message, call.link_above = call.request.message, LINK_ABOVE
-        if message.id:
-            return await self._exchange.send(call)
-        message.id, is_new, now = derived_id(call.caller.owner, request.key), not message.task_id, time.time()
-        again = Call(call.caller, call.agent, replace(call.request, message=replace(message)), link_above=LINK_ABOVE)
-        ticket = await self._exchange.send(call)
-        if not is_new or now - ticket.run.record.created_at < EXCHANGE_LIFETIME:
-            return ticket
-        again.request.message.id = derived_id(message.id, str(now // EXCHANGE_LIFETIME))
-        return await self._exchange.send(again)
 
     async def _list(self, request: Request, caller: Caller, access: Access) -> Answer:
         access.operation = "discover"

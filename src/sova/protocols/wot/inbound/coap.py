@@ -1,14 +1,15 @@
 """An agent at `/agents/{name}/wot` on the CoAP listener."""
 
+from functools import partial
 from typing import Any
 
 from msgspec import UNSET
 
 from sova.model import errors, json
 from sova.model.call import Caller
-from sova.model.ids import derived_id
 from sova.net.coap import bodies
 from sova.net.coap.request import Answer, Code, Request
+from sova.protocols.coap_routes import send_once
 from sova.protocols.wot.inbound.places import thing_description
 from sova.protocols.wot.inbound.service import Ask, Service
 from sova.protocols.wot.wire.content import JSON, Content, content_format, media_type_of
@@ -20,7 +21,7 @@ QUIET_BEATS = 15
 
 async def serve(service: Service, request: Request, caller: Caller, access: Access) -> Answer:
     _, access.agent, _, *path = request.path
-    ask = Ask(caller, access.agent, access, request.query, derived_id(caller.owner, request.key))
+    ask = Ask(caller, access.agent, access, request.query, send=partial(send_once, service.site, request))
     match request.method, *path:
         case (Code.GET,):
             return await _describe(service, request, ask)

@@ -1,11 +1,18 @@
 """An agent's actions on Sova's broker. With a Response Topic, the ActionStatus comes back once the turn has ended."""
 
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from urllib.parse import unquote
 
 from sova.background import Background
+from sova.exchange.intake import never_left
+from sova.exchange.ticket import Ticket
+from sova.infrastructure.admission import Tally
 from sova.model import errors
-from sova.model.ids import derived_id
+from sova.model.call import Call, principal_of
+from sova.model.ids import derived_id, new_id
 from sova.model.json import Object
 from sova.net.mqtt import MAX_PAYLOAD, Broker, Message
 from sova.protocols import mqtt
@@ -19,16 +26,21 @@ from sova.telemetry import Access
 
 MIN_UNIQUE = 16
 """Bytes of Correlation Data that can stand for a message id. Anything shorter may be a counter, which starts over."""
+REDELIVERY = 600.0
+"""Seconds for which the broker's number for a message names its task. Later it may be another message's."""
+MAX_WAITING = 4096
+"""Requests of one caller that wait for their answers."""
 
 
 class MqttServer:
     def __init__(self, service: Service, broker: Broker, background: Background) -> None:
         self._service, self._site, self._broker, self._background = service, service.site, broker, background
+        self._waiting = Tally()
         broker.subscribe(f"{mqtt_root(broker.settings)}/+/actions/+", self._take)
 
     async def _take(self, message: Message) -> None:
         """Returns, and so acknowledges the message, once it is durable or refused."""
-        access, caller = mqtt.start_access(NAME), None
+        access, caller, held = mqtt.start_access(NAME), None, ExitStack()
         *_, access.agent, _, action = map(unquote, message.topic.split("/"))
         try:
             caller = await mqtt.identify(self._site, message, access)
@@ -37,10 +49,13 @@ class MqttServer:
                 raise errors.Forbidden("the Response Topic is not this caller's own")
             if message.oversized:
                 raise _too_large()
+            if reply_to:
+                held.enter_context(self._place(principal_of(caller.owner)))
             message_id, correlation = keyed_message_id(caller, message.properties), message.correlation or b""
             if not message_id and len(correlation) >= MIN_UNIQUE:
                 message_id = derived_id(caller.owner, content=correlation)
             ask = Ask(caller, access.agent, access, {}, message_id, trace_of(message.properties))
+            ask.send = partial(self._send, message)
             invoked = await self._service.invoke(ask, action, Content(message.payload, message.content_type).value())
         except (errors.StoreUnavailable, errors.ShuttingDown):
             raise  # The broker keeps it for later.
@@ -48,13 +63,40 @@ class MqttServer:
             self._reply(message, mqtt.reply_topic(self._site, message, caller), _failed(failure, access))
         else:
             if reply_to:
-                self._background.spawn(self._answer(message, reply_to, invoked, access))
+                self._background.spawn(self._answer(message, reply_to, invoked, access, held.pop_all()))
                 return
+        finally:
+            held.close()
         self._site.telemetry.finish(access)
 
-    async def _answer(self, message: Message, topic: str, invoked: Invoked, access: Access) -> None:
+    @contextmanager
+    def _place(self, principal: str) -> Iterator[None]:
+        if self._waiting.get(principal, 0) >= MAX_WAITING:
+            raise errors.Overloaded("too many requests over MQTT are waiting for their answers; try again later")
+        self._waiting.add(principal, 1)
         try:
-            status = await invoked.status(wait=True)
+            yield
+        finally:
+            self._waiting.add(principal, -1)
+
+    async def _send(self, message: Message, call: Call) -> Ticket:
+        """One with no id is known by the broker's number, should Sova stop before it has acknowledged the message."""
+        exchange, said = self._site.exchange, call.request.message
+        if message.number and not (said.id or said.task_id):
+            said.id, call.alias_is_new = new_id(), True
+            call.alias = derived_id(message.topic, str(message.number), content=message.payload)
+            if message.again:
+                with suppress(errors.TaskNotFound):
+                    run = await exchange.task(call.caller, call.agent, call.alias, "call")
+                    position, _ = run.turns()[0]
+                    if time.time() - run.record.created_at < REDELIVERY and not never_left(run, position):
+                        return Ticket(run, position)
+        return await exchange.send(call)
+
+    async def _answer(self, message: Message, topic: str, invoked: Invoked, access: Access, held: ExitStack) -> None:
+        try:
+            with held:
+                status = await invoked.status(wait=True)
         except Exception as failure:  # noqa: BLE001 - the request ends here
             status = _failed(failure, access)
         self._reply(message, topic, status)

@@ -1,7 +1,6 @@
 """Each operation on an agent as a Thing, whatever binding it came by."""
 
-from collections import Counter
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from sova.exchange.ticket import Ticket
 from sova.formats import wot
 from sova.formats.reader import clipped
 from sova.formats.wot import ACTIONS, EVENTS, PROPERTIES
+from sova.infrastructure.admission import Tally
 from sova.model import errors
 from sova.model.call import Call, Caller, principal_of
 from sova.model.content import Request
@@ -43,6 +43,8 @@ class Ask:
     variables: Mapping[str, Any]
     message_id: str = ""
     trace: dict[str, str] | None = None
+    send: Callable[[Call], Awaitable[Ticket]] | None = None
+    """In place of the exchange's, for a transport that knows a copy in its own way."""
 
 
 class Invoked(NamedTuple):
@@ -64,7 +66,7 @@ class Service:
     def __init__(self, site: Site) -> None:
         self.site, self._exchange = site, site.exchange
         self.taps = Background()
-        self._tapping: Counter[str] = Counter()
+        self._tapping = Tally()
 
     async def invoke(self, ask: Ask, name: str, given: Any, *, cancellable: bool = True) -> Invoked:
         ask.access.operation = "invokeaction"
@@ -72,7 +74,7 @@ class Service:
         message = action.message(given, ask.variables)
         message.id = ask.message_id
         call = Call(ask.caller, ask.agent, Request(message, trace=ask.trace))
-        ticket = await self._exchange.send(call, cancellable=cancellable)
+        ticket = await (ask.send(call) if ask.send else self._exchange.send(call, cancellable=cancellable))
         ask.access.task = ticket.run.record.id
         return Invoked(action, ticket)
 
@@ -162,22 +164,17 @@ class Service:
         """To an event or a property, once the Thing has the subscription."""
         ask.access.operation = "subscribeevent" if kind == EVENTS else "observeproperty"
         skill, principal = await self.permitted(ask, kind, name), principal_of(ask.caller.owner)
-        if self._tapping[principal] >= MAX_TAPS:
+        if self._tapping.get(principal, 0) >= MAX_TAPS:
             raise errors.Overloaded(f"a caller may have {MAX_TAPS} subscriptions to things; read their topics instead")
         tap = Tap(self._news(ask, skill, typed(skill, ask.variables)), self.taps)
-        self._tapping[principal] += 1
-        tap.pump.add_done_callback(lambda _: self._untap(principal))
+        self._tapping.add(principal, 1)
+        tap.pump.add_done_callback(lambda _: self._tapping.add(principal, -1))
         try:
             await tap.subscribed()
         except BaseException:
             tap.close()
             raise
         return tap
-
-    def _untap(self, principal: str) -> None:
-        self._tapping[principal] -= 1
-        if not self._tapping[principal]:
-            del self._tapping[principal]
 
     async def _news(self, ask: Ask, skill: Skill, variables: Object) -> AsyncGenerator[Any, None]:
         warden = self._exchange.warden
