@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from sova.connector import Connector
-from tests.calls.harness import KEYS, output, until
+from tests.calls.harness import KEYS, failure, message, output, said, until
 from tests.files.shelf import results, serving
 from tests.peers.processes import wait_until
 
@@ -71,9 +71,12 @@ async def test_an_a2a_agents_task_goes_on(command, successor, agent, alice):
 async def test_a_function_that_was_running_is_not_run_again(command, successor, alice, tmp_path):
     (app := tmp_path / "app.py").write_text(APP)
     async with command(app):
-        task = await alice.send("long", wait=False)
+        waiting = alice.send(sent := message("long"))
         await until(lambda: (tmp_path / "runs").exists() and (tmp_path / "runs").read_text())
-    async with successor(str(app)):
-        assert (await alice.sees(task, "failed"))["metadata"]["sova"]["reason"] == "OUTCOME_UNKNOWN"
+    async with successor(str(app)) as connector:
+        await connector.connected()
+        task = await alice.sees(await waiting, "failed")
+        assert failure(task) == "OUTCOME_UNKNOWN" and "the agent's connector restarted" in said(task)
+        assert await alice.send(sent) == task
         assert output(await alice.send("short")) == "short"
     assert (tmp_path / "runs").read_text().split() == ["long", "short"]

@@ -15,7 +15,7 @@ from sova import connector as connector_module
 from sova.connector import Connector
 from sova.model.errors import ConfigError
 from sova.net import websocket
-from tests.calls.harness import KEYS, Refused, message, output, said, state, until
+from tests.calls.harness import KEYS, Refused, failure, message, output, said, state, until
 from tests.files.shelf import MIB, Shelf, noise, on_disk, results, serving, with_file
 from tests.operations.certificates import Authority
 from tests.peers.scripted import echo
@@ -116,9 +116,9 @@ async def test_a_connection_outlasts_a_reload_but_not_a_change_of_hands_or_key(s
     await serve(sova, concurrency=3)
     sending = alice.send()
     await device.complete(await hearing, "still here")
+    hearing = asyncio.ensure_future(device.hear())  # It answers pings only while it listens.
     assert output(await sending) == "still here"
 
-    hearing = asyncio.ensure_future(device.hear())
     await serve(sova, dial_in="alice")
     with pytest.raises(Refused, match="AGENT_UNREACHABLE"):
         await alice.send()
@@ -257,7 +257,7 @@ async def test_a_file_that_the_connector_cannot_fetch_fails_the_task_and_shows_n
     agent.on["send"] = lambda turn: turn.complete({"url": f"{agent.url}/out/a"})
     await connect(agent.url)
     task = await alice.send()
-    assert state(task) == "failed" and "HTTP status 401" in said(task)
+    assert failure(task) == "FILE_NOT_KEPT" and "HTTP status 401" in said(task)
 
 
 async def test_a_function_downloads_the_link_that_it_is_sent(sova, session, connect, alice, tmp_path):
@@ -327,7 +327,8 @@ async def test_a_cancel_reaches_a_model_that_has_yet_to_say_a_word(connect, agen
     await connect({"url": f"{agent.url}/v1", "protocol": "openai"})
     task = await alice.send(wait=False)
     await until(asked.is_set)
-    assert state(await alice.cancel(task)) == "canceled"
+    canceled = await alice.cancel(task)
+    assert state(canceled) == "canceled" and said(canceled).startswith(f"Task {task['id']} was canceled")
     await until(hung_up.is_set)
 
 

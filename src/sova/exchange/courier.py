@@ -74,6 +74,8 @@ class Depot:
     """In place of the usual one, for a node whose caller may repeat a message much later."""
     unique_ids: bool = False
     """That caller gives no id to two messages, and the links in a repeat may differ, so the id alone tells one."""
+    title: str = "Sova"
+    """What callers know this node as."""
 
     def attribute(self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None) -> None:
         """Whatever this asyncio task sends the agent from now on says who it is for."""
@@ -140,10 +142,11 @@ class Courier:
         return error
 
     async def _deliver(self) -> None:
-        if self._slip is not None and self._slip.expires_at <= time.time():
+        if self._slip is not None and self._seat is None and self._slip.expires_at <= time.time():
             raise expiry_in(self._run.record.delivery)
         if self._may_have_arrived and not self._agent.deduplicates:
-            await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
+            problem = f"{self._depot.title} restarted while the message was being delivered"
+            await self._check_arrival(OutcomeUnknown(problem))
             return
         self._agent.retries.on_call()
         started, failures = time.monotonic(), 0
@@ -313,7 +316,8 @@ class Courier:
     async def _follow(self) -> None:
         run = self._run
         if run.tethered:
-            raise OutcomeUnknown("Sova restarted while the agent was at work, and its protocol cannot reattach")
+            problem = f"{self._depot.title} restarted while the agent was at work, and its protocol cannot reattach"
+            raise OutcomeUnknown(problem)
         started = self._heard_at = time.monotonic()
         while run.record.delivery is Delivery.ACCEPTED:
             if self._replica.gone or self._agent.settings.on_demand:

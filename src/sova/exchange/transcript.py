@@ -101,6 +101,8 @@ class Transcript:
 
     def _adopt(self, message: Message) -> None:
         message.id = message.id or derived_id(self._task.id, content=json.encode(message.parts))
+        if message.task_id and message.parts and (text := message.parts[0].text) and text.startswith("Task "):
+            message.parts[0].text = _renamed(text, message.task_id, self._task.id)
         message.task_id, message.context_id = self._task.id, self._task.context_id
         if message.reference_task_ids:
             message.reference_task_ids = [self._our_ids.get(it, it) for it in message.reference_task_ids]
@@ -143,6 +145,12 @@ class Transcript:
         for message in said:
             self._adopt(message)
         return [message for message in said if message.id not in ids]
+
+
+def _renamed(text: str, theirs: str, ours: str) -> str:
+    """An `ending` from a connector or another Sova names the task by an id that means nothing to the caller."""
+    named = text.startswith(tuple(f"Task {theirs} {it}" for it in ("failed: ", "rejected: ", "was canceled ")))
+    return f"Task {ours}{text.removeprefix(f'Task {theirs}')}" if named else text
 
 
 def _adds(new: json.Object | None, old: json.Object | None) -> bool:
