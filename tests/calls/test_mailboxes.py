@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 from typer.testing import CliRunner
 
+from sova import AsyncClient, TaskTimeout
 from sova.cli.tasks import app as tasks_command
 from sova.directory import health
 from sova.directory.endpoint import Presence
@@ -86,6 +87,12 @@ async def test_an_agent_that_is_there_is_called_as_any_other(sova, agent, alice)
     assert entry(sova).mailbox is None
 
 
+async def test_a_message_that_need_not_wait_does_not_expire(sova, agent, alice):
+    await sova.serve(agent, offline="queue", mailbox={"expiry": "0.001ms"})
+    agent.on["send"] = echo
+    assert output(await alice.send("now")) == "now"
+
+
 async def test_a_blocking_caller_gets_a_submitted_task_which_runs_when_the_agent_returns(away, agent, alice, api):
     await away()
     assert (await api("GET", "/agents/agent"))["availability"] == "queueing"
@@ -136,6 +143,20 @@ async def test_other_protocols_say_that_it_waits_and_hanging_up_cancels_nothing(
     for task in await alice.tasks():
         await alice.sees(task, "completed")
     assert sorted(texts(agent)) == ["chat", "chat", "tool", "ui"]
+
+
+async def test_the_python_client_waits_for_the_result_unless_it_is_told_not_to(away, sova, agent):
+    await away()
+    async with AsyncClient(sova.url, KEYS["alice"]) as client:
+        assert (await client.start("agent", "started")).state == "submitted"
+        with pytest.raises(TaskTimeout):
+            await client.call("agent", "impatient", timeout=0.2)
+        calling = asyncio.ensure_future(client.call("agent", "called"))
+        async with client.stream("agent", "streamed") as stream:
+            assert "The agent is away" in (await anext(stream)).progress
+            await agent.start()
+            assert [it.text async for it in stream] == ["streamed"]
+        assert (await calling).text == "called"
 
 
 async def test_each_conversation_arrives_in_order_after_a_crash(away, sova, agent, alice, bob):
@@ -271,7 +292,7 @@ async def test_a_task_that_was_taken_away_takes_a_follow_up_and_can_be_canceled(
     await agent.start()
     (await agent.receive()).complete("both")
     assert output(await alice.sees(kept, "completed")) == "both"
-    assert entry(sova).mailbox is None
+    await until(lambda: entry(sova).mailbox is None)
 
 
 @pytest.mark.parametrize("noticed", [True, False])

@@ -64,7 +64,7 @@ async def test_a_person_answers_a_question_as_its_owner(sova, agent, alice, webh
     check_with_slack(webhook.accepted[0])
     assert link.startswith(sova.url) and link in webhook.accepted[0]["text"]
     for method in ("HEAD", "GET"):
-        response, page = await visit(link, method=method)
+        response, page = await visit(f"{link}?answer=a-preview", method=method)
     assert response.status == 200 and "Which one?" in page
     assert state(await carol.get(task)) == "input-required"
     assert (await visit(link, {"answer": "Blå\r\none"}))[0].status == 200
@@ -141,8 +141,9 @@ async def test_bad_links_and_bad_forms_change_nothing(sova, agent, alice, webhoo
     with monkeypatch.context() as later:
         now = time.time()
         later.setattr("sova.api.answer.time", type("Clock", (), {"time": lambda: now + 3601}))
-        response, page = await visit(link, {"answer": "x"})
-    assert response.status == 410 and "expired" in page
+        for form in (None, {"answer": "x"}):
+            response, page = await visit(link, form)
+            assert response.status == 410 and "expired" in page and "Which one?" not in page
     assert state(await alice.get(task)) == "input-required" and (await visit(link))[0].status == 200
 
 
@@ -198,7 +199,8 @@ async def test_a_failure_is_shown_and_a_dead_letter_can_be_sent_again_once(
     agent.on["send"] = lambda turn: turn.hang_up()
     assert failure(await alice.send("maybe")) == "OUTCOME_UNKNOWN"
     link = await link_of(webhook, 1)
-    assert dict(tags_of((await visit(link))[1]))["input"]["name"] == "force"
+    assert dict(tags_of((await visit(f"{link}?force=yes"))[1]))["input"]["name"] == "force"
+    assert len(await alice.tasks()) == 2
     agent.on["send"] = echo
     assert (await visit(link, {}, "POST"))[0].status == 400
     await asyncio.gather(*(visit(link, {"force": "yes"}) for _ in range(4)))

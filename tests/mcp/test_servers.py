@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestServer as Mock
 from google.protobuf.json_format import ParseDict
 from mcp import Client, MCPError, types
 
+from bench.cable import Cable
 from tests.calls.harness import KEYS, Refused, failure, message, output, said, state, until
 from tests.interop import client_1_0
 from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, META, STATELESS, TASKS, Failed, answering, messages, texts
@@ -308,3 +309,18 @@ async def test_a_skills_arguments_may_come_as_json_text(sova):
     added = await wire.call("call_agent", agent="everything", skill="get-sum", data='{"a": 2, "b": 3}')
     assert texts(added) == ["The sum of 2 and 3 is 5."]
     assert "an object in `data`" in texts(await wire.call("call_agent", agent="everything", skill="echo", data="{"))[0]
+
+
+async def test_a_call_that_waits_for_its_server_says_so_and_names_its_task(gateway, mcp_servers, a2a):
+    async with Cable(mcp_servers[1].port) as cable:
+        await gateway.serving(it={"url": f"{cable.url}/mcp", "protocol": "mcp", "offline": "queue"})
+        wire, entry = await gateway.wire(STATELESS, "it"), gateway.node.directory.get("it")
+        await until(lambda: entry.availability == "up")
+        cable.unplug()
+        await entry.probe()
+        result = await wire.call("act", message="later")
+        [task] = await a2a("it").tasks()
+        assert result["isError"] and f"Task {task['id']} waits for it" in result["content"][0]["text"]
+        cable.plugged = True
+        await entry.probe()
+        await a2a("it").sees(task, "completed")

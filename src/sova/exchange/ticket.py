@@ -103,7 +103,7 @@ class Feed:
                 items.append(Item(entry.id, event, self._ended))
         if self.sender and not self._ended and self._position == len(self.run.log) and self.run.deferred:
             self._ended = True
-            items.append(Item(self.run.log[-1].id, _put_off(self.run), last=True))
+            items.append(Item(self.run.log[-1].id, put_off(self.run), last=True))
         return items
 
 
@@ -138,14 +138,14 @@ class Ticket:
         task = self.run.task
         if not self.run.deferred:
             return task
-        update = _put_off(self.run)
+        update = put_off(self.run)
         return replace(task, status=update.status, metadata=(task.metadata or {}) | (update.metadata or {}))
 
     def round(self) -> Round:
         """This turn, as far as it has got. After `answer`, it is unsettled only if it waits for the agent."""
         turn = read_round(self.run.log[self._position - 1 :])
         if turn.status.state not in SETTLED and self.run.deferred:
-            turn.status = _put_off(self.run).status
+            turn.status = put_off(self.run).status
         return turn
 
     async def feed(self, *, after: int | None = None, history_length: int | None = None) -> Feed:
@@ -185,7 +185,8 @@ class Ticket:
         return at
 
 
-def _put_off(run: Run) -> StatusUpdate:
+def put_off(run: Run) -> StatusUpdate:
+    """What the sender of a `deferred` task is told."""
     run.put_off = run.acknowledged = True
     record = run.record
     until = f"{datetime.fromtimestamp(run.runs.slips[record.id].expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -87,7 +87,7 @@ class AsyncStream:
         follower = self._follower
         async with connect() as sova:
             self._agent, updates = await open(sova)
-            async with aclosing(updates):
+            async with aclosing(self._past_the_mailbox(sova, updates)) as updates:
                 async for update in updates:
                     opening = follower.task is None and isinstance(update, Task)
                     news = follower.news(update)
@@ -99,11 +99,23 @@ class AsyncStream:
                         break
             if follower.reply and follower.reply.task_id:  # A bare message leaves an older task as it was.
                 follower.task = (await fetch(sova, follower.reply.task_id)).task
-        waits = follower.task is not None and WAITS_UNTIL in (follower.task.metadata or ())
-        if not (self._settled or follower.reply or waits):
+        if not (self._settled or follower.reply):
             task_id = follower.task.id if follower.task else ""
             raise OutcomeUnknown("the stream ended before the task did", task_id=task_id)
         self.result.checked()
+
+    async def _past_the_mailbox(self, sova: Sova, updates: Updates) -> Updates:
+        """A sender's stream ends when its task is left to wait for the agent, and a watch does not."""
+        async with aclosing(updates):
+            async for update in updates:
+                yield update
+        task = self._follower.task
+        if task is not None and WAITS_UNTIL in (task.metadata or ()) and not self._settled:
+            async with aclosing(sova.watch(task.id)) as later:
+                async for update in later:
+                    yield update
+                    if self._settled:
+                        return
 
     @property
     def _settled(self) -> bool:

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from enum import Enum, auto
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from sova.exchange.run import Run
+from sova.exchange.ticket import put_off
 from sova.model.content import Message, Part, Request
 from sova.model.errors import InvalidParams
 from sova.model.json import Object
@@ -160,6 +162,8 @@ class ToolView(View):
         return _answering(answers, native(self.ask, given | {"inputResponses": answers}))
 
     def result(self, run: Run) -> Object:
+        if run.deferred:  # Only an error may go without the output that the tool's schema promises.
+            return tool.restored_result(replace(run.task, status=put_off(run).status))
         return tool.restored_result(run.task)
 
 
