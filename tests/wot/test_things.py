@@ -258,3 +258,19 @@ async def test_an_lmos_thing_is_invoked_read_followed_and_stopped(sova, thing, a
     assert await wot.get("/events/rated/longpoll") == 4
     await alice.cancel(await alice.sees(await alice.send(wait=False, **invocation("ask", input="slow")), "working"))
     await until(lambda: not heard.empty() and heard.get_nowait()["messageType"] == "cancelAction")
+
+
+@pytest.mark.parametrize(("name", "skill"), [("door/open", "door/open"), ("ping", "event:ping")])
+async def test_a_rule_about_an_event_holds_for_its_topic(sova, thing, wot, name, skill):
+    events = {name: at("/secret", subprotocol="sse"), "hot": at("/hot", subprotocol="sse")}
+    thing.describe(events=events, actions={"ping": at("/ping")})
+    secret, hot = thing.stream("GET /secret"), thing.stream("GET /hot")
+    rules = {"hidden": {"deny": f"skill == '{skill}'"}}
+    await sova.serve(thing, protocol="wot", options={"events": ["*"]}, config={"rules": rules})
+    async with wot.topic("agents/agent/%23") as read:
+        secret.put_nowait(1234)
+        await until(lambda: sova.node.site.topics.log.head)
+        hot.put_nowait(1)
+        assert (await read())["data"] == 1
+    url = f"{sova.url}/topics/agents/agent/events/{name.replace('/', '%252F')}?wait=0"
+    assert (await wot.ask("GET", url)).status == 403

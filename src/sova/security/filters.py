@@ -2,12 +2,16 @@
 
 import re
 from typing import Any, Self
+from urllib.parse import unquote
 
 MAX_TOPIC, MAX_LEVELS = 512, 32
 AGENTS = "agents"
 """The first level of agents' own topics. The second is the agent's name."""
+EVENTS = "events"
+"""The third, for the events of a Thing. The fourth is the event's name, percent-encoded."""
 GROUPS = "_groups"
 """No topic begins with this level, since the addresses of groups do."""
+_ESCAPES = str.maketrans({it: f"%{ord(it):02X}" for it in "%/+#"})
 
 
 def check_topic(topic: str) -> str:
@@ -29,6 +33,19 @@ def agent_of(topic: str) -> str | None:
     """The agent whose own topic this is. Empty for one that is kept for agents but names none."""
     first, _, rest = topic.partition("/")
     return rest.partition("/")[0] if first == AGENTS else None
+
+
+def event_topic(name: str) -> str:
+    """Beneath its Thing's own."""
+    return f"{EVENTS}/{name.translate(_ESCAPES)}"
+
+
+def event_of(topic: str) -> str | None:
+    """The name of the one event of a Thing that this topic or filter is for."""
+    match topic.split("/"):
+        case first, _, third, name if (first, third) == (AGENTS, EVENTS) and name not in ("+", "#"):
+            return unquote(name)
+    return None
 
 
 class TopicFilter(str):

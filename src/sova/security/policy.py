@@ -22,7 +22,7 @@ from sova.model.call import Caller, Standing
 from sova.model.description import Description
 from sova.security import rules as cel
 from sova.security.callers import CallerSettings
-from sova.security.filters import AGENTS, TopicFilter, agent_of
+from sova.security.filters import AGENTS, TopicFilter, agent_of, event_of
 from sova.security.rights import EVERYTHING, Right, covering
 from sova.security.rules import Rule
 
@@ -203,6 +203,10 @@ class Policy:
                 yield False if outcome is not False else None, _finding(name, "denies", outcome)
         if whose not in (None, "+", "#"):
             may_call = agent is not None and self._decide(caller, "call", agent, "").allowed
+            if agent and may_call and self._rules_read_skill:
+                for skill in _skills_behind(topic, agent):
+                    if not self._decide(caller, "call", agent, skill).allowed:
+                        yield False, f"it is the event {skill!r}, and the caller may not call that skill"
             yield may_call, f"it is an agent's own, and the caller may {'' if may_call else 'not '}call that agent"
         if whose is None and caller.grant is None:
             yield self._by_topic_list(caller, action, topic)
@@ -266,6 +270,14 @@ def _concluded(steps: Steps) -> tuple[Verdict, list[str]]:
             break
         passed.append(reason)
     return Verdict(bool(allowed), reason), passed
+
+
+def _skills_behind(topic: str, agent: Target) -> Sequence[str]:
+    """A Thing's event is a skill too, with a prefix if another has its name. Undescribed, it may be either."""
+    if (name := event_of(topic)) is None:
+        return ()
+    either = (f"event:{name}", name)
+    return [it for it in either if it in agent.skills][:1] or either
 
 
 def _facts(agent: Target, skill: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from sova.protocols.site import Site
 from sova.protocols.wot import NAME
 from sova.protocols.wot.outbound.endpoint import ThingEndpoint
 from sova.protocols.wot.outbound.transport import Cursor
-from sova.security.filters import AGENTS, TopicFilter
+from sova.security.filters import AGENTS, EVENTS, TopicFilter, event_topic
 from sova.security.policy import HELD
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,6 @@ REVIEW = 0.5
 """Seconds between looks at what is wanted."""
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15.0
 MAX_FOLLOWED = 10_000
-_LEVEL = str.maketrans({it: f"%{ord(it):02X}" for it in "%/+#"})
 
 
 class Followers:
@@ -56,7 +55,7 @@ class Followers:
         asked |= {TopicFilter.parse(it) for group in topics.groups.all.values() for it in group.terms.filters}
         by_name: dict[str, list[TopicFilter]] = {}
         for it in asked:
-            if it.overlaps(f"{AGENTS}/+/{wot.EVENTS}/+"):
+            if it.overlaps(f"{AGENTS}/+/{EVENTS}/+"):
                 by_name.setdefault("+" if it.levels[1:] in ([], ["#"]) else it.levels[1], []).append(it)
         broad = by_name.pop("+", [])
         for name in by_name:
@@ -67,7 +66,7 @@ class Followers:
                 always = agent.settings.options.get("events") or ()
                 for skill in agent.description.skills if filters or always else ():
                     name = wot.name_of(skill)
-                    topic = f"{wot.EVENTS}/{name.translate(_LEVEL)}"
+                    topic = event_topic(name)
                     is_wanted = name in always or "*" in always
                     is_wanted = is_wanted or any(it.covers(f"{AGENTS}/{agent.name}/{topic}") for it in filters)
                     if is_wanted and wot.kind_of(skill) == wot.EVENTS and agent.pool.replicas:
