@@ -12,6 +12,14 @@ from tests.calls.harness import Caller, state, until
 from tests.topics.harness import Refused, serve
 
 SUBSCRIBER = {"subscribers": {"work": {"agent": "agent", "topics": "jobs/#", "caller": "bob"}}}
+LAMP = """
+import sova
+
+@sova.agent
+async def dim(text: str) -> str:
+    "Dims the lamp."
+    return text
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -158,3 +166,12 @@ async def test_an_event_that_expires_in_a_mailbox_is_sent_again(sova, agent, ali
 
 async def _has_failed(owner):
     return "failed" in map(state, await owner.tasks())
+
+
+async def test_an_event_that_names_a_forbidden_skill_holds_up_no_other(sova, agent, alice, owner, tmp_path):
+    (tmp_path / "lamp.py").write_text(LAMP)
+    topics = {"subscribers": {"work": SUBSCRIBER["subscribers"]["work"] | {"agent": "lamp"}}}
+    bob = {"subscribe": ["#"], "allow": ["lamp/dim"]}
+    await serve(sova, agent, bob=bob, agents={"lamp": {"python": str(tmp_path / "lamp.py")}}, topics=topics)
+    await alice.publish_all("jobs/a", ['{"skill": "burn"}', "a little"])
+    await until(lambda: _states(owner.but(agent="lamp"), ["completed"]))

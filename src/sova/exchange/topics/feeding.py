@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from sova.directory.agent import Agent
 from sova.exchange.exchange import Exchange
 from sova.exchange.ticket import Ticket
 from sova.exchange.topics.content import as_part, facts_of
@@ -17,6 +18,7 @@ from sova.model import errors
 from sova.model.call import Call, Caller
 from sova.model.content import Message, Request
 from sova.model.ids import derived_id
+from sova.model.invocation import named_in
 from sova.model.lifecycle import SETTLED
 from sova.security.filters import agent_of
 from sova.security.standing import delegated
@@ -101,4 +103,13 @@ class Feeder:
             raise errors.Unreachable(f"the agent {settings.agent!r} is down")
         metadata = {METADATA: facts_of(event)} | ({"skill": settings.skill} if settings.skill else {})
         message = Message(alias, parts=[as_part(event)], metadata=metadata)
+        if not settings.skill and await self._picks_forbidden_skill(caller, agent, message):
+            raise errors.InvalidParams("the event names a skill that the subscriber may not call")
         return await exchange.send(Call(caller, settings.agent, Request(message), alias))
+
+    async def _picks_forbidden_skill(self, caller: Caller, agent: Agent, message: Message) -> bool:
+        """That is its publisher's doing, so it is not waited out as a lost right is, nor held against the caller."""
+        warden, named = self._exchange.warden, named_in(message)
+        if named is None or warden.permits(caller, agent, named.skill):
+            return False
+        return named.skill in await warden.skills_of(caller, agent, message)
