@@ -207,3 +207,21 @@ async def test_a_caller_waits_for_only_so_many_answers_over_mqtt(sova, agent, tm
             await client.publish(TALK, '"hi"', properties=BEARER, response_topic=reply, correlation=b"c" * 16)
             assert json.loads((await client.next()).payload)["status"] == "completed"
         await sova.stop()
+
+
+async def test_an_agent_that_is_away_is_answered_for_within_its_schema_and_over_mqtt_later(sova, agent, wot, tmp_path):
+    reply = "$a2a/v1/reply/default/sova/alice/1"
+    with Mosquitto(tmp_path) as broker:
+        await sova.serve(agent, offline="queue", config={"mqtt": broker.url})
+        states = (await wot.get())["actions"]["talk"]["output"]["properties"]["state"]["enum"]
+        await agent.stop()
+        assert (await wot.invoke("talk", "first")).value["state"] in states
+        await sova.node.site.mqtt.reached()
+        await sova.node.site.mqtt.caught_up()
+        async with broker.client(reply) as client:
+            await client.publish(TALK, '"second"', properties=BEARER, response_topic=reply, correlation=b"c")
+            await until(lambda: len(sova.node.site.exchange._runs.slips) == 2)
+            agent.on["send"] = lambda turn: turn.complete("done")
+            await agent.start()
+            assert json.loads((await client.next()).payload)["status"] == "completed"
+        await sova.stop()

@@ -76,3 +76,15 @@ async def test_the_handshake_needs_a_key_an_agent_and_the_sub_protocol(served, w
     for status, opening in ((401, wot.but(key=None).socket()), (404, wot.but("other").socket()), (400, wot.socket(()))):
         with pytest.raises(aiohttp.WSServerHandshakeError, match=str(status)):
             await opening.__aenter__()
+
+
+async def test_an_action_that_waits_in_a_mailbox_is_reported_to_its_end(sova, agent, wot):
+    await agent.stop()
+    await sova.serve(agent, offline="queue")
+    async with wot.socket() as socket:
+        asked = await socket.send("invokeAction", action="talk", input="hello")
+        assert (await socket.next())["status"] == "pending"
+        await socket.ask("readProperty", name="none")
+        await agent.start()
+        (await agent.receive()).complete("done")
+        assert (await socket.answer_to(asked))["output"]["text"] == "done"

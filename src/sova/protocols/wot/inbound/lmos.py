@@ -163,7 +163,7 @@ class _Session:
         run = invoked.ticket.run
         pending: Object = {"status": "pending", "taskId": run.record.id}
         await self._status(note, pending)
-        async for batch in await invoked.ticket.feed():
+        async for batch in await invoked.updates():
             for _, update, last in batch:
                 if last or invoked.action.gives_value or _is_whole(update):
                     continue

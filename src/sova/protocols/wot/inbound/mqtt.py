@@ -96,6 +96,8 @@ class MqttServer:
     async def _answer(self, message: Message, topic: str, invoked: Invoked, access: Access, held: ExitStack) -> None:
         try:
             with held:
+                async for _ in await invoked.updates():
+                    pass
                 status = await invoked.status(wait=True)
         except Exception as failure:  # noqa: BLE001 - the request ends here
             status = _failed(failure, access)

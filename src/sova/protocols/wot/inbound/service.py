@@ -11,7 +11,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.exchange.exchange import Relay
 from sova.exchange.run import Run
-from sova.exchange.ticket import Ticket
+from sova.exchange.ticket import Feed, Ticket
 from sova.formats import wot
 from sova.formats.reader import clipped
 from sova.formats.wot import ACTIONS, EVENTS, PROPERTIES
@@ -55,6 +55,12 @@ class Invoked(NamedTuple):
         """Waits for it. Raises the error that the turn ends in."""
         await self.ticket.answer()
         return self.action.output(self.ticket.round(), self.ticket.run.task)
+
+    async def updates(self) -> Feed:
+        """To the end of the turn, even if that waits for an agent that is away."""
+        feed = await self.ticket.feed()
+        feed.sender = False
+        return feed
 
     async def status(self, *, wait: bool) -> Object:
         """Raises the error that kept the message from the agent."""

@@ -17,7 +17,7 @@ from sova.model.lifecycle import PAUSED, SETTLED, State
 from sova.model.round import Round
 from sova.model.task import Task
 from sova.net.asgi import status_of
-from sova.protocols.chat.caller import UNSUCCESSFUL, TaskCanceled, error_of, question
+from sova.protocols.chat.caller import UNSUCCESSFUL, TaskCanceled, TaskQueued, error_of, question
 from sova.protocols.chat.content import shaped
 from sova.protocols.chat.prose import is_file
 from sova.protocols.wot.wire.content import value_of
@@ -35,9 +35,11 @@ _FILES = {
 }
 _SHARED = {"text": _TEXT, "files": _FILES, "taskId": _TEXT, "contextId": _TEXT}
 SAID: Object = {"oneOf": [_TEXT, {"type": "object", "properties": _SHARED | {"data": {"description": "Any value."}}}]}
+_ANSWERED = [State.COMPLETED, *sorted(PAUSED), State.SUBMITTED, State.WORKING]
+"""The last two are for a message that waits in a mailbox."""
 ANSWER: Object = {
     "type": "object",
-    "properties": _SHARED | {"state": _TEXT | {"enum": [State.COMPLETED, *sorted(PAUSED)]}, "data": {"type": "array"}},
+    "properties": _SHARED | {"state": _TEXT | {"enum": _ANSWERED}, "data": {"type": "array"}},
     "required": ["state", "text", "taskId", "contextId"],
 }
 
@@ -168,7 +170,7 @@ def _file(part: Part) -> Object:
 
 
 def status_code(error: SovaError) -> int:
-    if isinstance(error, InputRequired | TaskCanceled | errors.NotCancelable):
+    if isinstance(error, InputRequired | TaskCanceled | TaskQueued | errors.NotCancelable):
         return 409
     if isinstance(error, errors.ContentTypeNotSupported):
         return 415
