@@ -100,7 +100,7 @@ class _Connector(Server):
         """It serves nothing to ask."""
 
 
-async def trial(folder: Path, messages: int, *, spell: float = SPELL_SECONDS, seed: int = SEED) -> Tally:
+async def trial(folder: Path, messages: int, *, spell: float = SPELL_SECONDS, rate: int = MESSAGES_A_SECOND) -> Tally:
     """Messages go on until each kind of fault has struck, however few they are."""
     journal, app = folder / "runs", folder / "app.py"
     app.write_text(APP.format(journal=str(journal)))
@@ -114,8 +114,8 @@ async def trial(folder: Path, messages: int, *, spell: float = SPELL_SECONDS, se
         command += ["--key", DEVICE_KEY, "--folder", folder / "connector"]
         async with _Connector(command, port=0, log=folder / "connector.log") as connector:
             tasks: dict[int, Task | None] = {}
-            weather = _Weather(sova, connector, cable, journal, tally, random.Random(seed), spell)
-            sending = asyncio.ensure_future(_send_all(sova.address, tasks, weather.numbers(messages)))
+            weather = _Weather(sova, connector, cable, journal, tally, random.Random(SEED), spell)
+            sending = asyncio.ensure_future(_send_all(sova.address, tasks, weather.numbers(messages), rate))
             await together([sending, weather.last(until=sending.done)], within=messages + PATIENCE_SECONDS)
             await _read_back(sova.address, tasks)
     runs, tally.messages = Counter(journal.read_text().splitlines()), len(tasks)
@@ -190,7 +190,7 @@ def _call(number: int) -> Call:
     return Call(f"message-{number}", Script(echo=True), return_immediately=True)
 
 
-async def _send_all(address: Address, tasks: dict[int, Task | None], numbers: Iterator[int]) -> None:
+async def _send_all(address: Address, tasks: dict[int, Task | None], numbers: Iterator[int], rate: int) -> None:
     """A send that goes unanswered is repeated under its message id, as a caller would."""
 
     async def keep_sending() -> None:
@@ -202,7 +202,7 @@ async def _send_all(address: Address, tasks: dict[int, Task | None], numbers: It
                     while number is not None:
                         tasks[number], took = await caller.send(_call(number), f"m{number}")
                         number = next(numbers, None)
-                        await asyncio.sleep(SENDERS / MESSAGES_A_SECOND - took)
+                        await asyncio.sleep(SENDERS / rate - took)
             await asyncio.sleep(POLL_SECONDS)
 
     await asyncio.gather(*(keep_sending() for _ in range(SENDERS)))
