@@ -7,9 +7,9 @@ from paho.mqtt.client import topic_matches_sub
 from sova.config import Config
 from sova.model import errors
 from sova.model.settings import BadSetting
-from sova.net.mqtt import MAX_PAYLOAD, Broker, Message, MqttSettings, matches
+from sova.net.mqtt import MAX_PAYLOAD, Broker, Message, MqttSettings, inbox, matches
 from sova.net.mqtt.framing import Framer
-from sova.net.mqtt.link import WINDOW
+from sova.net.mqtt.inbox import WINDOW
 from tests.calls.harness import until
 from tests.operations.certificates import Authority
 from tests.peers.mosquitto import Mosquitto, password_of
@@ -100,6 +100,38 @@ async def test_work_in_flight_is_bounded_and_a_handler_that_cannot_store_is_call
     go.set()
     await until(lambda: len(done) == 100)
     assert sorted(done) == list(range(100))
+
+
+async def test_a_backlog_that_the_broker_sends_all_at_once_is_taken_in_turn(broker, wire, connect, monkeypatch):
+    """Mosquitto 2.0.11 ignores Receive Maximum from the first acknowledgement on."""
+    monkeypatch.setattr(inbox, "MAX_BYTES_EARLY", 50_000)
+    begun, go = [], asyncio.Event()
+
+    async def handler(message):
+        begun.append(int(message.payload))
+        if len(begun) > 1:
+            await go.wait()
+
+    await (await connect(broker.url, handler)).close()
+    async with broker.client() as client:
+        for number in range(300):
+            await client.publish("in/1", f"{number:>10000}")
+    ours = Broker.serving(MqttSettings.read({"url": wire.url}))
+    ours.subscribe("in/#", handler)
+    ours.start()
+    try:
+        await until(lambda: len(begun) > WINDOW)
+        all_read = asyncio.ensure_future(ours.caught_up())
+        await until(lambda: all_read.done() or not ours._link._transport.is_reading())
+        assert len(begun) == 1 + WINDOW
+        assert ours._inbox._bytes_early < 500_000
+        wire.cut()
+        go.set()
+        await until(lambda: len(begun) >= 300)
+        await ours.caught_up()
+    finally:
+        await ours.close()
+    assert begun == list(range(300))
 
 
 async def test_a_lost_acknowledgement_does_not_repeat_a_message(broker, wire, connect):

@@ -250,6 +250,7 @@ async def retained(broker, **options):
     async with broker.client(TOPICS.discovery_wildcard(), **options) as client:
         await client.stock.unsubscribe("nothing")
         cards = [await client.next() for _ in range(len(client.stock.messages))]
+    cards = [it for it in cards if it.payload]  # One may be deleted just now.
     return {
         it.topic.value.rpartition("/")[2]: f"{it.said['a2a-status']} {it.said['a2a-status-source']}" for it in cards
     }

@@ -17,8 +17,12 @@ log = logging.getLogger(__name__)
 
 Handler: TypeAlias = Callable[[Message], Awaitable[None]]
 
+WINDOW = 64
+"""Messages that may be at work or done, and not yet acknowledged. The broker is asked to send no more."""
+MAX_BYTES_EARLY = 64 * 1024 * 1024
+"""Of those that it sends all the same, as Mosquitto does with a session's backlog. Past that, Sova stops reading."""
 MAX_AT_WORK, MAX_BYTES_AT_WORK = 4096, 64 * 1024 * 1024
-"""Past either, messages of QoS 0 are dropped. The broker holds back the others."""
+"""Past either, messages of QoS 0 are dropped."""
 REMEMBERED = 1024
 """Messages whose acknowledgement may be lost with a connection."""
 
@@ -26,39 +30,58 @@ REMEMBERED = 1024
 class Inbox:
     def __init__(self, handlers: Callable[[str], Sequence[Handler]]) -> None:
         self._handlers, self._work = handlers, Background()
-        self._count = self._bytes = 0
+        self._count = self._bytes = self._bytes_early = 0
+        self._early: deque[tuple[Link, Arrival]] = deque()
+        self._held_back: Link | None = None
         self._owed: deque[tuple[Link, int, asyncio.Task[None] | None]] = deque()
         self._recent: dict[int, tuple[int, asyncio.Task[None]]] = {}
         self.paused = False
-        """What arrives from now on stays with the broker, for the next start."""
+        """What has not been begun stays with the broker, for the next start."""
 
     def take(self, link: "Link", arrival: "Arrival") -> None:
-        message, number = arrival
         if self.paused:
             return
-        if not number:
-            if message and self._count < MAX_AT_WORK and self._bytes < MAX_BYTES_AT_WORK:
-                self._start(message)
+        if not arrival.id:
+            if arrival.message and self._count < MAX_AT_WORK and self._bytes < MAX_BYTES_AT_WORK:
+                self._start(arrival.message)
             return
-        work = None
+        self._early.append((link, arrival))
+        self._bytes_early += arrival.size
+        self._advance()
+        if self._bytes_early > MAX_BYTES_EARLY and self._held_back is not link:
+            self._held_back = link
+            link.hold_back(True)
+
+    def _advance(self, _: object = None) -> None:
+        self._acknowledge()
+        while self._early and (len(self._owed) < WINDOW or self.paused):
+            link, arrival = self._early.popleft()
+            self._bytes_early -= arrival.size
+            if not (self.paused or link.ended.done()):  # Otherwise the broker sends it again.
+                self._owed.append((link, arrival.id, self._work_on(arrival.message)))
+                self._acknowledge()
+        if self._held_back and self._bytes_early <= MAX_BYTES_EARLY // 2:
+            self._held_back.hold_back(False)
+            self._held_back = None
+
+    def _work_on(self, message: Message | None) -> asyncio.Task[None] | None:
         if message is None:
             log.warning("an MQTT message was dropped, because its topic or properties cannot be read")
-        else:
-            mark = hash((message.topic, message.correlation, message.payload))
-            known, work = self._recent.pop(number, (None, None))
-            if not (work and message.again and known == mark):
-                work = self._start(message)
-            self._recent[number] = mark, work
-            if len(self._recent) > REMEMBERED:
-                del self._recent[next(iter(self._recent))]
-        self._owed.append((link, number, work))
-        self._acknowledge()
+            return None
+        mark = hash((message.topic, message.correlation, message.payload))
+        known, work = self._recent.pop(message.number, (None, None))
+        if not (work and message.again and known == mark):
+            work = self._start(message)
+        self._recent[message.number] = mark, work
+        if len(self._recent) > REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return work
 
     def _start(self, message: Message) -> asyncio.Task[None]:
         self._count += 1
         self._bytes += (size := len(message.payload))
         work = self._work.spawn(self._handle(message, size))
-        work.add_done_callback(self._acknowledge)
+        work.add_done_callback(self._advance)
         return work
 
     async def _handle(self, message: Message, size: int) -> None:
@@ -69,7 +92,7 @@ class Inbox:
             self._count -= 1
             self._bytes -= size
 
-    def _acknowledge(self, _: object = None) -> None:
+    def _acknowledge(self) -> None:
         """In the order of arrival, as MQTT demands."""
         while self._owed:
             link, number, work = self._owed[0]

@@ -18,14 +18,14 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from sova.net.mqtt.framing import Framer, packet_id
+from sova.net.mqtt.inbox import WINDOW
 from sova.net.mqtt.message import MAX_PAYLOAD, Message
 from sova.net.mqtt.settings import Login
 
 KEEP_ALIVE = 20
 """Seconds. The broker publishes the will of a client that has been silent for half as long again."""
-WINDOW = 64
-"""The messages that the broker may send before Sova has acknowledged one."""
 _LARGEST_PACKET = 2**28
+_OVERHEAD = 1024
 _blank: Callable[[int], Properties] = Properties
 
 
@@ -34,6 +34,10 @@ class Arrival(NamedTuple):
     """None if it cannot be read."""
     id: int
     """Zero if it wants no acknowledgement."""
+
+    @property
+    def size(self) -> int:
+        return _OVERHEAD + (len(self.message.payload) if self.message else 0)
 
 
 class Answer(NamedTuple):
@@ -115,6 +119,11 @@ class Link(asyncio.Protocol):
 
     def acknowledge(self, number: int) -> None:
         self._paho.ack(number, 1)
+
+    def hold_back(self, holds: bool) -> None:
+        """Stops reading, or goes on."""
+        if not self._transport.is_closing():
+            (self._transport.pause_reading if holds else self._transport.resume_reading)()
 
     def tick(self) -> None:
         """Pings the broker when that is due, and hangs up if the last ping went unanswered."""
