@@ -26,11 +26,12 @@ from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.files import Files
 from sova.exchange.files.porter import Porter
-from sova.exchange.mail.box import Slip, Stage
+from sova.exchange.mail.box import Stage
 from sova.exchange.mail.expiry import expiry_in
 from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
+from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slice
 from sova.model import errors
 from sova.model.call import Caller, Voucher, principal_of
@@ -42,9 +43,8 @@ from sova.net import lane
 from sova.security import attribution
 from sova.security.attestation import Attester
 from sova.security.attribution import Attribution
-from sova.security.conduct.conduct import Conduct
-from sova.security.guards.guards import Guards
 from sova.security.policy import HELD
+from sova.security.standing import delegated
 from sova.store.records import Fenced
 from sova.telemetry.metrics import Metrics
 from sova.telemetry.tracer import leave_request, sending
@@ -66,14 +66,17 @@ class Depot:
     metrics: Metrics
     retention: float
     attester: Attester
-    guards: Guards
-    conduct: Conduct
+    warden: Warden
     mailroom: Mailroom
     files: Files = field(init=False)
     as_now: Callable[[Voucher], Caller | None] | None = None
     """A sender as the gate would see it today."""
     retry_window: float | None = None
     """In place of the usual one, for a node whose caller may repeat a message much later."""
+    unique_ids: bool = False
+    """That caller gives no id to two messages, and the links in a repeat may differ, so the id alone tells one."""
+    title: str = "Sova"
+    """What callers know this node as."""
 
     def attribute(
         self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None, role: str = ""
@@ -97,7 +100,7 @@ class Courier:
         record = run.record
         self._replica = seat.replica if seat and seat.replica else agent.pool.replica(record.replica)
         self._recorder = Recorder(
-            run, agent, turn, depot.metrics, depot.retention, depot.guards, depot.conduct, depot.files
+            run, agent, turn, depot.metrics, depot.retention, depot.warden.guards, depot.warden.conduct, depot.files
         )
         self._may_have_arrived = record.delivery not in UNSENT and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
@@ -150,17 +153,21 @@ class Courier:
         return error
 
     async def _deliver(self) -> None:
-        if self._slip is not None:
-            if self._slip.stage is Stage.OUT:
-                self._waited("wait in the mailbox", self._slip.posted_at)
-            self._check_mail(self._slip)
+        if (slip := self._slip) is not None:
+            if slip.stage is Stage.OUT:
+                self._waited("wait in the mailbox", slip.posted_at)
+            if self._seat is None and slip.expires_at <= time.time():
+                raise expiry_in(self._run.record.delivery)
         if self._may_have_arrived and not self._agent.deduplicates:
-            await self._check_arrival(OutcomeUnknown("Sova restarted while the message was being delivered"))
+            problem = f"{self._depot.title} restarted while the message was being delivered"
+            await self._check_arrival(OutcomeUnknown(problem))
             return
         self._agent.retries.on_call()
         started, failures = time.monotonic(), 0
         while True:
             try:
+                if self._slip is not None and self._slip.stage is Stage.OUT and not self._may_have_arrived:
+                    await self._check_sender()
                 await self._dispatch(retry=failures > 0)
                 if self._agent.target.visibility == HELD:
                     raise held()
@@ -185,13 +192,15 @@ class Courier:
                     return
             await self._back_off(failures)
 
-    def _check_mail(self, slip: Slip) -> None:
-        """Mail waits for long enough that withdrawing a key must stop it too."""
-        if slip.expires_at <= time.time():
-            raise expiry_in(self._run.record.delivery)
+    async def _check_sender(self) -> None:
+        """Mail waits for long enough that withdrawing a key or a right must stop it too."""
         who, as_now = self._turn.caller, self._depot.as_now
-        if slip.stage is Stage.OUT and not self._may_have_arrived and who and as_now and as_now(who) is None:
+        if who is None or as_now is None:
+            return
+        if (now := as_now(who)) is None:
             raise errors.Forbidden("its sender is no longer let in, so the message was not delivered")
+        sender = who.caller(delegated(now.standing) if who.grant else now.standing, now.slice)
+        await self._depot.warden.reconsider(sender, self._agent, self._run.turns()[0][1].request.message)
 
     async def _dispatch(self, *, retry: bool) -> None:
         """Waits for a seat, and commits `dispatching`, unless intake has done both."""
@@ -330,7 +339,8 @@ class Courier:
     async def _follow(self) -> None:
         run = self._run
         if run.tethered:
-            raise OutcomeUnknown("Sova restarted while the agent was at work, and its protocol cannot reattach")
+            problem = f"{self._depot.title} restarted while the agent was at work, and its protocol cannot reattach"
+            raise OutcomeUnknown(problem)
         if run.trail is not None:
             run.trail.note(run.record)
         started = self._heard_at = time.monotonic()

@@ -15,7 +15,7 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
 from sova.directory.roster import Roster
-from sova.exchange.cancel import cancel
+from sova.exchange.cancel import call_off, cancel
 from sova.exchange.conversations import Conversations, stranded
 from sova.exchange.courier import Depot, seat_within
 from sova.exchange.files import porter
@@ -25,7 +25,6 @@ from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.people.links import Links
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
-from sova.exchange.recorder import screen_of
 from sova.exchange.roles import Role, Roles
 from sova.exchange.run import Run, Runs
 from sova.exchange.screen import Screen
@@ -94,9 +93,9 @@ class Exchange:
         self.tracer = tracer
         self._runs = Runs(store.tasks, slices, tracer)
         self._chores = Background()
-        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail)
+        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail, self._call_off)
         conversations = Conversations(store.tasks)
-        self.depot = Depot(conversations, metrics, retention, attester, warden.guards, warden.conduct, mailroom)
+        self.depot = Depot(conversations, metrics, retention, attester, warden, mailroom)
         links = Links(vault.key_for("links to people"))
         self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
         self._runs.clerks = (mailroom, self.notifier)
@@ -130,7 +129,8 @@ class Exchange:
             if agent is not named:
                 self.warden.authorize_member(call.caller, named, agent, skill)
         if porter.has_file(call.request.message.parts):
-            await porter.admit(self.depot.files, call.caller, call.request)
+            wait = agent.settings.mailbox.expiry if agent.queues else 0
+            await porter.admit(self.depot.files, call.caller, call.request, wait)
         notes = await self._guard(call, agent, opening, going_on) if self.warden.guards.configured else ()
         if agent is not named and not going_on:
             notes = [*notes, self.roles.credit(agent)]
@@ -333,9 +333,8 @@ class Exchange:
         _, turn = run.turns()[-1]
         if agent := await self._roster.by_id(run.carrier_id):
             self.depot.attribute(agent, turn.caller)
-        files = self.depot.files
         with sending(None, trace or turn.trace):
-            await cancel(run, agent, screen_of(self.warden.guards, agent, run, files) if agent else None, files)
+            await cancel(run, agent, self.depot)
         self.pusher.resume(run.record.id)
         if agent and agent.settings.may_call:
             await self.roles.cancel_onward(run, agent)
@@ -393,6 +392,10 @@ class Exchange:
             run.dismiss_courier()
             self.depot.send_out(run, agent, run.turns()[-1][1])
         self.pusher.resume(run.record.id)
+
+    async def _call_off(self, run: Run, agent: Agent) -> None:
+        self.depot.attribute(agent, run.turns()[-1][1].caller)
+        await call_off(run, agent)
 
     async def sweep(self) -> None:
         now = time.time()

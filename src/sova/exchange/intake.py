@@ -14,6 +14,7 @@ from sova.directory.agent import Agent
 from sova.directory.pool import Seat
 from sova.exchange.conversations import stranded, unmistakable
 from sova.exchange.courier import Depot
+from sova.exchange.files.links import reached_by
 from sova.exchange.mail.box import Slip
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
@@ -39,6 +40,7 @@ from sova.model.trace import Mark
 from sova.store.records import Claim, Claimed, TaskRecord
 
 RETRY_WINDOW = 24 * 3600
+MAX_HOST = 260
 TURN_PATIENCE = 10.0
 """Seconds for which a follow-up waits for the message before it to reach the agent."""
 
@@ -68,19 +70,18 @@ class Intake:
         if not message.id:
             message.id = _implied_id(call, run)
         content = json.encode_sorted(message)
-        self._depot.conduct.on_call(call.caller, agent.name, len(content))
-        addressee = _addressee(call, agent)
-        fingerprint = terms.replays or digest("message", call.caller.owner, addressee, call.alias, content=content)
+        self._depot.warden.conduct.on_call(call.caller, agent.name, len(content))
+        addressee, telling = _addressee(call, agent), message.id.encode() if self._depot.unique_ids else content
+        fingerprint = terms.replays or digest("message", call.caller.owner, addressee, call.alias, content=telling)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
-        caller = Voucher.of(
-            call.caller, claims=bool(it.may_call or agent.queues or it.notify or self._notifier.default)
-        )
+        deputies = it.may_call or agent.queues or terms.replays or it.notify or self._notifier.default
+        caller = Voucher.of(call.caller, claims=bool(deputies))
         deadline = time.time() + it.timeouts.task + (it.mailbox.expiry if agent.queues else 0)
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
         turn = Turn(call.request, deadline, fingerprint, references, slice=call.slice, caller=caller, via=call.via)
-        turn.link_above = call.link_above
+        turn.link_above, turn.host = call.link_above, reached_by.get()[:MAX_HOST]
         earlier = run.turns()[-1][1].mark if run and continues else None
         if span := self._runs.tracer.message(call.request, call.caller.owner, earlier.position if earlier else None):
             turn.mark = Mark(span.position, span.parent_id, span.began, agent.name, protocol_of(agent))

@@ -47,6 +47,8 @@ class Turn(Value, tag="turn"):
     caller: Voucher | None = None
     via: Via | None = None
     link_above: int | None = None
+    host: str = ""
+    """The name by which its sender reached Sova, for the links in the answer."""
     mark: Mark | None = None
     """If it is being traced."""
 

@@ -33,9 +33,11 @@ _FILES = {
 _SHARED = {"text": _TEXT, "files": _FILES, "taskId": _TEXT, "contextId": _TEXT}
 FIELDS: Object = {"type": "object", "properties": _SHARED | {"data": {"description": "Any value."}}}
 SAID: Object = {"oneOf": [_TEXT, FIELDS]}
+_ANSWERED = [State.COMPLETED, *sorted(PAUSED), State.SUBMITTED, State.WORKING]
+"""The last two are for a message that waits in a mailbox."""
 ANSWER: Object = {
     "type": "object",
-    "properties": _SHARED | {"state": _TEXT | {"enum": [State.COMPLETED, *sorted(PAUSED)]}, "data": {"type": "array"}},
+    "properties": _SHARED | {"state": _TEXT | {"enum": _ANSWERED}, "data": {"type": "array"}},
     "required": ["state", "text", "taskId", "contextId"],
 }
 _TALK = Skill(TALK, "Talk", "Sends the agent any message. With `taskId`, it answers the agent's question.")

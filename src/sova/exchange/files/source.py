@@ -34,7 +34,7 @@ async def located(files: Files, agent: Agent, replica: Replica, text: str) -> tu
     nearby = url.host == home.host and url.scheme in (home.scheme, "https")
     trusted = {*replicas, url.origin()} if nearby else replicas
     route = files.routes(home, agent.definition.reach, lambda it: it.origin() in trusted)
-    if how == "plain":
+    if how != "authenticated":
         route = Route(route.trusts, {}, route.tls, route.connect_timeout)
     return url, route
 
@@ -66,6 +66,15 @@ async def opened(client: Client, url: URL, route: Route) -> Response:
         if response.status in (401, 403):
             problem += "; if it needs the agent's `auth`, set `files.fetch: authenticated`"
         raise OutcomeUnknown(problem) if response.status >= 500 else InvalidAgentResponse(problem)
+
+
+def require_file(media_type: str, *, announced: str) -> None:
+    """`announced` is the type and name that the agent gave it."""
+    media_type = media_type.lower()
+    if media_type.startswith(("multipart/x-mixed-replace", "text/event-stream")):
+        raise InvalidAgentResponse("it is a live stream, which has no end")
+    if media_type.startswith("text/html") and "htm" not in announced.lower():
+        raise InvalidAgentResponse("the agent answers for it with a web page, perhaps one for signing in")
 
 
 async def chunks(response: Response) -> AsyncIterator[bytes]:

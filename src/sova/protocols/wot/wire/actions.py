@@ -17,7 +17,7 @@ from sova.model.lifecycle import SETTLED, State
 from sova.model.round import Round
 from sova.model.task import Task
 from sova.net.asgi import status_of
-from sova.protocols.chat.caller import TaskCanceled
+from sova.protocols.chat.caller import TaskCanceled, TaskQueued
 from sova.protocols.talk import InputRequired, read_said, result_of
 
 
@@ -90,7 +90,7 @@ def typed(skill: Skill, given: Mapping[str, Any]) -> Object:
 
 
 def status_code(error: SovaError) -> int:
-    if isinstance(error, InputRequired | TaskCanceled | errors.NotCancelable):
+    if isinstance(error, InputRequired | TaskCanceled | TaskQueued | errors.NotCancelable):
         return 409
     if isinstance(error, errors.ContentTypeNotSupported):
         return 415
