@@ -1,4 +1,4 @@
-"""`sova serve` and `sova demo`."""
+"""`sova serve`."""
 
 import os
 import re
@@ -208,13 +208,3 @@ def test_a_second_signal_cuts_a_drain_short_and_the_task_goes_on_after_a_restart
         stock.release(message_id)
         wait_until(lambda: http.get(url).json()["status"]["state"] == "TASK_STATE_COMPLETED", "the task")
     assert "Traceback" not in sova.log.read_text()
-
-
-def test_the_demo(tmp_path):
-    with started("demo", stderr=subprocess.STDOUT) as process:
-        out, _ = process.communicate(timeout=2 * PATIENCE)
-    assert process.returncode == 0, out
-    assert out.count("There was once a lighthouse, and not one message to it was ever lost.") == 2
-    assert "For how many people?" in out
-    assert "Booked: a table for 4." in out
-    assert not list(tmp_path.iterdir())

@@ -2,69 +2,129 @@
 
 from __future__ import annotations
 
+import asyncio
+import signal
+import sys
 import tempfile
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from math import inf
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
-from sova.cli.display import FAILED, Display
-from sova.cli.output import command_line, show
-from sova.home import Home
-from sova.model.content import Message
-from sova.model.errors import SovaError
-from sova.model.task import Task
-from sova.sdk.messages import compose
+import typer
+
+from sova.cli.connect import Session
+from sova.cli.output import say, show, show_json, show_table
 
 if TYPE_CHECKING:
-    from sova.sdk.client import Sova
+    from sova.demo.city import City
+    from sova.demo.story import Event, Findings, Story
+
+FRAME = 0.25
 
 
-def demo() -> None:
-    """Put two example agents behind Sova, and call them through it."""
+def demo(
+    slices: Annotated[bool, typer.Option(help="Without them, ambulances wait in line with research.")] = True,
+    serve: Annotated[bool, typer.Option(help="Go on serving after the story, until Ctrl-C.")] = True,
+    scene: Annotated[int, typer.Option(min=1, max=60, help="The least seconds for each of its six scenes.")] = 6,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Run a smart city behind Sova, and watch it through a flood of calls, a dead hospital and a bad link."""
     import uvloop
 
-    with tempfile.TemporaryDirectory() as folder:
-        uvloop.run(_demo(Home(Path(folder))))
+    uvloop.run(_until_stopped(_demo(slices=slices, serve=serve, scene=scene, as_json=as_json)))
 
 
-async def _demo(home: Home) -> None:
-    from sova.config import Config
-    from sova.demo import example_agents
-    from sova.node import Node
-    from sova.sdk.client import Sova
-
-    config = Config.read({"listen": "127.0.0.1:0", "search": {"model": "none"}})
-    async with example_agents() as urls:
-        async with Node(config, home, urls) as node, Sova(node.url) as sova:
-            show("Two agents, built on the official A2A SDK, are now behind Sova:")
-            for agent in node.directory:
-                show(f"  {agent.name}  {node.url}/agents/{agent.name}")
-
-            show("\n1. An answer is streamed as the agent writes it.")
-            story = compose("a lighthouse")
-            first = await _call(sova, "storyteller", story)
-
-            show("\n2. The same message again, as after a lost reply. The agent does not run twice.")
-            again = await _call(sova, "storyteller", story)
-            if again.id != first.id:
-                raise SovaError("the retry made a second task")
-            show(f"Both calls gave task {first.id}.")
-
-            show("\n3. An agent asks a question, and Sova is restarted before the answer.")
-            booking = await _call(sova, "concierge", compose("A table for tonight"))
-            await node.drain()
-
-        async with Node(config, home, urls) as node, Sova(node.url) as sova:
-            show("(Sova has restarted. The task is still there.)")
-            await _call(sova, "concierge", compose("4", task=booking.id))
-            await node.drain()
-    show(f"\nNow put your own agent behind it: {command_line('serve', 'http://127.0.0.1:9001')}")
+async def _until_stopped(work: Coroutine[Any, Any, None]) -> None:
+    """Only the first signal counts, so that a second does not cut the tidying short."""
+    working = asyncio.ensure_future(work)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
+    with suppress(asyncio.CancelledError):
+        await working
 
 
-async def _call(sova: Sova, agent: str, message: Message) -> Task:
-    show(f'$ sova call {agent} "{message.parts[0].text}"' + (f" --task {message.task_id}" if message.task_id else ""))
-    display = Display(None)
-    async for update in sova.send(agent, message):
-        display.update(update)
-    if display.finish() == FAILED or display.task is None:
-        raise SovaError("the demo's call failed")
-    return display.task
+async def _demo(*, slices: bool, serve: bool, scene: int, as_json: bool) -> None:
+    began = time.monotonic()
+    say("Starting Sova and the city's agents...")
+    from rich.console import Console
+
+    from sova.demo.city import City
+    from sova.demo.story import Story
+    from sova.demo.view import clock
+
+    live = sys.stdout.isatty() and not (as_json or Console().is_dumb_terminal)
+
+    def tell(event: Event) -> None:
+        if not live:
+            (say if as_json else show)(f"{clock(event.at - story.began)}  {event.text}")
+
+    with tempfile.TemporaryDirectory(prefix="sova-demo-") as folder:
+        async with City(Path(folder), slices=slices) as city:
+            story = Story(city, tell, scene=scene, ready=time.monotonic() - began)
+            say(f"Ready in {story.findings.ready:.1f} s, at {city.url}")
+            findings = await (_watch(story) if live else story.play())
+            (show_json if as_json else _show_findings)(findings)
+            if serve:
+                _invite(city)
+                await city.until(lambda: False, inf)
+
+
+async def _watch(story: Story) -> Findings:
+    from rich.live import Live
+
+    from sova.background import Background
+    from sova.demo.view import View
+
+    view, painter = View(story), Background()
+    with Live(view, screen=True, auto_refresh=False) as screen:
+
+        async def paint() -> None:
+            screen.refresh()
+
+        painter.repeat(paint, every=FRAME)
+        try:
+            findings = await story.play()
+        finally:
+            await painter.close()
+    view.ended = time.time()
+    screen.console.print(view)
+    return findings
+
+
+def _show_findings(found: Findings) -> None:
+    from sova.demo.view import milliseconds
+
+    def after(seconds: float | None) -> str:
+        return "never" if seconds is None else f"after {seconds:.1f} s"
+
+    show("")
+    rows = (
+        [role, *map(milliseconds, (found.calm[role].p99, it.p50, it.p99)), f"{it.calls:,}"]
+        for role, it in found.flooded.items()
+    )
+    show_table(("HOP, IN MS", "CALM P99", "FLOOD P50", "FLOOD P99", "CALLS"), rows, empty="")
+    show(
+        "The hospital and the signals are not counted while they were broken.\n\n"
+        f"The flood was {found.flood_rate:,.0f} calls a second. {found.failed_trips} of {found.trips} trips failed.\n"
+        f"The hospital's role was rebound {after(found.rebound)}.\n"
+        f"The signals changed link {after(found.replanned)}, and {found.later_changes} more times since."
+    )
+
+
+def _invite(city: City) -> None:
+    command = Session(data=city.home.path).command
+    say(
+        "\n".join(
+            [
+                "\nThe city runs until Ctrl-C. In another terminal:",
+                f"  {command('call', 'ambulance', 'A fall')}",
+                f"  {command('call', 'study', 'Dust?')}",
+                f"  {command('systems')}",
+                f"The console is at {city.url}/console; sign in with the key in\n  {city.home.admin_key}",
+                f"For the contrast: {Session().command('demo', '--no-slices' if city.slices else '--slices')}",
+            ]
+        )
+    )
