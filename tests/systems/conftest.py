@@ -2,11 +2,23 @@ import pytest
 
 from sova.config import Config
 from sova.systems import reconciler, watch
-from tests.calls.conftest import alice, bob, new_agent, seen, session, sova  # noqa: F401
+from tests.calls.conftest import alice, bob, new_agent, seen, session, sova, webhook  # noqa: F401
 from tests.calls.harness import KEYS, until
 from tests.peers.scripted import echo
 
 BEDS = "allocate emergency beds"
+
+
+def sth(**role):
+    return {"roles": {"hospital": {"need": BEDS} | role}}
+
+
+def member(task):
+    return task["metadata"]["sova.member"]
+
+
+def answers(task):
+    return task["artifacts"][-1]["parts"][0]["data"]["answers"]
 
 
 class City:

@@ -6,6 +6,7 @@ import grpc
 import pytest
 from a2a.types import a2a_pb2
 
+from sova.directory import health, registry
 from sova.model.errors import ConfigError
 from sova.systems import reconciler
 from tests.calls.harness import Refused, state, until
@@ -284,3 +285,17 @@ async def test_the_order_of_named_agents_outweighs_a_better_transport_and_match(
     await city.serve()
     await city.apply(sth=sth({"profile": "urllc"}, agents=["first", "second", "third", "fourth"]))
     assert await city.members() == ["third"]
+
+
+async def test_a_role_that_takes_all_follows_the_directory_without_waiting_for_its_review(city, monkeypatch):
+    monkeypatch.setattr(reconciler, "REVIEW", 3600)
+    monkeypatch.setattr(reconciler, "SHORT_REVIEW", 0.1)
+    monkeypatch.setattr(health, "TICK", 3600)
+    monkeypatch.setattr(registry, "FLUSH_INTERVAL", 0.02)
+    north = await city.add("north")
+    await city.serve()
+    await city.apply(sth=sth(count="all"))
+    await city.api("PUT", "agents/south", {"url": (await city.add("south")).url})
+    await city.binds("north", "south")
+    await north.stop()
+    await city.binds("south")

@@ -1,12 +1,16 @@
 """A role that a peer's agent fills."""
 
+import asyncio
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from sova.infrastructure import upkeep
+from sova.infrastructure.driver import DriverError
 from sova.systems import guests
 from sova.systems.guests import Guests, ReservationRefused
+from sova.systems.peers import PeerSeats
 from sova.systems.systems import Systems
 from tests.calls.harness import Caller, Gateway, Refused, until
 from tests.peers.scripted import hold
@@ -80,11 +84,15 @@ async def test_a_renewal_that_is_refused_rebinds_the_role(city, partner, monkeyp
     await until(lambda: partner.kept == {})
 
 
-async def test_what_is_not_renewed_lapses(city, partner):
+async def test_what_is_not_renewed_lapses_even_while_planning_is_held_up(city, partner):
+    await partner.apply(care={"roles": {"beds": "nobody does this"}})
     await city.apply(sth=sth())
     assert partner.kept == {"partners": 1}
-    Systems.of(partner.gateway.node.site).provision.guests.lapse(now=time.monotonic() + guests.LEASE)
-    await until(lambda: partner.kept == {})
+    systems = Systems.of(partner.gateway.node.site)
+    async with systems._lock:
+        await until(lambda: systems._lock._waiters)
+        systems.provision.guests.lapse(now=time.monotonic() + guests.LEASE)
+        await until(lambda: partner.kept == {})
 
 
 def test_a_renewal_moves_the_end_of_the_lease_and_takes_no_more_seats():
@@ -131,3 +139,22 @@ async def test_a_plan_counts_all_that_it_would_ask_of_one_peer(city, partner):
     for ask in (city.plan, city.apply):
         plan = (await ask(sth={"roles": roles}))["plan"]
         assert sorted(len(it["members"]) for it in plan["roles"].values()) == [0, 1]
+
+
+@pytest.mark.parametrize("before", [0, 1])
+async def test_a_crash_during_an_apply_leaves_the_peer_as_it_was(city, partner, monkeypatch, before):
+    if before:
+        await city.apply(sth=sth(seats=before))
+    monkeypatch.setattr(guests, "LEASE", 3600)
+    with monkeypatch.context() as crashing:
+        crashing.setattr(Systems, "_store", lambda *_: asyncio.Event().wait())
+        applying = asyncio.ensure_future(city.apply(sth=sth(seats=2)))
+        await until(lambda: partner.kept == {"partners": 2})
+        applying.cancel()
+        for name in ("release", "reserve"):  # A node that is killed tells nobody.
+            crashing.setattr(PeerSeats, name, Mock(side_effect=DriverError("it was killed")))
+        await city.gateway.crash()
+    assert partner.kept == {"partners": 2}
+    await city.gateway.start()
+    await until(lambda: partner.kept == ({"partners": before} if before else {}))
+    assert len((await city.api("GET", "systems"))["systems"]) == before

@@ -9,15 +9,7 @@ from sova.exchange import cancel, ticket
 from sova.systems.gather import Gatherer
 from tests.calls.harness import KEYS, Refused, message, output, said, state, until
 from tests.peers.scripted import echo, hold
-from tests.systems.conftest import BEDS
-
-
-def sth(**role):
-    return {"roles": {"hospital": {"need": BEDS} | role}}
-
-
-def member(task):
-    return task["metadata"]["sova.member"]
+from tests.systems.conftest import BEDS, answers, member, sth
 
 
 @pytest.fixture
@@ -208,10 +200,6 @@ async def test_a_named_slice_is_for_the_callers_that_the_operator_put_in_it(city
     await alice.working(north)
     await bob.working(north)
     assert {name: it["busy"] for name, it in (await city.slices()).items()} == {"emergency": 1, "default": 1}
-
-
-def answers(task):
-    return task["artifacts"][-1]["parts"][0]["data"]["answers"]
 
 
 async def test_a_role_that_calls_all_gathers_every_answer_and_says_who_gave_none(city, alice):

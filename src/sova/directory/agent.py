@@ -5,20 +5,23 @@ import logging
 import re
 import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
 from typing import Literal, TypeAlias
 
 from sova.directory.breaker import RetryBudget
 from sova.directory.compute.vacancy import learn, stand_by
 from sova.directory.definition import Definition, description_of, masked
+from sova.directory.detour import Detour, detours, untrusted
 from sova.directory.endpoint import Connect, Endpoint
 from sova.directory.judge import fingerprint, grounds_of
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
 from sova.directory.settings import AgentSettings, installed_protocols
 from sova.directory.vetted import Vetted
+from sova.model.call import Via
 from sova.model.description import Description
-from sova.model.errors import SovaError, Unreachable, Unsupported
+from sova.model.errors import ConfigError, SovaError, Unreachable, Unsupported
 from sova.model.lifecycle import State
 from sova.net.address import without_query
 from sova.security.policy import HELD, Target
@@ -66,6 +69,8 @@ class Agent:
         """Told when its protocol says that it has come or gone."""
         self._connect = connect
         self._vouched_for = b""
+        self._detours: dict[str, Endpoint | None] = {}
+        """By binding, for those that plans have chosen since it was last described."""
         self.definition: Definition
         self.settings: AgentSettings
         self._apply(definition)
@@ -82,6 +87,7 @@ class Agent:
 
     def _apply(self, definition: Definition) -> None:
         settings, described = definition.settings, definition.described
+        self._detours = {}
         self.deduplicates, self.queues = settings.deduplicates, settings.offline == "queue"
         if settings.on_demand:
             stand_by(self.pool, settings)
@@ -131,6 +137,17 @@ class Agent:
             return connect()
         mark = partial(fingerprint, definition)
         return Vetted(connect, definition.described, mark, lambda: self.cleared, reviewed=definition.reviewed)
+
+    def endpoint(self, replica: Replica, via: Via | None) -> Endpoint:
+        """For a task, which goes by its plan's binding if it is a role's."""
+        if via is None:
+            return replica.endpoint
+        if (binding := via.binding) not in self._detours:
+            self._detours[binding] = None
+            if url := detours(self.definition, self.whole).get(binding):
+                with suppress(ConfigError):  # Its extra is not installed.
+                    self._detours[binding] = self._connect(url, untrusted(self.settings), None)
+        return Detour(other, replica.endpoint) if (other := self._detours[binding]) else replica.endpoint
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown
@@ -212,7 +229,7 @@ class Agent:
 
     def _learn(self, whole: Description) -> None:
         """Until it has been judged, a guarded agent is shown as it was, and no other counts as verified."""
-        self.whole = whole
+        self.whole, self._detours = whole, {}
         if not (self.id and self.definition.guarded):
             self.description = self.definition.shown(whole)
             if self.target.trust == "verified" and whole.original != self._vouched_for:

@@ -27,6 +27,7 @@ class Batch(NamedTuple):
 class Feed:
     def __init__(self, entries: Entries) -> None:
         self.closed = False
+        self.announced_at = 0.0
         self._entries = entries
         self._news = asyncio.Event()
 
@@ -50,6 +51,7 @@ class Feed:
 
     def announce(self) -> None:
         """Wakes those who wait."""
+        self.announced_at = time.monotonic()
         self._news.set()
         self._news = asyncio.Event()
 

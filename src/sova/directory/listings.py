@@ -31,7 +31,7 @@ def absent(name: str) -> NotFound:
     return NotFound(f"there is no agent {name[:100]!r}; `sova agents` lists them")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Listing:
     record: AgentRecord
     description: Description
@@ -40,6 +40,8 @@ class Listing:
     availability: Availability
     callable: bool
     expires_in: float | None
+    similarity: float = 0.0
+    """Of meaning, to the need that found it."""
 
     @property
     def target(self) -> Target:
@@ -115,13 +117,14 @@ class Listings:
             )
             for depth in dict.fromkeys((wanted, min(10 * wanted, MAX_LIMIT), MAX_LIMIT)):
                 hits = (await indexer.find(need, mask, depth)).hits
-                relevance = {it.name: it.relevance for it in hits if it.name not in tried}
-                tried.update(relevance)
+                fresh = {it.name: it for it in hits if it.name not in tried}
+                tried.update(fresh)
                 # The index learns of a change a moment after the store, and of a failed call a moment after the agent.
-                async for it in self._shown((await self._registry.records(relevance)).values(), caller):
+                async for it in self._shown((await self._registry.records(fresh)).values(), caller):
                     closed = it.record.visibility == HELD or conduct.hides(it.record.name, caller, now=now)
                     if it.availability != "down" and not closed:
-                        live[it.record.name] = it, relevance[it.record.name]
+                        it.similarity = fresh[it.record.name].similarity
+                        live[it.record.name] = it, fresh[it.record.name].relevance
                 if len(live) >= enough or len(hits) < depth:
                     break
             else:

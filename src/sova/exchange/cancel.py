@@ -76,7 +76,7 @@ async def _ask(agent: Agent, run: Run, screen: Screen | None) -> Task | None:
     record = run.record
     try:
         async with asyncio.timeout(agent.settings.timeouts.reconnect):
-            theirs = await agent.pool.replica(record.replica).endpoint.cancel(record.remote_id)
+            theirs = await agent.endpoint(agent.pool.replica(record.replica), run.via).cancel(record.remote_id)
     except TaskNotFound:
         return None
     except TimeoutError:

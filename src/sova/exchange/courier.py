@@ -227,7 +227,7 @@ class Courier:
         if porter.is_needed(request):
             request = await porter.prepared(request)
         try:
-            reports = replica.endpoint.send(request, RunErrand(self._run, porter))
+            reports = self._agent.endpoint(replica, self._run.via).send(request, RunErrand(self._run, porter))
             await self._listen(reports, patience=self._timeouts.answer)
             if not recorder.accepted:
                 raise errors.InvalidAgentResponse("the agent ended its answer without a task or a message")
@@ -320,7 +320,8 @@ class Courier:
             self._keep_seat()
             trouble: SovaError | None = None
             try:
-                await self._listen(self._replica.endpoint.watch(run.record.remote_id), self._timeouts.reconnect)
+                endpoint = self._agent.endpoint(self._replica, run.via)
+                await self._listen(endpoint.watch(run.record.remote_id), self._timeouts.reconnect)
             except (Unavailable, OutcomeUnknown, errors.AgentError) as error:
                 trouble = error
             if run.record.delivery is not Delivery.ACCEPTED:
@@ -415,7 +416,7 @@ class Courier:
         if abandoned and isinstance(error, AgentFault) and not isinstance(error, errors.AgentLost):
             with suppress(SovaError, TimeoutError):  # Nobody will read what it does next, so ask it to stop.
                 async with asyncio.timeout(self._timeouts.connect):
-                    await self._replica.endpoint.cancel(run.record.remote_id)
+                    await self._agent.endpoint(self._replica, run.via).cancel(run.record.remote_id)
 
     def _keep_seat(self) -> None:
         """A working task holds a seat, and a paused one does not."""

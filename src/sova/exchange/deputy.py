@@ -65,7 +65,8 @@ class Deputy:
         agent = await self._exchange.agent_of(run)
         if agent is None:
             raise NotFound("the task's agent is no longer served", task_id=run.record.id)
-        return Call(await self._owner(run, turn.caller), agent.name, request, link_above=turn.link_above)
+        via = run.via if run.via and run.via.gathered else None  # Or every member would be called again.
+        return Call(await self._owner(run, turn.caller), agent.name, request, link_above=turn.link_above, via=via)
 
     async def _owner(self, run: Run, who: Voucher | None) -> Caller:
         if who is None or (now := self._as_now(who)) is None:

@@ -18,6 +18,7 @@ from sova.exchange.mail.box import Slip
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
+from sova.exchange.roles import Role
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.model import json
@@ -71,9 +72,8 @@ class Intake:
         fingerprint = terms.replays or digest("message", call.caller.owner, addressee, call.alias, content=content)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
-        caller = Voucher.of(
-            call.caller, claims=bool(it.may_call or agent.queues or it.notify or self._notifier.default)
-        )
+        acted_for = it.may_call or agent.queues or it.notify or self._notifier.default or isinstance(agent, Role)
+        caller = Voucher.of(call.caller, claims=bool(acted_for))
         deadline = time.time() + it.timeouts.task + (it.mailbox.expiry if agent.queues else 0)
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)

@@ -20,10 +20,10 @@ from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden
 from sova.model.call import Call, Caller, Grant, Standing, Via
-from sova.model.errors import SovaError, Unavailable, Unreachable
+from sova.model.errors import SovaError, Unavailable, Unreachable, Unsupported
 from sova.model.ids import digest, new_id
 from sova.model.lifecycle import FINAL, State
-from sova.model.task import Note
+from sova.model.task import Note, Status
 from sova.store.records import TaskQuery, TaskRecord
 
 MEMBER = "sova.member"
@@ -79,6 +79,8 @@ class Roles:
         if via := going_on.via if going_on else call.via:
             if (member := await self._roster.by_id(via.member_id)) is None:
                 raise Unreachable(f"the agent that had this task of {role.name!r} is no longer served")
+            if not going_on and member.name not in role.members:
+                raise Unsupported(f"the agent that this was for is no longer a member of {role.name!r}")
         else:
             await role.ready()
             call.slice = self.slice_for(call.caller, role.name)
@@ -92,7 +94,7 @@ class Roles:
         return Note(metadata={MEMBER: member.name})
 
     async def _choose(self, call: Call, role: Role) -> Agent:
-        """The less busy of the next two in turn. If none is up and open to the caller, one that will say why."""
+        """The less busy of the next two in turn. Failing those, one with a mailbox, or one that will say why not."""
         names = list(role.members)
         if in_conversation := len(names) > 1 and call.request.message.context_id:
             names = await self._by_affinity(call, role, names)
@@ -109,8 +111,8 @@ class Roles:
                 return member
             if not self._warden.opens_member(call.caller, member):
                 fallback = member if fallback is role else fallback
-            elif member.availability == "down":
-                fallback = member
+            elif (stands := member.availability) == "down" or (stands == "queueing" and not in_conversation):
+                fallback = member if stands == "queueing" or fallback.availability != "queueing" else fallback
             else:
                 fit.append(member)
                 if in_conversation or len(fit) == 2:
@@ -125,7 +127,10 @@ class Roles:
         last = max(unsaved, key=lambda it: it.id, default=None) or await self.runs.store.predecessor(coming)
         run = await self.runs.get(last.id) if last else None
         holder = await self._roster.by_id(run.carrier_id) if run else None
-        return sorted(names, key=lambda it: (not holder or it != holder.name, digest(owner, context_id, it)))
+        away = {it.name for it in map(self._roster.get, names) if it and it.queues and it.absent}
+        return sorted(
+            names, key=lambda it: (not holder or it != holder.name, it in away, digest(owner, context_id, it))
+        )
 
     async def watched(self, call: Call, role: Role, taking: Awaitable[Ticket]) -> Ticket:
         """Counts a refusal against the role, and ends a task whose parent was canceled while it was being taken in."""
@@ -165,6 +170,11 @@ class Roles:
         if run.record.state not in FINAL:
             with suppress(SovaError):
                 await self._stop(run)
+
+
+def asker(status: Status | None) -> str:
+    """The member whose question a gathering has put to its caller."""
+    return str(((status and status.message and status.message.metadata) or {}).get(MEMBER, ""))
 
 
 def _parent_id(run: Run) -> str:

@@ -129,6 +129,8 @@ class Via(Value):
     member_id: str
     """The role's own, if it carries the task itself."""
     binding: str = ""
+    gathered: bool = False
+    """It is one member's share of a call to all."""
 
 
 @dataclass(slots=True)

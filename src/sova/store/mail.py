@@ -37,7 +37,9 @@ class Mail:
     ) -> list[Letter]:
         """By the ids of their tasks, so the oldest comes first."""
         query = mail.select().join(tasks, tasks.c.id == mail.c.task_id)
-        wanted = (it == value for it, value in ((tasks.c.owner, owner), (mail.c.agent_id, agent_id)) if value)
+        wanted = [tasks.c.owner == owner] if owner else []
+        if agent_id:  # A role's letter lies in its member's mailbox.
+            wanted.append((mail.c.agent_id == agent_id) | (tasks.c.agent_id == agent_id))
         query = query.where(DEAD, mail.c.task_id > after, mail.c.task_id < before, *wanted)
         return await self._database.records(Letter, query.order_by(mail.c.task_id).limit(limit))
 

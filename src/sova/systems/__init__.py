@@ -3,6 +3,7 @@
 These do no I/O:
 
 manifest.py    what a system declares
+fit.py         whether an agent meets a need, or only looks as if it did
 plan.py        what a plan says, and how two differ
 planner.py     makes one from world.py: problem.py poses the choice, solver.py searches, and refusals.py explains
 transports.py  which binding suits which profile

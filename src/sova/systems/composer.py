@@ -116,4 +116,10 @@ class Composer:
             it = it._replace(latency=None, reliability=None)
         shunned = [way.transport for way in it.ways if marks.get(("transport", role, it.name, way.transport), now=now)]
         lately = None if (role, it.name) in system.watch.records else marks.get(("silence", role, it.name, ""), now=now)
-        return it._replace(shunned=shunned, doubt=SILENT if it.name in self.silent else lately.why if lately else "")
+        if not system.settings.roles[role].wanted:  # Nobody could stand in, as all that qualify are members.
+            return it._replace(shunned=shunned)
+        doubt = SILENT if it.name in self.silent else lately.why if lately else ""
+        return it._replace(shunned=shunned, doubt=doubt, away=self.is_away(it.name))
+
+    def is_away(self, name: str) -> bool:
+        return (agent := self._directory.get(name)) is not None and agent.availability == "queueing"

@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
+from sova.directory.files import AgentFiles
 from sova.directory.pool import Pool, Seat
-from sova.directory.settings import AgentSettings, Document
+from sova.directory.settings import AgentSettings, Document, Timeouts
 from sova.exchange.roles import Outcome, Role
 from sova.infrastructure.slices import Slice
 from sova.model import json
 from sova.model.description import Description, Interface, Skill
 from sova.model.errors import Unreachable
+from sova.model.settings import Duration
 from sova.protocols.site import Site
 from sova.security.policy import VISIBILITIES
-from sova.systems.gather import Gatherer
+from sova.systems.gather import Gatherer, wait_of
 from sova.systems.manifest import RoleSettings
 from sova.systems.plan import Casting
 from sova.systems.system import System
@@ -28,6 +30,8 @@ PLAN_PATIENCE = 30.0
 """Seconds for which a call waits for a system's first plan, which may be waiting for the search model."""
 GATHERING_SEATS = 1 << 20
 """Its members' seats are the limit."""
+GATHERING_GRACE = 60.0
+"""Seconds beyond its wait, so that a gathering is never out of time before it has given what it has."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +109,7 @@ class Entries:
     def __init__(self, directory: Directory, site: Site) -> None:
         self._directory, self._site = directory, site
         self._served: dict[str, RoleAgent] = {}
+        self.names = self._served.keys()
 
     async def taken(self, names: Collection[str]) -> list[str]:
         records = await self._directory.registry.records(names)
@@ -158,7 +163,11 @@ class Entries:
         seen_by = VISIBILITIES[VISIBILITIES.index(its.visibility) :]
         about = _description(name, its, first.description if first and first.target.visibility in seen_by else None)
         settings = AgentSettings(
-            description=Document(json.encode(about)), visibility=its.visibility, concurrency=GATHERING_SEATS
+            description=Document(json.encode(about)),
+            visibility=its.visibility,
+            concurrency=GATHERING_SEATS,
+            timeouts=Timeouts(task=Duration(wait_of(its) + GATHERING_GRACE)),
+            files=AgentFiles(links=True),
         )
         card = json.encode({"name": name, "description": about.description})
         return _RoleDefinition("system", settings, replace(about, original=card))

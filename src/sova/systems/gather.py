@@ -12,6 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
+from sova.directory.settings import Timeouts
+from sova.exchange.roles import MEMBER, asker
 from sova.exchange.run import Run
 from sova.model.call import Call, Via, principal_of
 from sova.model.content import Artifact, Message, Part, Request, Role, Value
@@ -23,19 +25,25 @@ from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import rounds
 from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
 from sova.protocols.site import Site
+from sova.systems.manifest import RoleSettings
 from sova.systems.plan import listed
 
 if TYPE_CHECKING:
     from sova.systems.entries import RoleAgent
 
 HEARTBEAT = 30.0
+USUAL_WAIT = float(Timeouts().task)
+
+
+def wait_of(role: RoleSettings) -> float:
+    return role.wait or USUAL_WAIT
 
 
 class Memo(Value):
     tasks: dict[str, str]
     """By member."""
     refusals: dict[str, str]
-    until: float | None = None
+    until: float = 0.0
 
 
 class Gatherer(Endpoint):
@@ -51,15 +59,16 @@ class Gatherer(Endpoint):
 
     async def send(self, request: Request, errand: Errand) -> Reports:
         run = await self._run(errand.task_id)
-        memo = _memo(run)
+        memo, (_, turn), remark = _memo(run), run.turns()[-1], None
+        request = turn.request  # With its links as the caller gave them, since each member is lent its own.
         if not run.record.remote_id:
             await self._roles.runs.background.shielded(self._call_all(run, request, memo))
-        elif asking := await self._asking(memo):
-            await self._pass_on(run, request, memo, asking[0])
+        elif (its := (await self._runs(memo)).get(member := asker(turn.before))) and its.record.state in PAUSED:
+            await self._pass_on(run, request, memo, member)
         else:
-            raise AgentLost("no member is waiting for an answer")
-        memo.until = wait + time.time() if (wait := self._role.its.wait) else None
-        yield [Note(memo=msgspec.to_builtins(memo)), StatusUpdate(Status(State.WORKING), run.record.id)]
+            remark = Message(new_id(), Role.AGENT, [Part("No member is waiting for that answer any more.")])
+        memo.until = time.time() + wait_of(self._role.its)
+        yield [Note(memo=msgspec.to_builtins(memo)), StatusUpdate(Status(State.WORKING, remark), run.record.id)]
 
     async def _call_all(self, run: Run, request: Request, memo: Memo) -> None:
         """The task may be canceled meanwhile, before its log knows whom to tell."""
@@ -84,16 +93,16 @@ class Gatherer(Endpoint):
             context_id = derived_id(run.record.context_id, member)
             message = replace(request.message, id=message_id, task_id=task_id, context_id=context_id)
             via = None if task_id else await self._via(member)
-            ticket = await self._site.exchange.send(
-                Call(caller, self._role.name, replace(request, message=message), via=via)
-            )
+            call = Call(caller, self._role.name, replace(request, message=message), via=via)
+            call.link_above = run.turns()[-1][1].link_above
+            ticket = await self._site.exchange.send(call)
             memo.tasks[member] = ticket.run.record.id
 
     async def _via(self, name: str) -> Via:
         role = self._role
         if (member := await role.roster.agent(name)) is None:
             raise AgentLost("it is no longer served")
-        return Via(role.name, role.id, member.id, role.members.get(name, ""))
+        return Via(role.name, role.id, member.id, role.members.get(name, ""), gathered=True)
 
     async def watch(self, task_id: str) -> Reports:
         memo = _memo(await self._run(task_id))
@@ -101,7 +110,7 @@ class Gatherer(Endpoint):
         yield []
         for member, run in runs.items():
             while run.record.state not in SETTLED:
-                if (patience := min(HEARTBEAT, memo.until - time.time()) if memo.until else HEARTBEAT) <= 0:
+                if (patience := min(HEARTBEAT, memo.until - time.time())) <= 0:
                     late.append(member)
                     break
                 await run.until(lambda: run.record.state in SETTLED, timeout=patience)  # noqa: B023
@@ -114,7 +123,7 @@ class Gatherer(Endpoint):
         if task_id in self._canceling:
             yield [StatusUpdate(Status(State.CANCELED))]
         elif asking := await self._asking(memo):
-            question, by = asking[1].task.status.message, {"sova.member": asking[0]}
+            question, by = asking[1].task.status.message, {MEMBER: asking[0]}
             said = Message(new_id(), Role.AGENT, question.parts if question else [], metadata=by)
             yield [StatusUpdate(Status(State.INPUT_REQUIRED, said))]
         else:

@@ -1,7 +1,7 @@
 """Who belongs to which system, and so which roles they may call, and in which slice. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from sova.infrastructure.settings import DEFAULT_SLICE
@@ -21,8 +21,9 @@ class _Door(NamedTuple):
 
 
 class Membership:
-    def __init__(self, systems: Mapping[str, SystemSettings]) -> None:
-        self._systems = systems
+    def __init__(self, systems: Mapping[str, SystemSettings], served: Container[str] = ()) -> None:
+        """`served` are the roles that can be called, which one still can while it is being withdrawn."""
+        self._systems, self._served = systems, served
         self._roles: dict[str, _Door] = {}
         self._slices = {name: slice_of(name, it, None) for name, it in systems.items()}
         self._by_application: defaultdict[str, list[str]] = defaultdict(list)
@@ -53,7 +54,7 @@ class Membership:
 
     def fence(self, caller: Caller, agent: str) -> str:
         if (door := self._roles.get(agent)) is None:
-            return ""
+            return "the role has been removed" if agent in self._served else ""
         acting_for = self._acting_for(caller)
         if door.system in acting_for or any(it in door.share for it in acting_for):
             return ""

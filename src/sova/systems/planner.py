@@ -35,6 +35,7 @@ def _casting(posed: Problem, place: Place) -> Casting:
     for it in (offer.what for offer in place.chosen if isinstance(offer.what, Candidate)):
         way = transports.choose(it.ways, profile, kept.get(it.name), it.shunned)
         reason = it.reason + (f"; {way.transport} suits {profile}" if way.suits(profile) else "")
+        reason += "; it is away, so its calls wait" if it.away else ""
         seats = max(its.seats, 1) if it.peer else its.seats
         members.append(Member(it.name, *way, reason, seats, it.peer, it.cost))
     problem = ""

@@ -19,6 +19,8 @@ SERVED = 0.05
 """For a slice's having a service at all."""
 PRICED, PER_SECOND = 0.01, 0.01
 """Against a service that costs something, and for each second of its delay."""
+AWAY = 3.0
+"""Against an agent whose calls would wait for it. It outweighs staying and any score."""
 MISSING, EMPTY = 10.0, 100.0
 
 
@@ -99,7 +101,7 @@ class Problem:
             if (spent := self._spending(it.cost, role)) is not None:
                 suited = any(way.suits(profile) for way in it.ways)
                 uses = spent | self._drawing("seats", it.name, self.world.seats.get(it.name), its.seats)
-                option = Option(it.score + SUITED * suited + STAYING * (it.name in staying), uses)
+                option = Option(it.score + SUITED * suited + STAYING * (it.name in staying) - AWAY * it.away, uses)
                 offers.append(Offer(it, option, self._miss(role, intent, it)))
         size = min(its.wanted, len(offers)) or sum(not it.miss for it in offers) or len(offers)
         return Place(role, offers, size, int(intent.priority or USUAL_PRIORITY), f"roles.{role}.seats")
@@ -107,6 +109,8 @@ class Problem:
     def _miss(self, role: str, intent: Intent, it: Candidate) -> Miss | None:
         if it.doubt:
             return Miss(1.0, Refusal(f"roles.{role}", f"{it.name} {it.doubt}, and no other agent can stand in"))
+        if intent.latency and it.away:
+            return Miss(1.0, Refusal(f"roles.{role}", f"{it.name} is away, and no other agent can stand in"))
         if intent.latency and it.latency and it.latency > intent.latency:
             problem = f"too few agents for {role} answer within {milliseconds(intent.latency)}"
             nearest = milliseconds(ceil(it.latency * 1000) / 1000)

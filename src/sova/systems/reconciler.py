@@ -24,7 +24,9 @@ PROBES_A_TICK = 16
 STATUS_INTERVAL = 2.5
 """Seconds between asking a service after a slice's reservation, if there is another service to go to."""
 SHORT_REVIEW, REVIEW = 1.0, 5.0
-"""Seconds between searches for a role that lacks members, and for any other."""
+"""Seconds between searches for a role that lacks members or may have gained some, and for any other."""
+CROWD = 40
+"""Members, beyond which a role that takes all who qualify is left to the directory's own probes."""
 
 Replan = Callable[[System, Collection[str], str], Awaitable[None]]
 
@@ -46,19 +48,23 @@ class Reconciler:
         self._background = Background()
 
     def start(self) -> None:
-        self._background.spawn(self.tick())
-        self._background.repeat(self.tick, every=TICK)
+        """Planning may wait for an apply or a peer, and watching and leases must not wait with it."""
+        self._background.spawn(self._reconcile_all())
+        self._background.repeat(self._reconcile_all, every=TICK)
+        self._background.repeat(self._tend, every=TICK)
 
     async def close(self) -> None:
         await self._background.close()
 
-    async def tick(self) -> None:
+    async def _tend(self) -> None:
         now, provision = time.monotonic(), self._provision
         provision.guests.lapse(now=now)
         await provision.book()
         self._composer.silent = {name for name, began in self._probing.items() if now > began + SILENCE}
         self._probe_members(now)
         self._poll_services(now)
+
+    async def _reconcile_all(self) -> None:
         for system in list(self._systems.values()):
             await self._reconcile(system)
 
@@ -78,7 +84,10 @@ class Reconciler:
 
     def _review_at(self, system: System, role: str) -> float:
         lacking = system.plan.roles[role].problem if role in system.plan.roles else True
-        return system.searched_at.get(role, -inf) + (SHORT_REVIEW if lacking else REVIEW)
+        searched_at = system.searched_at.get(role, -inf)
+        # The index learns of a change a moment after the feed, so a search that came right after is made again.
+        news = searched_at < self._directory.registry.feed.announced_at + SHORT_REVIEW
+        return searched_at + (SHORT_REVIEW if lacking or (news and not system.settings.roles[role].wanted) else REVIEW)
 
     async def _look(self, system: System) -> Sight:
         """A role that takes all who qualify is left to its reviews, or a crowd that comes and goes would never rest."""
@@ -105,20 +114,24 @@ class Reconciler:
             if not system.watch.marks.get(key, now=(now := time.monotonic())):
                 system.watch.marks.put(key, why, now=now)
             return why
+        if self._composer.is_away(member.agent):
+            return "is away"
         return SILENT if member.agent in self._composer.silent else ""
 
     def _probe_members(self, now: float) -> None:
-        names = {it.agent for it in self._provision.guests} | self._composer.silent
+        """Those for whom another could stand in come first."""
+        urgent, rest = {it.agent for it in self._provision.guests} | self._composer.silent, set[str]()
         for system in self._systems.values():
-            roles = system.settings.roles
-            names.update(agent for role, agent in system.watch.records if role in roles and roles[role].wanted)
-        self._probed_at = {it: self._probed_at.get(it, -inf) for it in names}
-        agents = (it for it in map(self._directory.get, names - self._probing.keys()) if it and _can_be_probed(it))
-        heard_at = {it: max(self._probed_at[it.name], it.observed.counted_at) for it in agents}
-        for agent in sorted(heard_at, key=heard_at.__getitem__)[:PROBES_A_TICK]:
-            if now >= heard_at[agent] + PROBE_INTERVAL:
-                self._probing[agent.name] = self._probed_at[agent.name] = now
-                self._background.spawn(self._probe(agent))
+            for role, casting in system.plan.roles.items():
+                if (its := system.settings.roles.get(role)) and (its.wanted or len(casting.members) <= CROWD):
+                    (urgent if its.wanted else rest).update(it.agent for it in casting.members)
+        self._probed_at = {it: self._probed_at.get(it, -inf) for it in urgent | rest}
+        idle = filter(None, map(self._directory.get, self._probed_at.keys() - self._probing.keys()))
+        heard_at = {it: max(self._probed_at[it.name], it.observed.counted_at) for it in idle if _can_be_probed(it)}
+        due = [it for it, at in heard_at.items() if now >= at + PROBE_INTERVAL]
+        for agent in sorted(due, key=lambda it: (it.name not in urgent, heard_at[it]))[:PROBES_A_TICK]:
+            self._probing[agent.name] = self._probed_at[agent.name] = now
+            self._background.spawn(self._probe(agent))
 
     async def _probe(self, agent: Agent) -> None:
         name, began = agent.name, time.monotonic()
@@ -128,8 +141,8 @@ class Reconciler:
             del self._probing[name]
         now = time.monotonic()
         for system in self._systems.values():
-            for role in system.plan.roles:
-                if record := system.watch.records.get((role, name)):
+            for role, its in system.settings.roles.items():
+                if its.wanted and (record := system.watch.records.get((role, name))):
                     record.probes.add(now - began, now=now)
 
     def _poll_services(self, now: float) -> None:
@@ -147,6 +160,6 @@ class Reconciler:
 
 
 def _can_be_probed(agent: Agent) -> bool:
-    """A function is always there, a peer watches its own, and one that runs on demand must be let sleep."""
-    remote = any("://" in it for it in agent.pool.replicas)
+    """A function is always there, a peer or a broker watches its own, and one on demand must be let sleep."""
+    remote = any("://" in it for it in agent.pool.replicas) and not agent.announced
     return remote and agent.definition.source != "peer" and not agent.settings.on_demand

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from sova.directory.detour import detours
 from sova.directory.directory import Directory
 from sova.directory.listings import Listing
-from sova.directory.search import Choice, Mode
+from sova.directory.search import Choice
 from sova.directory.search.entry import MAX_LIMIT
 from sova.directory.search.selection import Factor
 from sova.discovery.federation.offers import peer_of
@@ -17,16 +18,13 @@ from sova.model.call import Caller, Standing
 from sova.security.conduct.conduct import Conduct
 from sova.security.rights import matches
 from sova.security.trust.levels import reaches
+from sova.systems.fit import fits
 from sova.systems.manifest import Intent, Place, RoleSettings
 from sova.systems.transports import Way, ways_of
 from sova.systems.world import Candidate
 
 SPARES = 24
 """Candidates beyond a role's count, among which the planner may trade quality for cost or seats."""
-CLOSE = 0.6
-"""The relevance that a member needs. For "allocate emergency beds", a shop that sells beds reaches 0.56."""
-WORDS_SHARED = {"keyword": 0.6, "hybrid": 1.0}
-"""Or else, how many of the need's words its description must have."""
 NAMED_STEP, MAX_STEPS = 0.05, 12
 """Each agent that a role names is worth that much less than the one before, which outweighs all else but staying."""
 FOREIGN = 0.02
@@ -45,24 +43,15 @@ class Found(NamedTuple):
     """Why there are no more."""
 
 
-def fits(need: str, listing: Listing, relevance: float, mode: Mode) -> bool:
-    if mode == "hybrid" and relevance >= CLOSE:
-        return True
-    from sova.directory.search import text
-
-    asked = text.terms(need).keys()
-    return len(asked & text.keywords(listing.record.name, listing.description).keys()) >= WORDS_SHARED[mode] * len(
-        asked
-    )
-
-
 def ways_to(listing: Listing) -> list[Way]:
     if listing.record.source == "peer":
         return [Way("a2a", "JSONRPC")]
     if (agent := listing.agent) is None:
         return ways_of(listing.description)
     scheme, is_url, _ = next(iter(agent.definition.urls), "").partition("://")
-    return ways_of(listing.description, agent.definition.protocol, scheme if is_url else "")
+    scheme = "dial-in" if agent.settings.dial_in else scheme.lower() if is_url else ""
+    own = ways_of(listing.description, agent.definition.protocol, scheme)
+    return own + [Way("a2a", it) for it in detours(agent.definition, agent.whole) if own[0].protocol == "a2a"]
 
 
 class Scout:
@@ -96,11 +85,11 @@ class Scout:
     ) -> tuple[Found, bool]:
         """Also says whether more may lie beyond the limit."""
         only = replace(role.filter, names=names) if names else role.filter
-        mode, _, hits = await self._directory.listings.find(role.need, only, limit, _PLANNER)
+        hits = (await self._directory.listings.find(role.need, only, limit, _PLANNER)).matches
         candidates, objections, poor = [], [], []
         for at, (listing, choice) in enumerate(it for it in hits if it[0].record.source != "system"):
-            if role.need and not fits(role.need, listing, choice.factors[0].effect, mode):
-                poor.append(f"{choice.name} is the next best match for its need, and too poor a one")
+            if choice.name not in role.agents and not fits(role.need, listing):
+                poor.append(f"{choice.name} is the next best match for its need, and too poor a one unless it is named")
             elif objection := self._objection(listing, role, intent):
                 objections.append(f"{choice.name} {objection}")
             else:

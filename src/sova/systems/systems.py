@@ -253,7 +253,7 @@ class Systems:
         wanted = (slices_wanted(name, it.settings) for name, it in self.running.items())
         self.provision.foreseen = {name: it for each in wanted for name, it in each.items()}
         self.provision.hold(self._plans())
-        membership = Membership({name: it.settings for name, it in self.running.items()})
+        membership = Membership({name: it.settings for name, it in self.running.items()}, self._entries.names)
         self._membership = membership if self.running else None
         self._site.policy.fence_in(membership.fence)
         for system in list(changed):

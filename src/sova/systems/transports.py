@@ -4,20 +4,22 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from sova.directory.definition import callable_interfaces
-from sova.formats.a2a import GRPC, JSONRPC, REST
 from sova.infrastructure.settings import Profile
 from sova.model.description import Description
+from sova.protocols.a2a.wire.card import BINDINGS, WEBSOCKET
 
 SUITS: dict[str, tuple[Profile, ...]] = {
     "grpc": ("urllc", "embb"),
     "slim": ("urllc", "embb"),
     "mqtt": ("mmtc",),
     "coap": ("mmtc",),
+    "websocket": (),
 }
-"""By binding, in small letters. The others serve any profile, but are not preferred for it."""
-SWITCHABLE = {"a2a": (JSONRPC, REST, GRPC)}
+"""By a word in the binding's name. Each serves any profile, but is preferred only for these."""
+SWITCHABLE = {"a2a": BINDINGS}
 """The bindings among which a protocol's endpoint follows a `Wish`, in the order that it would try them by itself."""
 _OVER_HTTP = ("", "http", "https")
+_OVER_WEBSOCKET = ("ws", "wss", "dial-in")
 
 
 class Way(NamedTuple):
@@ -25,12 +27,13 @@ class Way(NamedTuple):
     binding: str = ""
 
     def __str__(self) -> str:
-        return f"{self.protocol}/{self.binding}" if self.binding else self.protocol
+        binding = self.transport if "://" in self.binding and self.transport != "http" else self.binding
+        return f"{self.protocol}/{binding}" if binding else self.protocol
 
     @property
     def transport(self) -> str:
         """Ways that share one stand or fall together."""
-        return next((it for it in SUITS if (self.binding or self.protocol).lower().startswith(it)), "http")
+        return next((it for it in SUITS if it in (self.binding or self.protocol).lower()), "http")
 
     def suits(self, profile: Profile | None) -> bool:
         return profile in SUITS.get(self.transport, ())
@@ -40,6 +43,8 @@ def ways_of(about: Description, protocol: str = "", scheme: str = "") -> list[Wa
     """Those that Sova can really choose among. `protocol` and `scheme` are what the operator named, if anything."""
     offered = callable_interfaces(about)
     protocol = protocol or (offered[0].protocol if offered else "")
+    if scheme in _OVER_WEBSOCKET:
+        return [Way(protocol, WEBSOCKET)]
     if scheme not in _OVER_HTTP:
         return [Way(protocol, "" if scheme == protocol else scheme)]
     bindings = [it.binding for it in offered if it.protocol == protocol]

@@ -27,6 +27,8 @@ class Candidate(NamedTuple):
     shunned: Collection[str] = ()
     """Transports."""
     peer: str = ""
+    away: bool = False
+    """Its calls would wait in its mailbox."""
 
 
 class Supply(NamedTuple):

@@ -20,11 +20,12 @@ from sova.directory.roster import Roster
 from sova.exchange.people import slack
 from sova.exchange.people.links import PATH, Link, Links
 from sova.exchange.push import FIRST_PAUSE, GIVE_UP_AFTER, MAX_BATCH, MAX_PAUSE, TIMEOUT
+from sova.exchange.roles import Role, asker
 from sova.exchange.run import Run, Runs
 from sova.model import json
 from sova.model.errors import SovaError, StoreUnavailable
 from sova.model.lifecycle import PAUSED, State
-from sova.model.task import Entry, StatusUpdate
+from sova.model.task import Entry, Status, StatusUpdate
 from sova.net.client import Client, Route
 from sova.store.outbox import Outbox
 from sova.store.records import Change, OutboxRecord
@@ -61,14 +62,22 @@ class Notifier:
         await self._background.close()
 
     def amend(self, run: Run, change: Change, entries: Sequence[Entry]) -> None:
-        agent = self._roster.get_by_id(change.record.agent_id)
-        own = agent.settings.notify if agent else None
-        if (settings := own or self.default) is None:
+        agent = self._roster.get_by_id(run.carrier_id)
+        if not (self.default or (agent and (agent.settings.notify or isinstance(agent, Role)))):
             return
         last = next((it for it in reversed(entries) if type(it.event) is StatusUpdate), None)
-        if last and type(last.event) is StatusUpdate and _occasion(last.event, run.acknowledged) in settings.on:
-            name, key = _LOG + (change.record.agent_id if own else ""), f"{change.record.id}/{last.id}"
-            change.readers = [*change.readers, OutboxRecord(name, key, KIND, b"", last.id)]
+        if last and type(last.event) is StatusUpdate:
+            whose, settings = self._webhook(run, last.event.status)
+            if settings and _occasion(last.event, run) in settings.on:
+                key = f"{change.record.id}/{last.id}"
+                change.readers = [*change.readers, OutboxRecord(_LOG + whose, key, KIND, b"", last.id)]
+
+    def _webhook(self, run: Run, status: Status) -> tuple[str, NotifySettings | None]:
+        """With the id of the agent whose own it is. For a role's task, that is the member that has it or has asked."""
+        agent = self._roster.get_by_id(run.carrier_id)
+        if isinstance(agent, Role):
+            agent = self._roster.get(asker(status))
+        return (agent.id, agent.settings.notify) if agent and agent.settings.notify else ("", self.default)
 
     def on_commit(self, change: Change) -> None:
         for reader in change.readers:
@@ -112,8 +121,7 @@ class Notifier:
         run = await self._runs.get(reader.id.partition("/")[0])
         if run is None or run.status_id != reader.position or not (notice := await self.notice(run, reader.position)):
             return None
-        agent = self._roster.get_by_id(run.record.agent_id)
-        settings = (agent.settings.notify if agent else None) or self.default
+        _, settings = self._webhook(run, run.task.status)
         if settings is None or settings.url is None:
             return None
         link = Link(run.record.id, reader.position, int(time.time() + settings.link_expiry))
@@ -144,10 +152,10 @@ class Notifier:
             return 0, 0.0
 
 
-def _occasion(update: StatusUpdate, acknowledged: bool) -> Occasion | None:
+def _occasion(update: StatusUpdate, run: Run) -> Occasion | None:
     """A refusal is no news if its sender got it as an error, and nor is an agent's own choice to reject a task."""
     if update.status.state in PAUSED:
-        return "question"
+        return None if run.via and run.via.gathered else "question"  # The gathering puts it.
     if update.status.state not in (State.FAILED, State.REJECTED):
         return None
-    return "failure" if (acknowledged if update.fault else update.status.state is State.FAILED) else None
+    return "failure" if (run.acknowledged if update.fault else update.status.state is State.FAILED) else None
