@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import shlex
 import signal
 import sys
 import tempfile
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
-from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sova.cli.connect import Session
-from sova.cli.output import say, show, show_json, show_table
+from sova.cli.output import command_line, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from sova.demo.city import City
     from sova.demo.story import Event, Findings, Story
 
 FRAME = 0.25
+CUT_SHORT = 130
+"""The exit code if the story was not told to its end."""
 
 
 def demo(
@@ -42,8 +43,10 @@ async def _until_stopped(work: Coroutine[Any, Any, None]) -> None:
     working = asyncio.ensure_future(work)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, lambda: working.cancelling() or working.cancel())
-    with suppress(asyncio.CancelledError):
+    try:
         await working
+    except asyncio.CancelledError:
+        raise typer.Exit(CUT_SHORT) from None
 
 
 async def _demo(*, slices: bool, serve: bool, scene: int, as_json: bool) -> None:
@@ -69,7 +72,8 @@ async def _demo(*, slices: bool, serve: bool, scene: int, as_json: bool) -> None
             (show_json if as_json else _show_findings)(findings)
             if serve:
                 _invite(city)
-                await city.until(lambda: False, inf)
+                with suppress(asyncio.CancelledError):
+                    await city.serve()
 
 
 async def _watch(story: Story) -> Findings:
@@ -97,34 +101,30 @@ async def _watch(story: Story) -> Findings:
 def _show_findings(found: Findings) -> None:
     from sova.demo.view import milliseconds
 
-    def after(seconds: float | None) -> str:
-        return "never" if seconds is None else f"after {seconds:.1f} s"
-
     show("")
     rows = (
         [role, *map(milliseconds, (found.calm[role].p99, it.p50, it.p99)), f"{it.calls:,}"]
         for role, it in found.flooded.items()
     )
     show_table(("HOP, IN MS", "CALM P99", "FLOOD P50", "FLOOD P99", "CALLS"), rows, empty="")
+    rebound = "was not rebound" if found.rebound is None else f"was rebound after {found.rebound:.1f} s"
+    moved = "did not change link" if found.replanned is None else f"changed link after {found.replanned:.1f} s"
+    again = "" if found.replanned is None else f" Later changes: {found.later_changes}."
     show(
-        "The hospital and the signals are not counted while they were broken.\n\n"
+        "(The signals' figures leave out the time on the degraded link.)\n"
         f"The flood was {found.flood_rate:,.0f} calls a second. {found.failed_trips} of {found.trips} trips failed.\n"
-        f"The hospital's role was rebound {after(found.rebound)}.\n"
-        f"The signals changed link {after(found.replanned)}, and {found.later_changes} more times since."
+        f"The hospital's role {rebound}.\nThe signals {moved}.{again}"
     )
 
 
 def _invite(city: City) -> None:
-    command = Session(data=city.home.path).command
-    say(
-        "\n".join(
-            [
-                "\nThe city runs until Ctrl-C. In another terminal:",
-                f"  {command('call', 'ambulance', 'A fall')}",
-                f"  {command('call', 'study', 'Dust?')}",
-                f"  {command('systems')}",
-                f"The console is at {city.url}/console; sign in with the key in\n  {city.home.admin_key}",
-                f"For the contrast: {Session().command('demo', '--no-slices' if city.slices else '--slices')}",
-            ]
-        )
-    )
+    lines = [
+        "\nThe city runs until Ctrl-C. In another terminal:",
+        f"  export SOVA_DATA={shlex.quote(str(city.home.path))}",
+        f"  {command_line('call', 'ambulance', 'A fall')}",
+        f"  {command_line('call', 'study', 'Dust')}",
+        f"  {command_line('systems')}",
+        f"The console is at {city.url}/console; its key is $SOVA_DATA/admin.key",
+        f"For the contrast: {command_line('demo', *['--no-slices'] * city.slices)}",
+    ]
+    say("\n".join(lines))

@@ -3,13 +3,14 @@
 from bisect import bisect_left
 from collections import defaultdict
 from math import ceil, inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 MAX_CALLS = 500_000
 """Of each role. Then the older half is forgotten."""
 
 
-class Figures(NamedTuple):
+class Figures(Struct, frozen=True):
     calls: int
     failed: int
     p50: float | None

@@ -4,7 +4,8 @@ import asyncio
 import random
 import signal
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,8 +16,9 @@ from sova.background import Background
 from sova.demo import settings
 from sova.demo.calls import Calls
 from sova.demo.processes import Processes, free_ports
-from sova.demo.settings import AIR_SENSORS, CREWS, FIELD, LAB, RESEARCHERS, ROAD_SENSORS, VEHICLE
+from sova.demo.settings import AIR_SENSORS, CREWS, FIELD, LAB, RESEARCHERS, VEHICLE
 from sova.home import Home
+from sova.model import json
 from sova.model.errors import SovaError
 from sova.sdk.asynchronous import AsyncClient
 from sova.sdk.client import Sova
@@ -34,6 +36,9 @@ POLL, LOOK_INTERVAL = 0.05, 1.0
 BUSY_PAUSE, QUIET_PAUSE = 0.15, 4.0
 """Mean seconds between a crew's trips, during the story and after it."""
 STUDY_PAUSE = 4.0
+MAX_TRIPS = 20_000
+"""More than the longest story has."""
+ROAD_NAMES = ("bridge", "tunnel")
 
 
 class Trip(NamedTuple):
@@ -52,11 +57,10 @@ class City:
         self.url = ""
         self.calls = Calls()
         self.systems: dict[str, Report] = {}
-        self.trip: Trip | None = None
-        self.on_trip: Callable[[Trip], None] = lambda _: None
-        self.finding = ""
+        self.trips = deque[Trip](maxlen=MAX_TRIPS)
+        """Those that were completed."""
         self.awake: dict[str, int] = {}
-        self.pause = BUSY_PAUSE
+        self._pause = BUSY_PAUSE
         self._keys, self._trouble, self._researching = settings.new_keys(), "", False
 
     async def __aenter__(self) -> Self:
@@ -64,10 +68,10 @@ class City:
             self._launch(stack)
             await self._await("Sova has not started", self.home.is_serving)
             self.url = self.home.url.read_text().strip()
-            admin = await stack.enter_async_context(Sova(self.url, self.home.admin_key.read_text()))
+            self._admin = await stack.enter_async_context(Sova(self.url, self.home.admin_key.read_text()))
             self._background = Background()
             stack.push_async_callback(self._background.close)
-            await self._populate(admin)
+            await self._populate()
             self._stack = stack.pop_all()
         return self
 
@@ -85,8 +89,7 @@ class City:
         self.processes = Processes(self.folder, variables)
         stack.push_async_callback(self.processes.close)
         settings.write(settings.settings(self._keys, slices=self.slices), self.folder / "sova.yaml")
-        for road in ROAD_SENSORS:
-            self.set_water(road, 0)
+        self.set_water({})
         start, outside = self.processes.start, (f"http://127.0.0.1:{port['FIBRE']}", f"127.0.0.1:{port['RADIO']}")
         start("gateway", "sova", "serve", "--listen", "127.0.0.1:0", "--data", str(self.home.path))
         start("signals", "sova.demo.agents.signals", port["HTTP"], port["GRPC"], *outside)
@@ -96,18 +99,18 @@ class City:
         start("fibre", "sova.demo.link", port["FIBRE"], port["HTTP"])
         start("radio", "sova.demo.link", port["RADIO"], port["GRPC"])
 
-    async def _populate(self, admin: Sova) -> None:
+    async def _populate(self) -> None:
         ambulance = str(settings.HERE / "agents" / "ambulance.py")
         self.processes.start("ambulance", "sova", "connect", ambulance, "--url", self.url, "--folder", "vehicle")
-        self._start_sensors("road", ROAD_SENSORS, 0)
+        self._start_sensors("river", ["river"], 0)
         self._start_sensors("air", AIR_SENSORS, LAST)
-        await self._look(admin)
-        self._background.repeat(lambda: self._look(admin), every=LOOK_INTERVAL)
+        await self.look()
+        self._background.repeat(self.look, every=LOOK_INTERVAL)
         await self._await("not every role has been filled", self._is_cast)
         self.processes.start("researchers", "sova.demo.researchers", self.url, niceness=LAST, on_line=self._on_research)
         for crew in CREWS:
             self._background.spawn(self._drive(self._keys[crew]))
-        await self._await("no ambulance has arrived", lambda: self.trip and self._researching)
+        await self._await("no ambulance has arrived", lambda: self.trips and self._researching)
         self._background.spawn(self._study())
 
     def _start_sensors(self, kind: str, names: list[str], niceness: int) -> None:
@@ -137,6 +140,13 @@ class City:
             await asyncio.sleep(POLL)
         return True
 
+    async def serve(self) -> None:
+        """With little traffic, for as long as Sova runs. Whoever likes may now kill any other process."""
+        self._pause = QUIET_PAUSE
+        while True:
+            self.processes.check("gateway")
+            await asyncio.sleep(LOOK_INTERVAL)
+
     def members(self, role: str) -> list[Member]:
         system, _, name = role.partition(".")
         casting = self.systems[system].plan.roles.get(name)
@@ -148,13 +158,13 @@ class City:
     def degrade(self, link: str) -> None:
         self.processes.signal(link, signal.SIGUSR1)
 
-    def set_water(self, road: str, centimetres: int) -> None:
-        (draft := self.folder / "gauge").write_text(str(centimetres))
-        draft.replace(self.folder / f"{road}.gauge")
+    def set_water(self, centimetres: Mapping[str, int]) -> None:
+        (draft := self.folder / "gauge").write_bytes(json.encode({it: centimetres.get(it, 0) for it in ROAD_NAMES}))
+        draft.replace(self.folder / "gauge.json")
 
-    async def _look(self, admin: Sova) -> None:
+    async def look(self) -> None:
         try:
-            answer = await admin.api("GET", "systems")
+            answer = await self._admin.api("GET", "systems")
         except SovaError as error:
             self._trouble = str(error)
         else:
@@ -165,15 +175,14 @@ class City:
             while True:
                 began = time.time()
                 if report := await self._call(crew, "ambulance", "Chest pain at Market Square"):
-                    self.trip = Trip(began, time.time(), report["hops"][0]["member"], report["bed"], report["route"])
-                    self.on_trip(self.trip)
-                await asyncio.sleep(random.uniform(0, 2 * self.pause))
+                    hospital = report["hops"][0]["member"]
+                    self.trips.append(Trip(began, time.time(), hospital, report["bed"], report["route"]))
+                await asyncio.sleep(random.uniform(0, 2 * self._pause))
 
     async def _study(self) -> None:
         async with AsyncClient(self.url, self._keys[LAB]) as lab:
             while True:
-                if report := await self._call(lab, "study", "How clean is the air?"):
-                    self.finding = report["finding"]
+                await self._call(lab, "study", "How clean is the air?")
                 await asyncio.sleep(STUDY_PAUSE)
 
     async def _call(self, client: AsyncClient, application: str, text: str) -> Any:

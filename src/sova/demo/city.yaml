@@ -1,8 +1,9 @@
-# The demo adds the callers, and the sensors, which dial in. It runs `sova serve` on the result.
+# The demo adds the callers, and the 300 air sensors. It runs `sova serve` on the result.
 search: {model: none}  # By keyword, so that nothing is downloaded.
 grpc: false
 access_log: false
 retention: 10m
+audit: {retention: 1h}
 
 agents:
   ambulance: {dial_in: vehicle, may_call: ["sth.*", crc.roads]}  # It runs as `sova connect ambulance.py`.
@@ -13,6 +14,7 @@ agents:
     options: {description: Allocates emergency beds at Harbour Clinic.}
   signals: {url: "http://127.0.0.1:${FIBRE_PORT}", protocol: a2a}
   maps: {url: "http://127.0.0.1:${MAPS_PORT}/openapi.json", protocol: openapi, concurrency: 8}
+  river: {dial_in: field}
   study: {python: "${AGENTS}/research.py:study", may_call: ["crc.*"]}
   analyst-1: {python: "${AGENTS}/research.py:analyst"}
   analyst-2: {python: "${AGENTS}/research.py:analyst"}
@@ -31,7 +33,7 @@ systems:
     intent: {profile: mmtc}
     roles:
       sensors: {agents: ["air-*"], call: all, wait: 10s}
-      roads: {agents: [bridge, tunnel], call: all, count: 2, wait: 1s, share: [sth]}
+      roads: {need: measure water on roads, share: [sth]}
       analyst: {need: summarize readings, count: 2}
       critic: judge a summary
       maps: count past traffic

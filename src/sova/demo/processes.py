@@ -60,10 +60,10 @@ class Processes:
             with suppress(OSError):
                 pipe.close()
 
-    def check(self) -> None:
-        """Raises SovaError if one has ended by itself. It quotes the log, which is about to be removed."""
-        for name, process in self._running.items():
-            if process.poll() is not None:
+    def check(self, *names: str) -> None:
+        """Raises SovaError if one of these, or else of all, has ended. It quotes the log, which is soon removed."""
+        for name in names or self._running:
+            if (process := self._running[name]).poll() is not None:
                 log = self._log(name).read_text(errors="replace").splitlines()[-LAST_LINES:]
                 raise SovaError("\n".join([f"the demo's {name} has stopped, with status {process.returncode}", *log]))
 

@@ -10,7 +10,6 @@ HERE = Path(__file__).parent
 CREWS = [f"crew-{it}" for it in range(1, 5)]
 RESEARCHERS = [f"researcher-{it}" for it in range(1, 241)]
 AIR_SENSORS = [f"air-{it:03}" for it in range(1, 301)]
-ROAD_SENSORS = ["bridge", "tunnel"]
 LAB, FIELD, VEHICLE = "lab", "field", "vehicle"
 """The callers that run studies, that dial the sensors in, and that dials the ambulance in."""
 
@@ -24,7 +23,6 @@ def settings(keys: dict[str, str], *, slices: bool) -> dict[str, Any]:
     city["callers"] = {name: {"key": key} for name, key in keys.items()}
     city["callers"][FIELD]["allow"], city["callers"][VEHICLE]["allow"] = [], []
     city["agents"] |= {name: {"dial_in": FIELD, "offline": "queue"} for name in AIR_SENSORS}
-    city["agents"] |= {name: {"dial_in": FIELD} for name in ROAD_SENSORS}
     sth, crc = city["systems"]["sth"], city["systems"]["crc"]
     sth["callers"], crc["callers"] = CREWS, [LAB, *RESEARCHERS]
     if not slices:

@@ -1,16 +1,14 @@
 """What is done to the city, scene by scene, and how long Sova takes to answer it."""
 
-import asyncio
 import time
 from collections.abc import Callable
-from math import inf
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from sova.demo import link
 from sova.demo.calls import Figures, figures
-from sova.demo.city import EMERGENCY, HOSPITAL, LINKS, QUIET_PAUSE, RESEARCH, SIGNALS, City, Trip
+from sova.demo.city import EMERGENCY, HOSPITAL, LINKS, RESEARCH, SIGNALS, City, Trip
 from sova.demo.settings import AIR_SENSORS, RESEARCHERS
 from sova.systems.system import Change
 
@@ -34,7 +32,7 @@ class Findings(Struct):
     ready: float
     calm: dict[str, Figures] = {}
     flooded: dict[str, Figures] = {}
-    """By role. The hospital's and the signals' leave out the time from their own failure until it was mended."""
+    """By role. That of the signals leaves out the trips that may have gone over the degraded link."""
     flood_rate: float = 0.0
     trips: int = 0
     failed_trips: int = 0
@@ -58,14 +56,14 @@ class Story:
         self.events: list[Event] = []
         self.findings = Findings(city.slices, ready)
         self._on_event, self._told_until = tell, self.began
-        self._outages: dict[str, tuple[float, float]] = {}
+        self._degraded_at = 0.0
 
     async def play(self) -> Findings:
         for scene in (self._calm, self._flood, self._kill, self._degrade, self._hazard, self._ebb):
             self.scenes.append(time.time())
             await scene()
             await self._until(lambda: False, self.scenes[-1] + self.scene_seconds - time.time())
-        self.city.pause = QUIET_PAUSE
+        await self.city.look()
         self._conclude()
         return self.findings
 
@@ -77,12 +75,13 @@ class Story:
         self._tell(f"Research floods: {len(RESEARCHERS)} callers, each with no pause.", "blow")
 
     async def _kill(self) -> None:
-        assert self.city.trip is not None
-        victim, began = self.city.trip.hospital, time.time()
+        victim, began = self.city.members(HOSPITAL)[0].agent, time.time()
         self.city.processes.kill(victim)
         self._tell(f"The process of {victim} is killed.", "blow")
-        trip = await self._trip(lambda it: it.hospital != victim)
-        self._outages[HOSPITAL] = began, trip.ended if trip else inf
+        trip = await self._trip(lambda it: it.began > began and it.hospital != victim)
+        await self.city.look()
+        self._relate()
+        self.findings.rebound = next((it.at - began for it in self._changes(HOSPITAL, began)), None)
         if trip:
             self.findings.readmitted = trip.ended - began
             self._tell(f"After {trip.ended - began:.1f} s a patient has {trip.bed}.", at=trip.ended)
@@ -92,25 +91,21 @@ class Story:
     async def _degrade(self) -> None:
         name, began = LINKS[self.city.members(SIGNALS)[0].binding], time.time()
         self.city.degrade(name)
+        self._degraded_at = began
         self._tell(f"The {name} link to the signals slows by {link.DELAY * 1e3:g} ms each way.", "blow")
-        await self._until(lambda: self._changes(SIGNALS, began), PATIENCE)
-        change = next(iter(self._changes(SIGNALS, began)), None)
-        trip = await self._trip(lambda it: it.began > change.at) if change else None
-        self._outages[SIGNALS] = began, trip.ended if trip else inf
-        if change:
-            self.findings.replanned = change.at - began
-            self._tell(f"The plan changed after {change.at - began:.1f} s.")
+        if await self._until(lambda: self._changes(SIGNALS, began), PATIENCE):
+            taken, link_now = self._changes(SIGNALS, began)[0].at - began, LINKS[self.city.members(SIGNALS)[0].binding]
+            self._tell(f"After {taken:.1f} s the signals are called over the {link_now} link.")
         else:
-            self._tell(f"The plan has not changed in {PATIENCE:g} s.")
+            self._tell(f"The signals have not changed link in {PATIENCE:g} s.")
 
     async def _hazard(self) -> None:
-        assert self.city.trip is not None
-        road, began = self.city.trip.route, time.time()
-        self.city.set_water(road, HIGH_WATER)
+        road, began = self.city.trips[-1].route, time.time()
+        self.city.set_water({road: HIGH_WATER})
         self._tell(f"The river rises: {HIGH_WATER} cm of water on the {road}.", "blow")
         if trip := await self._trip(lambda it: it.route != road):
             self.findings.detour = trip.ended - began
-            self._tell(f"The ambulance reads that from research's crc.roads, and takes the {trip.route}.")
+            self._tell(f"Research's sensor warns the ambulance, which takes the {trip.route}.")
         else:
             self._tell(f"No ambulance has gone another way in {PATIENCE:g} s.")
 
@@ -119,10 +114,9 @@ class Story:
         self._tell("The flood of calls ends.", "blow")
 
     async def _trip(self, wanted: Callable[[Trip], bool]) -> Trip | None:
-        """The first such to end from now on."""
-        first = asyncio.Future[Trip]()
-        self.city.on_trip = lambda it: first.set_result(it) if wanted(it) and not first.done() else None
-        return first.result() if await self._until(first.done, PATIENCE) else None
+        """The first such."""
+        await self._until(lambda: any(map(wanted, self.city.trips)), PATIENCE)
+        return next(filter(wanted, self.city.trips), None)
 
     async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         def look() -> object:
@@ -135,8 +129,8 @@ class Story:
         for it in self.city.systems["sth"].history:
             if it.at > self._told_until:
                 self._told_until = it.at
-                changes = "; ".join(change.lstrip("~+-! ").removeprefix("role ") for change in it.changes)
-                self._tell(f"Sova: {it.why}. Now {changes}.", "plan", at=it.at)
+                made = [change.partition(": ")[2] for change in it.changes if not change.startswith("!")]
+                self._tell(f"Sova: {it.why}; {', '.join(made) or 'nothing better is on offer'}.", "plan", at=it.at)
 
     def _changes(self, role: str, since: float) -> list[Change]:
         system, _, name = role.partition(".")
@@ -150,12 +144,15 @@ class Story:
 
     def _conclude(self) -> None:
         found, calls, start, end = self.findings, self.city.calls, self.scenes[1], self.scenes[-1]
+        degraded, mended = self._degraded_at, end
+        if changes := self._changes(SIGNALS, degraded):
+            found.replanned, found.later_changes = changes[0].at - degraded, len(changes) - 1
+            mended = max(degraded, *(it.ended for it in self.city.trips if it.began <= changes[0].at))
+        found.watched = time.time() - degraded
         for role in (*EMERGENCY, *RESEARCH):
-            broken, mended = self._outages.get(role, (end, end))
+            spans = [(start, degraded), (mended, end)] if role == SIGNALS else [(start, end)]
             found.calm[role] = figures(calls.between(role, self.began, start))
-            found.flooded[role] = figures(calls.between(role, start, broken) + calls.between(role, mended, end))
+            found.flooded[role] = figures([it for span in spans for it in calls.between(role, *span)])
         found.flood_rate = sum(found.flooded[it].calls - found.flooded[it].failed for it in RESEARCH) / (end - start)
-        found.trips, found.failed_trips, *_ = figures(calls.between("ambulance", self.began))
-        killed, degraded = self._outages[HOSPITAL][0], self._outages[SIGNALS][0]
-        found.rebound = next((it.at - killed for it in self._changes(HOSPITAL, killed)), None)
-        found.later_changes, found.watched = len(self._changes(SIGNALS, degraded)[1:]), time.time() - degraded
+        trips = figures(calls.between("ambulance", self.began))
+        found.trips, found.failed_trips = trips.calls, trips.failed

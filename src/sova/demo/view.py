@@ -2,17 +2,16 @@
 
 import time
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import log10
 
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.text import Text
 
 from sova.demo.calls import figures
-from sova.demo.city import EMERGENCY, RESEARCH, ROADS
+from sova.demo.city import EMERGENCY, RESEARCH
 from sova.demo.settings import AIR_SENSORS
 from sova.demo.story import SCENES, Event, Story
-from sova.systems.transports import Way
 
 BARS = "▁▂▃▄▅▆▇█"
 LOWEST, DECADES = 0.003, 2.7
@@ -21,14 +20,21 @@ GOOD, POOR = 0.025, 0.1
 LATELY = 2.0
 """Seconds of calls behind the numbers."""
 STYLES = {"blow": "bold", "plan": "cyan", "outcome": ""}
-WAYS = {"a2a/GRPC": "A2A gRPC", "a2a/JSONRPC": "A2A JSON-RPC", "a2a": "dial-in", "openapi": "OpenAPI", "openai": "chat"}
+WAYS = {
+    "a2a/GRPC": "A2A gRPC",
+    "a2a/JSONRPC": "A2A JSON-RPC",
+    "a2a/websocket": "dial-in",
+    "openapi": "OpenAPI",
+    "openai": "chat",
+    "python": "Python",
+}
 ROLE, MEMBERS, NUMBERS = 13, 22, 19
 """Widths."""
 MIN_CHART = 12
 
 
 def milliseconds(seconds: float | None) -> str:
-    return "-" if seconds is None else f"{seconds * 1e3:,.{1 if seconds < 0.09995 else 0}f}"
+    return "-" if seconds is None else f"{seconds * 1e3:.{1 if seconds < 0.09995 else 0}f}"
 
 
 def clock(seconds: float) -> str:
@@ -52,9 +58,10 @@ class View:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         board = list(self._board(options.max_width, self.ended or time.time()))
-        told = [line for it in self._story.events for line in self._event(it, console, options.max_width)]
-        room = len(told) if self.ended else max(0, console.height - len(board))
-        for line in (*board, *told[max(0, len(told) - room) :]):
+        told = [list(self._event(it, console, options.max_width)) for it in self._story.events]
+        while told and not self.ended and len(board) + sum(map(len, told)) > console.height:
+            del told[0]
+        for line in chain(board, *told):
             line.truncate(options.max_width, overflow="ellipsis")
             yield line
 
@@ -70,11 +77,10 @@ class View:
         )
         scene = f"scene {len(story.scenes)} of {len(SCENES)}: {SCENES[len(story.scenes) - 1]}"
         yield _spread(title, Text(f"{'the end' if self.ended else scene}  {clock(now - story.began)}"), width)
-        yield Text()
-        heads = f"{'role':<{ROLE}}{'served by':<{MEMBERS}}{'calls/s':>7}{'p50':>6}{'p99':>6}  ms, and p99 so far"
+        heads = f"{'role':<{ROLE}}{'served by':<{MEMBERS}}{'calls/s':>7}{'p50':>6}{'p99':>6}  ms; p99 over time"
         yield Text(heads, "dim")
-        trip, awake = city.trip, f"{city.awake.get('air', 0)} of {len(AIR_SENSORS)} sensors awake"
-        yield self._heading("Smart Transport and Healthcare", "sth", f"by the {trip.route}" if trip else "", width)
+        awake = f"{city.awake.get('air', 0)} of {len(AIR_SENSORS)} sensors awake"
+        yield self._heading("Smart Transport and Healthcare", "sth", f"route: {city.trips[-1].route}", width)
         yield from (self._row(it, edges, now) for it in EMERGENCY)
         yield self._heading("Collaborative Research Community", "crc", awake, width)
         yield from (self._row(it, edges, now) for it in RESEARCH)
@@ -100,9 +106,9 @@ class View:
 
     def _members(self, role: str) -> Text:
         members = self._city.members(role)
-        names = "borrowed" if role == ROADS else members[0].agent if len(members) == 1 else f"{len(members)} agents"
-        way: Way | str = members[0].way if members else ""
-        text = Text.assemble(names, (f" {WAYS.get(str(way), way)}", "dim"))
+        names = members[0].agent if len(members) == 1 else f"{len(members)} agents"
+        way = str(members[0].way) if members else ""
+        text = Text.assemble(names, (f" {WAYS.get(way, way)}", "dim"))
         text.truncate(MEMBERS, overflow="ellipsis", pad=True)
         return text
 

@@ -11,14 +11,10 @@ DEEPEST = 30
 async def ambulance(emergency: str) -> dict[str, object]:
     """Takes a patient to hospital by the quickest safe way."""
     async with Roles() as roles:
-        try:
-            bed = await roles.ask("sth.hospital", emergency)
-            routes = await roles.ask("sth.maps", skill="routes", arguments={"to": bed.text})
-            gauges = await roles.ask("crc.roads", "How deep is the water?")  # Borrowed from the research community.
-            dry = [it["agent"] for it in gauges.data["answers"] if it.get("data") and it["data"][0] <= DEEPEST]
-            if not (safe := [it for it in routes.data if it in dry]):
-                raise sova.Fail("No road is known to be safe.")
-            lights = await roles.ask("sth.signals", safe[0])
-        except sova.SovaError as error:
-            raise sova.Fail(str(error)) from None
+        bed = await roles.ask("sth.hospital", emergency)
+        routes = await roles.ask("sth.maps", skill="routes", arguments={"to": bed.text})
+        water = await roles.ask("crc.roads", "How deep is the water?")  # Borrowed from the research community.
+        if not (safe := [it for it in routes.data if water.data[it] <= DEEPEST]):
+            raise sova.Fail("Every road is under water.")
+        lights = await roles.ask("sth.signals", safe[0])
     return {"bed": bed.text, "route": safe[0], "signals": lights.text, "hops": roles.hops}

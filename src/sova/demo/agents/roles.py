@@ -21,7 +21,10 @@ class Roles(sova.AsyncClient):
 
     async def ask(self, role: str, message: object = None, **options: Any) -> sova.Result:
         began = perf_counter()
-        result = await self.call(role, message, **options)
+        try:
+            result = await self.call(role, message, **options)
+        except sova.SovaError as error:
+            raise sova.Fail(f"{role}: {error}") from None
         member = (result.task.metadata or {}).get("sova.member", "")
         self.hops.append(Hop(role, member, round(perf_counter() - began, 5)))
         return result

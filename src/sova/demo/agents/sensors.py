@@ -1,6 +1,6 @@
 """Sensors with no address of their own. Each dials in on a WebSocket, in the wire of docs/dial-in.md.
 
-Usage: sensors.py SOVA_URL air|road NAME..., with their key in SENSOR_KEY. It prints how many are awake.
+Usage: sensors.py SOVA_URL air|river NAME..., with their key in SENSOR_KEY. It prints how many are awake.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from websockets.asyncio.client import ClientConnection, connect
 awake: set[str] = set()
 
 
-async def answer(socket: ClientConnection, name: str, about: str, read: Callable[[], float]) -> None:
+async def answer(socket: ClientConnection, name: str, about: str, read: Callable[[], object]) -> None:
     async for text in socket:
         request = json.loads(text)
         result: dict[str, object]
@@ -33,7 +33,7 @@ async def answer(socket: ClientConnection, name: str, about: str, read: Callable
         await socket.send(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}))
 
 
-async def dial_in(url: str, name: str, about: str, read: Callable[[], float], seconds: float | None) -> None:
+async def dial_in(url: str, name: str, about: str, read: Callable[[], object], seconds: float | None) -> None:
     with suppress(OSError, WebSocketException):  # A timeout is an OSError.
         async with connect(
             f"{url.replace('http', 'ws', 1)}/agents/{name}/dial-in",
@@ -52,17 +52,17 @@ async def air(url: str, name: str) -> None:
         await asyncio.sleep(random.uniform(2, 5))
 
 
-async def road(url: str, name: str) -> None:
-    """On the mains. Its gauge is a file."""
+async def river(url: str, name: str) -> None:
+    """On the mains. Its gauge is a file, with centimetres by road."""
     while True:
-        await dial_in(url, name, "Measures water on a road.", lambda: int(Path(f"{name}.gauge").read_text()), None)
+        await dial_in(url, name, "Measures water on roads.", lambda: json.loads(Path("gauge.json").read_text()), None)
         await asyncio.sleep(1)
 
 
 async def main(url: str, kind: str, *names: str) -> None:
     async with asyncio.TaskGroup() as sensors:
         for name in names:
-            sensors.create_task({"air": air, "road": road}[kind](url, name))
+            sensors.create_task({"air": air, "river": river}[kind](url, name))
         while True:
             print(len(awake), flush=True)
             await asyncio.sleep(0.25)
