@@ -21,6 +21,7 @@ from bench.sections import (
     bindings,
     cpu,
     crash,
+    demo,
     dial_in,
     directory,
     federation,
@@ -58,6 +59,7 @@ SECTIONS = {
     "federation": federation.run,
     "slices": slices.run,
     "systems": systems.run,
+    "demo": demo.run,
 }
 
 
