@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from sova import AsyncClient
 from sova.exchange import cancel, ticket
 from sova.systems.gather import Gatherer
 from tests.calls.harness import KEYS, Refused, message, output, said, state, until
@@ -66,6 +67,13 @@ async def test_a_call_is_one_task_which_is_the_roles_and_its_callers(city, alice
     for other in (bob, alice.but(agent="north")):
         with pytest.raises(Refused, match="TASK_NOT_FOUND"):
             await other.get(task)
+
+
+async def test_a_bare_message_names_its_member_too(city, alice):
+    await two_hospitals(city, answers=lambda turn: turn.reply("green"))
+    assert member(await alice.send()) == "north"
+    async with AsyncClient(city.gateway.url, key=KEYS["alice"]) as client:
+        assert (await client.call("sth.hospital", "hello")).task.metadata == {"sova.member": "north"}
 
 
 async def test_tasks_stay_where_they_are_through_a_rebinding_and_a_crash(city, alice):

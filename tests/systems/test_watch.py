@@ -65,6 +65,23 @@ def test_the_remedies_come_cheapest_first():
     assert watch.marks.get(link_key("link"), now=12)
 
 
+def test_a_transport_that_was_the_lesser_evil_is_gone_back_to_but_not_for_ever():
+    def transports(latency):
+        watch, binding, taken = Watch(), "GRPC", ["grpc"]
+        watch.follow(plan())
+        for now in (it * TICK for it in range(140)):
+            watch.records["x", "a"].on_call(latency(binding, now), failed=False, rerouted=False, now=now)
+            watch.decide(SETTINGS, plan(binding), Sight(transports={"a": frozenset({"grpc", "http"})}), now=now)
+            if watch.marks.get(("transport", "x", "a", taken[-1]), now=now):
+                binding, name = ("JSONRPC", "http") if binding == "GRPC" else ("GRPC", "grpc")
+                taken.append(name)
+        return taken
+
+    assert transports(lambda binding, _: 0.14 if binding == "GRPC" else 0.3) == ["grpc", "http", "grpc"]
+    assert transports(lambda binding, _: 0.14 if binding == "GRPC" else 0.16) == ["grpc", "http"]
+    assert len(transports(lambda _, now: 0.1 * 2**now)) == 4
+
+
 def test_a_member_that_fails_is_blamed_and_cleared_when_it_mends():
     causes, _ = watched(29, failed=lambda now: 2 <= now < 2.5)
     assert [why for _, why in causes] == ["a succeeds in 76.9% of calls, short of 90%", "a meets its objectives again"]

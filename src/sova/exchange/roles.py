@@ -23,11 +23,9 @@ from sova.model.call import Call, Caller, Grant, Standing, Via
 from sova.model.errors import SovaError, Unavailable, Unreachable, Unsupported
 from sova.model.ids import digest, new_id
 from sova.model.lifecycle import FINAL, State
-from sova.model.task import Note, Status
+from sova.model.task import MEMBER, Note, Status
 from sova.store.records import TaskQuery, TaskRecord
 
-MEMBER = "sova.member"
-"""In a task's metadata."""
 MAX_PAUSED = 1000
 """Of one application's questions for one owner, the latest among which a cancellation looks for its own."""
 

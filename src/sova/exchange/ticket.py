@@ -17,7 +17,7 @@ from sova.model.errors import ShuttingDown, SovaError, Unsupported
 from sova.model.ids import derived_id
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import Round, read_round
-from sova.model.task import WAITS_UNTIL, ArtifactUpdate, Note, Status, StatusUpdate, Task, Update
+from sova.model.task import MEMBER, WAITS_UNTIL, ArtifactUpdate, Note, Status, StatusUpdate, Task, Update
 
 BRIEF_PATIENCE = 0.5
 """Seconds for which a caller that will not wait is held all the same. Most agents have by then refused,
@@ -176,6 +176,8 @@ class Ticket:
             return None
         if event.fault is not None:
             raise SovaError.named(event.fault.reason)(event.fault.text, task_id=self.run.record.id)
+        if event.reply and self.run.via and (member := (self.run.task.metadata or {}).get(MEMBER)):
+            return replace(event.reply, metadata=(event.reply.metadata or {}) | {MEMBER: member})
         return event.reply
 
     def _after_notes(self) -> int:

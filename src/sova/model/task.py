@@ -15,6 +15,8 @@ MAX_TASK_BYTES = 64 * 1024 * 1024
 """Room for the largest request, echoed back, twice over."""
 MAX_TASK_EVENTS = 250_000
 """More than the tokens of any model's longest answer."""
+MEMBER = "sova.member"
+"""In the metadata of a role's task or bare message: the agent that has it."""
 WAITS_UNTIL = "sova.waitsUntil"
 """In the metadata of an answer that leaves its task waiting for an agent which is away."""
 

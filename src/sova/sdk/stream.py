@@ -40,9 +40,11 @@ class AsyncStream:
     def result(self) -> Result:
         """As far as the stream has been read."""
         task, reply = self._follower.task, self._follower.reply
-        if task is None and reply is None:
+        if task is None and reply is not None:
+            task = Task(Status(State.COMPLETED), "", reply.context_id, metadata=reply.metadata)
+        if task is None:
             raise RuntimeError("the stream has no result until some of it has been read")
-        return Result(self._agent, task or Task(Status(State.COMPLETED), "", reply.context_id if reply else ""), reply)
+        return Result(self._agent, task, reply)
 
     def __aiter__(self) -> Self:
         return self

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.settings import Timeouts
-from sova.exchange.roles import MEMBER, asker
+from sova.exchange.roles import asker
 from sova.exchange.run import Run
 from sova.model.call import Call, Via, principal_of
 from sova.model.content import Artifact, Message, Part, Request, Role, Value
@@ -23,7 +23,7 @@ from sova.model.ids import derived_id, new_id
 from sova.model.json import Object
 from sova.model.lifecycle import FINAL, PAUSED, SETTLED, State
 from sova.model.round import rounds
-from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
+from sova.model.task import MEMBER, ArtifactUpdate, Note, Status, StatusUpdate, Task
 from sova.protocols.site import Site
 from sova.systems.manifest import RoleSettings
 from sova.systems.plan import listed
@@ -176,7 +176,7 @@ def _gathered(runs: dict[str, Run], refusals: dict[str, str]) -> list[Report]:
             files.append(ArtifactUpdate(Artifact(f"files-{member}", attached, member), last_chunk=True))
     problems = [f"{name}: {it['problem']}" for name, it in sorted(answers.items()) if "problem" in it]
     if len(problems) == len(answers):
-        words = [Part(f"No member of the role answered. {listed(problems)}")]
+        words = [Part(f"No member of the role answered. {listed(problems, '; ')}")]
         return [StatusUpdate(Status(State.FAILED, Message(new_id(), Role.AGENT, words)))]
     data = {"answers": [{"agent": name, **it} for name, it in sorted(answers.items())], "missing": len(problems)}
     whole = ArtifactUpdate(Artifact("answers", [Part(data=data)], "answers"), last_chunk=True)

@@ -123,9 +123,9 @@ def _slice_changes(old: Plan, new: Plan) -> Iterator[str]:
             yield f"~ slice {name}: {it}, in place of {old.slices[name]}"
 
 
-def listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str], between: str = ", ") -> str:
     more = f" and {len(items) - MAX_NAMED} more" if len(items) > MAX_NAMED else ""
-    return ", ".join(items[:MAX_NAMED]) + more
+    return between.join(items[:MAX_NAMED]) + more
 
 
 def milliseconds(seconds: float) -> str:

@@ -77,7 +77,7 @@ class Reconciler:
         if system.plan is not plan:
             return
         if causes := system.watch.decide(system.settings, plan, sight, now=now):
-            await self._replan(system, {it.role for it in causes if it.role}, listed([it.why for it in causes]))
+            await self._replan(system, {it.role for it in causes if it.role}, listed([it.why for it in causes], "; "))
         elif due := [it for it in roles if now >= self._review_at(system, it)]:
             system.watch.marks.sweep(now=now)
             await self._replan(system, due, "what the directory and the services offer has changed")

@@ -22,6 +22,7 @@ LINK_PATIENCE = 1.0
 JUDGED_CALLS, MIN_FAILURES = 100, 3
 FIRST_BAN, MAX_BAN = 30.0, 900.0
 FORGIVEN = 2 * MAX_BAN
+FAR_SLOWER = 1.5
 SHOWN_SECONDS, SHOWN_CALLS = 30.0, 2_000
 
 SILENT = "does not answer"
@@ -229,9 +230,12 @@ class Watch:
         elif intent.latency and slowness:
             why = f"{agent} takes {milliseconds(slowness)} by {member.way}, over {milliseconds(intent.latency)}"
             if untried:
-                marks.put(way, why, now=now)
+                marks.put(way, why, now=now).latency = slowness
             elif not marks.get(itself, now=now):
                 marks.put(itself, why, now=now).latency = slowness
+            elif quicker := self._quicker([("transport", role, agent, it) for it in others], slowness, now):
+                marks.lift(quicker, now=now)
+                marks.put(way, why, now=now).latency = slowness
             elif service and not marks.get(link := link_key(service), now=now):
                 why += f", on {service}"
                 marks.put(link, f"has been slow for {agent}", now=now)
@@ -243,3 +247,8 @@ class Watch:
             return f"{agent} meets its objectives again" if quick and steady and marks.lift(itself, now=now) else ""
         self.records[role, agent] = Record()
         return why
+
+    def _quicker(self, ways: list[Key], slowness: float, now: float) -> Key | None:
+        """One that was left for being slow, though far less so. It gets one second chance."""
+        left = ((it, mark) for it in ways if (mark := self.marks.get(it, now=now)) and mark.ban == FIRST_BAN)
+        return next((it for it, mark in left if mark.latency and mark.latency * FAR_SLOWER < slowness), None)
