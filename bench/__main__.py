@@ -22,6 +22,7 @@ from bench.sections import (
     console,
     cpu,
     crash,
+    demo,
     dial_in,
     directory,
     federation,
@@ -64,6 +65,7 @@ SECTIONS = {
     "federation": federation.run,
     "slices": slices.run,
     "systems": systems.run,
+    "demo": demo.run,
 }
 
 

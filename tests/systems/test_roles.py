@@ -5,19 +5,12 @@ import json
 
 import pytest
 
+from sova import AsyncClient
 from sova.exchange import cancel, ticket
 from sova.systems.gather import Gatherer
 from tests.calls.harness import KEYS, Refused, message, output, said, state, until
 from tests.peers.scripted import echo, hold
-from tests.systems.conftest import BEDS
-
-
-def sth(**role):
-    return {"roles": {"hospital": {"need": BEDS} | role}}
-
-
-def member(task):
-    return task["metadata"]["sova.member"]
+from tests.systems.conftest import BEDS, answers, member, sth
 
 
 @pytest.fixture
@@ -74,6 +67,13 @@ async def test_a_call_is_one_task_which_is_the_roles_and_its_callers(city, alice
     for other in (bob, alice.but(agent="north")):
         with pytest.raises(Refused, match="TASK_NOT_FOUND"):
             await other.get(task)
+
+
+async def test_a_bare_message_names_its_member_too(city, alice):
+    await two_hospitals(city, answers=lambda turn: turn.reply("green"))
+    assert member(await alice.send()) == "north"
+    async with AsyncClient(city.gateway.url, key=KEYS["alice"]) as client:
+        assert (await client.call("sth.hospital", "hello")).task.metadata == {"sova.member": "north"}
 
 
 async def test_tasks_stay_where_they_are_through_a_rebinding_and_a_crash(city, alice):
@@ -208,10 +208,6 @@ async def test_a_named_slice_is_for_the_callers_that_the_operator_put_in_it(city
     await alice.working(north)
     await bob.working(north)
     assert {name: it["busy"] for name, it in (await city.slices()).items()} == {"emergency": 1, "default": 1}
-
-
-def answers(task):
-    return task["artifacts"][-1]["parts"][0]["data"]["answers"]
 
 
 async def test_a_role_that_calls_all_gathers_every_answer_and_says_who_gave_none(city, alice):

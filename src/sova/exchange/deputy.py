@@ -67,7 +67,8 @@ class Deputy:
         if agent is None:
             raise NotFound("the task's agent is no longer served", task_id=run.record.id)
         reached_by.set(turn.host)  # The links in the answer are for the owner, and not for whoever asks for this.
-        return Call(await self._owner(run, turn.caller), agent.name, request, link_above=turn.link_above)
+        via = run.via if run.via and run.via.gathered else None  # Or every member would be called again.
+        return Call(await self._owner(run, turn.caller), agent.name, request, link_above=turn.link_above, via=via)
 
     async def _owner(self, run: Run, who: Voucher | None) -> Caller:
         if who is None or (now := self._as_now(who)) is None:

@@ -19,6 +19,7 @@ from sova.exchange.mail.box import Slip
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
+from sova.exchange.roles import Role
 from sova.exchange.run import Run, Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.trail import Trail, protocol_of
@@ -75,8 +76,8 @@ class Intake:
         fingerprint = terms.replays or digest("message", call.caller.owner, addressee, call.alias, content=telling)
         references = await self._references(call, agent, run) if message.reference_task_ids else ()
         it = agent.settings  # The claims are kept wherever another may have to act in the caller's name.
-        deputies = it.may_call or agent.queues or terms.replays or it.notify or self._notifier.default
-        caller = Voucher.of(call.caller, claims=bool(deputies))
+        acted_for = it.may_call or agent.queues or terms.replays or it.notify or self._notifier.default
+        caller = Voucher.of(call.caller, claims=bool(acted_for or isinstance(agent, Role)))
         deadline = time.time() + it.timeouts.task + (it.mailbox.expiry if agent.queues else 0)
         if (grant := caller.grant) and grant.task and grant.deadline:
             deadline = min(deadline, grant.deadline)
