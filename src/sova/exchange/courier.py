@@ -200,7 +200,8 @@ class Courier:
         if (now := as_now(who)) is None:
             raise errors.Forbidden("its sender is no longer let in, so the message was not delivered")
         sender = who.caller(delegated(now.standing) if who.grant else now.standing, now.slice)
-        await self._depot.warden.reconsider(sender, self._agent, self._run.turns()[0][1].request.message)
+        opening, via = self._run.turns()[0][1].request.message, self._run.via
+        await self._depot.warden.reconsider(sender, self._agent, opening, via.role_id if via else "")
 
     async def _dispatch(self, *, retry: bool) -> None:
         """Waits for a seat, and commits `dispatching`, unless intake has done both."""

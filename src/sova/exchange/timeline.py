@@ -39,7 +39,8 @@ def timeline(log: Sequence[Entry], steps: Sequence[Step], replica: str) -> list[
     openings = {it.position: it for it in reversed(steps)}
     chunks: dict[str, Moment] = {}
     is_awaited = False
-    for it in merge(log, steps, key=lambda it: it.id if type(it) is Entry else it.position):
+    happenings: list[Sequence[Entry | Step]] = [log, steps]
+    for it in merge(*happenings, key=lambda it: it.position if isinstance(it, Step) else it.id):
         if isinstance(it, Step):
             moments += _of_step(it, max(it.at, moments[-1].at if moments else 0))
         elif type(event := it.event) is Turn:

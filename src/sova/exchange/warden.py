@@ -49,14 +49,18 @@ class Warden:
             self.conduct.on_call(caller, agent.name, refused=True)
             raise _forbidden(action, agent.name, skill)
 
-    async def reconsider(self, caller: Caller, agent: Agent, opening: Message) -> None:
+    async def reconsider(self, caller: Caller, agent: Agent, opening: Message, role_id: str) -> None:
         """For mail that is about to leave. It was allowed once, so a refusal is not held against its sender."""
         self.conduct.require_open(agent.name, caller, now=time.time())  # It waits for that, and fills no log.
         self._require_no_quarantine(caller, "call", agent.name)
+        if (named := await self._roster.by_id(role_id) if role_id else agent) is None:
+            raise Forbidden("the role that it was sent to is no longer served")
         for skill in await self.skills_of(caller, agent, opening):
-            if not (verdict := self._policy.decide(caller, "call", agent.target, skill)).allowed:
-                self._audit.decided(False, caller.owner, "call", agent.name, verdict.reason, skill)
-                raise _forbidden("call", agent.name, skill)
+            allowed, reason = self._policy.decide(caller, "call", named.target, skill)
+            bar = self._policy.bars(caller, agent.target, skill) if role_id else ""
+            if bar or not allowed:
+                self._audit.decided(False, caller.owner, "call", named.name, bar or reason, skill)
+                raise _forbidden("call", named.name, skill)
 
     def authorize_member(self, caller: Caller, role: Agent, member: Agent, skill: str) -> None:
         """For a call that the role itself allows."""

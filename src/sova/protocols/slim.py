@@ -137,7 +137,7 @@ class SlimSettings(Settings, frozen=True, kw_only=True):
 
     def check(self, callers: Mapping[str, CallerSettings], issuers: Mapping[str, IssuerSettings]) -> None:
         """Against the rest of the config. Raises BadSetting."""
-        named = {
+        named: dict[tuple[str, ...], str] = {
             ("caller",): self.caller,
             **{("channels", key, "caller"): it.caller for key, it in self.channels.items()},
         }
