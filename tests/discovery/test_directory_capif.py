@@ -1,4 +1,4 @@
-"""CAPIF, checked against 3GPP's OpenAPI files."""
+"""CAPIF in both directions. tests/peers/published.py says how it is checked against 3GPP's OpenAPI files."""
 
 import pytest
 from mcp import Client
@@ -29,7 +29,7 @@ def service(interface=None, **profile):
     return {"apiName": "location", "description": "Finds devices.", "aefProfiles": [profile | where]}
 
 
-async def test_discovery_follows_the_published_schema(start):
+async def test_discovery_filters_and_shows_only_what_the_invoker_may_see(start):
     async with start(public_url="https://agents.example.com/sova") as desk:
         await populate(desk)
         for query, expected in {
@@ -45,7 +45,7 @@ async def test_discovery_follows_the_published_schema(start):
             assert (await desk.get(path)).json()["status"] == 400
 
 
-async def test_publishing_follows_the_published_schema(start):
+async def test_a_service_is_published_changed_and_withdrawn_by_its_owner_alone(start):
     apis = "/capif/published-apis/v1/lab/service-apis"
     async with start(**REGISTRANTS) as desk:
         created = await desk.request("POST", apis, LAB, json=check_service(service()))

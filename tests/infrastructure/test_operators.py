@@ -1,4 +1,4 @@
-"""The drivers for operators, through a node, against mocks that hold both sides to the published APIs."""
+"""The drivers for operators, through a node, against mocks."""
 
 import asyncio
 import json
@@ -10,6 +10,7 @@ import pytest
 from tests.calls.harness import state, until
 from tests.infrastructure.showing import problems, standings, stands, using, view
 from tests.peers import operator as mock
+from tests.peers import published
 from tests.peers.operator import PUBLIC_URL
 
 FLOW = {"device": {"address": "10.45.0.2"}, "server": "198.51.100.7", "device_ports": "21000-21999"}
@@ -57,10 +58,12 @@ def stored(sova):
         return [value for (value,) in store.execute("SELECT value FROM facts WHERE name LIKE 'reservation/%'")]
 
 
-def test_the_mock_notices_what_breaks_the_api():
-    session = {"applicationServer": {}, "qosProfile": "QOS_E", "sinkCredential": {"credentialType": "ACCESSTOKEN"}}
-    found = " ".join(mock.breaches(session, f"{mock.QOD}#/components/schemas/CreateSession"))
-    assert all(it in found for it in ("applicationServer", "'duration'", "'accessToken'"))
+if published.FOLDER:
+
+    def test_the_mock_notices_what_breaks_the_api():
+        session = {"applicationServer": {}, "qosProfile": "QOS_E", "sinkCredential": {"credentialType": "ACCESSTOKEN"}}
+        found = " ".join(published.breaches(session, mock.QOD, "components", "schemas", "CreateSession"))
+        assert all(it in found for it in ("applicationServer", "'duration'", "'accessToken'"))
 
 
 @every_driver

@@ -1,22 +1,20 @@
-"""An operator's CAPIF core, which checks what it is sent and what it answers against 3GPP's OpenAPI files."""
+"""An operator's CAPIF core."""
 
 from itertools import count
 
 from aiohttp import web
 
-from tests.peers.operator import breaches
+from tests.peers import published
 
 PUBLISH, DISCOVER = "TS29222_CAPIF_Publish_Service_API.yaml", "TS29222_CAPIF_Discover_Service_API.yaml"
 
 
 def check_service(service):
-    assert breaches(service, f"{PUBLISH}#/components/schemas/ServiceAPIDescription") == []
-    return service
+    return published.check(service, PUBLISH, "ServiceAPIDescription")
 
 
 def check_discovered(answer):
-    assert breaches(answer, f"{DISCOVER}#/components/schemas/DiscoveredAPIs") == []
-    return answer.get("serviceAPIDescriptions", [])
+    return published.check(answer, DISCOVER, "DiscoveredAPIs").get("serviceAPIDescriptions", [])
 
 
 class Core:

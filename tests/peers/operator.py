@@ -1,26 +1,16 @@
-"""A mobile operator's APIs, which check each request, answer and callback against the published OpenAPI files.
-
-The files come from the folder that SOVA_CORPUS names. What breaks them is kept in `faults`.
-"""
+"""A mobile operator's APIs. What is wrong with a request, an answer or a callback is kept in `faults`."""
 
 import base64
-import functools
-import os
 import re
 import time
 from datetime import UTC, datetime
-from pathlib import Path
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote
 from uuid import uuid4
 
 import aiohttp
-import pytest
 from aiohttp import web
-from jsonschema import Draft4Validator, FormatChecker, validators
-from referencing import Registry
-from referencing.jsonschema import DRAFT4
-from ruamel.yaml import YAML
 
+from tests.peers import published
 from tests.peers.scripted import Server
 
 QOD, BOOKING, ASSIGNMENT = "quality-on-demand.yaml", "network-slice-booking.yaml", "network-slice-assignment.yaml"
@@ -28,47 +18,44 @@ NEF = "TS29122_AsSessionWithQoS.yaml"
 CLIENT_ID, CLIENT_SECRET = "sova", "a:secret/of the operator"
 PUBLIC_URL = "https://sova.example"
 
-
-@functools.cache
-def document(name):
-    if not (corpus := os.environ.get("SOVA_CORPUS")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("set SOVA_CORPUS to the folder that holds network/")
-    return YAML(typ="safe").load(Path(corpus, "network", name))
-
-
-def _formats():
-    checker = FormatChecker(["uuid", "ipv4", "ipv6"])
-    is_moment = lambda it: not isinstance(it, str) or datetime.fromisoformat(it).tzinfo  # noqa: E731
-    checker.checks("date-time", ValueError)(is_moment)
-    return checker
-
-
-def _discriminator(validator, rule, instance, schema):
-    """The subtype refers back to its base, so each instance is followed down only once."""
-    if isinstance(instance, dict) and id(instance) not in _followed:
-        _followed.add(id(instance))
-        if subtype := rule["mapping"].get(instance.get(rule["propertyName"])):
-            yield from validator.descend(instance, {"$ref": subtype})
-
-
-_followed = set()
-_Validator = validators.extend(Draft4Validator, {"discriminator": _discriminator})
-_REGISTRY = Registry(retrieve=lambda name: DRAFT4.create_resource(document(name)))
-
-
-def breaches(value, place, *keys):
-    """Of the schema that the keys lead to, from a place such as `file.yaml#/paths`."""
-    _followed.clear()
-    validator = _Validator({"$ref": _follow(place, *keys)[0]}, registry=_REGISTRY, format_checker=_formats())
-    return [f"{it.json_path}: {it.message}" for it in validator.iter_errors(value)]
+ROOTS = {
+    QOD: "/quality-on-demand/v1",
+    BOOKING: "/network-slice-booking/v0.2rc1",
+    ASSIGNMENT: "/network-slice-assignment/v0.1rc1",
+    NEF: "/3gpp-as-session-with-qos/v1",
+}
+# Method, path, name, and the end of the OAuth scope.
+OPERATIONS = {
+    QOD: [
+        ("post", "/sessions", "createSession", "sessions:create"),
+        ("get", "/sessions/{sessionId}", "getSession", "sessions:read"),
+        ("delete", "/sessions/{sessionId}", "deleteSession", "sessions:delete"),
+        ("post", "/sessions/{sessionId}/extend", "extendQosSessionDuration", "sessions:update"),
+        ("post", "/retrieve-sessions", "retrieveSessionsByDevice", "sessions:retrieve-by-device"),
+    ],
+    BOOKING: [
+        ("post", "/slices", "createSlice", "slices:create"),
+        ("get", "/slices/{sliceId}", "getSlice", "slices:get"),
+        ("delete", "/slices/{sliceId}", "deleteSlice", "slices:delete"),
+    ],
+    ASSIGNMENT: [
+        ("post", "/slices/{sliceId}/devices", "assignDevice", "devices:assign"),
+        ("get", "/slices/{sliceId}/devices", "getDevices", "devices:get"),
+    ],
+    NEF: [
+        ("get", "/{scsAsId}/subscriptions", "FetchAllASSessionWithQoSSubscriptions", None),
+        ("post", "/{scsAsId}/subscriptions", "CreateASSessionWithQoSSubscription", None),
+        ("get", "/{scsAsId}/subscriptions/{subscriptionId}", "FetchIndASSessionWithQoSSubscription", None),
+        ("delete", "/{scsAsId}/subscriptions/{subscriptionId}", "DeleteIndASSessionWithQoSSubscription", None),
+    ],
+}
 
 
-def _follow(place, *keys):
-    for key in keys:
-        place, node = _follow(place)
-        place = urljoin(place, node["$ref"]) if "$ref" in node else place
-        place += "/" + key.replace("~", "~0").replace("/", "~1")
-    return place, _REGISTRY.resolver().lookup(place).contents
+def _route(file, method, path, name, right):
+    scope = right and f"{file.removesuffix('.yaml')}:{right}"
+    published.check_operation(file, ROOTS[file], method, path, name, scope)
+    pattern = re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", f"{method} {ROOTS[file]}{path}"))
+    return pattern, (file, "paths", path, method), name, scope
 
 
 def _stamp(seconds):
@@ -85,13 +72,7 @@ class Operator(Server):
         self.starts_as, self.max_duration, self.assigns = "AVAILABLE", 86400, "SUCCESS"
         self.loses = set()
         """Operations whose next answer is lost, once they have been carried out."""
-        self._routes = [
-            (re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", f"{method} {root}{path}")), file, path, method, it)
-            for file in files
-            for root in [document(file)["servers"][0]["url"].removeprefix("{apiRoot}")]
-            for path, methods in document(file)["paths"].items()
-            for method, it in methods.items()
-        ]
+        self._routes = [_route(file, *it) for file in files for it in OPERATIONS[file]]
 
     def settings(self):
         oauth = {"token_url": f"{self.url}/token", "client_id": CLIENT_ID, "client_secret": CLIENT_SECRET}
@@ -120,18 +101,18 @@ class Operator(Server):
 
     async def _operate(self, request):
         line = f"{request.method.lower()} {request.raw_path}"
-        [(match, file, path, method, operation)] = [
+        [(match, place, name, scope)] = [
             (match, *rest) for pattern, *rest in self._routes if (match := pattern.fullmatch(line))
         ]
-        place, name, body = _follow(f"{file}#", "paths", path, method)[0], operation["operationId"], None
-        if "requestBody" in operation:
+        file, body = place[0], None
+        if request.method == "POST":
             body = await request.json()
-            self.faults += breaches(body, place, "requestBody", "content", request.content_type, "schema")
+            self.faults += published.breaches(body, *place, "requestBody", "content", request.content_type, "schema")
         scopes, until = self.tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "), ((), 0))
         if time.time() >= until:
             status, answer = 401, "UNAUTHENTICATED"
         else:
-            assert all(it in scopes for way in operation.get("security", ()) for it in way["openId"])
+            assert scope is None or scope in scopes
             self.calls.append(name)
             key = next((it for word, it in match.groupdict().items() if word != "scsAsId"), None)
             status, answer = (404, "NOT_FOUND") if key and key not in self.held else self._do(name, key, body)
@@ -139,14 +120,13 @@ class Operator(Server):
             self.loses.remove(name)
             request.transport.abort()
         if status == 204:
-            _follow(place, "responses", "204")
             return web.Response(status=204)
         kind = "application/problem+json" if status >= 400 and file == NEF else "application/json"
         if status >= 400:
             words = f"Ask {self.url} why."
             fields = {"cause": answer, "detail": words} if file == NEF else {"code": answer, "message": words}
             answer = {"status": status, **fields}
-        self.faults += breaches(answer, place, "responses", str(status), "content", kind, "schema")
+        self.faults += published.breaches(answer, *place, "responses", str(status), "content", kind, "schema")
         location = {"Location": answer["self"]} if status == 201 and file == NEF else {}
         return web.json_response(answer, status=status, content_type=kind, headers=location)
 
@@ -204,13 +184,13 @@ class Operator(Server):
             "Authorization": f"Bearer {session['sinkCredential']['accessToken']}",
             "Content-Type": "application/cloudevents+json",
         }
-        self.faults += breaches(event, f"{QOD}#/components/schemas/CloudEvent")
+        published.check(event, QOD, "CloudEvent")
         await _call_back(sova_url, session["sink"], event, headers)
 
     async def report(self, sova_url, event, transaction=None):
         """Calls back about the only NEF subscription."""
         news = {"transaction": transaction or self.only["self"], "eventReports": [{"event": event}]}
-        self.faults += breaches(news, f"{NEF}#/components/schemas/UserPlaneNotificationData")
+        published.check(news, NEF, "UserPlaneNotificationData")
         await _call_back(sova_url, self.only["notificationDestination"], news, {})
 
 
