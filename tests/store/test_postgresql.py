@@ -1,13 +1,15 @@
 """What only a database with a server of its own can do to Sova."""
 
+import asyncio
 import contextlib
 
 import httpx
+import psycopg
 import pytest
 
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store import Store
-from tests.peers.processes import PATIENCE, Sova, StockAgent, free_port_pair, running
+from tests.peers.processes import PATIENCE, Sova, StockAgent, free_port_pair, running, wait_until
 from tests.store.changes import ids, notes, opened, task, write
 
 
@@ -65,6 +67,15 @@ async def test_a_second_node_is_refused_until_the_first_has_gone(location):
         await write(first, task("t"))
     async with opened(location) as second:
         assert await second.tasks.record("t") == task("t")
+
+
+async def test_a_node_waits_a_moment_for_one_that_is_leaving(location, monkeypatch):
+    monkeypatch.setattr("sova.store.database.LOCK_PATIENCE", f"{PATIENCE}s")
+    with psycopg.connect(location, autocommit=True) as watcher:
+        async with opened(location):
+            starting = asyncio.get_running_loop().run_in_executor(None, Store, location)
+            wait_until(lambda: watcher.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone(), "it to wait")
+    await (await starting).close()
 
 
 async def test_a_second_node_is_still_refused_after_a_restart(postgres, store, location):

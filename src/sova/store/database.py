@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 
 READERS = 2
 NODE_LOCK = 0x736F7661  # "sova"
+LOCK_PATIENCE = "1s"
+"""PostgreSQL lets go of a lock a moment after its holder has disconnected."""
+LOCK_NOT_AVAILABLE = "55P03"
 
 
 class Database:
@@ -68,9 +71,14 @@ class Database:
                 return
             self._node_lock.invalidate()
         self._node_lock = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        if not self._node_lock.scalar(sql.select(sql.func.pg_try_advisory_lock(NODE_LOCK))):
+        try:
+            self._node_lock.execute(sql.select(sql.func.set_config("lock_timeout", LOCK_PATIENCE, False)))
+            self._node_lock.execute(sql.select(sql.func.pg_advisory_lock(NODE_LOCK)))
+        except sql.exc.DBAPIError as error:
             self._node_lock.invalidate()
-            raise ConfigError("another Sova is using it; stop that one first")
+            if getattr(error.orig, "sqlstate", None) == LOCK_NOT_AVAILABLE:
+                raise ConfigError("another Sova is using it; stop that one first") from None
+            raise
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_update`."""
