@@ -43,7 +43,7 @@ async def agent_hears_nothing_bad(sova, agent, alice):
     yield
     assert output(await alice.send()) == "hello"
     assert {turn.text for turn in agent.turns} == {"hello"}
-    assert len(await alice.tasks()) == len(agent.turns)
+    assert (await alice.call("ListTasks"))["totalSize"] == len(agent.turns)  # A page ends early at 16 MiB.
 
 
 async def error(caller, path, body, method="POST"):
