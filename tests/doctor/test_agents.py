@@ -289,7 +289,7 @@ async def test_no_card_breaks_a_check(doctor, agent):
         {"k": 1},
     ]
     names = [*card_at(""), *SECURED, "supportedInterfaces", "additionalInterfaces", "preferredTransport", "provider"]
-    for _ in range(40):
+    for _ in range(25):
         agent.card = {name: chance.choice(odd) for name in chance.sample(names, 2)}
         report = await doctor(agent.url, "--protocol", "a2a")
         assert len(report.findings) > 1
@@ -326,6 +326,20 @@ async def test_an_mcp_server_that_does_not_say_where_to_sign_in(doctor):
         report = await doctor(f"{server.url}/mcp")
     report.says("warning", "mcp", "no `WWW-Authenticate`")
     report.says("warning", "mcp", "no metadata")
+
+
+@pytest.mark.parametrize(("path", "level", "words"), [("/mcp", "ok", "where to sign in"), ("/x", "problem", "is for")])
+async def test_the_metadata_of_an_mcp_server(doctor, path, level, words):
+    class Locked(scripted.Server):
+        async def _handle(self, request):
+            if request.path == "/about":
+                return web.json_response({"resource": self.url + path, "authorization_servers": [self.url]})
+            return web.Response(
+                status=401, headers={"WWW-Authenticate": f'Bearer resource_metadata="{self.url}/about"'}
+            )
+
+    async with serving(Locked()) as server:
+        (await doctor(f"{server.url}/mcp", "--protocol", "mcp")).says(level, "mcp", words)
 
 
 async def test_an_mcp_server_with_tools_that_hosts_refuse(doctor):

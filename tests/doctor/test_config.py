@@ -149,6 +149,13 @@ async def test_beside_a_live_node_it_asks_that_for_the_rest(doctor, serve, agent
         assert (await door.http.get(f"{door.node.url}/readyz")).status_code == 200
 
 
+async def test_beside_a_node_that_wants_a_client_certificate(doctor, serve, authority):
+    tls, own = authority.issue() | {"client_ca": authority.file}, authority.issue("operator")
+    async with serve(tls=tls):
+        (await doctor(tls=tls)).says("note", "node", "--cert")
+        (await doctor("--cert", own["cert"], "--cert-key", own["key"])).says("ok", "node", "running at https://")
+
+
 async def test_agents_are_asked_side_by_side_and_for_a_limited_time(doctor):
     class Meeting(scripted.Server):
         """Answers nobody until all have asked."""
@@ -296,10 +303,11 @@ async def test_a_webhook_gets_no_request_and_its_path_is_not_shown(doctor):
 
 async def test_secrets_in_a_file_that_all_can_read_are_named_and_not_shown(doctor, monkeypatch):
     monkeypatch.setenv("KEY", f"{KEY}-2")
-    assert (await doctor(callers={"a": {"key": KEY}, "b": {"key": "${KEY}"}})).amiss == []
+    agents = {"p": {"command": "true", "env": {"API_TOKEN": KEY, "GREETING": "good morning"}}}
+    assert (await doctor(agents=agents, callers={"a": {"key": KEY}, "b": {"key": "${KEY}"}})).amiss == []
     Path("sova.yaml").chmod(0o644)
     report = await doctor()
-    assert report.says("warning", "config", "secrets")["text"].endswith(": callers.a.key")
+    assert report.says("warning", "config", "secrets")["text"].endswith(": agents.p.env.API_TOKEN, callers.a.key")
     assert KEY not in json.dumps(report.findings)
 
 

@@ -16,7 +16,7 @@ from sova.directory.agent import Agent
 from sova.directory.definition import Definition, masked
 from sova.directory.settings import AgentSettings
 from sova.doctor.connection import through
-from sova.doctor.findings import Check, Findings, counted, note, ok, problem
+from sova.doctor.findings import Check, Findings, counted, note, ok, only, problem
 from sova.infrastructure.compute.child import environment
 from sova.model.errors import SovaError
 from sova.net.address import without_query
@@ -35,7 +35,7 @@ def checks(config: Config, protocols: Protocols, facts: Collection[str], *, run:
         elif settings.command or settings.start:
             yield Check(key, _program(definition, protocols, run=run), "try its command by hand")
         elif why := _left_alone(settings):
-            yield Check(key, _unasked(why))
+            yield Check(key, only(note(f"it was not asked: {why}")))
         else:
             for url in settings.replicas:
                 probe = _probe(definition, url, protocols, signed_in=fact_of(settings.replicas) in facts)
@@ -53,10 +53,6 @@ def _left_alone(settings: AgentSettings) -> str:
     if settings.auth.oscore:
         return "OSCORE's sequence numbers are the node's"
     return "its SLIM name is the node's" if any(it.startswith("slim:") for it in settings.replicas) else ""
-
-
-async def _unasked(why: str) -> Findings:
-    yield note(f"it was not asked: {why}")
 
 
 async def _probe(definition: Definition, url: str, protocols: Protocols, *, signed_in: bool = False) -> Findings:

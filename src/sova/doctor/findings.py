@@ -55,6 +55,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
+async def only(finding: Finding) -> Findings:
+    yield finding
+
+
 class Check(NamedTuple):
     subject: str
     findings: Findings

@@ -41,7 +41,7 @@ async def examine(
     here = [
         Check("config", _off_loop(_file(path, config, values))),
         Check("data folder", _off_loop(machine.data_folder(home, config)), "check who owns it"),
-        Check("store", _off_loop(store.findings())),
+        Check("store", _off_loop(store.findings()), "Sova cannot start without it"),
         Check("listen", _off_loop(iter(()) if where else machine.ports(config))),
         Check("open files", _off_loop(machine.file_limit())),
         Check("tls", _off_loop(machine.pem_files(values, now=datetime.now(UTC)))),
@@ -56,12 +56,7 @@ async def examine(
         protocols = Protocols(reach)
         stack.push_async_callback(protocols.close)
         elsewhere = [
-            *(
-                [Check("node", live.node(where, config, client, agents.unasked(config)), "see its log")]
-                if where
-                else []
-            ),
-            *([Check("public_url", live.public_url(config.public_url, where, client))] if config.public_url else []),
+            *live.checks(config, where, client, agents.unasked(config)),
             *agents.checks(config, protocols, store.logins, run=run_code),
             *services.checks(config, values, client),
         ]

@@ -1,12 +1,12 @@
 """What only a running node knows, and whether `public_url` leads to it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from yarl import URL
 
 from sova.config import Config
 from sova.doctor.connection import connect
-from sova.doctor.findings import Finding, Findings, note, ok, problem, warning
+from sova.doctor.findings import Check, Finding, Findings, note, ok, only, problem, warning
 from sova.doctor.visit import Visitor
 from sova.model.errors import SovaError
 from sova.model.json import Object
@@ -30,7 +30,17 @@ def health(agent: Object, subject: str = "") -> Finding | None:
     return None
 
 
-async def node(where: Whereabouts, config: Config, client: Client, unasked: Collection[str]) -> Findings:
+def checks(config: Config, where: Whereabouts | None, client: Client, unasked: Collection[str]) -> Iterator[Check]:
+    if where and config.tls and config.tls.client_ca and not (where.tls and where.tls.cert):
+        yield Check("node", only(note("it is running, and was not asked", "give a client certificate with --cert")))
+        return
+    if where:
+        yield Check("node", _node(where, config, client, unasked), "see its log")
+    if config.public_url:
+        yield Check("public_url", _public_url(config.public_url, where, client))
+
+
+async def _node(where: Whereabouts, config: Config, client: Client, unasked: Collection[str]) -> Findings:
     """It speaks for the agents that the config does not name, and for those in it that were left `unasked`."""
     ready = await Visitor(client, URL(where.url), {}, where.tls).ask("GET", URL(f"{where.url}/readyz"))
     if ready.status == 200:
@@ -52,10 +62,10 @@ async def node(where: Whereabouts, config: Config, client: Client, unasked: Coll
         yield note(f"only its first {MAX_ASKED:,} agents were looked at", "`sova agents` lists the rest")
 
 
-async def public_url(url: str, where: Whereabouts | None, client: Client) -> Findings:
-    """Callers may reach what this machine cannot, so nothing here is more than a warning but a wrong node."""
+async def _public_url(url: str, where: Whereabouts | None, client: Client) -> Findings:
+    """Callers may reach what this machine cannot, so only a wrong answer is a problem."""
     public = URL(url.rstrip("/") + KEYS)
-    reached = await connect(public, None, "your callers' own settings")
+    reached = await connect(public, None, "SSL_CERT_FILE")
     if reached.level == "problem" and where is None:
         yield note(reached.text, "run this again once Sova is up")
     elif reached.level == "problem":

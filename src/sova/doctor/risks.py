@@ -1,6 +1,7 @@
 """Settings that work, and that an operator may come to regret. No I/O."""
 
 import ipaddress
+import re
 from collections.abc import Iterator, Sequence
 
 from yarl import URL
@@ -9,12 +10,14 @@ from sova.config import Config
 from sova.doctor.findings import Finding, warning
 from sova.doctor.tree import Leaf
 from sova.net.address import is_loopback
+from sova.security.callers import MIN_KEY_LENGTH
 
 GOOD_KEY = 20
 """Characters. As hexadecimal digits, they are 80 bits."""
 EVERYWHERE = ("0.0.0.0", "::")
 _METADATA = ipaddress.ip_address("169.254.169.254")
-_SECRETS = ("key", "bearer", "password", "secret", "secret_key", "client_secret", "token")
+_NAMED_SO = re.compile("auth|key|token|secret|password", re.IGNORECASE)
+_SECRETS = ("bearer", "password", "secret", "secret_key", "client_secret", "token")
 
 
 def risks(config: Config) -> Iterator[Finding]:
@@ -29,9 +32,16 @@ def is_plain(url: str) -> bool:
 
 def secrets_in(text: str, leaves: Sequence[Leaf]) -> list[str]:
     """The keys of the secrets that the file spells out."""
-    secret = (it for it in leaves if it.path[-1] in _SECRETS or it.path[-2:-1] == ("headers",) or it.key == "store")
-    words = ((it.key, URL(it.value).raw_password if it.key == "store" else it.value) for it in secret)
-    return [key for key, word in words if type(word) is str and len(word) >= 8 and word in text]
+    return [it.key for it in leaves if len(word := _secret_of(it)) >= MIN_KEY_LENGTH and word in text]
+
+
+def _secret_of(leaf: Leaf) -> str:
+    name, holder = leaf.path[-1], leaf.path[-2:-1]
+    if leaf.key == "store":
+        return "".join(re.findall(r"://[^:/@]*:([^@]*)@", leaf.value))
+    is_key = name == "key" and leaf.path[0] in ("callers", "peers")
+    is_secret = is_key or name in _SECRETS or (holder in (("headers",), ("env",)) and _NAMED_SO.search(name))
+    return leaf.value if is_secret and isinstance(leaf.value, str) else ""
 
 
 def _exposure(config: Config) -> Iterator[Finding]:

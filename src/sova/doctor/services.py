@@ -43,7 +43,8 @@ def checks(config: Config, leaves: Sequence[Leaf], client: Client) -> Iterator[C
     if tracing := in_effect(config.tracing, os.environ):
         yield Check("tracing", _collector(tracing))
     for leaf in leaves:
-        is_agent = leaf.path[0] == "agents" and leaf.path[2] in ("url", "urls")
+        # `files.sova_url` is where the agent reaches Sova, which says nothing from here.
+        is_agent = leaf.path[0] == "agents" and leaf.path[2] in ("url", "urls", "files")
         if isinstance(leaf.value, HttpUrl) and leaf.path[0] not in _ASKED_PROPERLY and not is_agent:
             yield Check(leaf.key, _listens(leaf))
 
