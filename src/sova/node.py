@@ -15,6 +15,7 @@ from sova import formats
 from sova.api.front import Front
 from sova.api.gauges import measure
 from sova.background import Background
+from sova.cluster import Cluster, Timing
 from sova.config import Config
 from sova.directory.agent import Agent
 from sova.directory.compute.fleet import Base
@@ -89,9 +90,10 @@ class Node:
         log_writer: LogWriter | None = None,
         resolver: AbstractResolver | None = None,
         relayed: Attester | None = None,
+        timing: Timing | None = None,
     ) -> None:
         """With `relayed` it is a connector's: it has no listener, and shows its agent another Sova's tokens."""
-        self._relayed = relayed
+        self._relayed, self._timing = relayed, timing
         self.config, self.home = config, home
         self._urls, self._log_writer, self._resolver = urls, log_writer, resolver
 
@@ -112,6 +114,9 @@ class Node:
 
         store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
         self.store, policy = store, Policy(time.time)
+        self.cluster = cluster = Cluster(self._timing)
+        stack.push_async_callback(cluster.leave)
+        await cluster.join()
         await audit.start()
         self._client = client = Client(config.egress, self._resolver)
         stack.push_async_callback(client.close)
@@ -131,7 +136,7 @@ class Node:
         telemetry, signer = Telemetry(), Signer(store.catalog, vault, time.time)
         stack.push_async_callback(telemetry.tracer.close)
         await signer.load()
-        plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics)
+        plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics, cluster)
         identities, trust, guards, conduct = Identities(plane), Trust(plane), Guards(plane), Conduct(plane)
         for part in (identities, trust, guards, conduct):
             stack.push_async_callback(part.close)
@@ -183,6 +188,7 @@ class Node:
             Overview(services, turnstile, policy),
             vault,
             telemetry,
+            cluster,
             listen,
             config.tls,
             config.grpc_address,
@@ -232,6 +238,8 @@ class Node:
         await self._configure_discovery(config)
         self._front = Front(site, directory, store, protocols, publisher, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
+        stack.push_async_callback(cluster.stop)
+        cluster.start()
         self._serving = stack.enter_context(ExitStack())
         if listener is not None:
             self._serving.enter_context(home.serving(self.url, config.tls.certificate() if config.tls else None))
@@ -314,6 +322,7 @@ class Node:
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
         self._front.draining = True
+        await self.cluster.resign()
         if self.site.mqtt:
             self.site.mqtt.pause()
         self._serving.close()

@@ -131,6 +131,10 @@ class GuardUnavailable(Unavailable, reason="GUARD_UNAVAILABLE"): ...
 class StoreUnavailable(Unavailable, reason="STORE_UNAVAILABLE"): ...
 
 
+class Unasked(Unavailable, reason="NODE_UNAVAILABLE"):
+    """Another node of the cluster was needed. It has not acted on the request, and never will."""
+
+
 class ShuttingDown(Unavailable, reason="SHUTTING_DOWN"):
     """The task may be under way, but a retry finds it by its message id and starts nothing new."""
 
@@ -140,6 +144,10 @@ class AgentFault(SovaError): ...
 
 class OutcomeUnknown(AgentFault, reason="OUTCOME_UNKNOWN"):
     """The exchange broke off after the request may have arrived."""
+
+
+class Unanswered(OutcomeUnknown):
+    """Another node of the cluster may have acted on the request, and has not said."""
 
 
 class AgentError(AgentFault, reason="AGENT_ERROR"):

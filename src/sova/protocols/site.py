@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+from sova.cluster import Cluster
 from sova.directory.added import Added
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
@@ -60,6 +61,7 @@ class Site:
     infrastructure: Overview
     vault: Vault
     telemetry: Telemetry
+    cluster: Cluster
     listen: Address
     tls: ServerTls | None = None
     grpc: Address | None = None

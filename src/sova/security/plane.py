@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sova.cluster import Cluster
 from sova.net.client import Client
 from sova.security.audit import Audit
 from sova.security.signing import Signer
@@ -18,3 +19,4 @@ class Plane:
     audit: Audit
     signer: Signer
     metrics: Metrics
+    cluster: Cluster

@@ -15,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 
@@ -250,4 +250,46 @@ files = Table(
     Index("files_by_principal", "principal", "expires_at", "size"),
     Index("files_by_origin", "origin"),
     Index("files_by_expiry", "expires_at"),
+)
+
+# The members of a cluster. Times are on the database's clock.
+nodes = Table(
+    "nodes",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("joined_at", Double, nullable=False),
+    Column("renewed_at", Double, nullable=False),
+    Column("steady_since", Double, nullable=False),
+    Column("lease", Double, nullable=False),
+    Column("draining", Boolean, nullable=False),
+    Column("about", Text, nullable=False),
+)
+
+# Names that at most one node holds. A row whose node is gone counts for nothing.
+duties = Table(
+    "duties",
+    metadata,
+    Column("name", Id, primary_key=True),
+    Column("node", Id, nullable=False),
+)
+
+# A counter for each kind of state that nodes keep a copy of.
+versions = Table(
+    "versions",
+    metadata,
+    Column("name", Id, primary_key=True),
+    Column("number", BigInteger, nullable=False),
+)
+
+# Requests from one node to another. `body` is the request, and then the answer.
+asks = Table(
+    "asks",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("asker", Id, nullable=False),
+    Column("node", Id, nullable=False),
+    Column("subject", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )

@@ -1,0 +1,9 @@
+"""What nodes that share a store need in order to act as one: membership, signals, shared state, duties and asks.
+
+`Cluster` states each guarantee, and is itself the form for a node on SQLite, which is alone. `member.Member` is
+the form for PostgreSQL. Nodes never connect to each other. Notifications only wake; polling is the guarantee.
+"""
+
+from sova.cluster.cluster import Cluster, Timing
+
+__all__ = ["Cluster", "Timing"]
