@@ -3,9 +3,8 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
 
 from sova.model.errors import ConfigError
 
@@ -15,6 +14,7 @@ class Home:
         shared = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
         self.path = (path or shared / "sova").absolute()
         self.store = self.path / "sova.db"
+        self.moved = self.path / "sova.moved.db"
         self.admin_key = self.path / "admin.key"
         self.secret = self.path / "secret"
         self.audit_head = self.path / "audit.head"
@@ -22,8 +22,8 @@ class Home:
         self.url = self.path / "url"
         self.certificate = self.path / "listener.pem"
 
-    def lock(self) -> BinaryIO:
-        """Takes the folder for one node, until the returned file is closed or the process ends."""
+    def lock(self) -> AbstractContextManager[object]:
+        """Takes the folder for one node, or for the workers of one command."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             file = (self.path / "lock").open("ab")
@@ -36,7 +36,8 @@ class Home:
         except BlockingIOError:
             file.close()
             raise ConfigError(
-                f"another Sova is using {self.path}; stop it, or choose another folder with --data"
+                f"another Sova is using {self.path}; stop it, or choose another folder with --data. "
+                "For several processes, use PostgreSQL and --workers"
             ) from None
         return file
 

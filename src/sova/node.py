@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import os
+import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
@@ -45,7 +45,7 @@ from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import Broker
-from sova.net.server import HttpServer, bind
+from sova.net.server import HttpServer, bind, local_url
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
@@ -63,12 +63,13 @@ from sova.security.plane import Plane
 from sova.security.policy import Policy
 from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
-from sova.security.vault import Vault, kept_secret
+from sova.security.vault import Vault, kept_secret, secret_at
 from sova.store import Store
 from sova.store.files.folder import Folder
 from sova.store.files.index import FileIndex
 from sova.systems.systems import Systems
 from sova.telemetry import LogWriter, Telemetry
+from sova.telemetry.siblings import Siblings
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +92,14 @@ class Node:
         resolver: AbstractResolver | None = None,
         relayed: Attester | None = None,
         timing: Timing | None = None,
+        listener: socket.socket | None = None,
+        siblings: Siblings | None = None,
     ) -> None:
-        """With `relayed` it is a connector's: it has no listener, and shows its agent another Sova's tokens."""
+        """With `relayed` it is a connector's: it has no listener, and shows its agent another Sova's tokens.
+
+        A worker is given the `listener` that it shares with its `siblings`.
+        """
+        self._listener, self._siblings = listener, siblings
         self._relayed, self._timing = relayed, timing
         self.config, self.home = config, home
         self._urls, self._log_writer, self._resolver = urls, log_writer, resolver
@@ -109,7 +116,7 @@ class Node:
     async def _start(self, stack: AsyncExitStack) -> None:
         config, home = self.config, self.home
         stack.enter_context(home.lock())
-        listener = None if self._relayed else stack.enter_context(bind(config.listen))
+        listener = None if self._relayed else stack.enter_context(self._listener or bind(config.listen))
         listen = Address(config.listen.host, listener.getsockname()[1] if listener else 0)
 
         store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
@@ -192,6 +199,7 @@ class Node:
             listen,
             config.tls,
             config.grpc_address,
+            is_worker=self._siblings is not None,
         )
         measure(telemetry.metrics, directory, slices, turnstile)
         site.infrastructure.measure(telemetry.metrics)
@@ -222,6 +230,9 @@ class Node:
         stack.push_async_callback(chores.close)
         chores.repeat(store.check, every=STORE_CHECK)
         chores.spawn(telemetry.metrics.watch_loop())
+        if self._siblings:
+            telemetry.metrics.siblings = self._siblings
+            chores.spawn(self._siblings.answer(telemetry.metrics.collect))
 
         site.mqtt = Broker.serving(config.mqtt) if config.mqtt else None
         await protocols.start(site, everything=bool(config.mqtt or config.coap))
@@ -252,9 +263,7 @@ class Node:
     @property
     def url(self) -> str:
         """Where this machine reaches the node."""
-        listen = self.site.listen
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
-        return f"{self.site.scheme}://{Address(host, listen.port)}"
+        return local_url(self.site.listen, self.site.tls)
 
     def _base_url(self, host: str) -> str:
         return self.site.base_url({"host": host}) if host or self.site.public_url else self.url
@@ -348,7 +357,7 @@ def _outline(config: Config) -> Object:
 
 @asynccontextmanager
 async def _opened(home: Home, location: str) -> AsyncIterator[tuple[Store, Vault, Audit]]:
-    vault = Vault(os.environ.get("SOVA_SECRET", "").strip() or kept_secret(home.secret))
+    vault = Vault(secret_at(home.secret))
     async with AsyncExitStack() as stack:
         store = Store(location or home.store)
         stack.push_async_callback(store.close)

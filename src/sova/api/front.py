@@ -135,7 +135,7 @@ class Front:
             access.operation = "metrics"
             standing.require_metrics(caller)
             shows = partial(self._site.exchange.warden.shows, caller)
-            await request.respond(200, self._site.telemetry.metrics.render(shows), metrics.CONTENT_TYPE)
+            await request.respond(200, await self._site.telemetry.metrics.scrape(shows), metrics.CONTENT_TYPE)
             return
         context = Context(self._site, self._directory, self._logins, caller, access, request)
         if matched := quick.match(request.method, path):

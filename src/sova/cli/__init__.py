@@ -32,6 +32,7 @@ from sova.cli import (
     schema,
     serve,
     slices,
+    store,
     systems,
     tasks,
     topics,
@@ -73,6 +74,7 @@ app.add_typer(trust.app, name="trust")
 app.add_typer(conduct.app, name="conduct")
 app.add_typer(certs.app, name="certs")
 app.add_typer(audit.app, name="audit")
+app.add_typer(store.app, name="store")
 
 
 def main() -> None:

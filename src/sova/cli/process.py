@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from sova.background import Background
 from sova.cli.connect import Session
 from sova.cli.output import show
+from sova.cli.worker import SharedLog, Worker
 from sova.config import Config, load
 from sova.directory.agent import Agent
 from sova.directory.settings import Source, names_file
@@ -39,25 +40,45 @@ MAX_GREETED = 20
 MAX_FILES = 1 << 20
 
 
-def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) -> None:
+def run(path: Path | None, listen: str | None, home: Home, agents: list[str], workers: int = 1) -> None:
     address = _parsed(Address.parse, listen, "--listen") if listen else None
     files = [it for it in agents if names_file(it)]
     sources = [_parsed(Source.parse, it, it) for it in files]
     urls = [_parsed(AgentUrl.parse, it, "an agent's URL") for it in agents if it not in files]
 
-    def read_config() -> Config:
+    def read_file() -> Config:
         config = load(path) if path else Config()
+        return replace(config, listen=address) if address else config
+
+    worker = Worker.inherited()
+    if workers > 1 and worker is None:
+        _supervise(read_file(), home, workers)
+        return
+
+    def read_config() -> Config:
+        config = worker.fitted(read_file()) if worker else read_file()
         if sources or any(it.python for it in config.agents.values()):
             from sova.protocols.python.loading import with_hosted
 
             config = replace(config, agents=with_hosted(config.agents, sources))
-        return replace(config, listen=address) if address else config
+        return config
 
     os.environ["SOVA_DATA"] = str(home.path)  # It is how a hosted agent's client finds this node.
     version = _version(path)
     config = read_config()
-    with _as_daemon() as writer:
-        _run_to_end(_serve(Node(config, home, urls, log_writer=writer), _Reloader(path, version, read_config)))
+    with _as_daemon(worker) as writer:
+        node = worker.node(config, home, urls, writer) if worker else Node(config, home, urls, log_writer=writer)
+        _run_to_end(_serve(node, _Reloader(path, version, read_config), worker))
+
+
+def _supervise(config: Config, home: Home, workers: int) -> None:
+    from sova.cli.supervisor import Supervisor
+
+    async def supervise() -> None:
+        await Supervisor(config, home, workers).run(_stop_signals())
+
+    with _as_daemon():
+        asyncio.run(supervise())
 
 
 def run_connector(connector: "Connector") -> None:
@@ -66,10 +87,11 @@ def run_connector(connector: "Connector") -> None:
 
 
 @contextmanager
-def _as_daemon() -> Iterator[LogWriter]:
+def _as_daemon(worker: Worker | None = None) -> Iterator[LogWriter]:
     _raise_file_limit()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # Its library writes lines that are not JSON.
-    writer = LogWriter(open(sys.stderr.fileno(), "wb", buffering=0, closefd=False))  # noqa: SIM115
+    stream = open(sys.stderr.fileno(), "wb", buffering=0, closefd=False)  # noqa: SIM115
+    writer = LogWriter(SharedLog(stream, worker.number) if worker else stream)
     logging.basicConfig(handlers=[writer], level=logging.WARNING, format="%(message)s", force=True)
     logging.captureWarnings(True)
     logging.getLogger("sova").setLevel(logging.INFO)
@@ -164,22 +186,31 @@ async def _stay_connected(connector: "Connector") -> None:
         working.result()
 
 
-async def _serve(node: Node, reloader: _Reloader) -> None:
+async def _serve(node: Node, reloader: _Reloader, worker: Worker | None) -> None:
     loop, chores, signals = asyncio.get_running_loop(), Background(), _stop_signals()
     loop.add_signal_handler(signal.SIGHUP, lambda: None)  # The config is being read anyway.
     async with node:
         loop.add_signal_handler(signal.SIGHUP, lambda: chores.spawn(reloader.reload(node)))
         chores.repeat(lambda: reloader.check(node), every=WATCH_INTERVAL)
-        _greet(node)
+        if worker is None or worker.is_first:
+            _greet(node)
         # What has been loaded lives for good, and a call makes few cycles, so the collector can look less often.
         gc.freeze()
         gc.set_threshold(20_000, 10, 10)
 
-        await signals.get()
+        signalled = chores.spawn(signals.get())
+        causes = [signalled, *([chores.spawn(worker.dismissed())] if worker else [])]
+        await asyncio.wait(causes, return_when=asyncio.FIRST_COMPLETED)
+        awaited = 1 if signalled.done() else 2
+
+        async def told_again() -> None:
+            for _ in range(awaited):
+                await signals.get()
+
         log.info("draining for up to %g seconds; a second signal stops at once", node.config.drain)
         await chores.close()
         await asyncio.wait(
-            [chores.spawn(node.drain()), chores.spawn(signals.get())], return_when=asyncio.FIRST_COMPLETED
+            [chores.spawn(node.drain()), chores.spawn(told_again())], return_when=asyncio.FIRST_COMPLETED
         )
         await chores.close()
 

@@ -1,17 +1,15 @@
 """A look into the store that takes no lock, makes no file and upgrades nothing."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
-from urllib.parse import quote
 
 import sqlalchemy as sql
 
-from sova.doctor.findings import Finding, note, ok, problem, warning
+from sova.doctor.findings import Finding, failure, note, ok, problem, warning
 from sova.doctor.risks import GOOD_KEY
 from sova.home import Home
-from sova.security.vault import SAMPLE, Vault, kept_secret
+from sova.security.vault import SAMPLE, given_secret, secret_problem
 from sova.store.database import NODE_LOCK, postgresql_engine
+from sova.store.glance import read_only
 from sova.store.migrations import format_of
 from sova.store.schema import REVISION, facts
 
@@ -31,24 +29,24 @@ class StoreVisit:
 
     def findings(self) -> Iterator[Finding]:
         """This blocks."""
-        given = os.environ.get("SOVA_SECRET", "").strip()
+        given = given_secret()
         if given and len(given) < GOOD_KEY:
             text = "it is short enough to be guessed by anyone who gets a copy of the store"
             yield warning(text, "for a new store, use `openssl rand -hex 32`", subject="SOVA_SECRET")
         if not (self._location or self._home.store.exists()):
             yield ok("there is none yet, and the first start makes one")
             return
-        engine = postgresql_engine(self._location) if self._location else _read_only(self._home.store)
+        engine = postgresql_engine(self._location) if self._location else read_only(self._home.store)
         try:
             with engine.connect() as connection:
-                yield from self._inside(connection, given)
+                yield from self._inside(connection)
         except sql.exc.DBAPIError as error:
             remedy = "check `store`, and that the server is running" if self._location else "restore it from a backup"
             yield problem(f"it cannot be opened: {str(error.orig).splitlines()[0]}", remedy)
         finally:
             engine.dispose()
 
-    def _inside(self, connection: sql.Connection, given: str) -> Iterator[Finding]:
+    def _inside(self, connection: sql.Connection) -> Iterator[Finding]:
         kind = "PostgreSQL" if self._location else "SQLite"
         yield from self._server(connection) if self._location else self._file(connection)
         if (found := format_of(connection)) is None:
@@ -60,13 +58,9 @@ class StoreVisit:
             text = f"{kind}, format {found}; the next start upgrades it to {REVISION}, which an older Sova cannot read"
             yield note(text, "back it up first")
         self.logins = set(connection.scalars(sql.select(facts.c.name).where(facts.c.name.startswith("login:"))))
-        if not (sample := connection.scalar(sql.select(facts.c.value).where(facts.c.name == SAMPLE))):
-            return
-        if not (given or self._home.secret.exists()):
-            remedy = f"restore {self._home.secret}, or give it in SOVA_SECRET"
-            yield problem("the secret with which it was sealed is missing", remedy)
-        else:
-            Vault(given or kept_secret(self._home.secret)).open(bytes.fromhex(sample))
+        sample = connection.scalar(sql.select(facts.c.value).where(facts.c.name == SAMPLE))
+        if unfit := secret_problem(sample, self._home.secret):
+            yield failure(unfit, "")
 
     def _server(self, connection: sql.Connection) -> Iterator[Finding]:
         if connection.scalar(_HOLDERS, {"lock": NODE_LOCK}) and not self._home.is_serving():
@@ -83,11 +77,3 @@ class StoreVisit:
             yield note("it is too large to be scanned for damage here", "run `PRAGMA quick_check` on a backup")
         elif (verdict := connection.scalar(sql.text("PRAGMA quick_check(1)"))) != "ok":
             yield problem(f"it is damaged: {verdict}", "restore it from a backup")
-
-
-def _read_only(path: Path) -> sql.Engine:
-    """Where there is no log, even a reader would make one, unless it is told that the file cannot change."""
-    way = {"mode": "ro"} if Path(f"{path}-wal").exists() else {"mode": "ro", "immutable": "1"}
-    return sql.create_engine(
-        sql.URL.create("sqlite", database=f"file:{quote(str(path))}", query={"uri": "true", **way})
-    )

@@ -37,6 +37,12 @@ def bind(address: Address) -> socket.socket:
     return listener
 
 
+def local_url(listen: Address, tls: ServerTls | None) -> str:
+    """Where this machine reaches the listener."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(listen.host, listen.host)
+    return f"{'https' if tls else 'http'}://{Address(host, listen.port)}"
+
+
 class _Connection(HttpToolsProtocol):
     _held = 0
 

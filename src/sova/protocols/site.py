@@ -65,6 +65,8 @@ class Site:
     listen: Address
     tls: ServerTls | None = None
     grpc: Address | None = None
+    is_worker: bool = False
+    """Whether other nodes listen on the same ports."""
     public_url: str | None = None
     public_grpc: Address | None = None
     coap: "Listener | None" = None

@@ -32,6 +32,28 @@ def kept_secret(path: Path) -> str:
     return secret
 
 
+def given_secret() -> str:
+    return os.environ.get("SOVA_SECRET", "").strip()
+
+
+def secret_at(path: Path) -> str:
+    """The one that seals the store."""
+    return given_secret() or kept_secret(path)
+
+
+def secret_problem(sample: str | None, path: Path) -> str:
+    """Why the secret that is at hand would not open a store with that sample. It makes no file."""
+    if not sample:
+        return ""
+    if not (given_secret() or path.exists()):
+        return f"the secret with which it was sealed is missing; restore {path}, or give it in SOVA_SECRET"
+    try:
+        Vault(secret_at(path)).open(bytes.fromhex(sample))
+    except ConfigError as error:
+        return str(error)
+    return ""
+
+
 def _write_private(path: Path, text: str) -> None:
     draft = path.with_suffix(".new")
     draft.unlink(missing_ok=True)  # One that was left behind would keep its mode.

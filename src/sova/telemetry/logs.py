@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from datetime import UTC, datetime
-from typing import BinaryIO
+from typing import Protocol
 
 import msgspec
 
@@ -53,10 +53,16 @@ class Access(msgspec.Struct, omit_defaults=True, gc=False):
         return seconds
 
 
+class Stream(Protocol):
+    def write(self, lines: bytes, /) -> object: ...
+
+    def flush(self) -> object: ...
+
+
 class LogWriter(logging.Handler):
     """Writes from its own thread, so that a slow terminal or a full pipe never stalls the event loop."""
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: Stream) -> None:
         super().__init__()
         self._stream = stream
         self._lines: deque[object] = deque(maxlen=MAX_BACKLOG)

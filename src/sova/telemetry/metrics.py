@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sova.model.lifecycle import SETTLED, State
+from sova.telemetry.siblings import Siblings
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
@@ -44,11 +45,11 @@ class _Read(Collector):
 
 
 class _Shown(Collector):
-    def __init__(self, whole: Collector, shows: Callable[[str], bool]) -> None:
+    def __init__(self, whole: Iterable[prometheus.Metric], shows: Callable[[str], bool]) -> None:
         self._whole, self._shows = whole, shows
 
     def collect(self) -> Iterable[prometheus.Metric]:
-        for family in self._whole.collect():
+        for family in self._whole:
             family.samples = [
                 it for it in family.samples if "agent" not in it.labels or self._shows(it.labels["agent"])
             ]
@@ -117,6 +118,7 @@ class Metrics:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=self._registry)
         self._families = make = _Families(self._registry)
+        self.siblings: Siblings | None = None
         self._agents: dict[str, AgentMetrics] = {}
         self._named: Counter[bool] = Counter()
         self._seconds = _Bounded(make.histogram("request", "Time to the end of the answer.", "protocol", "operation"))
@@ -172,5 +174,16 @@ class Metrics:
 
     def render(self, shows: Callable[[str], bool] = lambda _: True) -> bytes:
         """With only the agents whose names it `shows`."""
+        return _rendered(self.collect(), shows)
+
+    async def scrape(self, shows: Callable[[str], bool]) -> bytes:
+        """As `render`, of every worker."""
+        return _rendered(await self.siblings.gather(), shows) if self.siblings else self.render(shows)
+
+    def collect(self) -> Iterable[prometheus.Metric]:
         self.forget_idle(now=time.monotonic())
-        return prometheus.generate_latest(_Shown(self._registry, functools.cache(shows)))
+        return self._registry.collect()
+
+
+def _rendered(families: Iterable[prometheus.Metric], shows: Callable[[str], bool]) -> bytes:
+    return prometheus.generate_latest(_Shown(families, functools.cache(shows)))

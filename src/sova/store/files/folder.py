@@ -46,7 +46,7 @@ class Folder:
     def _create(self, record: FileRecord) -> BinaryIO:
         if not self._path.is_dir():
             self._path.mkdir(mode=0o700, exist_ok=True)
-            _sync_folder(self._path.parent)
+            sync_folder(self._path.parent)
         self._require_room(record.size)
         return open(self._path / record.id, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
@@ -59,7 +59,7 @@ class Folder:
     def _sync(self, file: BinaryIO) -> None:
         file.flush()
         os.fsync(file.fileno())
-        _sync_folder(self._path)
+        sync_folder(self._path)
 
     def _require_room(self, size: int) -> None:
         if shutil.disk_usage(self._path).free < size + self.keep_free:
@@ -98,7 +98,7 @@ class Folder:
         await asyncio.to_thread(self._threads.shutdown)
 
 
-def _sync_folder(path: Path) -> None:
+def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -28,16 +28,27 @@ def format_of(connection: sql.Connection) -> str | None:
     if not sql.inspect(connection).has_table(_version.name):
         return None
     found: str = connection.scalar(_version.select()) or ""
-    if found > REVISION:
-        raise ConfigError(
-            f"the store has format {found}, from a newer Sova; this one reads up to {REVISION}, so upgrade it"
-        )
+    require_known(found, "the store")
     return found
 
 
-def upgrade(connection: sql.Connection) -> None:
+def require_known(found: str, holder: str) -> None:
+    if found > REVISION:
+        raise ConfigError(
+            f"{holder} has format {found}, from a newer Sova; this one reads up to {REVISION}, so upgrade it"
+        )
+
+
+def tables_of(connection: sql.Connection) -> list[sql.Table]:
+    """As the store has them, whatever its format, each after those that it refers to."""
+    found = sql.MetaData()
+    found.reflect(connection)
+    return [it for it in found.sorted_tables if it.name != _version.name]
+
+
+def upgrade(connection: sql.Connection, to: str = "head") -> None:
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
-    command.upgrade(settings, "head")
+    command.upgrade(settings, to)

@@ -26,10 +26,6 @@ from sova.telemetry import Access
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
-_OPTIONS = (
-    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
-    ("grpc.so_reuseport", 0),  # Otherwise a second server on the port would silently share its calls.
-)
 _LONGEST_DRAIN = 24 * 3600
 
 
@@ -80,7 +76,11 @@ class GrpcServer(grpc.GenericRpcHandler):
     def __init__(self, site: Site) -> None:
         self._site = site
         self._service = Service(site)
-        self._server = grpc.aio.server(handlers=[self], options=_OPTIONS)
+        options = (
+            ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+            ("grpc.so_reuseport", int(site.is_worker)),  # It lets a second server on the port silently share the calls.
+        )
+        self._server = grpc.aio.server(handlers=[self], options=options)
         self._handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for methods in protobuf.METHODS.values():
             for method in methods.values():
