@@ -16,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.model.lifecycle import Delivery, State
+from sova.store.glance import refuse_newer
 from sova.store.migrations import migrate
 from sova.store.records import OUTAGE
 
@@ -39,6 +40,8 @@ class Database:
         """False from a failed write until one succeeds."""
         self._node_lock: sql.Connection | None = None
         try:
+            if isinstance(location, Path):
+                refuse_newer(location)
             self._lock_out_other_nodes()
             migrate(self.engine)
         except (sql.exc.DBAPIError, ConfigError) as error:
@@ -144,7 +147,8 @@ def as_records(kind: type[T], rows: Sequence[Any]) -> list[T]:
 
 
 def _sqlite(path: Path) -> sql.Engine:
-    path.touch(mode=0o600)
+    if not path.exists():
+        path.touch(mode=0o600)
     # The driver binds these types as they are, but only after a costly search for an adapter.
     for kind in (bytes, NoneType, State, Delivery):
         sqlite3.register_adapter(kind, lambda value: value)

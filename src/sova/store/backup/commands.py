@@ -15,7 +15,7 @@ from sova.store.backup.loading import put_together
 from sova.store.backup.pieces import End, Heading
 from sova.store.backup.reading import take_apart
 from sova.store.database import Database, postgresql_engine
-from sova.store.glance import read_only
+from sova.store.glance import read_only, refuse_newer
 from sova.store.migrations import format_of
 from sova.store.schema import REVISION, facts
 
@@ -69,8 +69,7 @@ def _opened(location: str, home: Home) -> Iterator[sql.Engine]:
     if not location:
         if not home.store.exists():
             raise ConfigError(f"there is no store in {home.path}; check --data, or give --config for PostgreSQL")
-        with read_only(home.store).connect() as connection:
-            format_of(connection)
+        refuse_newer(home.store)
     engine = postgresql_engine(location) if location else read_only(home.store, steady=True)
     try:
         yield engine

@@ -30,10 +30,10 @@ def take_apart(engine: sql.Engine, home: Home, *, with_files: bool = True, allow
                 raise ConfigError("the store is empty; check --config and --data")
             yield Heading(found, time.time(), head)
             for table in tables_of(connection):
-                yield Table(table.name, table.c.keys())
-                end.rows[table.name] = 0
+                yield Table(name := str(table.name), [str(it.name) for it in table.c])
+                end.rows[name] = 0
                 for row in _rows(connection, sql.select(*map(_portable, table.c))):
-                    end.rows[table.name] += 1
+                    end.rows[name] += 1
                     yield list(row)
             if with_files and files.name in end.rows:
                 _list_files(connection, listed, end)
