@@ -74,8 +74,10 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str], wo
 def _supervise(config: Config, home: Home, workers: int) -> None:
     from sova.cli.supervisor import Supervisor
 
+    supervisor = Supervisor(config, home, workers)
+
     async def supervise() -> None:
-        await Supervisor(config, home, workers).run(_stop_signals())
+        await supervisor.run(_stop_signals())
 
     with _as_daemon():
         asyncio.run(supervise())

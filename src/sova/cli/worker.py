@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from sova.config import Config, GrpcListen
 from sova.home import Home
+from sova.infrastructure.machine import memory_size
 from sova.model.errors import ConfigError
+from sova.model.settings import Size
 from sova.net.address import Address, HttpUrl
 from sova.node import Node
 from sova.telemetry import LogWriter
@@ -79,7 +81,7 @@ class Worker(msgspec.Struct):
             raise ConfigError("workers on one port must agree on `tls`; restart the whole command to change it")
         config = replace(config, store=self.store, listen=Address.parse(self.listen), grpc=GrpcListen.parse(self.grpc))
         check_shareable(config)
-        return config
+        return replace(config, memory=config.memory or Size(memory_size() // 2 // len(self.inboxes)))
 
     def node(self, config: Config, home: Home, urls: Sequence[HttpUrl], writer: LogWriter) -> Node:
         listener, siblings = socket.socket(fileno=self.listener), Siblings(self.inbox, self.inboxes)
