@@ -238,7 +238,8 @@ class Gateway:
     async def serve(self, *replicas, config=None, **settings):
         """Starts, or reloads, with these replicas as the agent "agent". `config` is for the node as a whole."""
         config = dict(config or {})
-        agents = {"agent": {"urls": [it.url for it in replicas], **settings}, **config.pop("agents", {})}
+        own = {"urls": [it.url for it in replicas], **settings}
+        agents = ({"agent": own} if replicas or settings else {}) | config.pop("agents", {})
         callers = {name: {"key": key} for name, key in KEYS.items()}
         fixed = {"listen": "127.0.0.1:0", "grpc": False, "egress": {"allow": ["127.0.0.1/32"]}}
         self._config = Config.read({**fixed, "agents": agents, "callers": callers, **config})

@@ -5,5 +5,14 @@ the form for PostgreSQL. Nodes never connect to each other. Notifications only w
 """
 
 from sova.cluster.cluster import Cluster, Timing
+from sova.store.database import Database
 
-__all__ = ["Cluster", "Timing"]
+__all__ = ["Cluster", "Timing", "cluster_on"]
+
+
+def cluster_on(database: Database, timing: Timing | None = None) -> Cluster:
+    if database.server is None:
+        return Cluster(timing)
+    from sova.cluster.member import Member
+
+    return Member(database, database.server, timing)

@@ -162,6 +162,9 @@ class Cluster:
             del self._holders[duty]
         else:
             self._holders[duty] = node
+        self._tell_of_duty(duty)
+
+    def _tell_of_duty(self, duty: str) -> None:
         for tell in self._duty_watchers:
             tell(duty)
 

@@ -23,7 +23,6 @@ class Store:
 
     async def check(self) -> None:
         """After a failed write, finds out whether there is room again even if no call comes to try."""
-        await self.database.keep_lock()
         if not self.database.writable:
             await self.catalog.set_fact("checked", new_id())
 

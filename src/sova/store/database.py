@@ -5,10 +5,9 @@ import logging
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from types import NoneType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 import sqlalchemy as sql
@@ -17,17 +16,18 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.model.lifecycle import Delivery, State
 from sova.store.glance import refuse_newer
+from sova.store.locks import NODE_LOCK as NODE_LOCK
+from sova.store.locks import lock_to_open
 from sova.store.migrations import migrate
 from sova.store.records import OUTAGE
+
+if TYPE_CHECKING:
+    from sova.store.postgresql import Server
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 READERS = 2
-NODE_LOCK = 0x736F7661  # "sova"
-LOCK_PATIENCE = "1s"
-"""PostgreSQL lets go of a lock a moment after its holder has disconnected."""
-LOCK_NOT_AVAILABLE = "55P03"
 
 
 class Database:
@@ -38,15 +38,15 @@ class Database:
         """What the driver raises when the store is full or away, whatever is being written."""
         self.writable = True
         """False from a failed write until one succeeds."""
-        self._node_lock: sql.Connection | None = None
         try:
             if isinstance(location, Path):
                 refuse_newer(location)
-            self._lock_out_other_nodes()
-            migrate(self.engine)
+            migrate(self.engine, None if isinstance(location, Path) else lock_to_open)
         except (sql.exc.DBAPIError, ConfigError) as error:
-            self._disconnect()
+            self.engine.dispose()
             raise ConfigError(f"cannot open the store at {self._location}: {getattr(error, 'orig', error)}") from None
+        self.server = None if isinstance(location, Path) else _bounded(self.engine)
+        """Makes connections to PostgreSQL."""
         self._writer = ThreadPoolExecutor(1, "sova-writer")
         self._readers = ThreadPoolExecutor(READERS, "sova-reader")
 
@@ -54,34 +54,6 @@ class Database:
     def _location(self) -> str:
         url = self.engine.url
         return str(url.database if self.engine.name == "sqlite" else url.set(drivername="postgresql", query={}))
-
-    async def keep_lock(self) -> None:
-        """PostgreSQL forgets the lock when it restarts."""
-        if self._node_lock is not None:
-            with suppress(sql.exc.DBAPIError):
-                await self._run(self._readers, self._lock_out_other_nodes)
-
-    def _lock_out_other_nodes(self) -> None:
-        """A starting node takes over every unfinished task, so it must be alone.
-
-        A SQLite file needs no lock here: it lies in the data folder, which has one.
-        """
-        if self.engine.name == "sqlite":
-            return
-        if self._node_lock is not None and not self._node_lock.invalidated:
-            with suppress(sql.exc.DBAPIError):
-                self._node_lock.scalar(sql.select(1))
-                return
-            self._node_lock.invalidate()
-        self._node_lock = self.engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-        try:
-            self._node_lock.execute(sql.select(sql.func.set_config("lock_timeout", LOCK_PATIENCE, False)))
-            self._node_lock.execute(sql.select(sql.func.pg_advisory_lock(NODE_LOCK)))
-        except sql.exc.DBAPIError as error:
-            self._node_lock.invalidate()
-            if getattr(error.orig, "sqlstate", None) == LOCK_NOT_AVAILABLE:
-                raise ConfigError("another Sova is using it; stop that one first") from None
-            raise
 
     def insert(self, table: sql.Table) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that has `on_conflict_do_update`."""
@@ -134,11 +106,6 @@ class Database:
     async def close(self) -> None:
         await asyncio.to_thread(self._readers.shutdown)
         await asyncio.to_thread(self._writer.shutdown)
-        self._disconnect()
-
-    def _disconnect(self) -> None:
-        if self._node_lock is not None:
-            self._node_lock.invalidate()
         self.engine.dispose()
 
 
@@ -170,14 +137,19 @@ def _sqlite(path: Path) -> sql.Engine:
     return engine
 
 
+def _bounded(engine: sql.Engine) -> "Server":
+    from sova.store.postgresql import Server
+
+    engine.dispose()  # The connection that migrated has no limits.
+    return Server(engine)
+
+
 def postgresql_engine(url: str) -> sql.Engine:
+    """With no limit on how long a statement may take."""
     try:
-        parsed = sql.make_url(url).set(drivername="postgresql+psycopg")
-        return sql.create_engine(
-            parsed.update_query_dict({"connect_timeout": "5", "tcp_user_timeout": "15000", **parsed.query}),
-            paramstyle="format",
-            pool_pre_ping=True,
-        )
+        from sova.store.postgresql import parsed
+
+        return sql.create_engine(parsed(url), paramstyle="format", pool_pre_ping=True)
     except ImportError:
         raise ConfigError("PostgreSQL needs an extra: in Sova's folder, pip install '.[postgresql]'") from None
     except (ValueError, sql.exc.ArgumentError):

@@ -4,6 +4,9 @@ import sqlalchemy as sql
 
 from sova.store.schema import nodes
 
+NOW = sql.literal_column("extract(epoch FROM statement_timestamp())::float8", sql.Double)
+"""PostgreSQL's clock, in seconds."""
+
 
 def alive(node: sql.ColumnElement[str] | str) -> sql.ColumnElement[bool]:
     """Whether the node is a member. Death is final: it is the removal of the row. On SQLite there are no rows."""
@@ -12,4 +15,5 @@ def alive(node: sql.ColumnElement[str] | str) -> sql.ColumnElement[bool]:
 
 def gone(node: sql.ColumnElement[str], own_id: str) -> sql.ColumnElement[bool]:
     """Whether the column names a node that has left or died. On SQLite, that is every node but this one."""
-    return sql.and_(node != own_id, ~alive(node))
+    # Unlike NOT EXISTS, this is tested again on a row that another node has changed while an UPDATE waited for it.
+    return sql.and_(node != own_id, node.not_in(sql.select(nodes.c.id)))

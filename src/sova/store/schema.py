@@ -271,6 +271,8 @@ duties = Table(
     metadata,
     Column("name", Id, primary_key=True),
     Column("node", Id, nullable=False),
+    Column("number", BigInteger, nullable=False),
+    Index("duties_by_number", "number"),
 )
 
 # A counter for each kind of state that nodes keep a copy of.
@@ -292,4 +294,34 @@ asks = Table(
     Column("stage", Text, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("body", LargeBinary, nullable=False),
+    Index("asks_by_node", "node"),
 )
+
+# One row for each limit that nodes share, while it is in use: a replica's seats, or a rate. `body` says who holds what.
+sheets = Table(
+    "sheets",
+    metadata,
+    Column("key", Id, primary_key=True),
+    Column("stamp", Text, nullable=False),
+    Column("replaces", Text, nullable=False),
+    Column("wanting", Id, nullable=False),
+    Column("written_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("sheets_by_wanting", "wanting"),
+)
+
+# What each write to the directory has touched, for the other nodes. Numbers have no gaps.
+bulletins = Table(
+    "bulletins",
+    metadata,
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# Entries that a cluster's lead has found to be down, or to have replicas that are.
+ailments = Table(
+    "ailments", metadata, Column("name", Id, primary_key=True), Column("body", LargeBinary, nullable=False)
+)
+
+# What each node's config names.
+configs = Table("configs", metadata, Column("node", Id, primary_key=True), Column("body", LargeBinary, nullable=False))

@@ -1,5 +1,6 @@
 """Brings a store up to date with Alembic. Each file in `versions` is one step, and never changes."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -10,11 +11,13 @@ from sova.store.schema import REVISION, metadata
 _version = sql.Table("alembic_version", sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
 
 
-def migrate(engine: sql.Engine) -> None:
+def migrate(engine: sql.Engine, lock: Callable[[sql.Connection], None] | None = None) -> None:
     """All of it happens or none. Alembic takes a third of a second to load, so it is used only to upgrade."""
     with engine.begin() as connection:
         if engine.name == "sqlite":
             connection.exec_driver_sql("BEGIN IMMEDIATE")  # The driver begins no transaction for DDL.
+        if lock:
+            lock(connection)
         if (found := format_of(connection)) is None:
             metadata.create_all(connection, checkfirst=False)
             _version.create(connection)

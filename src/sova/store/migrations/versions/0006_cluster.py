@@ -20,7 +20,13 @@ def upgrade() -> None:
         sa.Column("draining", sa.Boolean, nullable=False),
         sa.Column("about", sa.Text, nullable=False),
     )
-    op.create_table("duties", sa.Column("name", Id, primary_key=True), sa.Column("node", Id, nullable=False))
+    op.create_table(
+        "duties",
+        sa.Column("name", Id, primary_key=True),
+        sa.Column("node", Id, nullable=False),
+        sa.Column("number", sa.BigInteger, nullable=False),
+    )
+    op.create_index("duties_by_number", "duties", ["number"])
     op.create_table(
         "versions", sa.Column("name", Id, primary_key=True), sa.Column("number", sa.BigInteger, nullable=False)
     )
@@ -34,3 +40,21 @@ def upgrade() -> None:
         sa.Column("expires_at", sa.Double, nullable=False),
         sa.Column("body", sa.LargeBinary, nullable=False),
     )
+    op.create_index("asks_by_node", "asks", ["node"])
+    op.create_table(
+        "sheets",
+        sa.Column("key", Id, primary_key=True),
+        sa.Column("stamp", sa.Text, nullable=False),
+        sa.Column("replaces", sa.Text, nullable=False),
+        sa.Column("wanting", Id, nullable=False),
+        sa.Column("written_at", sa.Double, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    op.create_index("sheets_by_wanting", "sheets", ["wanting"])
+    op.create_table(
+        "bulletins",
+        sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
+    for table, key in (("ailments", "name"), ("configs", "node")):
+        op.create_table(table, sa.Column(key, Id, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False))

@@ -1,0 +1,22 @@
+"""Each test has a database of its own. Every test also checks that nothing failed inside Sova."""
+
+import logging
+
+import pytest
+
+from tests.calls.conftest import agent, new_agent, seen, session, webhook  # noqa: F401
+from tests.cluster.harness import Nodes
+from tests.store.conftest import postgres  # noqa: F401
+
+EXPECTED = "the store cannot be written"
+"""What a node logs when a test cuts it off."""
+
+
+@pytest.fixture
+async def nodes(postgres, tmp_path, session, seen, new_agent, caplog, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("SOVA_SECRET", "the-secret-that-all-the-nodes-share")
+    nodes = Nodes(postgres, tmp_path, session, seen)
+    yield nodes
+    await nodes.close()
+    errors = [it for it in caplog.get_records("call") if it.levelno >= logging.ERROR and it.name.startswith("sova")]
+    assert not [it for it in errors if not it.getMessage().startswith(EXPECTED)]
