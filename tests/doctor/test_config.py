@@ -129,7 +129,7 @@ async def test_postgresql(doctor, serve, tmp_path):
         (await doctor(store=store)).says("ok", "store", "empty")
         async with serve(store=store, data="other"):
             report = await doctor(store=store)
-        report.says("problem", "store", "another data folder is using it")
+        report.says("ok", "cluster", "it has 1 node")
         report.says("ok", "store", f"PostgreSQL, format {REVISION}")
     report = await doctor(store=store.replace("sova@", "sova:hunter2-secret@"))
     assert "hunter2" not in json.dumps(report.says("problem", "store", "cannot be opened"))

@@ -177,7 +177,7 @@ TABLE = {
     **each("GET", paths_of("sova.discovery.paths"), OPEN),
     "GET /descriptions": (UNPUBLISHED, {"path": "/descriptions/{agent}/a2a"}),
     "GET /agents/NAME/mcp/server-card": (UNPUBLISHED, {"path": "/agents/{agent}/mcp/server-card"}),
-    **each("GET", "/api/dns/zone /api/peers /api/sources /api/agents/{name}/sightings", ADMINS),
+    **each("GET", "/api/dns/zone /api/nodes /api/peers /api/sources /api/agents/{name}/sightings", ADMINS),
     **each("POST", "/api/discoveries /api/sources/{name}/refresh", ADMINS),
     "GET /federation": PEERS | {"a peer": "nothing"},
     "POST /federation/sync": PEERS,

@@ -21,6 +21,7 @@ from sova.api import (
     infrastructure,
     keys,
     logins,
+    nodes,
     policy,
     quick,
     session,
@@ -74,6 +75,7 @@ class Management:
             discovery,
             federation,
             systems,
+            nodes,
         ):
             self._app.include_router(module.router, prefix="/api")
         for method, path, serve, openapi in quick.ROUTES:  # Only to describe them: they are served before this.

@@ -26,6 +26,7 @@ from sova.cli import (
     label,
     login,
     mcp,
+    nodes,
     oscore,
     peers,
     policy,
@@ -56,6 +57,7 @@ app.command()(discover.discover)
 app.command()(discover.sources)
 app.command()(label.label)
 app.command()(peers.peers)
+app.command()(nodes.nodes)
 app.command()(console.console)
 app.command()(doctor.doctor)
 app.command()(schema.schema)

@@ -1,8 +1,10 @@
 """The primitives and their guarantees, as a node that is alone keeps them: with no store, timer or task."""
 
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from sova.cluster.roll import About, Listed
 from sova.model.errors import StoreUnavailable, Unasked
 from sova.model.ids import new_id
 
@@ -40,6 +42,9 @@ class Cluster:
         """The live nodes as of the last tick, this one included. `store.nodes.gone` is the exact test, in SQL."""
         self.serving = self.nodes
         """Those of them that are not draining."""
+        self.about = About()
+        """Set it before `join`."""
+        self._began = time.time()
         self._listeners: dict[str, list[Callable[[str], object]]] = {}
         self._handlers: dict[str, Handler] = {}
         self._holders: dict[str, str] = {}
@@ -62,6 +67,10 @@ class Cluster:
 
     async def until_ready(self) -> None:
         """The node may have another `id` by then."""
+
+    async def members(self) -> list[Listed]:
+        """Oldest first, as the store has them now."""
+        return [Listed(self.id, self.about, self._began, draining=False, silent_for=0.0)]
 
     def on_members(self, job: Job) -> None:
         """Runs it after `nodes` or `serving` has changed, and whenever this node is `ready` again."""

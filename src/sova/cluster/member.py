@@ -15,6 +15,8 @@ from sova.cluster.asking import Asking
 from sova.cluster.chore import Chore
 from sova.cluster.cluster import ASK_PATIENCE, Cluster, Job, Timing
 from sova.cluster.lease import Lease
+from sova.cluster.roll import Listed, read_roll
+from sova.model import json
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store.asks import Asks
 from sova.store.database import Database
@@ -37,6 +39,7 @@ class Member(Cluster):
 
     def __init__(self, database: Database, server: Server, timing: Timing | None = None) -> None:
         super().__init__(timing)
+        self._database = database
         self._lease = Lease(server, self.timing, self._see, self._hear)
         self._asking = Asking(self, Asks(database), self._handlers, lambda node: self._send(ASKS, node))
         self._background, self._callbacks = Background(), Background()
@@ -71,6 +74,9 @@ class Member(Cluster):
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._stirred.wait()
+
+    async def members(self) -> list[Listed]:
+        return await read_roll(self._database)
 
     def on_members(self, job: Job) -> None:
         self._on_members.append(Chore(job, self._callbacks, retry=self.timing.tick))
@@ -309,6 +315,7 @@ class Member(Cluster):
     # For whoever runs the node
 
     async def join(self) -> None:
+        self._lease.about = json.encode(self.about).decode()
         self._lease.start()
         self._background.repeat(self._tick, every=self.timing.tick)
         self._background.repeat(self._sweep, every=SWEEP)

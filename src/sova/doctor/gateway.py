@@ -37,7 +37,7 @@ async def examine(
     except ConfigError as error:
         return [tidied(it, "config") for it in _unloadable(path or Path(), error)]
     config = replace(config, listen=listen or config.listen)
-    values, store = leaves(config), StoreVisit(config.store, home)
+    values, store = leaves(config), StoreVisit(config, home)
     here = [
         Check("config", _off_loop(_file(path, config, values))),
         Check("data folder", _off_loop(machine.data_folder(home, config)), "check who owns it"),

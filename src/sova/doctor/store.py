@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import sqlalchemy as sql
 
+from sova.config import Config
+from sova.doctor import cluster
 from sova.doctor.findings import Finding, failure, note, ok, problem, warning
 from sova.doctor.risks import GOOD_KEY
 from sova.home import Home
 from sova.security.vault import SAMPLE, given_secret, secret_problem
-from sova.store.database import NODE_LOCK, postgresql_engine
+from sova.store.database import postgresql_engine
 from sova.store.glance import read_only
 from sova.store.migrations import format_of
 from sova.store.schema import REVISION, facts
@@ -16,15 +18,10 @@ from sova.store.schema import REVISION, facts
 MAX_SCANNED = 128 * 2**20
 """Bytes of a SQLite file that is read whole for damage. A larger one would take too long."""
 
-_HOLDERS = sql.text(
-    "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objid::bigint = :lock"
-    " AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
-)
-
 
 class StoreVisit:
-    def __init__(self, location: str, home: Home) -> None:
-        self._location, self._home = location, home
+    def __init__(self, config: Config, home: Home) -> None:
+        self._location, self._home, self._has_bucket = config.store, home, bool(config.files.s3)
         self.logins: set[str] = set()
 
     def findings(self) -> Iterator[Finding]:
@@ -61,16 +58,16 @@ class StoreVisit:
         sample = connection.scalar(sql.select(facts.c.value).where(facts.c.name == SAMPLE))
         if unfit := secret_problem(sample, self._home.secret):
             yield failure(unfit, "")
+        if self._location and found == REVISION:
+            yield from cluster.members(connection, self._home, has_bucket=self._has_bucket)
 
     def _server(self, connection: sql.Connection) -> Iterator[Finding]:
-        if connection.scalar(_HOLDERS, {"lock": NODE_LOCK}) and not self._home.is_serving():
-            remedy = "stop that one first or, if it is the one that you mean, give its folder with --data"
-            yield problem("a Sova with another data folder is using it", remedy)
         if connection.scalar(sql.text("SHOW transaction_read_only")) == "on":
             yield problem("it is read-only, as a replica is", "name the primary in `store`")
         for setting in ("fsync", "synchronous_commit"):
             if connection.scalar(sql.text(f"SHOW {setting}")) == "off":
                 yield warning(f"`{setting}` is off, so a crash may lose tasks that were answered", "turn it on")
+        yield from cluster.server(connection)
 
     def _file(self, connection: sql.Connection) -> Iterator[Finding]:
         if self._home.store.stat().st_size > MAX_SCANNED:

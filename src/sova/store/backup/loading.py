@@ -16,6 +16,7 @@ from sova.store.backup.pieces import End, File, Gone, Heading, Pieces, Table
 from sova.store.backup.reading import take_time
 from sova.store.database import postgresql_engine
 from sova.store.files.folder import sync_folder
+from sova.store.locks import lock_to_open
 from sova.store.migrations import tables_of, upgrade
 from sova.store.schema import files, nodes
 
@@ -38,10 +39,11 @@ def put_together(pieces: Pieces, location: str, home: Home) -> End:
 
 @contextmanager
 def _empty_postgresql(url: str) -> Iterator[sql.Connection]:
-    """A node that starts meanwhile cannot make its tables beside these, so one of the two fails whole."""
+    """A node that starts meanwhile waits."""
     engine = postgresql_engine(url)
     try:
         with engine.begin() as connection:
+            lock_to_open(connection)
             take_time(connection)
             if sql.inspect(connection).get_table_names():
                 raise ConfigError("the database is not empty, and nodes may be using it; make a new one")
