@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -23,6 +23,7 @@ from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, SliceSettings, check_reservations
 from sova.model.errors import ConfigError
+from sova.model.ids import derived_id
 from sova.model.paths import relative_to
 from sova.model.settings import VARIABLE, BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
 from sova.net.address import Address, HttpUrl
@@ -150,6 +151,20 @@ class Config(Settings, frozen=True, kw_only=True):
         """The agents, and the services that are listed beside them."""
         listed = {name: it for name, it in self.infrastructure.items() if it.settings.visibility}
         return self.agents | {name: AgentSettings.read(it.entry(name)) for name, it in listed.items()}
+
+    def subjects(self, urls: Sequence[HttpUrl]) -> dict[str, object]:
+        """What one node sees to for a whole cluster, and the settings that decide how."""
+        published = {name: it for name, it in read_publishing(self.publish).items() if it is not None}
+        kinds: dict[str, Mapping[str, object]] = {
+            "agents": self.entries,
+            "urls": {derived_id(it): it for it in urls},
+            "sources": self.sources,
+            "peers": self.peers,
+            "publish": published,
+            "systems": self.systems,
+            "terms": {it: getattr(self, it) for it in ("callers", "egress", "infrastructure", "slices", "trust")},
+        }
+        return {f"{kind}/{name}": it for kind, each in kinds.items() for name, it in each.items()}
 
     @property
     def outset(self) -> Outset:

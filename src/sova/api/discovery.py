@@ -88,7 +88,7 @@ class RegisteredList(BaseModel):
 
 @router.get("/sources")
 async def list_sources(context: Admin) -> SourceList:
-    return SourceList(sources=[SourceView(**it) for it in context.directory.discovered.sources.states()])
+    return SourceList(sources=[SourceView(**it) for it in await context.directory.discovered.sources.states()])
 
 
 @router.post("/sources/{name}/refresh")

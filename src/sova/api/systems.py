@@ -1,9 +1,7 @@
 """`/api/systems` and `/api/plans`, for admins, and `/api/reservations`, for peers."""
 
-import time
 from typing import Annotated, Any
 
-import msgspec
 from fastapi import APIRouter, Body, Path
 from pydantic import BaseModel, Field
 
@@ -12,9 +10,7 @@ from sova.api.parameters import Admin, Anyone, Name
 from sova.model.call import Standing
 from sova.model.errors import Forbidden
 from sova.systems.guests import LEASE, ReservationRefused
-from sova.systems.plan import Plan
-from sova.systems.report import report
-from sova.systems.system import System
+from sova.systems.office import Office
 from sova.systems.systems import Systems
 
 router = APIRouter(tags=["systems"])
@@ -40,45 +36,37 @@ class Lease(BaseModel):
     """Seconds, after which it lapses unless it is put again."""
 
 
-def _report(systems: Systems, it: System) -> Any:
-    troubles, configured = systems.provision.troubles(it.plan), systems.is_configured(it.name)
-    return msgspec.to_builtins(report(it, troubles, configured=configured, now=time.monotonic()))
-
-
-def _planned(plans: dict[str, tuple[Plan, list[str]]]) -> dict[str, Any]:
-    each = [{"name": name, "plan": plan, "changes": changes} for name, (plan, changes) in plans.items()]
-    return {"systems": msgspec.to_builtins(each)}
+def _office(context: Context) -> Office:
+    return Systems.of(context.site).office
 
 
 @router.get("/systems")
 async def list_systems(context: Admin) -> dict[str, Any]:
     """Each system's objectives beside their measurements, its plan, and the history of that."""
-    systems = Systems.of(context.site)
-    return {"systems": [_report(systems, it) for it in systems.running.values()]}
+    return {"systems": await _office(context).reports()}
 
 
 @router.get("/systems/{name}")
 async def show_system(name: str, context: Admin) -> dict[str, Any]:
-    systems = Systems.of(context.site)
-    return dict(_report(systems, systems.get(name)))
+    return dict(await _office(context).report(name))
 
 
 @router.post("/plans")
 async def plan_systems(context: Admin, manifest: Document) -> dict[str, Any]:
     """What applying it would choose, refuse and change. Nothing changes."""
-    return _planned(await Systems.of(context.site).plan(manifest))
+    return dict(await _office(context).plan(manifest))
 
 
 @router.post("/systems")
 async def apply_systems(context: Admin, manifest: Document) -> dict[str, Any]:
     """Makes all of its systems so, or none. An intent that cannot be met is `INTENT_REFUSED`."""
-    return _planned(await Systems.of(context.site).apply(manifest, context.caller.owner))
+    return dict(await _office(context).apply(manifest, context.caller.owner))
 
 
 @router.delete("/systems/{name}", status_code=204)
 async def remove_system(name: str, context: Admin) -> None:
     """Withdraws its roles and releases what it holds. Its tasks go on."""
-    await Systems.of(context.site).remove(name)
+    await _office(context).remove(name)
 
 
 def _peer(context: Context) -> str:
@@ -87,38 +75,33 @@ def _peer(context: Context) -> str:
     return context.caller.name
 
 
-async def _free_seats(context: Context, name: str) -> float:
-    agent, provision = await context.site.exchange.agent(context.caller, name), Systems.of(context.site).provision
+async def _require_seats(context: Context, name: str) -> None:
+    agent = await context.site.exchange.agent(context.caller, name)
     if agent.definition.source in ("peer", "system"):
         raise ReservationRefused("it only passes calls on to that agent, and has no seats there to give")
     if agent.availability == "down" or not agent.pool.replicas:
         raise ReservationRefused("the agent is down")
-    return (await provision.seats(name, provision.plans)).free
 
 
 @router.post("/reservations/enquiries")
 async def enquire_seats(context: Anyone, asked: Enquiry) -> Lease:
     """Answers as a reservation would be answered, and reserves nothing."""
-    peer, free = _peer(context), await _free_seats(context, asked.agent)
-    Systems.of(context.site).provision.guests.check(
-        peer, asked.agent, asked.seats, free=free, instead_of=asked.instead_of, besides=asked.besides
-    )
+    peer = _peer(context)
+    await _require_seats(context, asked.agent)
+    await _office(context).enquire(peer, asked.agent, asked.seats, asked.besides, asked.instead_of)
     return Lease(lease=LEASE)
 
 
 @router.put("/reservations/{name}")
 async def reserve_seats(name: ReservationId, context: Anyone, asked: Seats) -> Lease:
     """Makes or renews a reservation, under an id that the peer chooses."""
-    peer, free = _peer(context), await _free_seats(context, asked.agent)
-    provision = Systems.of(context.site).provision
-    provision.guests.grant(peer, name, asked.agent, asked.seats, free=free, now=time.monotonic())
-    await provision.book()
+    peer = _peer(context)
+    await _require_seats(context, asked.agent)
+    await _office(context).reserve(peer, name, asked.agent, asked.seats)
     return Lease(lease=LEASE)
 
 
 @router.delete("/reservations/{name}")
 async def release_seats(name: ReservationId, context: Anyone) -> Lease:
-    provision = Systems.of(context.site).provision
-    provision.guests.release(_peer(context), name)
-    await provision.book()
+    await _office(context).release(_peer(context), name)
     return Lease(lease=0)

@@ -14,7 +14,7 @@ from sova.directory.definition import Definition
 from sova.directory.judge import Judge, grounds_of
 from sova.directory.leases import Lease
 from sova.directory.listings import absent
-from sova.directory.registry import Registry
+from sova.directory.registry import Registry, retried
 from sova.directory.roster import Roster
 from sova.directory.settings import RUNS_CODE, AgentSettings, Document
 from sova.model import json
@@ -45,6 +45,11 @@ def _dialler(caller: Caller) -> str:
     if caller.grant or caller.on_behalf_of or caller.standing is Standing.STRANGER:
         return ""
     return caller.name or caller.owner
+
+
+def _require_added(record: AgentRecord | None) -> None:
+    if record and not record.left_at and record.source != "api":
+        raise InvalidParams(f"{record.name!r} comes from the {record.source}; change it there")
 
 
 class Added:
@@ -164,6 +169,7 @@ class Added:
             for it, identity in zip(found, identities, strict=True)
         ]
 
+    @retried
     async def _admit(self, arrivals: Sequence[_Arrival], *, recall: bool, replacing: bool = True) -> list[AgentRecord]:
         """With `recall`, an agent also finds its earlier entry under a name that its title does not suggest."""
         registry, roster = self._registry, self._roster
@@ -175,40 +181,38 @@ class Added:
             if not replacing and any(it.source == "api" or not it.left_at for it in stored.values()):
                 return []
             known = dict(stored)
+            served = {name for name, it in stored.items() if not it.left_at}
             admitted: dict[str, _Arrival] = {}
             for arrival in arrivals:
                 names, definition, appraisal, probed = arrival
-                name = naming.choose(names, definition, known, served=roster)
+                name = naming.choose(names, definition, known, served=served)
                 if definition.owner:
                     await self._require_room(name, definition.owner, known.get(name))
-                self._require_added(name)
+                _require_added(known.get(name))
                 fetched = probed.whole if probed else None
                 known[name] = record = self._judge.record(name, definition, fetched, known.get(name), appraisal)
                 record.facts, admitted[name] = record.declared_facts, arrival
             indexed = await registry.save([(stored.get(name), known[name]) for name in admitted])
             for name, (_, definition, _, probed) in admitted.items():
                 if lease := registry.leases.get(name):
-                    lease.renew(now=time.monotonic())
+                    registry.renew(name, lease)
                 if definition.resident or name in roster:
                     roster.serve(known[name], definition, probed)
         await indexed
         return [known[name] for name in admitted]
 
+    @retried
     async def remove(self, name: str, caller: Caller) -> None:
         async with self._registry.lock:
             record = await self._registry.record(name)
             standing.require_owner(caller, record.owner if record else "")
-            self._require_added(name)
+            _require_added(record)
             if record is None or record.source != "api":
                 raise absent(name)
             if caller.standing is not Standing.ADMIN and grounds_of(record).rejected:  # A rule might accept it anew.
                 raise Forbidden(f"an admin has rejected {name!r}, and only an admin can remove it")
             await self._registry.remove(record)
             self._roster.drop(name)
-
-    def _require_added(self, name: str) -> None:
-        if (agent := self._roster.get(name)) and agent.definition.source != "api":
-            raise InvalidParams(f"{name!r} comes from the {agent.definition.source}; change it there")
 
     async def require_own(self, name: str, caller: Caller) -> None:
         """Raises unless the caller may renew the entry."""
@@ -217,11 +221,13 @@ class Added:
 
     async def renew(self, name: str, caller: Caller) -> Lease:
         """An entry that lapsed not long ago comes back. Any entry may be renewed, whatever its source."""
+        self._registry.lead.cluster.require()  # Or the others might never hear of it.
         lease = self._registry.leases.get(name) or await self._take_up(name, caller)
         standing.require_own_entry(caller, name, lease.owner)
-        lease.renew(now=time.monotonic())
+        self._registry.renew(name, lease)
         return lease
 
+    @retried
     async def _take_up(self, name: str, caller: Caller) -> Lease:
         """What vouched for an entry may have been revoked while it was away."""
         registry, judge = self._registry, self._judge
@@ -246,9 +252,12 @@ class Added:
         await indexed
         return await self.renew(name, caller)
 
+    @retried
     async def lapse(self, *, now: float) -> None:
         registry = self._registry
-        while registry.leases.any_due(now=now):
+        if registry.leases.any_lapsed(now=now):
+            await registry.gather_renewals()
+        while registry.leases.any_lapsed(now=now):
             async with registry.lock:
                 lapsed = registry.leases.lapse(now=now, limit=BATCH)
                 try:

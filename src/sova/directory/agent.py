@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Literal, TypeAlias
@@ -121,6 +121,30 @@ class Agent:
     def announced(self) -> bool:
         """Its protocol says when it comes and goes."""
         return bool(self.pool.replicas) and all(it.announced for it in self.pool.replicas.values())
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether probes are the way to know of it.
+
+        A function is always there, a peer or a broker watches its own, and one on demand must be let sleep.
+        """
+        has_address = any("://" in it for it in self.pool.replicas) and not self.announced
+        return has_address and self.definition.source != "peer" and not self.settings.on_demand
+
+    @property
+    def unreachable(self) -> dict[str, str]:
+        """Why, by replica."""
+        return {url: it.problem for url, it in self.pool.replicas.items() if it.reachable is False}
+
+    def take_health(self, unreachable: Mapping[str, str]) -> None:
+        """As another node's probes have found it."""
+        for url, replica in self.pool.replicas.items():
+            if url in unreachable:
+                replica.on_unreachable(unreachable[url])
+            elif replica.reachable is False:
+                replica.on_answer()
+            replica.probe_failed = url in unreachable
+        self._tell_mailbox()
 
     def stand(self, record: AgentRecord) -> None:
         """Takes on the visibility and trust that its entry has been given."""

@@ -1,21 +1,24 @@
 """Agents from the config file and the command line.
 
 Each is served for as long as it is named there. Its record stays after that, so that it has the same id, and its
-callers the same tasks, when it is named again.
+callers the same tasks, when it is named again. In a cluster a node serves those that it names itself. An entry stays
+while any node names it, and is written by those whose config rules it.
 """
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from sova.directory import naming
 from sova.directory.agent import Agent
 from sova.directory.definition import Definition
 from sova.directory.judge import Judge
-from sova.directory.registry import Registry
+from sova.directory.lead import subject_of
+from sova.directory.registry import Registry, retried
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings
 from sova.infrastructure.compute.settings import ReplicaUrl
+from sova.model.description import Description
 from sova.model.errors import ConfigError
 from sova.net.address import HttpUrl
 from sova.security.trust.appraisal import Appraisal, Read
@@ -23,12 +26,15 @@ from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
+_SOURCES = ("config", "command line")
+
 
 class Configured:
     def __init__(self, registry: Registry, roster: Roster, judge: Judge, read: Read) -> None:
         self.unnamed: list[Agent] = []
         """Given by URL, and not yet heard from."""
         self._registry, self._roster, self._judge, self._read = registry, roster, judge, read
+        self._lead = registry.lead
 
     async def start(
         self, agents: Mapping[str, AgentSettings], urls: Sequence[HttpUrl], earlier: Sequence[AgentRecord]
@@ -39,14 +45,39 @@ class Configured:
         self.unnamed = [roster.recruit(Definition("command line", it)) for it in given]
         await asyncio.gather(self.configure(agents), roster.meet(self.unnamed))
         await self.name_agents()
-        async with self._registry.lock:
-            for agent in list(self.unnamed):
-                roster.watch(agent)
-                # One that does not answer is named as it was last time.
-                own = [it for it in earlier if it.identity == agent.definition.identity and it.name not in roster]
-                if own:
-                    await self._join(agent, own[-1].name, own[-1], await self._appraise(agent.definition, own[-1]))
-            await roster.withdraw([it for it in earlier if it.left_at is None and it.name not in roster], "removed")
+        for agent in list(self.unnamed):
+            roster.watch(agent)
+            # One that does not answer is named as it was last time.
+            own = [it for it in earlier if it.identity == agent.definition.identity and it.name not in roster]
+            if own:
+                await self._join(agent, await self._appraise(agent.definition, own[-1]), own[-1].name)
+        # In a cluster, a role may be of a system that is being applied just now.
+        await self._release([it.name for it in earlier if it.source != "system" or not self._lead.cluster.shared])
+
+    async def settle(self) -> None:
+        """After a change in the cluster: stores what this node names, and withdraws what no node does."""
+        own = {it.name: it.definition for it in self._roster if it.definition.source in _SOURCES}
+        records = await self._registry.records(own)
+        lost = {name for name in own if (it := records.get(name)) is None or it.left_at or it.source == "api"}
+        lost |= {name for name, it in records.items() if (agent := self._roster.get(name)) and agent.id != it.id}
+        await self._serve(own if self._lead.holds else {name: own[name] for name in lost})
+        if self._lead.holds:
+            await self._release(await self._registry.entries.served_from(_SOURCES))
+
+    @retried
+    async def _release(self, names: Collection[str], *, served_here: bool = False) -> None:
+        """Withdraws those that no node names. It spares those that this node serves, unless `served_here`."""
+        if names := [it for it in names if served_here or it not in self._roster]:
+            async with self._registry.lock:
+                await self._lead.read()
+                records = (await self._registry.records(names)).values()
+                given = (it for it in records if it.source != "api" and not it.left_at)
+                unnamed = [it for it in given if not self._lead.elsewhere(subject_of(it.name, it.source, it.identity))]
+                await self._roster.withdraw(
+                    [it for it in unnamed if served_here or it.name not in self._roster], "removed"
+                )
+                for name in names if served_here else ():
+                    self._roster.drop(name)
 
     def check(self, agents: Mapping[str, AgentSettings]) -> None:
         """Refuses to hand the name and tasks of an agent from the command line to another."""
@@ -57,23 +88,35 @@ class Configured:
 
     async def configure(self, agents: Mapping[str, AgentSettings]) -> None:
         """Serves these in place of those that were configured before."""
-        registry, roster = self._registry, self._roster
         wanted = {name: Definition.configured(settings, self._read) for name, settings in agents.items()}
+        gone = [it.name for it in self._roster if it.definition.source == "config" and it.name not in wanted]
+        await self._release(gone, served_here=True)
+        await self._roster.meet(await self._serve(wanted))
+
+    @retried
+    async def _serve(self, wanted: Mapping[str, Definition]) -> list[Agent]:
+        registry = self._registry
         seen = await registry.records(wanted, whole=True)
         found = await asyncio.gather(*(self._appraise(it, seen.get(name)) for name, it in wanted.items()))
         appraisals = dict(zip(wanted, found, strict=True))
         async with registry.lock:
-            gone = [it.name for it in roster if it.definition.source == "config" and it.name not in wanted]
-            await roster.withdraw(list((await registry.records(gone)).values()), "removed")
             earlier = await registry.records(wanted, whole=True)
-            records = [
-                self._judge.record(name, it, None, earlier.get(name), appraisals[name]) for name, it in wanted.items()
-            ]
+            records = [self._record(name, it, None, earlier.get(name), appraisals[name]) for name, it in wanted.items()]
             await registry.save([(earlier.get(it.name), it) for it in records])
-            served = [roster.serve(it, wanted[it.name]) for it in records]
+            served = [self._roster.serve(it, wanted[it.name]) for it in records]
         for name in (name for name, it in earlier.items() if it.source == "api"):
             log.warning("the added agent %r is replaced by the one in the config, which takes over its tasks", name)
-        await roster.meet(served)
+        return served
+
+    def _record(
+        self, name: str, it: Definition, fetched: Description | None, earlier: AgentRecord | None, appraisal: Appraisal
+    ) -> AgentRecord:
+        """An entry that a newer config names stays as that has it."""
+        if earlier and not earlier.left_at and earlier.source in _SOURCES:
+            subject = subject_of(name, earlier.source, earlier.identity)
+            if self._lead.elsewhere(subject) and not self._lead.rules(subject):
+                return earlier
+        return self._judge.record(name, it, fetched, earlier, appraisal)
 
     async def _appraise(self, definition: Definition, earlier: AgentRecord | None) -> Appraisal:
         """The description that it is given or, until it answers, the one that it last had."""
@@ -85,16 +128,24 @@ class Configured:
     async def name_agents(self) -> None:
         """Serves those from the command line that have answered, each named after its description."""
         for agent in [it for it in self.unnamed if it.description]:
-            names = naming.names_for(agent.definition, agent.description)
-            awaited = [it.definition.identity for it in self.unnamed if it is not agent]
-            appraisal = await self._judge.appraise(agent.definition, agent.whole.original if agent.whole else b"")
-            async with self._registry.lock:
-                records = await self._registry.records(names, whole=True)
-                name = naming.choose(names, agent.definition, records, served=self._roster, awaited=awaited)
-                await self._join(agent, name, records.get(name), appraisal)
+            await self._join(
+                agent, await self._judge.appraise(agent.definition, agent.whole.original if agent.whole else b"")
+            )
 
-    async def _join(self, agent: Agent, name: str, earlier: AgentRecord | None, appraisal: Appraisal) -> None:
-        record = self._judge.record(name, agent.definition, agent.whole, earlier, appraisal)
-        await self._registry.save([(earlier, record)])
-        self._roster.serve(record, agent.definition, agent)
-        self.unnamed.remove(agent)
+    @retried
+    async def _join(self, agent: Agent, appraisal: Appraisal, name: str = "") -> None:
+        names = [name] if name else naming.names_for(agent.definition, agent.description)
+        async with self._registry.lock:
+            await self._lead.read()
+            records = await self._registry.records(names, whole=True)
+            awaited = [it.definition.identity for it in self.unnamed if it is not agent]
+            others = (
+                it for it in records.values() if (it.source, it.identity) != ("command line", agent.definition.identity)
+            )
+            served = {it.name for it in others if self._lead.elsewhere(subject_of(it.name, it.source, it.identity))}
+            served.update(it for it in names if it in self._roster)
+            name = naming.choose(names, agent.definition, records, served=served, awaited=awaited)
+            record = self._record(name, agent.definition, agent.whole, records.get(name), appraisal)
+            await self._registry.save([(records.get(name), record)])
+            self._roster.serve(record, agent.definition, agent)
+            self.unnamed.remove(agent)

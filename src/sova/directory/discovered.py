@@ -16,7 +16,7 @@ from sova.directory import naming
 from sova.directory.agent import Agent
 from sova.directory.definition import DISCOVERED, Definition, callable_interfaces, described_in
 from sova.directory.judge import Judge, grounds_of
-from sova.directory.registry import Registry
+from sova.directory.registry import Registry, retried
 from sova.directory.roster import Roster
 from sova.directory.settings import AgentSettings, Document
 from sova.model import json
@@ -77,7 +77,7 @@ class Kept(Struct, gc=False):
 
 
 class Sources(Protocol):
-    def states(self) -> list[Object]: ...
+    async def states(self) -> list[Object]: ...
 
     async def refresh(self, name: str) -> Object:
         """Returns its state after a new look. Raises NotFound."""
@@ -165,6 +165,7 @@ class Discovered:
         sealed = self._vault.seal(json.encode(given | {DISCOVERED: provenance, "memo": memo}))
         return dataclasses.replace(definition, settings=settings, sealed=sealed)
 
+    @retried
     async def _admit(self, arrivals: Sequence[tuple[list[str], Definition, Appraisal]]) -> dict[str, str]:
         """Each comes with the names to choose from, the one that it had first."""
         registry, roster = self._registry, self._roster
@@ -193,6 +194,7 @@ class Discovered:
         left = {name for name, it in own.items() if it.left_at and not grounds_of(it).rejected}
         yield from (name for name in names if name in left or not (name in known or name in self._roster))
 
+    @retried
     async def withdraw(self, source: str, names: Sequence[str]) -> None:
         """One that is back within a day has its name, its tasks and its review again."""
         for start in range(0, len(names), BATCH):
@@ -203,14 +205,17 @@ class Discovered:
 
     async def settle(self, wanted: Mapping[str, Terms]) -> None:
         """Returns once no entry stands on a source, on terms or on a rule that is gone, whether or not it answers."""
-        entries = self._registry.entries
+        entries, lead = self._registry.entries, self._registry.lead
         self.holds_credentials = any(it.credentials for it in wanted.values())
         for owner, sealed in await entries.last_of_each_source():
             source = owner.removeprefix(SOURCE_OWNER)
-            if source and source not in wanted:
+            await lead.read()
+            if not source or (lead.elsewhere(f"sources/{source}") and not lead.rules(f"sources/{source}")):
+                continue
+            if source not in wanted:
                 await self.withdraw(source, [name for name, _, _ in await entries.of(owner)])
             # They are brought up to date in the order of their names, so the last one tells of all.
-            elif source and self._open(sealed).memo.terms != self._mark(wanted[source]):
+            elif self._open(sealed).memo.terms != self._mark(wanted[source]):
                 await self._apply(wanted[source])
 
     async def _apply(self, terms: Terms) -> None:

@@ -2,10 +2,12 @@
 
 A renewal moves a number in memory and writes nothing. So a node that starts gives every lease its whole length
 again: it cannot know who tried to renew while it was away, and would rather list a dead agent than lose a live one.
+In a cluster each node holds every lease, and does the same when another has died.
 """
 
 import heapq
 import sys
+from collections.abc import Iterable
 from math import inf
 
 from msgspec import Struct
@@ -56,21 +58,31 @@ class Leases:
     def drop(self, name: str) -> None:
         self._leases.pop(name, None)
 
-    def any_due(self, *, now: float) -> bool:
-        return bool(self._checks) and self._checks[0][0] <= now
+    def renew_each(self, names: Iterable[str], *, now: float) -> None:
+        for lease in filter(None, map(self.get, names)):
+            lease.renew(now=now)
+
+    def renew_all(self, *, now: float) -> None:
+        self.renew_each(self._leases, now=now)
+
+    def any_lapsed(self, *, now: float) -> bool:
+        """If so, it is first in the queue."""
+        while self._checks and self._checks[0][0] <= now:
+            at, name = self._checks[0]
+            lease = it if (it := self.get(name)) and it.checked_at == at else None
+            if lease and lease.expires_at <= now:
+                return True
+            heapq.heappop(self._checks)
+            if lease:
+                self._queue(name, lease)
+        return False
 
     def lapse(self, *, now: float, limit: int) -> dict[str, Lease]:
         """Drops and returns the leases that have run out, or as many as `limit`."""
         lapsed: dict[str, Lease] = {}
-        while self.any_due(now=now) and len(lapsed) < limit:
-            at, name = heapq.heappop(self._checks)
-            lease = self.get(name)
-            if lease is None or lease.checked_at != at:
-                continue
-            if lease.expires_at <= now:
-                lapsed[name] = self._leases.pop(name)
-            else:
-                self._queue(name, lease)
+        while len(lapsed) < limit and self.any_lapsed(now=now):
+            _, name = heapq.heappop(self._checks)
+            lapsed[name] = self._leases.pop(name)
         return lapsed
 
     def restore(self, lapsed: dict[str, Lease]) -> None:

@@ -1,14 +1,17 @@
 """Every entry, whether or not it has an `Agent`. A change goes to the store first, then the leases and the index.
 
-Facts and health change too often to wait for a commit, so they are seen at once and written a moment later.
+Facts and health change too often to wait for a commit, so they are seen at once and written a moment later. In a
+cluster, so are renewals. There a write may also be `Overtaken` by another node's, so whatever reads, decides and
+writes under the lock is `retried`.
 """
 
 import asyncio
+import functools
+import random
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
-from itertools import islice
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
@@ -16,14 +19,20 @@ from sova.background import Background
 from sova.directory.definition import decode_facts
 from sova.directory.feed import CHANGES_KEPT, Feed, change
 from sova.directory.indexer import Indexer
+from sova.directory.lead import Lead
 from sova.directory.leases import Lease, Leases
+from sova.directory.unstored import Ailments, Patches
 from sova.model import json
 from sova.model.description import Facts
 from sova.model.errors import StoreUnavailable
 from sova.model.settings import NAME
 from sova.security.policy import Scope
+from sova.store.bulletins import Ailment, Bulletin, Overtaken
 from sova.store.entries import Entries
 from sova.store.records import AgentRecord, ChangeRecord, Kind
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 FLUSH_INTERVAL = 0.5
 FLUSH_BATCH = 500
@@ -33,21 +42,61 @@ LAPSED_KEPT = 24 * 3600.0
 """Seconds for which a late renewal brings an entry back, with its tasks."""
 TOMBSTONES_KEPT = 31 * 86400.0
 """Seconds for which an imported entry that has gone is remembered, and so cannot be replayed."""
+RETRIES, RETRY_STEP = 20, 0.01
+"""Each waits up to so many seconds more than the last. One node wins in every round."""
+
+
+def retried(work: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(work)
+    async def patiently(*args: P.args, **kwargs: P.kwargs) -> T:
+        for attempt in range(RETRIES):
+            with suppress(Overtaken):
+                return await work(*args, **kwargs)
+            await asyncio.sleep(random.uniform(0, attempt * RETRY_STEP))
+        return await work(*args, **kwargs)
+
+    return patiently
+
+
+async def _nothing() -> None: ...
+
+
+class Lock:
+    """Held from reading a record until it has been saved, withdrawn or removed.
+
+    Whoever enters finds the node up to date with all that other nodes had stored by then.
+    """
+
+    def __init__(self) -> None:
+        self.local = asyncio.Lock()
+        self.catch_up: Callable[[], Awaitable[None]] = _nothing
+
+    async def __aenter__(self) -> None:
+        await self.local.acquire()
+        try:
+            await self.catch_up()
+        except BaseException:
+            self.local.release()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self.local.release()
 
 
 class Registry:
-    def __init__(self, entries: Entries, model: str, on_embedded: Callable[[int], object]) -> None:
-        self.lock = asyncio.Lock()
-        """Held from reading a record until it has been saved, withdrawn or removed."""
-        self.entries = entries
+    def __init__(self, entries: Entries, lead: Lead, model: str, on_embedded: Callable[[int], object]) -> None:
+        self.lock, self.entries, self.lead = Lock(), entries, lead
         self.leases = Leases()
         self.feed = Feed(entries)
-        self.indexer = Indexer(entries, self.leases, model, on_embedded)
+        self.indexer = Indexer(entries, self.leases, lead.cluster, model, on_embedded)
+        self.patches, self.ailments = Patches(self.leases), Ailments(self.indexer)
+        self._shared = self.ailments.shares = lead.cluster.shared
+        self.gather_renewals: Callable[[], Awaitable[None]] = _nothing
+        """After it, entering the lock brings every renewal that any node had taken before."""
         self.on_revised: Callable[[AgentRecord | None, AgentRecord], object] = lambda *_: None
         """Told of each record that has been stored, with the one that it replaced."""
-        self._patched: dict[str, bool] = {}
-        """Entries whose facts are not yet stored, and whether the feed is to tell of it."""
-        self._untold: list[ChangeRecord] = []
+        self._renewed, self._called = set[str](), set[str]()
+        """Of which the other nodes are yet to be told."""
         self._background = Background()
 
     def start(self) -> None:
@@ -74,7 +123,9 @@ class Registry:
         """Takes each record with the one that it replaces. What it returns, to await unlocked, is their indexing."""
         changed = [(earlier, record) for earlier, record in revisions if earlier != record]
         if records := [record for _, record in changed]:
-            await self._write(self.entries.save, records, told=[it for pair in changed if (it := _told(*pair))])
+            told = [it for pair in changed if (it := _told(*pair))]
+            news = self._news([it.name for it in records], [it.name for it in records if it.left_at])
+            await self._write(self.entries.save, records, told, news)
         for pair in changed:
             self.on_revised(*pair)
         for earlier, record in revisions:
@@ -83,7 +134,7 @@ class Registry:
             if record.ttl or self.leases.get(record.name):
                 self.leases.hold(record, now=time.monotonic())
         if left := [record.name for earlier, record in changed if record.left_at and earlier and not earlier.left_at]:
-            await self._forget(left)
+            await self.forget(left)
         # Unchanged ones too: the index may still be loading, and not have reached them.
         return self.indexer.put([record for _, record in revisions if not record.left_at])
 
@@ -91,77 +142,108 @@ class Registry:
         """They look absent until they are saved again."""
         if names := [it.name for it in records]:
             told = [change(it.name, kind, it.visibility) for it in records]
-            await self._write(self.entries.withdraw, names, told=told, now=time.time())
-            await self._forget(names)
+            await self._write(self.entries.withdraw, names, told, self._news(names, names), now=time.time())
+            await self.forget(names)
 
     async def remove(self, record: AgentRecord) -> None:
         told = [] if record.left_at else [change(record.name, "removed", record.visibility)]
-        await self._write(self.entries.remove, record.name, told=told)
-        await self._forget([record.name])
+        await self._write(self.entries.remove, record.name, told, self._news([record.name], [record.name]))
+        await self.forget([record.name])
 
-    async def _forget(self, names: Sequence[str]) -> None:
+    def _news(self, revised: list[str], gone: Collection[str]) -> Bulletin:
+        return Bulletin(revised, health={it: Ailment() for it in gone} if self._shared else {})
+
+    async def forget(self, names: Sequence[str]) -> None:
         for name in names:
             self.leases.drop(name)
+            self.ailments.forget(name)
         await self.indexer.remove(names)
+
+    def renew(self, name: str, lease: Lease) -> None:
+        lease.renew(now=time.monotonic())
+        if self._shared and lease.ttl:
+            self._renewed.add(name)
+
+    def tell_called(self, name: str) -> None:
+        """Has the lead probe it for a while."""
+        self._called.add(name)
 
     def patch(self, name: str, lease: Lease, patch: Any) -> Facts:
         """Applies a merge patch to the facts. Raises InvalidParams."""
         before = decode_facts(lease.facts)
         after = before.patched(patch)
-        if after != before:
+        if after != before or self._shared:  # Another node may have patched them a moment ago.
             lease.facts = json.encode(after)
             self.indexer.search.set_facts(name, after)
             # Load changes with every heartbeat, and would crowd all else out of the feed.
-            self._patched[name] = self._patched.get(name) or replace(after, load=before.load) != before
+            self.patches.note(name, patch, in_feed=replace(after, load=before.load) != before)
         return after
 
     def set_down(self, name: str, visibility: str, down: bool) -> None:
-        if down != (name in self.indexer.down):
-            self.indexer.set_down(name, down)
-            self._untold.append(change(name, "down" if down else "up", visibility))
+        self.ailments.report(name, visibility, down, {})
 
     async def retell_health(self, names: Collection[str]) -> None:
-        """A restart forgets who was down, so the feed would never tell of their return."""
-        async with self.lock:
-            served = [it for it in (await self.records(names)).values() if not it.left_at]
-            self._untold += [change(it.name, "up", it.visibility) for it in served if it.name not in self.indexer.down]
-            await self._flush_some()
+        """A node that is alone forgets who was down when it restarts, so the feed would never tell of their return."""
+        if not self._shared:
+            async with self.lock:
+                served = [it for it in (await self.records(names)).values() if not it.left_at]
+                well = [change(it.name, "up", it.visibility) for it in served if it.name not in self.indexer.down]
+                self.ailments.untold += well
+                await self._flush_some()
 
-    async def flush(self) -> None:
-        for _ in range(len(self._patched) // FLUSH_BATCH + 1):
-            if self._patched or self._untold:
+    @property
+    def _has_unstored(self) -> bool:
+        return any((self.patches.waiting, self.ailments.untold, self.ailments.unshared, self._renewed, self._called))
+
+    @retried
+    async def flush(self, *, waiting: bool = False) -> None:
+        """With `waiting`, it also sees out a flush that is under way."""
+        for _ in range(len(self.patches.waiting) // FLUSH_BATCH + 1):
+            if waiting or self._has_unstored:
                 async with self.lock:
                     await self._flush_some()
 
     async def _flush_some(self) -> None:
-        batch = {name: self._patched.pop(name) for name in list(islice(self._patched, FLUSH_BATCH))}
+        if not self._has_unstored:
+            return
+        batch = self.patches.take(FLUSH_BATCH)
         leases = {name: lease for name in batch if (lease := self.leases.get(name))}
-        told = [change(name, "facts", lease.visibility) for name, lease in leases.items() if batch[name]]
+        told = [change(name, "facts", lease.visibility) for name, lease in leases.items() if batch[name].in_feed]
+        news = Bulletin(patched=list(leases), renewed=list(self._renewed), called=list(self._called))
+        self._renewed, self._called = set(), set()
         try:
-            await self._write(self.entries.set_facts, {name: it.facts for name, it in leases.items()}, told=told)
+            await self._write(self.entries.set_facts, {name: it.facts for name, it in leases.items()}, told, news)
         except (StoreUnavailable, asyncio.CancelledError):
-            self._patched |= batch
+            self.patches.restore(batch)
+            self._renewed.update(news.renewed)
             raise
 
     async def _write(
-        self, write: Callable[..., Awaitable[None]], what: Any, told: list[ChangeRecord], **how: Any
+        self, write: Callable[..., Awaitable[None]], what: Any, told: list[ChangeRecord], news: Bulletin, **how: Any
     ) -> None:
         """Changes of health go first, to keep the feed in order."""
-        health = self._untold[:]
-        await write(what, [*health, *told], **how)
-        del self._untold[: len(health)]
-        if health or told:
+        ailments = self.ailments
+        health, unshared = ailments.untold[:], dict(ailments.unshared)
+        news.health, news.in_feed = unshared | news.health, bool(health or told)
+        await write(what, [*health, *told], news, **how)
+        del ailments.untold[: len(health)]
+        ailments.unshared = {name: it for name, it in ailments.unshared.items() if unshared.get(name) is not it}
+        if news.in_feed:
             self.feed.announce()
 
     async def _purge(self) -> None:
-        async with self.lock:
-            await self.entries.purge(lapsed_before=time.time() - LAPSED_KEPT, changes_kept=CHANGES_KEPT)
-            await self.entries.purge_imported(left_before=time.time() - TOMBSTONES_KEPT)
+        if self.lead.has():
+            async with self.lock:
+                await self.entries.purge(lapsed_before=time.time() - LAPSED_KEPT, changes_kept=CHANGES_KEPT)
+                await self.entries.purge_imported(left_before=time.time() - TOMBSTONES_KEPT)
+                await self.entries.bulletins.purge()
 
     async def close(self) -> None:
         await self._background.close()
         with suppress(StoreUnavailable):
             await self.flush()
+            if self.entries.bulletins.joined:
+                await self.entries.set_facts({}, (), Bulletin(leaver=self.lead.cluster.id))
         await self.indexer.close()
 
 

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from sova.directory.definition import Definition
 from sova.directory.judge import Judge, grounds_of, review_of
+from sova.directory.lead import subject_of
 from sova.directory.listings import absent
-from sova.directory.registry import Registry
+from sova.directory.registry import Registry, retried
 from sova.directory.roster import Roster
 from sova.model import json
 from sova.model.errors import ConfigError, InvalidParams
@@ -63,6 +64,9 @@ class Reviews:
         return record
 
     async def recheck(self, *, hurried: bool) -> None:
+        """A `hurried` one follows a reading of the config, on any node that has the newest. The rest are the lead's."""
+        if not (hurried or self._registry.lead.holds):
+            return
         after, waiting = "", set[asyncio.Task[None]]()
         try:
             while (names := await self._registry.entries.with_grounds(after, PAGE)) or waiting:
@@ -77,6 +81,8 @@ class Reviews:
 
     async def _recheck(self, name: str, hurried: bool) -> None:
         if (record := await self._registry.record(name, whole=True)) and not record.left_at:
+            if not self._registry.lead.rules(subject_of(name, record.source, record.identity)):
+                return
             try:
                 await self._judge_again(record, lambda it: it, hurried=hurried)
             except ConfigError as error:  # It is not served either.
@@ -88,6 +94,7 @@ class Reviews:
             return agent.definition
         return Definition.stored(record, self._vault) if record.source == "api" else None
 
+    @retried
     async def _judge_again(
         self, seen: AgentRecord, edit: Callable[[AgentRecord], AgentRecord], *, hurried: bool = False
     ) -> AgentRecord | None:

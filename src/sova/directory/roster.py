@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Protocol
@@ -14,7 +14,8 @@ from sova.directory.agent import Agent
 from sova.directory.definition import Definition, description_of
 from sova.directory.endpoint import Connect
 from sova.directory.judge import Judge
-from sova.directory.registry import Registry
+from sova.directory.lead import subject_of
+from sova.directory.registry import Registry, retried
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.security.policy import Target
 from sova.security.vault import Vault
@@ -45,6 +46,10 @@ class Roster:
         self.refused: set[Agent] = set()
         """For their version."""
         self.peers: Peers | None = None
+        self.catch_up_on_roles: Callable[[], Awaitable[object]] | None = None
+        self.home_speaks: Callable[[Agent], bool | None] = lambda _: None
+        """Whether this node is the one to say if an agent with a home is down. None leaves that to the lead."""
+        self._lead = registry.lead
         self._registry, self._vault, self._connect, self._judge = registry, vault, connect, judge
         self._agents: dict[str, Agent] = {}
         self._by_id: dict[str, Agent] = {}
@@ -75,6 +80,8 @@ class Roster:
                 record = await registry.record(name, whole=True)
                 if record and not (record.left_at or record.resident or name in self._agents):
                     self.wake(record)
+            if record and record.source == "system" and self.catch_up_on_roles:
+                await self.catch_up_on_roles()
         if (agent := self.get(name)) is None or not wanted(agent.target):
             return None
         agent.used_at = time.monotonic()
@@ -101,7 +108,8 @@ class Roster:
             return self.serve(record, Definition.stored(record, self._vault))
         except ConfigError as error:
             log.error("the added agent %r is not served until this is mended: %s", record.name, error)
-            self._registry.set_down(record.name, record.visibility, True)
+            if self._lead.has():
+                self._registry.set_down(record.name, record.visibility, True)
             return None
 
     def follow(self, record: AgentRecord) -> None:
@@ -111,13 +119,49 @@ class Roster:
         elif agent:
             self.wake(record)
 
+    def names(self) -> list[str]:
+        return list(self._agents)
+
+    def hear(self, name: str, record: AgentRecord | None) -> None:
+        """Another node has written its record, or withdrawn it. An agent keeps the settings of this node's config."""
+        agent = self.get(name)
+        is_same = agent is not None and record is not None and agent.id == record.id
+        if agent and agent.definition.source in ("config", "command line"):
+            if not (record and is_same and record.source != "api"):
+                self._lead.stir()  # The other did not know yet that this node names it.
+                return
+        elif not is_same:
+            self.drop(name)
+        if record and record.source in ("api", "peer") and (record.resident or name in self._agents):
+            self.wake(record)
+        if record and (agent := self.get(name)):
+            agent.describe(description_of(record))
+            agent.stand(record)
+            if health.is_probed(agent) and (agent.whole is None or agent.whole.original != record.original):
+                # Its endpoints follow the description that they fetched. Storing that could go to and fro for ever.
+                self._background.spawn(agent.probe())
+
+    def hear_health(self, name: str) -> None:
+        if self._lead.cluster.shared and (agent := self.get(name)) and agent.is_remote:
+            agent.take_health(self._registry.ailments.unreachable.get(name, {}))
+
+    def hear_called(self, names: Collection[str]) -> None:
+        if names and self._lead.has():
+            self._background.spawn(self._keep_probing(list(names)))
+
+    async def _keep_probing(self, names: Iterable[str]) -> None:
+        for name in names:
+            if (agent := await self.agent(name)) and agent.is_remote:
+                agent.called = True
+
     def serve(self, record: AgentRecord, definition: Definition, recruit: Agent | None = None) -> Agent:
         """For a record that has been saved. An agent that has its name already keeps its seats and its health."""
         if definition.settings.dial_in:
             definition = replace(definition, name=record.name)
-        if agent := self.get(record.name):
+        if (agent := self.get(record.name)) and agent.id == record.id:
             agent.define(definition)
         else:
+            self.drop(record.name)
             agent = recruit or self.recruit(definition)
             agent.id, agent.name = record.id, record.name
             if agent.description is None:
@@ -125,6 +169,8 @@ class Roster:
             self._agents[agent.name] = self._by_id[agent.id] = agent
             agent.on_announced = self._on_announced
             self.watch(agent)
+            if recruit is None and not definition.resident:
+                self.hear_health(agent.name)
             if definition.resident:
                 self.on_join(agent)
         agent.stand(record)
@@ -156,14 +202,17 @@ class Roster:
                 async with turn or nullcontext():
                     await self._record(agent)
 
+    @retried
     async def _record(self, agent: Agent) -> None:
         registry, definition, whole = self._registry, agent.definition, agent.whole
-        if whole is None or self.get(agent.name) is not agent:
+        if whole is None or self.get(agent.name) is not agent or self._is_overruled(agent):
             return
         seen = await registry.record(agent.name, whole=True) if agent.target.trust == "verified" else None
         appraisal = await self._judge.appraise(definition, bytes((definition.described or whole).original), seen)
         async with registry.lock:
             if self.get(agent.name) is not agent or not (earlier := await registry.record(agent.name, whole=True)):
+                return
+            if earlier.left_at or earlier.source != agent.definition.source:
                 return
             if agent.whole is not whole:  # It has been redefined or has changed again, and is recorded after that.
                 return
@@ -188,7 +237,7 @@ class Roster:
             self._background.spawn(self.refresh(agent, self._announcements))
 
     async def _tend(self, agent: Agent) -> None:
-        schedule = health.Schedule()
+        schedule, told_at = health.Schedule(), 0.0
         while True:
             await asyncio.sleep(health.tick(agent))
             self._report(agent)
@@ -197,14 +246,35 @@ class Roster:
                 return
             all_reachable = all(it.reachable for it in agent.pool.replicas.values())
             if health.is_probed(agent) and schedule.on_tick(all_reachable=all_reachable, now=now):
-                await self.refresh(agent)
+                if self._must_probe(agent):
+                    await self.refresh(agent)
+                elif not agent.definition.resident and told_at != (told_at := agent.used_at):
+                    self._registry.tell_called(agent.name)
+
+    def _is_overruled(self, agent: Agent) -> bool:
+        """Whether a newer config than this node's names it."""
+        return bool(subject := _subject(agent)) and not self._lead.rules(subject)
+
+    def _speaks_for(self, agent: Agent) -> bool:
+        if not self._lead.cluster.shared:
+            return True
+        return self._lead.has(_subject(agent)) if (speaks := self.home_speaks(agent)) is None else speaks
+
+    def _must_probe(self, agent: Agent) -> bool:
+        """A node leaves it to the lead, unless its own settings or its own calls say otherwise than the lead's."""
+        if self._speaks_for(agent) or not agent.is_remote or not self._lead.agrees(_subject(agent)):
+            return True
+        return agent.unreachable.keys() != self._registry.ailments.unreachable.get(agent.name, {}).keys()
 
     def _report(self, agent: Agent) -> None:
         """Passes on what probes and calls have revealed."""
         if self.get(agent.name) is not agent:
             return
-        if agent.definition.source != "peer":  # Its origin says that.
-            self._registry.set_down(agent.name, agent.target.visibility, agent.availability == "down")
+        if agent.definition.source != "peer" and self._speaks_for(agent):  # A peer's origin says that.
+            unreachable = agent.unreachable if self._lead.cluster.shared and agent.is_remote else {}
+            self._registry.ailments.report(
+                agent.name, agent.target.visibility, agent.availability == "down", unreachable
+            )
         if not agent.version_problem:
             self.refused.discard(agent)
         elif agent not in self.refused:
@@ -213,3 +283,7 @@ class Roster:
 
     async def close(self) -> None:
         await self._background.close()
+
+
+def _subject(agent: Agent) -> str:
+    return subject_of(agent.name, agent.definition.source, agent.definition.identity)

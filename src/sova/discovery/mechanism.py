@@ -64,7 +64,10 @@ class Mechanism:
         yield
 
     async def publish(self, window: Window, settings: Any) -> None:
-        """For one that announces: runs for as long as `publish` has these settings, and withdraws when cancelled."""
+        """For one that announces: runs for as long as `publish` has these settings, and withdraws when cancelled.
+
+        In a cluster it runs on one node at a time, so it should not withdraw if `window.carries_on`.
+        """
 
     async def serve(self, request: HttpRequest, path: str, window: Window, access: Access) -> None:
         """Answers a request for one of its paths. An error that it lets out is written in Sova's own form."""

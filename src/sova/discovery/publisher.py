@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
+from functools import partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -53,7 +54,10 @@ class Publisher:
             await asyncio.wait([announcer])
         for name, settings in self._settings.items():
             if settings is not None and name not in self._announcers:
-                self._announcers[name] = self._background.spawn(self._mechanism(name).publish(self.window, settings))
+                publish = partial(self._mechanism(name).publish, self.window, settings)
+                self._announcers[name] = self._background.spawn(
+                    self.window.directory.lead.run(f"publish/{name}", publish)
+                )
 
     def owner_of(self, path: str) -> str | None:
         path = _AGENT.sub("/agents/NAME", f"{path}/")

@@ -8,6 +8,7 @@ from contextlib import ExitStack, aclosing, suppress
 
 from sova.background import Background
 from sova.directory.discovered import Discovered, Find, Kept, Terms
+from sova.directory.lead import Lead
 from sova.discovery import mechanism
 from sova.discovery.crawler import Cache, Crawler
 from sova.discovery.looking import Look, SourceSettings, look
@@ -24,6 +25,9 @@ __all__ = ["SourceSettings", "Sources"]
 
 log = logging.getLogger(__name__)
 
+STATE, REFRESH = "sources.state", "sources.refresh"
+REFRESH_PATIENCE = 600.0
+"""Seconds for the lead's look, when another node has asked for it."""
 RETRY = 60.0
 """Seconds after a look that failed."""
 WATCH_RETRY = 10.0
@@ -61,7 +65,7 @@ def _plan(seen: Look, kept: Mapping[str, Kept]) -> tuple[list[Find], list[str]]:
 
 
 class _Source:
-    def __init__(self, name: str, settings: SourceSettings, discovered: Discovered, client: Client) -> None:
+    def __init__(self, name: str, settings: SourceSettings, discovered: Discovered, client: Client, lead: Lead) -> None:
         self.name, self.settings = name, settings
         self.state: Object = {"state": "waiting", "agents": None, "looked_at": None, "problems": []}
         self._discovered, self._client, self._cache = discovered, client, Cache()
@@ -69,7 +73,7 @@ class _Source:
         self._next_look = asyncio.Event()
         """Is set at the end of the next look to begin."""
         self._background = Background()
-        self._background.spawn(self._keep_up())
+        self._background.spawn(lead.run(_subject(name), self._keep_up))
 
     def _crawler(self) -> Crawler:
         return Crawler(self._client, self.settings.route(), self._cache)
@@ -80,8 +84,17 @@ class _Source:
 
     async def _keep_up(self) -> None:
         mechanisms = await asyncio.to_thread(lambda: {name: mechanism.load(name) for name in mechanism.installed()})
-        for name in applicable(self.settings.target, mechanisms):
-            self._background.spawn(self._watch(name, mechanisms[name]))
+        watchers = Background()
+        try:
+            for name in applicable(self.settings.target, mechanisms):
+                watchers.spawn(self._watch(name, mechanisms[name]))
+            await self._keep_looking()
+        finally:
+            self._next_look.set()
+            self._next_look = asyncio.Event()
+            await watchers.close()
+
+    async def _keep_looking(self) -> None:
         while True:
             if self._due.is_set():
                 self._due.clear()
@@ -142,9 +155,12 @@ class _Source:
 class Sources:
     def __init__(self, window: Window) -> None:
         self._discovered, self._client = window.directory.discovered, window.client
-        self._lock = window.directory.registry.lock
+        self._lock, self._lead = window.directory.registry.lock.local, window.directory.lead
         self._sources: dict[str, _Source] = {}
         self._discovered.sources = self
+        self._lead.answer(STATE, self._state)
+        self._lead.answer(REFRESH, self._refresh)
+        self._lead.on_change(self._settle)
 
     async def configure(self, given: Mapping[str, SourceSettings]) -> None:
         """Each source starts afresh, because the egress policy or a trust rule may have changed too."""
@@ -152,15 +168,30 @@ class Sources:
         try:
             await self._discovered.settle({name: _terms(name, it) for name, it in given.items()})
         finally:
-            self._sources = {name: _Source(name, it, self._discovered, self._client) for name, it in given.items()}
+            shared = self._discovered, self._client, self._lead
+            self._sources = {name: _Source(name, it, *shared) for name, it in given.items()}
 
-    def states(self) -> list[Object]:
-        return list(map(_state, self._sources.values()))
+    async def _settle(self) -> None:
+        if self._lead.holds:
+            await self._discovered.settle({name: _terms(name, it.settings) for name, it in self._sources.items()})
+
+    async def states(self) -> list[Object]:
+        return await asyncio.gather(*(self._lead.status(STATE, it, _subject(it)) for it in self._sources))
 
     async def refresh(self, name: str) -> Object:
+        state: Object = await self._lead.ask(REFRESH, self._get(name).name, _subject(name), patience=REFRESH_PATIENCE)
+        return state
+
+    def _get(self, name: str) -> _Source:
         if (source := self._sources.get(name)) is None:
             raise NotFound(f"there is no source {name!r}; `sova sources` lists them")
-        await source.refresh()
+        return source
+
+    async def _state(self, name: str) -> Object:
+        return _state(self._get(name))
+
+    async def _refresh(self, name: str) -> Object:
+        await (source := self._get(name)).refresh()
         return _state(source)
 
     async def close(self) -> None:
@@ -168,6 +199,10 @@ class Sources:
         async with self._lock:  # So that none is stopped between the store and the index.
             for source in closing.values():
                 await source.close()
+
+
+def _subject(name: str) -> str:
+    return f"sources/{name}"
 
 
 def _state(source: _Source) -> Object:

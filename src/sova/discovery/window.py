@@ -53,6 +53,10 @@ class Window:
         """Raises NotFound, in the same words for one that is not public as for one that is not there."""
         return await self.directory.listings.get(name, WORLD)
 
+    def carries_on(self, mechanism: str) -> bool:
+        """For an announcer that has been cancelled: whether a node of the cluster goes on with what it announced."""
+        return self.directory.lead.carries_on(f"publish/{mechanism}")
+
     def description_url(self, name: str, format: str, headers: Mapping[str, str] = {}) -> str:
         """Where anyone can fetch a public agent's description in that format."""
         return f"{self.site.base_url(headers)}{DESCRIPTIONS}/{name}/{format}"

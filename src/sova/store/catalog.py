@@ -1,6 +1,6 @@
 """Keys and single facts: small tables that a node reads whole when it starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import sqlalchemy as sql
 from msgspec.structs import asdict
@@ -44,10 +44,30 @@ class Catalog:
         value: str | None = await self._database.write(lambda connection: connection.scalar(statement))
         return value
 
-    async def swap_fact(self, name: str, old: str, new: str) -> bool:
-        """False if it no longer has the old value."""
-        statement = facts.update().where(facts.c.name == name, facts.c.value == old).values(value=new)
-        return await self._database.write(lambda connection: connection.execute(statement).rowcount == 1)
+    async def swap_fact(self, name: str, old: str | None, new: str) -> bool:
+        """False if it no longer has the old value, where None stands for its absence."""
+        added = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
+        swapped = facts.update().where(facts.c.name == name, facts.c.value == old).values(value=new)
+        statement = (added if old is None else swapped).returning(facts.c.name)
+        return await self._database.write(lambda connection: connection.scalar(statement) is not None)
+
+    async def revise_fact(self, name: str, change: Callable[[str | None], str | None]) -> str | None:
+        """Stores and returns what `change` makes of the value, asking it again if another node has written meanwhile.
+
+        None stands for no such fact.
+        """
+        while (new := change(old := await self.fact(name))) != old:
+            unchanged = facts.c.name == name, facts.c.value == old
+            statement: sql.Insert | sql.Update | sql.Delete
+            if old is None:
+                statement = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
+            elif new is None:
+                statement = facts.delete().where(*unchanged)
+            else:
+                statement = facts.update().where(*unchanged).values(value=new)
+            if await self._database.execute(statement.execution_options(preserve_rowcount=True)):
+                break
+        return new
 
     async def remove_facts(self, names: Sequence[str]) -> None:
         if names:

@@ -7,7 +7,9 @@ from typing import Any
 import sqlalchemy as sql
 from msgspec.structs import asdict
 
+from sova.store.bulletins import Bulletin, Bulletins
 from sova.store.catalog import Catalog
+from sova.store.configs import Configs
 from sova.store.database import Database
 from sova.store.records import SOURCE_OWNER, AgentRecord, ChangeRecord
 from sova.store.schema import OWNED, SHARED, agents, changes, descriptions
@@ -33,7 +35,7 @@ class Entries:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.catalog = Catalog(database)
+        self.catalog, self.bulletins, self.configs = Catalog(database), Bulletins(database), Configs(database)
         self._upserts = [(table, database.upsert(table)) for table in (agents, descriptions)]
 
     async def named(self, names: Collection[str], *, whole: bool = False) -> list[AgentRecord]:
@@ -43,6 +45,10 @@ class Entries:
         """Of those that are served, by id."""
         query = sql.select(agents.c.id, agents.c.name).where(agents.c.id.in_(ids), _SERVED)
         return await self._database.read(lambda connection: {row.id: row.name for row in connection.execute(query)})
+
+    async def facts(self, names: Collection[str]) -> dict[str, bytes]:
+        query = sql.select(agents.c.name, agents.c.facts).where(agents.c.name.in_(names), _SERVED)
+        return await self._database.read(lambda connection: {row.name: row.facts for row in connection.execute(query)})
 
     async def names_by_identity(self, identities: Collection[str]) -> defaultdict[str, list[str]]:
         """Of those that were added through the API."""
@@ -109,6 +115,11 @@ class Entries:
         rows = await self._database.read(lambda connection: connection.execute(query).all())
         return {bytes(peer).decode(): count for peer, count in rows}
 
+    async def served_from(self, sources: Collection[str]) -> list[str]:
+        """The names of resident ones."""
+        query = sql.select(agents.c.name).where(agents.c.resident == sql.true(), agents.c.source.in_(sources), _SERVED)
+        return await self._database.read(lambda connection: list(connection.scalars(query)))
+
     async def residents(self) -> list[AgentRecord]:
         """Whole, oldest first, and whether served or not."""
         return sorted(await self._read(_WHOLE.where(agents.c.resident == sql.true())), key=lambda it: it.id)
@@ -126,7 +137,9 @@ class Entries:
             query = query.where(sql.or_(agents.c.name.in_(names), *starts))
         return await self._read(query)
 
-    async def save(self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = ()) -> None:
+    async def save(
+        self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = (), news: Bulletin | None = None
+    ) -> None:
         """Another entry that had one of their names is forgotten."""
         rows = list(map(asdict, records))
         displaced = (agents.c.name == sql.bindparam("taken")) & (agents.c.id != sql.bindparam("taker"))
@@ -134,19 +147,25 @@ class Entries:
             (upsert, [{name: row[name] for name in table.c.keys()} for row in rows])  # noqa: SIM118
             for table, upsert in self._upserts
         ]
-        await self._write(told, *_deletion(displaced, [{"taken": it.name, "taker": it.id} for it in records]), *saving)
+        await self._write(
+            told, news, *_deletion(displaced, [{"taken": it.name, "taker": it.id} for it in records]), *saving
+        )
 
-    async def withdraw(self, names: Collection[str], told: Sequence[ChangeRecord], *, now: float) -> None:
-        await self._write(told, _update(agents.c.left_at, agents.c.name, dict.fromkeys(names, now)))
+    async def withdraw(
+        self, names: Collection[str], told: Sequence[ChangeRecord], news: Bulletin | None = None, *, now: float
+    ) -> None:
+        await self._write(told, news, _update(agents.c.left_at, agents.c.name, dict.fromkeys(names, now)))
 
-    async def remove(self, name: str, told: Sequence[ChangeRecord]) -> None:
-        await self._write(told, *_deletion(agents.c.name == name, [{}]))
+    async def remove(self, name: str, told: Sequence[ChangeRecord], news: Bulletin | None = None) -> None:
+        await self._write(told, news, *_deletion(agents.c.name == name, [{}]))
 
-    async def set_facts(self, by_name: Mapping[str, bytes], told: Sequence[ChangeRecord]) -> None:
-        await self._write(told, _update(agents.c.facts, agents.c.name, by_name))
+    async def set_facts(
+        self, by_name: Mapping[str, bytes], told: Sequence[ChangeRecord], news: Bulletin | None = None
+    ) -> None:
+        await self._write(told, news, _update(agents.c.facts, agents.c.name, by_name))
 
-    async def set_vectors(self, by_id: Mapping[str, bytes]) -> None:
-        await self._write((), _update(descriptions.c.vectors, descriptions.c.id, by_id))
+    async def set_vectors(self, by_id: Mapping[str, bytes], news: Bulletin | None = None) -> None:
+        await self._write((), news, _update(descriptions.c.vectors, descriptions.c.id, by_id))
 
     async def purge(self, *, lapsed_before: float, changes_kept: int) -> None:
         """Forgets old changes, and some of the added entries that lapsed long ago. A registered name is kept."""
@@ -160,14 +179,14 @@ class Entries:
             .correlate(None)
         )
         old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)
-        await self._write((), *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
+        await self._write((), None, *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
 
     async def purge_imported(self, *, left_before: float) -> None:
         """Forgets some of those that no peer has offered for long."""
         ended = sql.select(agents.c.id).where(agents.c.left_at < left_before, _IMPORTED, agents.c.settings.is_(None))
         some = ended.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
         if ids := await self._database.read(lambda connection: list(connection.scalars(some))):
-            await self._write((), *_deletion(agents.c.id.in_(ids), [{}]))
+            await self._write((), None, *_deletion(agents.c.id.in_(ids) & agents.c.left_at.is_not(None), [{}]))
 
     async def span(self) -> tuple[int, int]:
         """The number before that of the oldest change kept, and that of the latest."""
@@ -184,7 +203,7 @@ class Entries:
         rows: Sequence[Any] = await self._database.read(lambda connection: connection.execute(query, values).all())
         return [AgentRecord(*row) for row in rows]
 
-    async def _write(self, told: Sequence[ChangeRecord], *steps: Step) -> None:
+    async def _write(self, told: Sequence[ChangeRecord], news: Bulletin | None, *steps: Step) -> None:
         def write(connection: sql.Connection) -> None:
             for statement, rows in steps:
                 if rows:
@@ -193,7 +212,7 @@ class Entries:
                 numbered = enumerate(told, connection.execute(_LAST_CHANGE).scalar_one() + 1)
                 connection.execute(changes.insert(), [asdict(it) | {"number": number} for number, it in numbered])
 
-        await self._database.write(write)
+        await self.bulletins.write(write, news)
 
 
 def _update(column: sql.ColumnElement[Any], key: sql.ColumnElement[Any], values: Mapping[str, Any]) -> Step:

@@ -17,7 +17,8 @@ provision.py   holds what plans need: slices, services and seats
 peers.py       asks a peer for seats; guests.py grants a peer some
 entries.py     serves roles as agents; gather.py carries a call to all of a role's members
 composer.py    plans until the services and peers agree
-systems.py     applies and removes systems, and stores them
+systems.py     applies and removes systems; stored.py stores them
+office.py      takes requests on any node to the one that leads
 reconciler.py  looks at agents and services, and has systems planned again
 report.py      objectives beside their measurements
 """

@@ -11,7 +11,9 @@ from msgspec.structs import replace
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.files import AgentFiles
+from sova.directory.lead import subject_of
 from sova.directory.pool import Pool, Seat
+from sova.directory.registry import retried
 from sova.directory.settings import AgentSettings, Document, Timeouts
 from sova.exchange.roles import Outcome, Role
 from sova.infrastructure.slices import Slice
@@ -24,7 +26,8 @@ from sova.security.policy import VISIBILITIES
 from sova.systems.gather import Gatherer, wait_of
 from sova.systems.manifest import RoleSettings
 from sova.systems.plan import Casting
-from sova.systems.system import System
+from sova.systems.stored import SHARED
+from sova.systems.system import Sample, System
 
 PLAN_PATIENCE = 30.0
 """Seconds for which a call waits for a system's first plan, which may be waiting for the search model."""
@@ -59,6 +62,7 @@ class RoleAgent(Role):
         self.system, self.role, self.roster = system, role, directory.roster
         self.members, self.gathers, self.its = {}, False, system.settings.roles[role]
         self._names: dict[str, str] = {}
+        self._relays = site.cluster.shared
         super().__init__(definition, lambda _, __, about: Gatherer(self, site, about or Description("")))
         self.pool = _RolePool(self._require_gathering)
         self._apply(definition)
@@ -95,17 +99,21 @@ class RoleAgent(Role):
                 await asyncio.wait_for(self.system.planned.wait(), PLAN_PATIENCE)
 
     def on_outcome(self, outcome: Outcome) -> None:
-        system, now = self.system, time.monotonic()
-        if outcome.member_id == self.id or not self.gathers:
-            system.meters[self.role].add(outcome.seconds, outcome.size, failed=outcome.failed, now=now)
         if outcome.member_id != self.id and outcome.member_id not in self._names:
             self._names = {it.id: it.name for it in map(self.roster.get, self.members) if it}
         name = self._names.get(outcome.member_id, "")
-        if self.members.get(name) == outcome.binding and (record := system.watch.records.get((self.role, name))):
-            record.on_call(outcome.seconds, failed=outcome.failed, rerouted=outcome.rerouted, now=now)
+        member, is_whole = name if self.members.get(name) == outcome.binding else "", outcome.member_id == self.id
+        how = outcome.failed, outcome.seconds, outcome.size, outcome.rerouted
+        self.system.observe(
+            sample := Sample(self.role, member, is_whole or not self.gathers, *how), now=time.monotonic()
+        )
+        if self._relays:
+            self.system.unrelayed.append(sample)
 
 
 class Entries:
+    """Every node serves the roles, and the one that leads a system writes their records."""
+
     def __init__(self, directory: Directory, site: Site) -> None:
         self._directory, self._site = directory, site
         self._served: dict[str, RoleAgent] = {}
@@ -125,20 +133,27 @@ class Entries:
         stale = {
             name: it
             for name, it in wanted.items()
-            if name not in self._served or self._served[name].settings != it.settings
+            if not (agent := self._served.get(name))
+            or agent.settings != it.settings
+            or name not in self._directory.roster
         }
         if stale:
             await self._save(system, stale, roles)
 
+    @retried
     async def _save(self, system: System, wanted: Mapping[str, Definition], roles: Mapping[str, str]) -> None:
         registry, roster = self._directory.registry, self._directory.roster
         async with registry.lock:
             known = await registry.records(wanted, whole=True)
             own = {name: it for name, it in known.items() if it.source == "system"}
-            records = [
-                it.record(name, None, own.get(name)) for name, it in wanted.items() if name in own or name not in roster
-            ]
-            await registry.save([(known.get(it.name), it) for it in records])
+            if leads := self._directory.lead.has(system.subject):
+                free = {
+                    name: it for name, it in wanted.items() if name in own or name not in known or known[name].left_at
+                }
+                records = [it.record(name, None, own.get(name)) for name, it in free.items()]
+                await registry.save([(known.get(it.name), it) for it in records])
+            else:
+                records = [it for it in own.values() if not it.left_at]
             for record in records:
                 name, definition = record.name, wanted[record.name]
                 agent = self._served.get(name) or RoleAgent(
@@ -147,15 +162,30 @@ class Entries:
                 agent.follow(system)
                 self._served[name] = agent
                 roster.serve(record, definition, agent)
+        if leads and any(known.get(it.name) != it for it in records):
+            await self._site.cluster.changed(SHARED)
 
     async def withdraw(self, system: str, but: Collection[str] = ()) -> None:
         """Their tasks go on, and are their owners' to read again if the role comes back."""
         if gone := [name for name, it in self._served.items() if it.system.name == system and name not in but]:
-            async with self._directory.registry.lock:
-                records = await self._directory.registry.records(gone)
-                await self._directory.roster.withdraw(list(records.values()), "removed")
+            await self._withdraw(gone)
             for name in gone:
+                self._directory.roster.drop(name)
                 del self._served[name]
+
+    async def sweep(self) -> None:
+        """Withdraws the roles that other nodes have left behind."""
+        stored = await self._directory.registry.entries.served_from(["system"])
+        if strays := [it for it in stored if it not in self._served]:
+            await self._withdraw(strays)
+
+    @retried
+    async def _withdraw(self, names: Collection[str]) -> None:
+        lead, registry = self._directory.lead, self._directory.registry
+        async with registry.lock:
+            served = (it for it in (await registry.records(names)).values() if it.source == "system" and not it.left_at)
+            led = [it for it in served if lead.has(subject_of(it.name, it.source, it.identity))]
+            await self._directory.roster.withdraw(led, "removed")
 
     async def _define(self, name: str, system: System, role: str) -> Definition:
         its, members = system.settings.roles[role], system.plan.roles.get(role, Casting()).members

@@ -1,6 +1,6 @@
-"""The seats that peers hold here. They are not stored, since each is asked for anew within a lease. No I/O."""
+"""The seats that peers hold here. Only a cluster stores them, since each is asked for anew within a lease. No I/O."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from sova.model.errors import CallerFault
@@ -52,6 +52,13 @@ class Guests:
 
     def release(self, peer: str, name: str) -> None:
         self._held.pop((peer, name), None)
+
+    def listed(self) -> list[tuple[str, str, str, int]]:
+        return sorted((peer, name, agent, seats) for (peer, name), (agent, seats, _) in self._held.items())
+
+    def take(self, listed: Iterable[tuple[str, str, str, int]], *, now: float) -> None:
+        """In place of those that it has, and each with a whole lease."""
+        self._held = {(peer, name): (agent, seats, now + LEASE) for peer, name, agent, seats in listed}
 
     def lapse(self, *, now: float) -> None:
         self._held = {key: it for key, it in self._held.items() if now < it[2]}

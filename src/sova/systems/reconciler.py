@@ -1,4 +1,7 @@
-"""Looks at members and services several times a second, and has a system planned again when its watch says so."""
+"""Looks at members and services several times a second, and has a system planned again when its watch says so.
+
+In a cluster it looks after the systems that its node leads.
+"""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping
@@ -56,22 +59,31 @@ class Reconciler:
     async def close(self) -> None:
         await self._background.close()
 
+    def _led(self) -> list[System]:
+        return [it for it in self._systems.values() if self._directory.lead.has(it.subject)]
+
     async def _tend(self) -> None:
         now, provision = time.monotonic(), self._provision
-        provision.guests.lapse(now=now)
+        if self._directory.lead.has():
+            provision.guests.lapse(now=now)
+        else:  # Their renewals go to the lead, whose place this node may have to take.
+            provision.guests.take(provision.guests.listed(), now=now)
         await provision.book()
         self._composer.silent = {name for name, began in self._probing.items() if now > began + SILENCE}
         self._probe_members(now)
         self._poll_services(now)
 
     async def _reconcile_all(self) -> None:
-        for system in list(self._systems.values()):
+        for system in self._led():
             await self._reconcile(system)
 
     async def _reconcile(self, system: System) -> None:
         roles = system.settings.roles
         if not system.planned.is_set():
             await self._replan(system, roles, "Sova started")
+            return
+        if roles.keys() - system.found.keys():
+            await self._replan(system, roles, "another node took it over")
             return
         plan, sight, now = system.plan, await self._look(system), time.monotonic()
         if system.plan is not plan:
@@ -98,7 +110,7 @@ class Reconciler:
             for member in casting.members if system.settings.roles[role].wanted else ():
                 if problem := await self._problem(system, role, member):
                     agents[role, member.agent] = problem
-            offered = system.found[role].candidates if casting.members else ()
+            offered = system.found[role].candidates if casting.members and role in system.found else ()
             transports |= {it.name: frozenset(way.transport for way in it.ways) for it in offered if len(it.ways) > 1}
         held = self._provision.at_services(system.plan)
         return Sight(agents, {name: it.trouble for name, it in held.items() if it.trouble}, transports)
@@ -120,14 +132,15 @@ class Reconciler:
 
     def _probe_members(self, now: float) -> None:
         """Those for whom another could stand in come first."""
-        urgent, rest = {it.agent for it in self._provision.guests} | self._composer.silent, set[str]()
-        for system in self._systems.values():
+        guests = self._provision.guests if self._directory.lead.has() else ()
+        urgent, rest = {it.agent for it in guests} | self._composer.silent, set[str]()
+        for system in self._led():
             for role, casting in system.plan.roles.items():
                 if (its := system.settings.roles.get(role)) and (its.wanted or len(casting.members) <= CROWD):
                     (urgent if its.wanted else rest).update(it.agent for it in casting.members)
         self._probed_at = {it: self._probed_at.get(it, -inf) for it in urgent | rest}
         idle = filter(None, map(self._directory.get, self._probed_at.keys() - self._probing.keys()))
-        heard_at = {it: max(self._probed_at[it.name], it.observed.counted_at) for it in idle if _can_be_probed(it)}
+        heard_at = {it: max(self._probed_at[it.name], it.observed.counted_at) for it in idle if it.is_remote}
         due = [it for it, at in heard_at.items() if now >= at + PROBE_INTERVAL]
         for agent in sorted(due, key=lambda it: (it.name not in urgent, heard_at[it]))[:PROBES_A_TICK]:
             self._probing[agent.name] = self._probed_at[agent.name] = now
@@ -147,7 +160,7 @@ class Reconciler:
 
     def _poll_services(self, now: float) -> None:
         if len(self._provision.outset.services) > 1:
-            held = (it for system in self._systems.values() for it in self._provision.at_services(system.plan).values())
+            held = (it for system in self._led() for it in self._provision.at_services(system.plan).values())
             self._polled_at = {it: self._polled_at.get(it, now) for it in held}
             for reservation in [it for it, at in self._polled_at.items() if now >= at + STATUS_INTERVAL]:
                 self._polled_at[reservation] = inf
@@ -157,9 +170,3 @@ class Reconciler:
         with suppress(DriverError):
             await reservation.refresh()
         self._polled_at[reservation] = time.monotonic()
-
-
-def _can_be_probed(agent: Agent) -> bool:
-    """A function is always there, a peer or a broker watches its own, and one on demand must be let sleep."""
-    remote = any("://" in it for it in agent.pool.replicas) and not agent.announced
-    return remote and agent.definition.source != "peer" and not agent.settings.on_demand

@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from sova.model.ids import derived_id
 from sova.systems.manifest import SystemSettings
 from sova.systems.plan import Plan, difference
 from sova.systems.scout import Found
-from sova.systems.watch import Meter, Watch
+from sova.systems.watch import SHOWN_CALLS, Meter, Watch
 
 MAX_HISTORY = 100
 
@@ -32,6 +33,20 @@ class Kept(Value):
     """A digest of what each role asked of its members."""
 
 
+class Sample(NamedTuple):
+    """How a call to a role went."""
+
+    role: str
+    member: str
+    """Empty if it says nothing of one."""
+    is_whole: bool
+    """It is the call as its caller saw it, and not one member's part in a gathering."""
+    failed: bool
+    seconds: float
+    size: int
+    rerouted: bool
+
+
 @dataclass(slots=True, eq=False)
 class System:
     name: str
@@ -47,6 +62,18 @@ class System:
     """Its plan is one for these settings."""
     restored: bool = False
     """Its members were chosen for these roles before Sova last stopped."""
+    unrelayed: deque[Sample] = field(default_factory=lambda: deque(maxlen=SHOWN_CALLS))
+    """For the node that leads it."""
+
+    @property
+    def subject(self) -> str:
+        return f"systems/{self.name}"
+
+    def observe(self, it: Sample, *, now: float) -> None:
+        if it.is_whole:
+            self.meters[it.role].add(it.seconds, it.size, failed=it.failed, now=now)
+        if record := self.watch.records.get((it.role, it.member)):
+            record.on_call(it.seconds, failed=it.failed, rerouted=it.rerouted, now=now)
 
     def adopt(self, plan: Plan, why: str, *, at: float) -> list[str]:
         """Returns what has changed, which the history then has too."""
@@ -69,6 +96,15 @@ class System:
         self.plan, self.restored = replace(kept.plan, roles=roles), True
         self.history += kept.history
         self.watch.follow(self.plan)
+
+    def follow(self, kept: Kept) -> None:
+        """Takes the plan that another node has made, which may have had a newer config."""
+        roles = {name: it for name, it in kept.plan.roles.items() if name in self.settings.roles}
+        self.plan, self.restored = replace(kept.plan, roles=roles), kept.terms == self._terms()
+        self.history, self.found = deque(kept.history, MAX_HISTORY), {}
+        self.watch.follow(self.plan)
+        if roles.keys() == self.settings.roles.keys():
+            self.planned.set()
 
     def _terms(self) -> dict[str, str]:
         asked = {name: (it, self.settings.intent_of(name).peers) for name, it in self.settings.roles.items()}

@@ -2,6 +2,8 @@
 
 An apply first holds all that its plans need, and then stores its manifests in one write. Until that write it changes no
 role. A crash before it leaves reservations that no system asks for, which the keeper releases at the next start.
+
+In a cluster one node plans a system, and the others follow what it stores.
 """
 
 import asyncio
@@ -15,7 +17,6 @@ from sova.background import Background
 from sova.directory.directory import Directory
 from sova.infrastructure.service import check_uses
 from sova.infrastructure.services import Services
-from sova.model import json
 from sova.model.call import Caller
 from sova.model.errors import CallerFault, ConfigError, InvalidParams, NotFound, StoreUnavailable
 from sova.model.json import Object
@@ -26,17 +27,19 @@ from sova.systems.composer import Composer
 from sova.systems.entries import Entries
 from sova.systems.manifest import Manifest, Outset, SystemSettings, check_systems
 from sova.systems.membership import Membership
+from sova.systems.office import Office
 from sova.systems.plan import Plan, difference
 from sova.systems.provision import Plans, Provision
 from sova.systems.reconciler import Reconciler
-from sova.systems.system import Kept, System
+from sova.systems.stored import SHARED, Stored
+from sova.systems.system import System
 from sova.systems.watch import Key
 from sova.systems.world import slices_wanted
 
 log = logging.getLogger(__name__)
 
-_APPLIED, _KEPT = "systems", "system/"
-_decode_kept = json.decoder(Kept).decode
+CATCH_UP_PATIENCE = 1.0
+"""Seconds. Following may be waiting for the very planning that has asked for it."""
 
 
 class IntentRefused(CallerFault, reason="INTENT_REFUSED"): ...
@@ -47,15 +50,20 @@ class Systems:
         self.running: dict[str, System] = {}
         self.provision = Provision(services, directory.roster, client, outset)
         self.provision.guests.callers = outset.callers
-        self._site, self._directory, self._catalog = site, directory, directory.registry.entries.catalog
+        self._site, self._directory, self._lead = site, directory, directory.lead
+        self._stored = Stored(directory.registry.entries.catalog, site.cluster)
         self._composer = Composer(directory, site.exchange.warden.conduct, self.provision)
         self._entries = Entries(directory, site)
-        self._applied: Object = {}
-        """Manifests as they were given."""
+        self._unkept: set[str] = set()
+        """Systems whose plans are yet to be stored."""
         self._membership: Membership | None = None
         self._lock, self._background = asyncio.Lock(), Background()
         self.reconciler = Reconciler(self.running, directory, self.provision, self._composer, self.replan)
+        self.office = Office(self, directory)
         site.exchange.roles.director = self
+        site.cluster.share(SHARED, self._reload)
+        self._lead.on_change(self._settle)
+        directory.roster.catch_up_on_roles = self.catch_up
 
     @classmethod
     def of(cls, site: Site) -> Self:
@@ -73,12 +81,14 @@ class Systems:
     def is_configured(self, name: str) -> bool:
         return name in self.provision.outset.systems
 
+    def _is_fixed(self, system: System) -> bool:
+        return self.is_configured(system.name) or self._lead.elsewhere(system.subject)
+
     async def load(self) -> None:
         """Serves each system as it was last planned, before the keeper gives up what nobody has asked for."""
-        self._applied = json.decode((await self._catalog.fact(_APPLIED) or "{}").encode())
-        kept = {key.removeprefix(_KEPT): it for key, it in (await self._catalog.facts(_KEPT)).items()}
+        kept = await self._stored.read()
         await self._yield_to_config()
-        applied = {name: SystemSettings.read(it) for name, it in self._applied.items()}
+        applied = self._applied()
         outset = self.provision.outset
         for name in (f"{system}.{role}" for system, it in applied.items() for role in it.roles):
             if name in outset.names:
@@ -86,22 +96,65 @@ class Systems:
         for name, settings in {**applied, **outset.systems}.items():
             self.running[name] = system = System(name, settings)
             if name in kept:
-                system.restore(_decode_kept(kept[name]))
-        for name in kept.keys() - self.running.keys():
-            await self._catalog.remove_fact(_KEPT + name)
+                system.restore(self._stored.kept(name))
+        await self._forget_strays()
         if self.running:
             await self._enact(self.running.values())
 
+    def _applied(self) -> dict[str, SystemSettings]:
+        return {name: SystemSettings.read(it) for name, it in self._stored.applied.items()}
+
+    async def _forget_strays(self) -> None:
+        for name in self._stored.plans.keys() - self.running.keys():
+            if self._lead.has(f"systems/{name}"):
+                await self._stored.forget(name)
+
     def run(self) -> None:
         self.reconciler.start()
+        self.office.start()
 
     async def close(self) -> None:
+        await self.office.close()
         await self.reconciler.close()
         await self._background.close()
 
+    async def catch_up(self) -> None:
+        """With what other nodes have applied and planned."""
+        if self._site.cluster.shared:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._site.cluster.catch_up(SHARED), CATCH_UP_PATIENCE)
+
+    async def _reload(self) -> None:
+        async with self._lock:
+            await self._follow()
+
+    async def _settle(self) -> None:
+        async with self._lock:
+            await self._follow()
+            if self._lead.holds:
+                await self._entries.sweep()
+                await self._forget_strays()
+
+    async def _follow(self) -> None:
+        """Runs the systems as they are stored. Needs the lock."""
+        if not self._site.cluster.shared:
+            return
+        fresh = await self._stored.read()
+        wanted = {**self._applied(), **self.provision.outset.systems}
+        gone = self.running.keys() - wanted.keys()
+        for name, settings in wanted.items():
+            self.running[name] = system = self._successor(name, settings)
+            awaits_one = not (system.planned.is_set() or self._lead.has(system.subject))
+            if name in fresh or (awaits_one and name in self._stored.plans):
+                system.follow(self._stored.kept(name))
+        for name in gone:
+            await self._drop(name)
+        if self.running:
+            await self._enact(self.running.values())
+
     async def check(self, outset: Outset) -> None:
         """Raises ConfigError for a config that would take from a system that was applied what it has."""
-        applied = {name: self.running[name] for name in self._applied if name not in outset.systems}
+        applied = {name: self.running[name] for name in self._stored.applied if name not in outset.systems}
         try:
             check_systems({name: it.settings for name, it in applied.items()}, outset.slices, outset.names)
             planned = {name: it.settings for system in applied.values() for name, it in system.plan.slices.items()}
@@ -120,6 +173,7 @@ class Systems:
     async def configure(self, outset: Outset) -> None:
         """The config's systems are not refused for their intent. They run as well as they can, and the log says so."""
         async with self._lock:
+            await self._follow()
             dropped = self.provision.outset.systems.keys() - outset.systems.keys()
             self.provision.outset, self.provision.guests.callers = outset, outset.callers
             await self._yield_to_config()
@@ -133,8 +187,9 @@ class Systems:
             await self.replan(system, system.settings.roles, "the config was reloaded")
 
     async def _yield_to_config(self) -> None:
-        if replaced := [it for it in self._applied if self.is_configured(it)]:
-            await self._store({name: it for name, it in self._applied.items() if name not in replaced})
+        applied = self._stored.applied
+        if replaced := [it for it in applied if self.is_configured(it) and self._lead.rules(f"systems/{it}")]:
+            await self._store({name: it for name, it in applied.items() if name not in replaced})
             log.warning("the config's %s replaces the system of that name that was applied", " and ".join(replaced))
 
     def _successor(self, name: str, settings: SystemSettings) -> System:
@@ -179,12 +234,13 @@ class Systems:
             return await self.provision.failures(plans, thorough=True)
 
         async with self._lock:
+            await self._follow()
             systems = await self._read(document)
-            if fixed := next((it.name for it in systems if self.is_configured(it.name)), None):
+            if fixed := next((it.name for it in systems if self._is_fixed(it)), None):
                 raise BadSetting(("systems", fixed), "it comes from the config; change it there")
             try:
                 plans, refused = await self._composer.compose(systems, trial)
-                await self._store(self._applied | document["systems"])
+                await self._store(self._stored.applied | document["systems"])
             except BaseException:
                 self.provision.hold(self._plans())
                 await self.provision.given_up()
@@ -198,9 +254,10 @@ class Systems:
     async def remove(self, name: str) -> None:
         async def work() -> None:
             async with self._lock:
-                if self.is_configured(self.get(name).name):
+                await self._follow()
+                if self._is_fixed(self.get(name)):
                     raise InvalidParams(f"{name!r} comes from the config; remove it there")
-                await self._store({other: it for other, it in self._applied.items() if other != name})
+                await self._store({other: it for other, it in self._stored.applied.items() if other != name})
                 await self._drop(name)
             await self.provision.given_up()
 
@@ -210,7 +267,7 @@ class Systems:
         await self._entries.withdraw(name)  # First, or its roles would for a moment be open to all.
         del self.running[name]
         await self._enact([])
-        await self._catalog.remove_fact(_KEPT + name)
+        await self._forget_strays()
 
     async def replan(self, system: System, roles: Collection[str], why: str) -> None:
         """With a fresh search for those roles. Whatever comes of it runs, even if it falls short."""
@@ -222,7 +279,7 @@ class Systems:
             return await self.provision.failures(plans, thorough=False)
 
         async with self._lock:
-            if self.running.get(system.name) is not system:
+            if self.running.get(system.name) is not system or not self._lead.has(system.subject):
                 return
             await self._composer.search(system, {*roles, *system.settings.roles.keys() - system.found.keys()})
             plans, refused = await self._composer.compose([system], trial)
@@ -236,9 +293,11 @@ class Systems:
         else:
             for system in systems:
                 await self._entries.serve(system)  # A member may have other skills by now.
-        with suppress(StoreUnavailable):  # It runs all the same, and a start plans afresh.
-            for system in systems if fresh else changed:
-                await self._catalog.set_fact(_KEPT + system.name, json.encode(system.kept()).decode())
+        self._unkept.update(it.name for it in (systems if fresh else changed))
+        if unkept := [it for it in systems if it.name in self._unkept]:
+            with suppress(StoreUnavailable):  # It runs all the same, and its next review tries again.
+                await self._stored.keep(unkept)
+                self._unkept.difference_update(it.name for it in unkept)
 
     def _record(self, system: System, plan: Plan, refused: Mapping[Key, str], why: str) -> bool:
         for key, problem in refused.items():
@@ -264,5 +323,8 @@ class Systems:
         return {name: it.plan for name, it in self.running.items()}
 
     async def _store(self, applied: Object) -> None:
-        await self._catalog.set_fact(_APPLIED, json.encode(applied).decode())
-        self._applied = applied
+        try:
+            await self._stored.apply(applied)
+        except StoreUnavailable:
+            self._lead.stir()  # It may have been stored all the same.
+            raise

@@ -184,6 +184,6 @@ async def keep_in_step(window: Window, settings: Publishing) -> None:
                 read_until, delay = 0.0, min(2 * delay, MAX_RETRY)  # An update may have arrived all the same.
     except asyncio.CancelledError:
         # Resolvers remember absence, so a node that only stops for a while leaves its records in place.
-        if not window.directory.registry.feed.closed:
+        if not (window.directory.registry.feed.closed or window.carries_on("dns")):
             await primary.withdraw()
         raise

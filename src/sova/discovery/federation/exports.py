@@ -63,6 +63,8 @@ class Exports:
         self._salt = window.site.vault.key_for("federation ids")
         self._charter: Charter | None = None
         self._version = self._reserved = 0
+        self._ahead = 0 if window.site.cluster.shared else CLOCK_AHEAD
+        """A follower may ask any node next, so in a cluster each version is drawn from the store."""
         self._down: set[str] | None = None
         """The entries that followers were last told are down. It is stored, for the next start."""
 
@@ -124,7 +126,8 @@ class Exports:
         self, names: Iterable[str], caller: Caller, settings: ExportSettings
     ) -> tuple[list[Item], set[str]]:
         """With the names for which the page has no room."""
-        names = list(names)
+        if not (names := list(names)):
+            return [], set()
         async with self._registry.lock:
             records, version = await self._registry.records(names, whole=True), await self._tick()
             down = await self._note_down(names, records)
@@ -190,10 +193,10 @@ class Exports:
         catalog = self._registry.entries.catalog
         if not self._reserved:
             self._version = self._reserved = int(await catalog.fact(_CLOCK) or 1)
-        version = max(self._version + 1, time.time_ns() // 1000, seen + CLOCK_AHEAD if seen > self._version else 0)
+        version = max(self._version + 1, time.time_ns() // 1000, seen + self._ahead + 1 if seen > self._version else 0)
         if version > self._reserved:
-            await catalog.set_fact(_CLOCK, str(version + CLOCK_AHEAD))
-            self._reserved = version + CLOCK_AHEAD
+            self._reserved = await catalog.advance(_CLOCK, version - 1, self._ahead + 1)
+            version = self._reserved - self._ahead
         self._version = version
         return version
 

@@ -14,6 +14,7 @@ from msgspec import Struct
 from yarl import URL
 
 from sova.background import Background
+from sova.directory.lead import Lead
 from sova.discovery.federation import wire
 from sova.discovery.federation.exports import RENEWALS
 from sova.discovery.federation.imports import Imports, News, Usage, identity_of
@@ -23,6 +24,7 @@ from sova.discovery.federation.wire import Ask, Charter, Item, Page, Refused, Si
 from sova.model import json
 from sova.model.description import Facts
 from sova.model.errors import SovaError, Unreachable
+from sova.model.json import Object
 from sova.model.settings import NAME
 from sova.net.client import Client, Route
 from sova.protocols.upstream import origin_of
@@ -69,6 +71,7 @@ class Base(NamedTuple):
 
     client: Client
     catalog: Catalog
+    lead: Lead
     imports: Imports
     own_origin: str
     followed: Callable[[], Collection[str]]
@@ -101,28 +104,58 @@ async def fetch_page(client: Client, peer: URL, route: Route, ask: Ask) -> tuple
 class Follower:
     def __init__(self, name: str, settings: PeerSettings, stored: str | None, base: Base) -> None:
         self.name, self.settings, self.url = name, settings, URL(settings.url.rstrip("/"))
-        self.kept = kept = _decode_kept(stored) if stored else Kept()
-        self.charters = {it.terms.origin: it for it in map(Charter.verified, kept.charters)}
         self.state: State = "connecting"
         self.problem = self.refusal = ""
         self.heard_at: float | None = None
         self.received = self.refused = self.listings = 0
-        self.route = route_to(settings)
-        basis = f"{settings.visibility} {settings.hops} {settings.quota}"
-        if basis != kept.basis or settings.origin not in (None, kept.origin):
-            kept.cursor, kept.basis, kept.origin = "", basis, str(settings.origin or kept.origin)
-        self._base, self._stored, self._cursor = base, stored, kept.cursor
-        self._usage: Usage | None = None
-        self._listed: set[str] | None = None
-        """The entries that a listing which is under way has brought."""
-        self._silent_since: float | None = time.time()
+        self.route, self.subject, self._base = route_to(settings), FACTS + name, base
+        self.following = False
+        """Whether this node does so just now. The others only read what it keeps."""
+        self.recall(stored)
         self._waiting: asyncio.Timeout | None = None
         self._busy = asyncio.Lock()
         self._background = Background()
 
+    def recall(self, stored: str | None) -> None:
+        settings = self.settings
+        self.kept = kept = _decode_kept(stored) if stored else Kept()
+        self.charters = {it.terms.origin: it for it in map(Charter.verified, kept.charters)}
+        basis = f"{settings.visibility} {settings.hops} {settings.quota}"
+        if basis != kept.basis or settings.origin not in (None, kept.origin):
+            kept.cursor, kept.basis, kept.origin = "", basis, str(settings.origin or kept.origin)
+        self._stored, self._cursor = stored, kept.cursor
+        self._usage: Usage | None = None
+        self._listed: set[str] | None = None
+        """The entries that a listing which is under way has brought."""
+        self._silent_since: float | None = time.time()
+
     def start(self) -> None:
-        self._background.spawn(self._follow())
-        self._background.repeat(lambda: self.lapse(now=time.time()), every=LAPSE_INTERVAL)
+        self._background.spawn(self._base.lead.run(self.subject, self._lead))
+
+    async def _lead(self) -> None:
+        chores, self.following = Background(), True
+        try:
+            chores.repeat(lambda: self.lapse(now=time.time()), every=LAPSE_INTERVAL)
+            await self._follow()
+        finally:
+            self.following, self.state, self.problem = False, "connecting", ""
+            await chores.close()
+
+    def status(self) -> Object:
+        charter = self.charters.get(self.kept.origin)
+        return {
+            "name": self.name,
+            "url": str(self.url),
+            "origin": self.kept.origin,
+            "state": self.state,
+            "problem": self.problem,
+            "heard_at": self.heard_at,
+            "lease_ends_at": charter and charter.terms.expires_at,
+            "received_bytes": self.received,
+            "full_listings": self.listings,
+            "refused": self.refused,
+            "last_refusal": self.refusal,
+        }
 
     def ask_again(self) -> None:
         if self._waiting is not None and not self._waiting.expired():
@@ -132,11 +165,11 @@ class Follower:
         await self._background.close()
 
     async def _follow(self) -> None:
-        retry, recalled = MIN_RETRY, not self.kept.has_down
+        retry, recalled = MIN_RETRY, False
         while True:
             try:
                 if not recalled:
-                    await self._base.imports.recall_down(self.name)
+                    await self._resume()
                     recalled = True
                 more, retry = await self._turn(), MIN_RETRY
                 await asyncio.sleep(0 if more else PACE)
@@ -148,6 +181,13 @@ class Follower:
                 self._on_trouble("Sova failed while reading its answer; the log has the cause")
             await asyncio.sleep(retry * random.uniform(0.5, 1))
             retry = min(2 * retry, MAX_RETRY)
+
+    async def _resume(self) -> None:
+        if self._base.lead.cluster.shared:  # Another node may have followed it until a moment ago.
+            async with self._busy:
+                self.recall(await self._base.catalog.fact(self.subject))
+        elif self.kept.has_down:
+            await self._base.imports.recall_down(self.name)
 
     def _on_trouble(self, problem: str) -> None:
         if problem != self.problem:
@@ -307,3 +347,4 @@ class Follower:
         if (text := json.encode(self.kept).decode()) != self._stored:
             await self._base.catalog.set_fact(FACTS + self.name, text)
             self._stored = text
+            await self._base.lead.cluster.changed(FACTS)

@@ -117,7 +117,8 @@ class Imports:
         known.setdefault(news.identity, Offers(statement, signed)).offer(news.name)
 
     def _records(self, identity: str, offers: Offers, earlier: Mapping[str, AgentRecord]) -> list[AgentRecord]:
-        offers.names = {it for it in offers.names if peer_of(it) in self.peers}
+        elsewhere = self._registry.lead.elsewhere
+        offers.names = {it for it in offers.names if peer_of(it) in self.peers or elsewhere(f"peers/{peer_of(it)}")}
         served, entry, original, records = offers.choose(), offers.statement.entry, json.encode(offers.signed), []
         for name in sorted({*earlier, *offers.names}):
             record = earlier.get(name) or AgentRecord(new_id(), name, identity, "peer")
@@ -126,7 +127,8 @@ class Imports:
             if entry and name == served:
                 record.left_at, record.description = None, json.encode(_shown(entry))
                 record.facts = record.declared_facts = json.encode(entry.facts)
-                record.visibility = _visibility(entry, distance(name, offers.statement), self.peers[peer_of(name)])
+                if peer := self.peers.get(peer_of(name)):  # Or only another node's config has it.
+                    record.visibility = _visibility(entry, distance(name, offers.statement), peer)
             records.append(record)
         return records
 

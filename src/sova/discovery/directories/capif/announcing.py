@@ -75,11 +75,15 @@ class Announcer:
                     log.warning("cannot announce to the CAPIF core, and will try again: %s", error)
                     await asyncio.sleep(RETRY)
         finally:
-            try:
-                async with asyncio.timeout(FAREWELL):
-                    await self._reconcile({})
-            except (DriverError, TimeoutError) as error:
-                log.warning("agents may be left at the CAPIF core: %s", str(error) or "it took too long")
+            if not self._window.carries_on("capif"):
+                await self._withdraw()
+
+    async def _withdraw(self) -> None:
+        try:
+            async with asyncio.timeout(FAREWELL):
+                await self._reconcile({})
+        except (DriverError, TimeoutError) as error:
+            log.warning("agents may be left at the CAPIF core: %s", str(error) or "it took too long")
 
     async def _wanted(self) -> dict[str, Object]:
         window, wanted = self._window, dict[str, Object]()
