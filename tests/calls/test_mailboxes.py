@@ -451,15 +451,15 @@ async def test_what_the_agent_refuses_on_its_return_is_a_dead_letter(away, agent
 
 async def test_mail_whose_commit_only_seemed_to_fail_is_still_delivered(away, sova, agent, alice, monkeypatch):
     await away()
-    journal, sent = sova.node.store.tasks.journal, message("stray")
-    transact = journal._transact
+    writer, sent = sova.node.store.tasks.journal._writer, message("stray")
+    write = writer.write
 
-    def commit_and_lose_the_answer(changes):
-        transact(changes)
+    def commit_and_lose_the_answer(batch):
+        write(batch)
         raise sqlite3.OperationalError
 
     with monkeypatch.context() as outage:
-        outage.setattr(journal, "_transact", commit_and_lose_the_answer)
+        outage.setattr(writer, "write", commit_and_lose_the_answer)
         outage.setattr("sova.store.database.log.disabled", True)
         with suppress(Refused):
             await alice.send(sent, wait=False)

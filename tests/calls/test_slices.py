@@ -94,7 +94,7 @@ async def test_agents_that_join_together_share_the_look_for_their_tasks(sova, ag
     await sova.serve(agent)
     looks = []
 
-    async def active():
+    async def active(node):
         looks.append(None)
         return []
 

@@ -5,6 +5,8 @@ import threading
 
 LEASE = b"sova lease"
 """In the first packet of the connection on which a node renews."""
+JOURNAL = b"journal_"
+"""Names the statements that commit tasks, each of which is a transaction."""
 
 
 class Wire:
@@ -34,9 +36,9 @@ class Wire:
     def mend(self):
         self._refusing, self._holding = False, lambda lease: False
 
-    def lose_answer(self, to):
+    def lose_answer(self, to, *, then_cut=False):
         """The next transaction that holds these bytes is committed, and its connection breaks before the answer."""
-        self._losing = to
+        self._losing, self._then_cut = to, then_cut
 
     @property
     def lost(self):
@@ -86,8 +88,8 @@ class Wire:
             if not link["lease"]:
                 self.sent.append(data[:200])
             link["marked"] |= self._losing is not None and self._losing in data
-            if link["marked"] and (link["lease"] or b"COMMIT" in data):
-                link["doomed"], self._losing = True, None
+            if link["marked"] and (link["lease"] or b"COMMIT" in data or JOURNAL in data):
+                link["doomed"], self._losing, self._refusing = True, None, self._then_cut
             writer.write(data)
 
     async def _down(self, reader, writer, link):

@@ -46,6 +46,10 @@ async def fill(store, records):
     assert not any(await write_together(store, map(Change, records)))
 
 
+async def take_over(store, node):
+    return await store.tasks.custody.adopt(node, await store.tasks.custody.orphans(node))
+
+
 def ids(records):
     return [record.id for record in records]
 

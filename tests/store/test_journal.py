@@ -12,7 +12,7 @@ from sova.model.lifecycle import ACTIVE, PARKED, Delivery, State
 from sova.model.task import ArtifactUpdate, Entry, Note
 from sova.store.journal import MAX_BATCH
 from sova.store.records import Change, Claim, Claimed, Fenced, TaskRecord
-from tests.store.changes import fill, finished, ids, notes, opened, page, reader, task, write, write_together
+from tests.store.changes import fill, finished, ids, notes, opened, page, reader, take_over, task, write, write_together
 
 ALL_BYTES = bytes(range(256))
 
@@ -36,7 +36,7 @@ async def test_content_comes_back_exactly(store):
         *(Part(raw=ALL_BYTES), Part(raw=b""), Part(text="a\0b\uffff🦉"), Part(text="")),
         *(Part(data=None), Part(data={"\0": numbers}, metadata={}, unknown={"new": None})),
     ]
-    log = [Entry(2**62, ArtifactUpdate(Artifact("a", parts)))]
+    log = [Entry(2**62, ArtifactUpdate(Artifact("a", parts)), 0.1 + 0.2)]
     await write(store, task("t"), log)
     assert repr(await store.tasks.load("t")) == repr((task("t"), log))
 
@@ -166,7 +166,7 @@ async def test_a_release_stored_again_spares_the_next_holder(store):
 
 async def test_taking_over_fences_the_former_node(store):
     await write(store, task("t"), notes(1))
-    await store.tasks.take_over("second-node")
+    await take_over(store, "second-node")
     with pytest.raises(Fenced):
         await write(store, finished("t", 1.0), notes(2), claims=[Claim(b"key", "t", "t", 5.0)])
     taken = task("t", node="second-node", epoch=1)
@@ -180,8 +180,8 @@ async def test_only_tasks_under_way_are_taken_over_and_only_once(store):
     await fill(
         store, [task(it.value, delivery=it) for it in (*ACTIVE, *PARKED, Delivery.IDLE)] + [finished("done", 1.0)]
     )
-    await store.tasks.take_over("second-node")
-    await store.tasks.take_over("second-node")
+    await take_over(store, "second-node")
+    await take_over(store, "second-node")
     epochs = {it: (await store.tasks.record(it.value)).epoch for it in Delivery}
     assert epochs == {it: int(it in ACTIVE) for it in Delivery}
     assert ids(await store.tasks.active()) == ["accepted", "dispatching", "queued"]
@@ -190,6 +190,6 @@ async def test_only_tasks_under_way_are_taken_over_and_only_once(store):
 async def test_a_paused_task_belongs_to_the_node_that_resumes_it(store):
     await write(store, task("t", delivery=Delivery.IDLE))
     await write(store, task("t", node="second-node"))
-    await store.tasks.take_over("first-node")
+    await take_over(store, "first-node")
     with pytest.raises(Fenced):
         await write(store, task("t", node="second-node"))

@@ -1,21 +1,31 @@
 """Keeps a conversation on one replica, and apart from every other owner's."""
 
+import time
 import weakref
+from contextlib import suppress
 
 from sova.directory.agent import Agent
 from sova.exchange.run import Run
-from sova.model.ids import derived_id
+from sova.model.ids import derived_id, digest
 from sova.model.lifecycle import UNDELIVERED
-from sova.store.records import TaskRecord
+from sova.store.records import Claim, Claimed, TaskRecord
 from sova.store.tasks import Tasks
 
 MIN_UNIQUE_ID = 20
 """Characters. A UUID has 32 or 36, a ULID 26 and a Nano ID 21."""
+OPENING = 600.0
+"""Seconds for which a task's claim to have opened its conversation is kept. No two clocks differ by more."""
 
 
 def own_context_id(record: TaskRecord) -> str:
     """What the agent is told for a context that it did not name. Two owners never get the same."""
     return derived_id("context", record.owner, record.agent_id, record.context_id)
+
+
+def opening_claim(run: Run) -> Claim:
+    """Of tasks that open a conversation on several nodes at once, one gets it, and the others follow that one."""
+    key = digest("opening", own_context_id(run.record), run.carrier_id)
+    return Claim(key, run.record.id, run.record.id, time.time() + OPENING)
 
 
 def stranded(agent: Agent, replica: str, remote_id: str) -> bool:
@@ -54,13 +64,27 @@ class Conversations:
 
     async def await_place(self, run: Run) -> tuple[str, str]:
         """As `locate`, but waits. Each task waits for the one before it, so they leave in order."""
-        while earlier := await self._earlier(run):
+        while earlier := await self._earlier(run) or await self._rival(run):
             if ahead := await run.runs.get(earlier.id):
                 while _on_its_way(ahead.record):
                     await ahead.changed()
             if place := _place(ahead.record if ahead else earlier):
                 return place
         return "", own_context_id(run.record)
+
+    async def _rival(self, run: Run) -> TaskRecord | None:
+        """The task that has opened the conversation on another node. If none has, this one has by then."""
+        ours = opening_claim(run)
+        while run.runs.cluster.shared:
+            if (claim := await self._store.claim(ours.key)) and claim.holder != ours.holder:
+                if (holder := await run.runs.record(claim.task_id)) and _has_or_seeks_place(holder):
+                    return holder
+                await self._store.release(claim)
+            async with run.lock:
+                with suppress(Claimed):
+                    await run.commit(patient=True, opening=ours, remote_context_id=own_context_id(run.record))
+                    break
+        return None
 
     async def _earlier(self, run: Run) -> TaskRecord | None:
         """The task whose place this one takes too. None if it opens the conversation, or does so at a new member."""

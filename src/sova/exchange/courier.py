@@ -136,7 +136,8 @@ class Courier:
             log.warning("task %s has been taken over by another node", self._run.record.id)
         except Exception:
             log.exception("task %s failed inside Sova", self._run.record.id)
-            await self._give_up(SovaError("Sova failed while carrying the task; its log has the cause"))
+            with suppress(Fenced):
+                await self._give_up(SovaError("Sova failed while carrying the task; its log has the cause"))
 
     def on_done(self, task: asyncio.Task[None]) -> None:
         self._leave_seat()
@@ -254,6 +255,8 @@ class Courier:
         porter = Porter(self._depot.files, self._run, self._agent, self._turn, replica)
         if porter.is_needed(request):
             request = await porter.prepared(request)
+        if not (cluster := self._run.runs.cluster).ready:  # The task may have been taken over, and canceled since.
+            await cluster.until_ready()
         try:
             reports = self._agent.endpoint(replica, self._run.via).send(request, RunErrand(self._run, porter))
             await self._listen(reports, patience=self._timeouts.answer)

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sova.exchange.exchange import Exchange
 from sova.exchange.files.links import reached_by
-from sova.exchange.intake import Terms
+from sova.exchange.handing import Terms
 from sova.exchange.mail.dead import may_have_run
 from sova.exchange.run import Run
 from sova.model.call import Call, Caller, Voucher

@@ -1,5 +1,6 @@
 """What an endpoint may know of the task that it is sent."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from sova.exchange.files.porter import Porter
@@ -9,6 +10,7 @@ from sova.model.errors import SovaError
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.model.lifecycle import PAUSED, SETTLED, Delivery
 from sova.model.round import Round, rounds
+from sova.store.records import Fenced
 
 MAX_RECALLED, MAX_RECALLED_BYTES = 1_000, 2 * MAX_REQUEST_BYTES
 """Of a conversation's latest tasks. It is more than any model's window holds."""
@@ -52,4 +54,5 @@ class RunErrand:
         await run.until(lambda: run.record.state in SETTLED, timeout=PAUSE_PATIENCE)
         async with run.lock:
             if run.record.state in PAUSED:
-                await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
+                with suppress(Fenced):
+                    await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)

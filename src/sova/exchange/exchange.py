@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
-from datetime import UTC, datetime
 from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
@@ -12,14 +11,19 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.cluster import Cluster
+from sova.cluster.cluster import ASK_PATIENCE
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
 from sova.directory.roster import Roster
+from sova.exchange.adoption import Adoption
 from sova.exchange.cancel import call_off, cancel
-from sova.exchange.conversations import Conversations, stranded
+from sova.exchange.carriers import Carriers
+from sova.exchange.conversations import Conversations
 from sova.exchange.courier import Depot, seat_within
 from sova.exchange.files import porter
-from sova.exchange.intake import NO_TERMS, Intake, Terms
+from sova.exchange.handing import NO_TERMS, Terms
+from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
 from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.people.links import Links
@@ -29,16 +33,15 @@ from sova.exchange.roles import Role, Roles
 from sova.exchange.run import Run, Runs
 from sova.exchange.screen import Screen
 from sova.exchange.ticket import Ticket
-from sova.exchange.transcript import failure
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors, json
 from sova.model.call import Call, Caller, Grant, Voucher, principal_of
 from sova.model.content import Message
 from sova.model.description import Description
-from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
+from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
-from sova.model.lifecycle import ACTIVE, FINAL, Delivery
+from sova.model.lifecycle import FINAL, Delivery, State
 from sova.model.task import Event, Task
 from sova.net.client import Client
 from sova.security import standing
@@ -58,6 +61,7 @@ SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 FLUSH_PATIENCE = 5.0
 HALT_POLL = 0.02
+STOP, PURGE = "stop a task", "purge tasks"
 T = TypeVar("T")
 
 
@@ -80,6 +84,7 @@ class Exchange:
         slices: Slices,
         warden: Warden,
         *,
+        cluster: Cluster,
         client: Client,
         vault: Vault,
         attester: Attester,
@@ -88,10 +93,11 @@ class Exchange:
         render: Render,
         retention: float,
     ) -> None:
-        self._node = new_id()
+        self._cluster = cluster
         self._store, self._roster, self.warden = store, roster, warden
         self.tracer = tracer
-        self._runs = Runs(store.tasks, slices, tracer)
+        self._runs = Runs(store.tasks, slices, tracer, cluster)
+        self.carriers = carriers = Carriers(self._runs)
         self._chores = Background()
         self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail, self._call_off)
         conversations = Conversations(store.tasks)
@@ -99,8 +105,11 @@ class Exchange:
         links = Links(vault.key_for("links to people"))
         self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
         self._runs.clerks = (mailroom, self.notifier)
-        self.pusher = Pusher(self._runs, store.outbox, client, vault, metrics, render)
-        self._intake = Intake(self._node, self._runs, self.depot, self.pusher, self.notifier)
+        self.pusher = Pusher(self._runs, carriers, store.outbox, client, vault, metrics, render)
+        self._intake = Intake(self._runs, roster, carriers, self.depot, self.pusher, self.notifier, vault)
+        self._adoption = Adoption(self._runs, roster, self.depot, self.pusher, carriers)
+        carriers.rehome = self._rescan_soon
+        cluster.answer(STOP, self._on_stop)
         self.roles = Roles(self._runs, roster, warden, self.stop)
         self._rescan_due, self._rescanning = False, asyncio.Lock()
 
@@ -330,18 +339,40 @@ class Exchange:
 
     async def stop(self, run: Run, trace: dict[str, str] | None = None) -> None:
         """Cancels it with nobody's leave, and then what its agent has asked of roles for it."""
+        if run.record.state in FINAL:
+            raise errors.NotCancelable(f"the task is already {run.record.state}", task_id=run.record.id)
+
+        async def there(node: str) -> None:
+            await self._cluster.ask(node, STOP, json.encode([run.record.id, trace]), patience=patience)
+            await self._runs.following.refresh(run)
+
+        agent = await self._roster.by_id(run.carrier_id)
+        patience = ASK_PATIENCE + (agent.settings.timeouts.reconnect if agent else 0)
+        await self.carriers.reach(run, agent, partial(self._stop_here, run, agent, trace), there)
+
+    async def _on_stop(self, body: bytes) -> bytes:
+        task_id, trace = json.decode_trusted(body)
+        if (run := await self._runs.get(task_id)) is None:
+            raise _no_task(task_id)
+        agent = await self._roster.by_id(run.carrier_id)
+        await self.carriers.reach(run, agent, partial(self._stop_here, run, agent, trace))
+        return b""
+
+    async def _stop_here(self, run: Run, agent: Agent | None, trace: dict[str, str] | None) -> None:
         _, turn = run.turns()[-1]
-        if agent := await self._roster.by_id(run.carrier_id):
+        if agent:
             self.depot.attribute(agent, turn.caller)
-        with sending(None, trace or turn.trace):
-            await cancel(run, agent, self.depot)
+        if run.record.state is not State.CANCELED:  # Else an earlier try, whose answer was lost, has done that.
+            with sending(None, trace or turn.trace):
+                await cancel(run, agent, self.depot)
         self.pusher.resume(run.record.id)
         if agent and agent.settings.may_call:
             await self.roles.cancel_onward(run, agent)
 
     async def start(self) -> None:
-        """Takes up what the last run of Sova left unfinished."""
-        await self._store.tasks.take_over(self._node)
+        """Takes up what the last run of Sova left unfinished, or in a cluster, its share of that."""
+        await self._adoption.start(self._chores)
+        self._runs.following.start(self._chores)
         await self.mailroom.start()
         await self.pusher.start()
         await self.notifier.start()
@@ -357,6 +388,9 @@ class Exchange:
 
     def on_join(self, agent: Agent) -> None:
         """It may have tasks from before. Agents that join together share one look for them."""
+        self._rescan_soon()
+
+    def _rescan_soon(self) -> None:
         if not self._rescan_due:
             self._rescan_due = True
             self._chores.spawn(self._rescan())
@@ -367,25 +401,7 @@ class Exchange:
             await self.resume()
 
     async def resume(self) -> None:
-        """Gives a courier to each active task that has none. Those at work come first, as they hold seats."""
-        records = await self._store.tasks.active()
-        for record in sorted(records, key=lambda it: it.delivery is not Delivery.ACCEPTED):
-            run = await self._runs.get(record.id)
-            if run is None or run.courier is not None or run.lock.locked() or self._runs.draining:
-                continue
-            async with run.lock:
-                if run.record.delivery in ACTIVE and run.courier is None:
-                    await self._take_up(run)
-
-    async def _take_up(self, run: Run) -> None:
-        _, turn = run.turns()[-1]
-        record = run.record
-        agent = await self._roster.by_id(run.carrier_id)
-        if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
-            self.depot.send_out(run, agent, turn)
-        elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.
-            cause = errors.AgentLost("the agent that had it is no longer served")
-            await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
+        await self._adoption.resume()
 
     def _send_mail(self, run: Run, agent: Agent | None) -> None:
         if agent is not None:
@@ -399,7 +415,8 @@ class Exchange:
 
     async def sweep(self) -> None:
         now = time.time()
-        await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
+        if await self._cluster.take(PURGE):
+            await self._store.tasks.purge(finished_before=now - self.depot.retention, now=now)
         await self.resume()
         await self.mailroom.sweep()
 

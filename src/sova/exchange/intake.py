@@ -8,13 +8,17 @@ A follow-up's earlier tries are in its task's log.
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from sova.directory.agent import Agent
 from sova.directory.pool import Seat
-from sova.exchange.conversations import stranded, unmistakable
+from sova.directory.roster import Roster
+from sova.exchange.carriers import Carriers
+from sova.exchange.conversations import opening_claim, stranded, unmistakable
 from sova.exchange.courier import Depot
 from sova.exchange.files.links import reached_by
+from sova.exchange.handing import NO_TERMS, Arrival, Parcel, Receipt, Terms
 from sova.exchange.mail.box import Slip
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
@@ -30,6 +34,7 @@ from sova.model.errors import (
     ShuttingDown,
     SovaError,
     TaskNotFound,
+    Unasked,
     Unavailable,
     Unreachable,
     Unsupported,
@@ -38,35 +43,38 @@ from sova.model.ids import derived_id, digest, new_id
 from sova.model.lifecycle import FINAL, PAUSED, UNDELIVERED, UNSENT, Delivery, State
 from sova.model.task import MAX_TASK_BYTES, Event, Status, StatusUpdate, Turn
 from sova.model.trace import Mark
-from sova.store.records import Claim, Claimed, TaskRecord
+from sova.security.vault import Vault
+from sova.store.records import Claim, Claimed, InDoubt, TaskRecord
 
 RETRY_WINDOW = 24 * 3600
 MAX_HOST = 260
 TURN_PATIENCE = 10.0
 """Seconds for which a follow-up waits for the message before it to reach the agent."""
+TAKE_IN = "take a message in"
 
-
-class Terms(NamedTuple):
-    """For a message that Sova sends in a caller's name."""
-
-    replays: bytes = b""
-    """The `replay_key` of the dead letter that it is."""
-    answers: int = 0
-    """It is refused unless this entry of its task's log is still the latest status."""
-
-
-NO_TERMS = Terms()
+_decode_parcel, _decode_receipt = json.decoder(Parcel).decode, json.decoder(Receipt).decode
 
 
 class Intake:
-    def __init__(self, node: str, runs: Runs, depot: Depot, pusher: Pusher, notifier: Notifier) -> None:
-        self._node, self._runs, self._depot, self._pusher = node, runs, depot, pusher
-        self._mailroom, self._notifier = depot.mailroom, notifier
+    def __init__(
+        self,
+        runs: Runs,
+        roster: Roster,
+        carriers: Carriers,
+        depot: Depot,
+        pusher: Pusher,
+        notifier: Notifier,
+        vault: Vault,
+    ) -> None:
+        self._runs, self._roster, self._carriers, self._depot, self._pusher = runs, roster, carriers, depot, pusher
+        self._cluster, self._mailroom, self._notifier, self._vault = runs.cluster, depot.mailroom, notifier, vault
+        self._cluster.answer(TAKE_IN, self._on_parcel)
 
     async def take(
         self, call: Call, agent: Agent, run: Run | None, *, continues: bool, notes: Sequence[Event], terms: Terms
     ) -> Ticket:
         """`run` is the task that the call names, if it names one. A message that `continues` it starts no other."""
+        self._cluster.require()
         message = call.request.message
         if not message.id:
             message.id = _implied_id(call, run)
@@ -86,39 +94,59 @@ class Intake:
         earlier = run.turns()[-1][1].mark if run and continues else None
         if span := self._runs.tracer.message(call.request, call.caller.owner, earlier.position if earlier else None):
             turn.mark = Mark(span.position, span.parent_id, span.began, agent.name, protocol_of(agent))
-        if run is not None:
-            if not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
-                return ticket
-            if continues:
-                return await self._continue(call, agent, run, turn, len(content), notes, terms)
+        if run and not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
+            return ticket
+        about = (call, agent, run, Arrival(turn, len(content), notes, terms, continues))
+        if not self._cluster.shared or (run and continues and run.record.state in FINAL):
+            return await self._place(*about)
+        here, there = partial(self._place, *about), partial(self._hand, *about)
+        return await self._carriers.reach(run if continues else None, agent, here, there)
+
+    async def _hand(self, call: Call, agent: Agent, run: Run | None, arrival: Arrival, node: str) -> Ticket:
+        parcel = Parcel.of(call, arrival, agent.id, run.record.id if run else "")
+        receipt = _decode_receipt(await self._cluster.ask(node, TAKE_IN, self._vault.seal(json.encode(parcel))))
+        ticket = await receipt.ticket(self._runs)
+        ticket.run.sender, ticket.run.put_off = call.caller, False
+        return ticket
+
+    async def _on_parcel(self, body: bytes) -> bytes:
+        parcel = _decode_parcel(self._vault.open(body))
+        if (agent := await self._roster.by_id(parcel.agent_id)) is None:
+            raise Unasked("the node that should carry the task does not serve its agent; try again")
+        agent.on_call()
+        run = await self._runs.get(parcel.task_id) if parcel.task_id else None
+        here = partial(self._place, parcel.call(), agent, run, parcel.arrival)
+        ticket = await self._carriers.reach(run if parcel.arrival.continues else None, agent, here)
+        return json.encode(await Receipt.of(ticket))
+
+    async def _place(self, call: Call, agent: Agent, run: Run | None, arrival: Arrival) -> Ticket:
+        if run is not None and arrival.continues:
+            return await self._continue(call, agent, run, arrival)
+        contested = False
         while True:
             try:
-                return await self._open(call, agent, turn, len(content), notes, terms, earlier=run)
+                return await self._open(call, agent, arrival, earlier=run, contested=contested)
+            except InDoubt:
+                raise
             except (Claimed, Unavailable) as refusal:
-                if ticket := await self._earlier_try(agent, fingerprint):
+                if ticket := await self._earlier_try(agent, arrival.turn.fingerprint):
                     return ticket
                 if isinstance(refusal, Unavailable):
                     raise
                 # The earlier try has just turned out never to have left Sova, so this one goes ahead.
+                # Or another node has opened the conversation, which the courier will see to.
+                contested = True
 
     async def _open(
-        self,
-        call: Call,
-        agent: Agent,
-        turn: Turn,
-        size: int,
-        notes: Sequence[Event],
-        terms: Terms,
-        *,
-        earlier: Run | None,
+        self, call: Call, agent: Agent, arrival: Arrival, *, earlier: Run | None, contested: bool
     ) -> Ticket:
+        turn, size, terms = arrival.turn, arrival.size, arrival.terms
         now, message, task_id = time.time(), call.request.message, new_id()
         if earlier is not None and not message.context_id:
             message.context_id = earlier.record.context_id
         context_id = message.context_id or new_id()
-        record = TaskRecord(
-            task_id, call.caller.owner, _addressee(call, agent), context_id, call.alias, now, self._node, status_at=now
-        )
+        about = (call.caller.owner, _addressee(call, agent), context_id, call.alias)
+        record = TaskRecord(task_id, *about, now, self._cluster.id, status_at=now)
         if call.caller.grant is not None:
             record.parent_id = call.caller.grant.task
         run = self._runs.create(record, [])
@@ -129,13 +157,17 @@ class Intake:
             try:
                 waits = slip is not None and _must_wait(slip, agent)
                 place = await self._depot.conversations.locate(run) if message.context_id and not waits else ("", "")
+                opens = self._cluster.shared and run.slice.settings.durable and place and place[1] and not place[0]
+                if opens and contested:
+                    place, opens = None, False
                 self._require_running()
                 if place and stranded(agent, *place):
                     raise InvalidParams("the replica that held this context is gone; start a new context")
                 seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)
                 await run.commit(
-                    [*notes, turn],
+                    [*arrival.notes, turn],
                     claim=Claim(turn.fingerprint, task_id, task_id, now + (self._depot.retry_window or RETRY_WINDOW)),
+                    opening=opening_claim(run) if opens else None,
                     readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
                     remote_context_id=place[1] if place else "",
                     **self._placement(seat, place[0] if place else ""),
@@ -144,12 +176,11 @@ class Intake:
                 self._depot.conversations.forget(run)
                 self._let_go(seat, slip)
                 raise
-            run.acknowledged = terms is not NO_TERMS
+            run.acknowledged = terms != NO_TERMS
             return self._hand_over(run, agent, turn, seat, notify=call.webhook is not None)
 
-    async def _continue(
-        self, call: Call, agent: Agent, run: Run, turn: Turn, size: int, notes: Sequence[Event], terms: Terms
-    ) -> Ticket:
+    async def _continue(self, call: Call, agent: Agent, run: Run, arrival: Arrival) -> Ticket:
+        turn, size, notes, terms = arrival.turn, arrival.size, arrival.notes, arrival.terms
         if call.request.message.context_id not in ("", run.record.context_id):
             raise InvalidParams("the message's context is not that of its task", task_id=run.record.id)
         reader = await self._pusher.checked_reader(run, call.webhook) if call.webhook else None
@@ -174,7 +205,8 @@ class Intake:
                     seat = self._admit(run, agent, run.record.replica, size, slip, waits=waits)
                 else:
                     seat = _seat_at_work(run, agent, size)
-                await run.commit(events, readers=readers, node=self._node, **self._placement(seat, run.record.replica))
+                placement = self._placement(seat, run.record.replica)
+                await run.commit(events, readers=readers, node=self._cluster.id, **placement)
             except BaseException:
                 self._let_go(seat, slip)
                 if detached is not None:
@@ -183,7 +215,7 @@ class Intake:
             if detached is not None:
                 self._mailroom.withdraw(detached)
             run.dismiss_courier()
-            run.acknowledged, run.put_off, run.sender = terms is not NO_TERMS, False, call.caller
+            run.acknowledged, run.put_off, run.sender = terms != NO_TERMS, False, call.caller
             return self._hand_over(run, agent, turn, seat, notify=True)
 
     def _admit(
@@ -209,6 +241,7 @@ class Intake:
 
     def _require_running(self) -> None:
         """Under the task's lock, so that a node that is stopping waits for whatever gets past this."""
+        self._cluster.require()
         if self._runs.halted:
             raise ShuttingDown("Sova is restarting; send the message again")
 

@@ -1,7 +1,7 @@
 """Tells webhooks about their tasks, in order and at least once, across restarts.
 
 A webhook is a reader of its task's log, with its position in the outbox. So a commit does no extra work
-for it, and one that is slow or down holds up nothing else.
+for it, and one that is slow or down holds up nothing else. In a cluster, the task's node tells it.
 """
 
 import asyncio
@@ -11,14 +11,16 @@ import random
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 from yarl import URL
 
 from sova.background import Background
+from sova.exchange.carriers import Carriers
 from sova.exchange.mail.box import Stage
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import STORE_RETRY, Run, Runs
 from sova.model import json
 from sova.model.call import Webhook
 from sova.model.errors import InvalidParams, SovaError, StoreUnavailable, Unreachable
@@ -35,6 +37,7 @@ from sova.telemetry.metrics import Metrics
 log = logging.getLogger(__name__)
 
 KIND = "push"
+REVISE = "revise webhooks"
 MAX_WEBHOOKS = 16
 """For one task."""
 TIMEOUT = 15.0
@@ -65,19 +68,31 @@ class _Sender(NamedTuple):
 
 class Pusher:
     def __init__(
-        self, runs: Runs, outbox: Outbox, client: Client, vault: Vault, metrics: Metrics, render: Render
+        self,
+        runs: Runs,
+        carriers: Carriers,
+        outbox: Outbox,
+        client: Client,
+        vault: Vault,
+        metrics: Metrics,
+        render: Render,
     ) -> None:
+        self._cluster, self._carriers = runs.cluster, carriers
+        self._cluster.answer(REVISE, self._on_revise)
         self._runs, self._outbox, self._client, self._vault = runs, outbox, client, vault
         self._metrics, self._render = metrics, render
-        self._senders: dict[tuple[str, str], _Sender] = {}
+        self._senders: dict[str, dict[str, _Sender]] = {}
+        """By task and webhook."""
         self._changing = asyncio.Lock()
         self._background = Background()
 
     async def start(self) -> None:
-        for reader in await self._outbox.open_readers(KIND):
-            slip = self._runs.slips.get(reader.log)
-            if slip is None or slip.stage is not Stage.WAITING:  # Else it is started when the task leaves its mailbox.
-                self._start(reader)
+        """Serves those of this node's tasks."""
+        async with self._changing:
+            for reader in await self._outbox.open_readers(KIND, node=self._cluster.id if self._cluster.shared else ""):
+                slip = self._runs.slips.get(reader.log)
+                if slip is None or slip.stage is not Stage.WAITING:  # Else it starts when the task leaves its mailbox.
+                    self._start(reader)
 
     async def close(self) -> None:
         await self._background.close()
@@ -121,60 +136,84 @@ class Pusher:
         if run.record.state in SETTLED:
             # The task may have settled while its caller was asking, so the webhook hears of that.
             reader.position = run.status_id - 1
-        async with self._changing:
-            await self._outbox.put(reader)
-            self._start(reader)
+        await self._outbox.put(reader)
+        await self._revise(run)
 
     async def webhooks(self, run: Run) -> list[Webhook]:
         return [self._open(reader) for reader in await self._outbox.readers(run.record.id)]
 
     async def remove(self, run: Run, webhook_id: str) -> None:
-        async with self._changing:
-            await self._outbox.remove(run.record.id, webhook_id)
-            self._stop(run.record.id, webhook_id)
+        await self._outbox.remove(run.record.id, webhook_id)
+        await self._revise(run)
+
+    async def _revise(self, run: Run) -> None:
+        async def there(node: str) -> None:
+            await self._cluster.ask(node, REVISE, run.record.id.encode())
+
+        await self._carriers.reach(run, None, partial(self._match, run.record.id), there)
+
+    async def _on_revise(self, task_id: bytes) -> bytes:
+        if run := await self._runs.get(task_id.decode()):
+            await self._carriers.reach(run, None, partial(self._match, run.record.id))
+        return b""
 
     def resume(self, task_id: str) -> None:
         """Call this when a task may have news for webhooks that are not being served."""
         self._background.spawn(self._resume(task_id))
 
     async def _resume(self, task_id: str) -> None:
+        while True:
+            with suppress(StoreUnavailable):
+                await self._match(task_id)
+                return
+            await asyncio.sleep(STORE_RETRY)
+
+    async def _match(self, task_id: str) -> None:
+        """Leaves a sender for each open webhook of the task's, and no other."""
         async with self._changing:
-            for reader in await self._outbox.readers(task_id):
-                if reader.open:
-                    self._start(reader)
+            readers = {it.id: it for it in await self._outbox.readers(task_id) if it.open}
+            for webhook_id in self._senders.get(task_id, {}).keys() - readers:
+                self._senders[task_id][webhook_id].task.cancel()
+            for reader in readers.values():
+                self._start(reader)
 
     def _open(self, reader: OutboxRecord) -> Webhook:
         return _decode_webhook(self._vault.open(reader.target))
 
     def _start(self, reader: OutboxRecord) -> None:
-        key = (reader.log, reader.id)
-        if key not in self._senders or self._senders[key].reader.target != reader.target:
-            self._stop(*key)
-            self._senders[key] = _Sender(reader, self._background.spawn(self._serve(reader)))
-
-    def _stop(self, task_id: str, webhook_id: str) -> None:
-        if sender := self._senders.pop((task_id, webhook_id), None):
+        senders = self._senders.setdefault(reader.log, {})
+        if sender := senders.get(reader.id):
+            if sender.reader.target == reader.target and not (sender.task.done() or sender.task.cancelling()):
+                return
             sender.task.cancel()
+        senders[reader.id] = sender = _Sender(reader, self._background.spawn(self._serve(reader)))
+        sender.task.add_done_callback(partial(self._on_done, reader))
+
+    def _on_done(self, reader: OutboxRecord, _: object) -> None:
+        senders = self._senders.get(reader.log, {})
+        if (sender := senders.get(reader.id)) and sender.reader is reader:
+            del senders[reader.id]
+            if not senders:
+                del self._senders[reader.log]
 
     async def _serve(self, reader: OutboxRecord) -> None:
         webhook, pause = self._open(reader), FIRST_PAUSE
-        try:
-            while True:
-                position = reader.position
-                with suppress(StoreUnavailable):
-                    if await self._catch_up(reader, webhook):
-                        return
-                pause = FIRST_PAUSE if reader.position != position else pause
-                await asyncio.sleep(pause * random.uniform(0.8, 1.2))
-                pause = min(2 * pause, MAX_PAUSE)
-        finally:
-            if (sender := self._senders.get((reader.log, reader.id))) and sender.reader is reader:
-                del self._senders[reader.log, reader.id]
+        while True:
+            position = reader.position
+            with suppress(StoreUnavailable):
+                if await self._catch_up(reader, webhook):
+                    return
+            pause = FIRST_PAUSE if reader.position != position else pause
+            await asyncio.sleep(pause * random.uniform(0.8, 1.2))
+            pause = min(2 * pause, MAX_PAUSE)
+
+    def _is_ours(self, run: Run) -> bool:
+        return run.record.node == self._cluster.id or not self._cluster.shared
 
     async def _catch_up(self, reader: OutboxRecord, webhook: Webhook) -> bool:
         """True when there is nothing more to send for now; False after a failure."""
         run, trace, read = await self._runs.get(reader.log), None, 0
-        while run is not None and reader.open:
+        while run is not None and reader.open and self._is_ours(run):
             start = bisect.bisect_right(run.log, reader.position, key=lambda entry: entry.id)
             entries = run.log[start : min(run.saved, start + MAX_BATCH)]
             if not entries and run.record.state not in FINAL:
@@ -186,7 +225,9 @@ class Pusher:
                 trace = it.event.trace if type(it.event) is Turn else trace
             read = start + len(entries)
             task = replace(run.task, id=webhook.task_name) if webhook.task_name else run.task
-            delivered = await self._deliver(reader, webhook, task, entries, trace)
+            delivered = await self._deliver(run, reader, webhook, self._render(webhook, task, entries), trace)
+            if delivered and entries:
+                reader.position = entries[-1].id
             if delivered and run.record.state in FINAL and reader.position >= run.log[-1].id:
                 reader.open = False
             await self._outbox.advance(reader)
@@ -195,9 +236,11 @@ class Pusher:
         return True
 
     async def _deliver(
-        self, reader: OutboxRecord, webhook: Webhook, task: Task, entries: Sequence[Entry], trace: dict[str, str] | None
+        self, run: Run, reader: OutboxRecord, webhook: Webhook, notices: Iterable[Notice], trace: dict[str, str] | None
     ) -> bool:
-        for notice in self._render(webhook, task, entries):
+        for notice in notices:
+            if not (self._cluster.ready and self._is_ours(run)):
+                return False
             problem = await self._post(
                 webhook, notice._replace(headers={**trace, **notice.headers}) if trace else notice
             )
@@ -209,7 +252,6 @@ class Pusher:
                     reader.open = False
                 return False
             reader.position, reader.failing_since = notice.position, None
-        reader.position = entries[-1].id if entries else reader.position
         return True
 
     async def _post(self, webhook: Webhook, notice: Notice) -> str:

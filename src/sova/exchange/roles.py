@@ -26,6 +26,7 @@ from sova.model.lifecycle import FINAL, State
 from sova.model.task import MEMBER, Note, Status
 from sova.store.records import TaskQuery, TaskRecord
 
+MAX_CHILDREN = 10_000
 MAX_PAUSED = 1000
 """Of one application's questions for one owner, the latest among which a cancellation looks for its own."""
 
@@ -153,14 +154,16 @@ class Roles:
             role.on_outcome(Outcome(via.member_id, via.binding, state is State.FAILED, seconds, size, rerouted))
 
     async def cancel_onward(self, parent: Run, agent: Agent) -> None:
-        """Those at work are in memory. Those that have asked a question may be only in the store."""
+        """The store knows their parent, unless their slice is not durable, or they are of a format before 0004."""
         if self.director is None or (who := parent.turns()[-1][1].caller) is None:
             return
         chain = [*(who.grant.chain if who.grant else ()), agent.name]
         owner = replace(who, grant=Grant(chain=chain)).caller(Standing.MEMBER, "").owner
         query = TaskQuery(owner=owner, state=State.INPUT_REQUIRED, limit=MAX_PAUSED)
-        paused = [await self.runs.get(it.id) for it in (await self.runs.store.search(query))[0]]
-        runs = {it for it in itertools.chain(paused, self.runs.live()) if it and it.via and it.record.owner == owner}
+        paused, _ = await self.runs.store.search(query)
+        children = await self.runs.store.children(parent.record.id, MAX_CHILDREN, unfinished=True)
+        stored = [await self.runs.get(it.id) for it in (*paused, *children)]
+        runs = {it for it in itertools.chain(stored, self.runs.live()) if it and it.via and it.record.owner == owner}
         await asyncio.gather(*(self.dismiss(it) for it in runs if _parent_id(it) == parent.record.id))
 
     async def dismiss(self, run: Run) -> None:

@@ -6,34 +6,43 @@ artifact, which may be shown up to CHUNK_LAG before it is stored. A reader holds
 nothing more, so a slow one costs no memory.
 
 In a slice that has opted out of durability, every event is treated as such a chunk is.
+
+In a cluster, only the node that has `carried` it commits. On any other, the Run follows the store.
 """
 
 import asyncio
+import math
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.cluster import Cluster
+from sova.exchange.following import MOVED, NEWS, SHOWN, Following
 from sova.exchange.mail.box import Slip
 from sova.exchange.trail import Trail
 from sova.infrastructure.slices import Slices
 from sova.model import json
 from sova.model.call import Caller, Via
-from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import NEXT, PARKED, PAUSED, WAITING, Delivery, State
+from sova.model.errors import SovaError, StoreUnavailable
+from sova.model.lifecycle import ACTIVE, NEXT, PARKED, PAUSED, WAITING, Delivery, State
 from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
-from sova.store.records import OUTAGE, Change, Claim, Claimed, OutboxRecord, Step, TaskRecord
-from sova.store.tasks import Tasks
+from sova.store.records import OUTAGE, Change, Claim, Claimed, Fenced, InDoubt, OutboxRecord, Step, TaskRecord
+from sova.store.tasks import News, Tasks
 from sova.telemetry.tracer import Tracer
 
 CHUNK_LAG = 0.04
 """Seconds until a chunk's commit starts, which leaves 10 ms of the promised 50 for the commit itself."""
 STORE_RETRY = 0.25
+DOUBT_PATIENCE = 5.0
+"""Seconds for which a request waits to learn whether a commit whose answer was lost has been stored."""
+PARKED_PATIENCE = 1.5
+"""Seconds in another node's mailbox after which a sender is told that the task waits."""
 MAX_AHEAD = 10_000
 """Tasks that a slice without durability may have unsaved. Past this it waits for the store as others do."""
 _EPOCH_SHIFT = 32
@@ -63,13 +72,17 @@ class Run:
         "_claims",
         "_flush",
         "_last_id",
+        "_lost_epoch",
         "_stalled",
         "_steps",
         "_waiters",
         "acknowledged",
+        "carried",
         "courier",
+        "followed",
         "lock",
         "log",
+        "parked_at",
         "put_off",
         "record",
         "runs",
@@ -79,15 +92,19 @@ class Run:
         "task",
         "trail",
         "via",
+        "waits_until",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
         self.runs = runs
-        turn = next((it.event for it in reversed(log) if type(it.event) is Turn), None)
-        self.slice = runs.slices[turn.slice if turn else ""]
-        """Of its latest turn."""
-        self.trail = Trail.resumed(runs.tracer, turn.mark, log) if turn and turn.mark else None
-        """While a turn that is being traced lasts."""
+        self.carried = record.node == runs.cluster.id or not runs.cluster.shared
+        """This node may commit it, as far as it knows."""
+        self.followed = False
+        """Another node waits for its commits."""
+        self._lost_epoch = -1
+        self.waits_until, self.parked_at = 0.0, math.inf
+        """For one in another node's mailbox: when it expires there, and since when this node has seen it there."""
+        self._read_turn(log)
         self.via: Via | None = next((it.event.via for it in log if type(it.event) is Turn), None)
         self.record = record
         self.log = log
@@ -112,6 +129,25 @@ class Run:
         self._steps: Sequence[Step] = ()
         """Likewise."""
 
+    def _read_turn(self, log: list[Entry]) -> None:
+        runs, turn = self.runs, next((it.event for it in reversed(log) if type(it.event) is Turn), None)
+        self.slice = runs.slices[turn.slice if turn else ""]
+        """Of its latest turn."""
+        self.trail = Trail.resumed(runs.tracer, turn.mark, log) if turn and turn.mark and self.carried else None
+        """While a turn that is being traced lasts."""
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the store can hold nothing newer. A task that is not active may be taken from a live node."""
+        cluster, record = self.runs.cluster, self.record
+        if not cluster.shared or not self.saved or (record.delivery is Delivery.DONE and self.saved == len(self.log)):
+            return True
+        return self.carried and record.delivery in ACTIVE and record.node == cluster.id and cluster.ready
+
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiters)
+
     @property
     def tethered(self) -> bool:
         """The agent is at work with no id for the task, which therefore lasts only as long as its connection."""
@@ -125,8 +161,16 @@ class Run:
     @property
     def deferred(self) -> bool:
         """It waits for its agent's return, which is too long for a caller to wait on a connection."""
-        slip = self.runs.slips.get(self.record.id) if self.record.delivery in PARKED else None
-        return slip is not None and self.runs.is_stalled(slip)
+        if self.record.delivery not in PARKED:
+            return False
+        if slip := self.runs.slips.get(self.record.id):
+            return self.runs.is_stalled(slip)
+        return time.monotonic() - self.parked_at >= PARKED_PATIENCE
+
+    def acknowledge(self) -> None:
+        self.acknowledged = True
+        if not self.carried:
+            self.runs.cluster.signal(SHOWN, self.record.id)
 
     @property
     def status_id(self) -> int:
@@ -159,6 +203,7 @@ class Run:
         *,
         patient: bool = False,
         claim: Claim | None = None,
+        opening: Claim | None = None,
         release: bytes | None = None,
         readers: Sequence[OutboxRecord] = (),
         **fields: Any,
@@ -166,15 +211,17 @@ class Run:
         """Stores the events and the record's new `fields`, then shows them. The caller holds the lock.
 
         A `patient` commit waits for a store that is full or away: what an agent has done must not be lost.
+        Raises Fenced if the task is another node's, and InDoubt if the store did not say what became of the commit.
         """
+        if not self.carried:
+            raise Fenced
         if claim is not None and self.runs.claims:
             _require_own(claim, self.runs.claims.get(claim.key))
-        if not self.slice.settings.durable and not (release or readers) and self._may_run_ahead(fields):
+        if not self.slice.settings.durable and not (release or readers or opening) and self._may_run_ahead(fields):
             await self._run_ahead(events, claim, fields)
         else:
-            await self._store(
-                events, fields, patient, (*self._claims, claim) if claim else self._claims, release, readers
-            )
+            claims = (*self._claims, *filter(None, (claim, opening)))
+            await self._store(events, fields, patient, claims, release, readers)
 
     async def _store(
         self,
@@ -197,15 +244,7 @@ class Run:
         for clerk in clerks:
             clerk.amend(self, change, unsaved)
         began = time.time()
-        while True:
-            try:
-                await self.runs.store.journal.write(change)
-                break
-            except StoreUnavailable:
-                if not patient:
-                    raise
-                self._stalled = True
-                await asyncio.sleep(STORE_RETRY)
+        await self._write(change, patient)
         if self.trail is not None:
             self.trail.waited("store", began)
         self.record, self._stalled, self._steps = record, False, ()
@@ -215,6 +254,68 @@ class Run:
         self._show(entries)
         for clerk in clerks:
             clerk.on_commit(change)
+        if self.followed:
+            self.runs.cluster.signal(NEWS, record.id)
+
+    async def _write(self, change: Change, patient: bool) -> None:
+        """Storing a change twice does no harm, so that is how one finds out whether it was stored."""
+        epoch, doubted_at = change.record.epoch, None
+        while True:
+            try:
+                await self.runs.store.journal.write(change)
+            except Fenced:
+                break
+            except StoreUnavailable as error:
+                doubted_at = doubted_at or (time.monotonic() if isinstance(error, InDoubt) else None)
+                if not (patient or doubted_at):
+                    raise
+                if not patient and doubted_at and time.monotonic() - doubted_at >= DOUBT_PATIENCE:
+                    self.runs.unsettled = True
+                    self.lose()
+                    raise InDoubt(OUTAGE, task_id=self.record.id) from None
+                self._stalled = True
+                await asyncio.sleep(STORE_RETRY)
+            else:
+                if self.carried and self.record.epoch == epoch:
+                    return
+                break  # It has moved since, and what was written is read back with the rest.
+        self._stalled = False
+        if self.record.epoch == epoch:
+            self.lose()
+        raise Fenced
+
+    def lose(self) -> None:
+        """From now on it follows the store, until it is this node's under a later epoch."""
+        was_carried, self.carried, self._lost_epoch = self.carried, False, self.record.epoch
+        self.trail, self._stalled, self._steps = None, False, ()
+        self.dismiss_courier()
+        self._catch_up()
+        if was_carried:
+            self.runs.on_loss(self)
+        self.wake()
+
+    def catch_up(self, news: News) -> None:
+        """Takes in what the store has. Chunks that were shown here and never stored are taken back."""
+        record, runs = news.record, self.runs
+        if record.epoch < self.record.epoch or (self.carried and record.epoch == self.record.epoch):
+            return
+        if self.carried:
+            self.lose()
+        entries = [it for it in news.entries if it.id > self.log[self.saved - 1].id]
+        self.record, self.carried = record, record.node == runs.cluster.id and record.epoch > self._lost_epoch
+        if self.saved < len(self.log):
+            del self.log[self.saved :]
+            self.task = fold(record, self.log)
+        self.trail = None
+        self._show(entries)
+        self.saved, self._last_id = len(self.log), max(self.log[-1].id, record.epoch << _EPOCH_SHIFT)
+        self.acknowledged = True
+        self.on_parked(news.waits_until)
+        if self.carried or any(type(it.event) is Turn for it in entries):
+            self._read_turn(self.log)
+
+    def on_parked(self, until: float) -> None:
+        self.waits_until, self.parked_at = until, min(self.parked_at, time.monotonic()) if until else math.inf
 
     def _step(self, record: TaskRecord, events: Sequence[Event], position: int) -> Sequence[Step]:
         """The one from the present record to this, if a wait begins or ends with it."""
@@ -274,11 +375,12 @@ class Run:
             await self.flush()
 
     async def flush(self) -> None:
-        if self.saved < len(self.log) or self in self.runs.ahead:
-            try:
-                await self._store((), {}, True, self._claims)
-            except Claimed:  # Another got there between the look and the write. The task itself must not be lost.
-                await self._store((), {}, True, ())
+        if self.carried and (self.saved < len(self.log) or self in self.runs.ahead):
+            with suppress(Fenced):
+                try:
+                    await self._store((), {}, True, self._claims)
+                except Claimed:  # Another got there between the look and the write. The task must not be lost.
+                    await self._store((), {}, True, ())
 
     def _number(self, events: Sequence[Event]) -> list[Entry]:
         first, now = self._last_id + 1, time.time()
@@ -308,6 +410,8 @@ class Run:
         """Resolves at the next change or heartbeat."""
         waiter = self.runs.loop.create_future()
         self._waiters.append(waiter)
+        if not self.is_current:
+            self.runs.following.follow(self)
         return waiter
 
     def wake(self) -> None:
@@ -338,8 +442,8 @@ def _require_own(claim: Claim, existing: Claim | None) -> None:
 class Runs:
     """The tasks that are in memory, and the way to bring one there."""
 
-    def __init__(self, store: Tasks, slices: Slices, tracer: Tracer) -> None:
-        self.store, self.slices, self.tracer = store, slices, tracer
+    def __init__(self, store: Tasks, slices: Slices, tracer: Tracer, cluster: Cluster) -> None:
+        self.store, self.slices, self.tracer, self.cluster = store, slices, tracer, cluster
         store.gives_way = slices.serving_lower
         self.ahead: set[Run] = set()
         """Those whose record is newer than the store's, in slices that are not durable."""
@@ -360,13 +464,51 @@ class Runs:
         """Their time is up: nothing more is sent, and whoever waits is told to come back."""
         self._live: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._loading: dict[str, asyncio.Task[Run | None]] = {}
+        self.following = Following(self)
+        self.on_lost: list[Callable[[Run], object]] = []
+        """Told of each Run that this node may no longer commit."""
+        self.unsettled = False
+        """The store may have tasks down as this node's that it is not carrying."""
+
+    def in_memory(self, task_id: str) -> Run | None:
+        return self._live.get(task_id)
+
+    def on_loss(self, run: Run) -> None:
+        if not run.saved:  # What the store has of it, if anything, is loaded afresh.
+            self._live.pop(run.record.id, None)
+        for tell in self.on_lost:
+            tell(run)
+
+    @contextmanager
+    def settling(self) -> Iterator[None]:
+        """Round a move of tasks, which may have been made even if it fails."""
+        try:
+            yield
+        except SovaError:
+            self.unsettled = True
+            raise
+
+    async def take(self, run: Run, *, by_force: bool = False) -> bool:
+        """Makes it this node's, unless it has just moved, or without force, a live node has work to do for it."""
+        with self.settling():
+            taken = await self.store.custody.take(self.cluster.id, run.record, by_force=by_force)
+            await self.following.refresh(run)
+        if taken:
+            self.cluster.signal(MOVED, run.record.id)
+        return taken and run.carried
+
+    async def seize(self, run: Run) -> None:
+        """Makes it this node's, whoever has it."""
+        while not run.carried:
+            self.cluster.require()
+            await self.take(run, by_force=True)
 
     def live(self) -> list[Run]:
         return list(self._live.values())
 
     async def record(self, task_id: str) -> TaskRecord | None:
         run = self._live.get(task_id)
-        return run.record if run and run.log else await self.store.record(task_id)
+        return run.record if run and run.log and run.is_current else await self.store.record(task_id)
 
     async def claim(self, key: bytes) -> Claim | None:
         return self.claims.get(key) or await self.store.claim(key)
@@ -381,18 +523,31 @@ class Runs:
         return run
 
     async def get(self, task_id: str) -> Run | None:
+        """As the store has it now, or newer."""
         if run := self._live.get(task_id):
             if not run.log:
                 await run.await_commit()  # Its first is under way.
-            return run if run.log else None
-        if task_id not in self._loading:
-            self._loading[task_id] = self.background.spawn(self._load(task_id))
-        return await asyncio.shield(self._loading[task_id])
+            if not run.log:
+                return None if run.carried else await self.get(task_id)
+        elif loading := self._loading.get(task_id):
+            if (run := await asyncio.shield(loading)) is None:
+                return None
+        else:
+            self._loading[task_id] = loading = self.background.spawn(self._load(task_id))
+            return await asyncio.shield(loading)
+        if not run.is_current:
+            await self.following.refresh(run)
+        return run
 
     async def _load(self, task_id: str) -> Run | None:
         try:
-            stored = await self.store.load(task_id)
-            return stored and self.create(*stored)
+            if (stored := await self.store.load(task_id)) is None:
+                return None
+            is_away = stored[0].delivery in PARKED and task_id not in self.slips and self.cluster.shared
+            until = await self.store.waits_until(task_id) if is_away else 0.0
+            run = self.create(*stored)
+            run.on_parked(until)
+            return run
         finally:
             del self._loading[task_id]
 

@@ -43,6 +43,7 @@ class Feed:
         self.run, self.sender = run, sender
         self._position, self._until, self._opening = position, until, opening
         self._ended = False
+        self._last_id = run.log[position - 1].id if position else 0
 
     @classmethod
     def subscribe(cls, run: Run, *, until: frozenset[State] = FINAL, after: int | None = None) -> Self:
@@ -67,7 +68,8 @@ class Feed:
 
     @property
     def ended(self) -> bool:
-        at_end = self._opening is None and self._position == len(self.run.log)
+        log = self.run.log
+        at_end = self._opening is None and self._position == len(log) and log[-1].id == self._last_id
         return self._ended or (at_end and self.run.record.state in FINAL)
 
     def __aiter__(self) -> Self:
@@ -79,6 +81,7 @@ class Feed:
         if len(run.log) - self._position > MAX_BATCH:
             await asyncio.sleep(0)  # A long replay must not keep other calls waiting.
         while not self.ended:
+            _require_kept(run, self._position, self._last_id)
             if (items := self._take()) or runs.heartbeats != heartbeats:
                 return items
             if self._position == len(run.log):
@@ -94,7 +97,7 @@ class Feed:
         for entry in self.run.log[self._position : self._position + MAX_BATCH]:
             if self._ended:
                 break
-            self._position += 1
+            self._position, self._last_id = self._position + 1, entry.id
             event = entry.event
             if type(event) is ArtifactUpdate:
                 items.append(Item(entry.id, event))
@@ -112,8 +115,8 @@ class Ticket:
 
     def __init__(self, run: Run, position: int, *, queued: bool = False, streams: bool = False) -> None:
         self.run = run
-        self._position = position + 1
-        self._queued, self.streams = queued, streams
+        self.position, self._position, self._turn_id = position, position + 1, run.log[position].id
+        self.queued, self.streams = queued, streams
 
     @property
     def extensions(self) -> list[str]:
@@ -164,12 +167,13 @@ class Ticket:
 
     async def _first_word(self, patience: float) -> Message | None:
         run = self.run
-        await run.until(lambda: len(run.log) > self._position or run.deferred, timeout=0 if self._queued else patience)
-        run.acknowledged = True
+        await run.until(lambda: len(run.log) > self._position or run.deferred, timeout=0 if self.queued else patience)
+        run.acknowledge()
         return self._reply()
 
     def _reply(self) -> Message | None:
         """The bare message that answered this turn, if one did. Raises the error that refused it."""
+        _require_kept(self.run, self._position, self._turn_id)
         at = self._after_notes()
         event = self.run.log[at].event if at < len(self.run.log) else None
         if type(event) is not StatusUpdate:
@@ -189,13 +193,21 @@ class Ticket:
 
 def put_off(run: Run) -> StatusUpdate:
     """What the sender of a `deferred` task is told."""
-    run.put_off = run.acknowledged = True
-    record = run.record
-    until = f"{datetime.fromtimestamp(run.runs.slips[record.id].expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
+    run.put_off, record = True, run.record
+    run.acknowledge()
+    expires_at = slip.expires_at if (slip := run.runs.slips.get(record.id)) else run.waits_until
+    until = f"{datetime.fromtimestamp(expires_at, UTC):%Y-%m-%dT%H:%M:%SZ}"
     text = f"The agent is away. Task {record.id} waits for it until {until}, so do not send the message again."
     message = Message(derived_id("put off", record.id, until), Role.AGENT, [Part(text)], record.context_id, record.id)
     status = Status(record.state, message, run.task.status.timestamp)
     return StatusUpdate(status, record.id, record.context_id, {WAITS_UNTIL: until})
+
+
+def _require_kept(run: Run, position: int, last_id: int) -> None:
+    """What was shown ahead of its commit is lost when the task moves, and what follows might repeat it."""
+    if position and (position > len(run.log) or run.log[position - 1].id != last_id):
+        problem = f"task {run.record.id} has moved to another node, so subscribe to it or send the same message again"
+        raise ShuttingDown(problem, task_id=run.record.id)
 
 
 def _come_back(run: Run) -> ShuttingDown:

@@ -1,24 +1,21 @@
-"""Group commit: the changes that arrive while one transaction is being written share the next one.
-
-This is the only SQL on the call path, so it goes straight to the driver, one statement a table. The
-driver gives up the interpreter lock for each statement, and getting it back costs more than a row does.
-"""
+"""Group commit: the changes that arrive while one transaction is being written share the next one."""
 
 import asyncio
 import functools
-import re
 import time
-from collections.abc import Callable, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import sqlalchemy as sql
-from msgspec.structs import astuple
-from sqlalchemy.pool import PoolProxiedConnection
 
+from sova.model.errors import StoreUnavailable
 from sova.store import schema
+from sova.store.batch import Batch, Insert, SqliteWriter
 from sova.store.database import Database
-from sova.store.records import Change, Claimed, Fenced
+from sova.store.records import OUTAGE, Change, InDoubt
+
+if TYPE_CHECKING:
+    from sova.store.postgresql_batch import PostgresqlWriter
 
 MAX_BATCH = 128
 LINGER = 0.001
@@ -29,32 +26,28 @@ MIN_BACKLOG, BACKLOG_RATE = 8, 2_000
 _FIXED_COLUMNS = {"id", "owner", "agent_id", "context_id", "alias", "created_at", "epoch", "parent_id"}
 
 
-class _Statement:
-    """An INSERT, compiled once and widened to any number of rows."""
-
-    def __init__(self, insert: sql.Insert, engine: sql.Engine) -> None:
-        text = str(insert.compile(engine))
-        head, row, tail = re.split(r"(?<=VALUES )(\(.*?\))(?= ON CONFLICT)", text)
-        self._sized = functools.cache(lambda rows: head + ",".join([row] * rows) + tail)
-
-    def run(self, cursor: Any, rows: Sequence[tuple[Any, ...]]) -> bool:
-        """Says whether every row was written."""
-        if not rows:
-            return True
-        cursor.execute(self._sized(len(rows)), list(chain.from_iterable(rows)))
-        return bool(cursor.rowcount == len(rows))
+def fence(table: sql.Table, offered: sql.ColumnCollection[str, sql.ColumnElement[int]]) -> sql.ColumnElement[bool]:
+    """A task's row is written only under its present epoch, and nothing else of a task's is written without its row."""
+    return table.c.epoch == offered.epoch
 
 
-class _Deletion:
-    """A DELETE by one column, for any number of values."""
+def _writer(database: Database) -> "SqliteWriter | PostgresqlWriter":
+    tasks, claims = database.insert(schema.tasks), database.insert(schema.claims)
+    changing = {it.name: it for it in tasks.excluded if it.name not in _FIXED_COLUMNS}
+    renewed = {"task_id": claims.excluded.task_id, "expires_at": claims.excluded.expires_at}
+    is_own = schema.claims.c.holder == claims.excluded.holder
+    statements = (
+        tasks.on_conflict_do_update(index_elements=["id"], set_=changing, where=fence(schema.tasks, tasks.excluded)),
+        claims.on_conflict_do_update(index_elements=["key"], set_=renewed, where=is_own),
+        *(database.insert(it).on_conflict_do_nothing() for it in (schema.pages, schema.steps)),
+        *(database.upsert(it) for it in (schema.outbox, schema.mail)),
+    )
+    inserts = {it.table.description: Insert.of(it, database.engine) for it in statements}
+    if database.engine.name == "sqlite":
+        return SqliteWriter(database.engine, inserts)
+    from sova.store.postgresql_batch import PostgresqlWriter
 
-    def __init__(self, column: sql.Column[Any], engine: sql.Engine) -> None:
-        text = str(column.table.delete().where(column == sql.bindparam("value")).compile(engine))
-        self._head, _, self._mark = text.rpartition(" = ")
-
-    def run(self, cursor: Any, values: Sequence[Any]) -> None:
-        if values:
-            cursor.execute(f"{self._head} IN ({','.join([self._mark] * len(values))})", values)
+    return PostgresqlWriter(database.engine, inserts)
 
 
 class Journal:
@@ -67,39 +60,19 @@ class Journal:
         self._crowded = False
         self._quickest = 0.0
         """Seconds, of the recent commits."""
-        self._connection: PoolProxiedConnection | None = None
-
-        self._tasks = self._guarded(schema.tasks, by="epoch", fixed=_FIXED_COLUMNS)
-        self._claims = self._guarded(schema.claims, by="holder", fixed={"key", "holder"})
-        self._pages = _Statement(database.insert(schema.pages).on_conflict_do_nothing(), database.engine)
-        self._steps = _Statement(database.insert(schema.steps).on_conflict_do_nothing(), database.engine)
-        self._readers = _Statement(database.upsert(schema.outbox), database.engine)
-        self._letters = _Statement(database.upsert(schema.mail), database.engine)
-        self._delivered = _Deletion(schema.mail.c.task_id, database.engine)
-        self._replayed = _Deletion(schema.mail.c.replay_key, database.engine)
-        claim = schema.claims.c
-        release = schema.claims.delete().where(
-            claim.key == sql.bindparam("key"), claim.task_id == sql.bindparam("task")
-        )
-        self._release = str(release.compile(database.engine))
-
-    def _guarded(self, table: sql.Table, *, by: str, fixed: set[str]) -> _Statement:
-        """Inserts a row, or updates it if it still has the same value in the column `by`."""
-        insert = self._database.insert(table)
-        upsert = insert.on_conflict_do_update(
-            index_elements=list(table.primary_key),
-            set_={c.name: insert.excluded[c.name] for c in table.c if c.name not in fixed},
-            where=table.c[by] == insert.excluded[by],
-        )
-        return _Statement(upsert, self._database.engine)
+        self._writer = _writer(database)
 
     def write(self, change: Change) -> asyncio.Future[None]:
-        """Resolves once the change is durable, or fails with Claimed, Fenced or StoreUnavailable."""
+        """Resolves once the change is durable, or fails with Claimed, Fenced, InDoubt or StoreUnavailable."""
         if self._flusher is None:
             self._flusher = asyncio.create_task(self._flush())
         written = self._flusher.get_loop().create_future()
         self._waiting.append((change, written))
         return written
+
+    async def settle(self) -> None:
+        """Returns once every change that was left in doubt has either been stored, or never will be."""
+        await self._database.on_writer(self._writer.connect)
 
     def is_behind(self) -> bool:
         """Whether enough waits for the next commit. A slow disk needs larger ones to keep up."""
@@ -108,8 +81,7 @@ class Journal:
     async def idle(self) -> None:
         if self._flusher is not None:
             await self._flusher
-        if self._connection is not None:
-            self._connection.close()
+        self._writer.close()
 
     async def _flush(self) -> None:
         while self._waiting:
@@ -119,19 +91,20 @@ class Journal:
                 self._waiting.sort(key=lambda it: it[0].level)
             self._crowded = len(self._waiting) > 1
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
-            outcomes: list[Exception | None]
-            began = time.monotonic()
+            outcomes: dict[int, Exception | None] = {}
+            failure: Exception | None = None
+            began, self._writer.in_doubt = time.monotonic(), False
             try:
                 changes = [change for change, _ in batch]
-                outcomes = await self._database.on_writer(functools.partial(self._commit, changes))
+                await self._database.on_writer(functools.partial(self._commit_all, changes, outcomes))
             except Exception as error:  # noqa: BLE001 - each writer is told, and reports it
-                outcomes = [error] * len(batch)
+                failure = InDoubt(OUTAGE) if self._writer.in_doubt and isinstance(error, StoreUnavailable) else error
             self.timed(seconds := time.monotonic() - began)
             self._quickest = min(seconds, 1.05 * self._quickest + 1e-4)
-            for (_, written), outcome in zip(batch, outcomes, strict=True):
+            for change, written in batch:
                 if written.cancelled():
                     continue
-                if outcome is None:
+                if (outcome := outcomes.get(id(change), failure)) is None:
                     written.set_result(None)
                 else:
                     written.set_exception(outcome)
@@ -141,58 +114,22 @@ class Journal:
         """Whether one change would wait only for the sake of those of lower slices."""
         return len({change.level for change, _ in self._waiting}) > 1
 
-    def _commit(self, changes: list[Change]) -> list[Exception | None]:
-        """Runs on the writer's thread. A change that is refused is found by halving, and fails alone."""
+    def _commit_all(self, changes: list[Change], outcomes: dict[int, Exception | None]) -> None:
+        """Runs on the writer's thread. What has been stored before an outage strikes keeps its outcome."""
+        for part in self._writer.parts(changes):
+            self._commit(part, outcomes)
+
+    def _commit(self, changes: list[Change], outcomes: dict[int, Exception | None]) -> None:
+        """A change that is refused is found by halving, and fails alone."""
         try:
-            self._transact(changes)
+            self._writer.write(Batch.of(changes))
         except self._database.outages:
             raise
         except Exception as error:  # noqa: BLE001 - its writer is told, and reports it
             if len(changes) == 1:
-                return [error]
-            half = len(changes) // 2
-            return self._commit(changes[:half]) + self._commit(changes[half:])
-        return [None] * len(changes)
-
-    def _transact(self, changes: list[Change]) -> None:
-        if self._connection is not None:
-            try:
-                return self._transact_on(self._connection, changes)
-            except self._database.outages:
-                if self._connection is not None:  # Otherwise the server closed it, maybe long ago.
-                    raise
-        return self._transact_on(self._database.engine.raw_connection(), changes)
-
-    def _transact_on(self, pooled: PoolProxiedConnection, changes: list[Change]) -> None:
-        self._connection = pooled
-        connection: Any = pooled.dbapi_connection
-        try:
-            try:
-                self._apply(connection.cursor(), changes)
-                connection.commit()
-            except BaseException:
-                connection.rollback()
-                raise
-        except self._database.outages:
-            if self._database.engine.name != "sqlite":  # On a full disk, SQLite could not open another.
-                self._connection = None
-                pooled.invalidate()
-            raise
-
-    def _apply(self, cursor: Any, changes: list[Change]) -> None:
-        if not self._tasks.run(cursor, [astuple(change.record) for change in changes]):
-            raise Fenced
-        # PostgreSQL lets a statement touch a row only once, so a holder's repeated claim is made once.
-        claims = {(claim.key, claim.holder): astuple(claim) for change in changes for claim in change.claims}
-        if not self._claims.run(cursor, list(claims.values())):
-            raise Claimed
-        self._pages.run(cursor, [(change.record.id, *change.page) for change in changes if change.page])
-        self._steps.run(cursor, [astuple(step) for change in changes for step in change.steps])
-        self._readers.run(cursor, [astuple(reader) for change in changes for reader in change.readers])
-        for change in changes:
-            if change.release:
-                cursor.execute(self._release, (change.release, change.record.id))
-        if mail := [(change.record.id, change.mail) for change in changes if change.mail]:
-            self._replayed.run(cursor, [it.replays for _, it in mail if it.replays])
-            self._delivered.run(cursor, [task_id for task_id, it in mail if it.letter is None])
-            self._letters.run(cursor, [astuple(it.letter) for _, it in mail if it.letter])
+                outcomes[id(changes[0])] = error
+                return
+            self._commit(changes[: len(changes) // 2], outcomes)
+            self._commit(changes[len(changes) // 2 :], outcomes)
+        else:
+            outcomes.update(dict.fromkeys(map(id, changes)))

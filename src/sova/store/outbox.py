@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 
 from sova.store.database import Database
 from sova.store.records import OutboxRecord
-from sova.store.schema import outbox
+from sova.store.schema import outbox, tasks
 
 
 class Outbox:
@@ -20,6 +20,7 @@ class Outbox:
         await self._database.execute(
             outbox.update()
             .where(outbox.c.log == reader.log, outbox.c.id == reader.id, outbox.c.target == reader.target)
+            .where(outbox.c.position <= reader.position)  # A node that has lost the task may write late.
             .values(position=reader.position, failing_since=reader.failing_since, open=reader.open)
         )
 
@@ -34,6 +35,9 @@ class Outbox:
         query = sql.select(outbox.c.log).where(outbox.c.open.is_(True), outbox.c.kind == kind).distinct()
         return await self._database.read(lambda connection: list(connection.scalars(query)))
 
-    async def open_readers(self, kind: str) -> list[OutboxRecord]:
+    async def open_readers(self, kind: str, *, node: str = "") -> list[OutboxRecord]:
+        """With a `node`, only those of its tasks."""
         query = outbox.select().where(outbox.c.open.is_(True), outbox.c.kind == kind)
+        if node:
+            query = query.where(sql.exists().where(tasks.c.id == outbox.c.log, tasks.c.node == node))
         return await self._database.records(OutboxRecord, query)

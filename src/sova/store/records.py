@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import Delivery, State
 
 Source: TypeAlias = Literal["config", "command line", "api", "peer", "system"]
@@ -190,6 +191,10 @@ class AuditBlock(Struct):
     """The seal of the block before."""
     seal: bytes
     body: bytes
+
+
+class InDoubt(StoreUnavailable):
+    """The store went away with a change in hand, and may have stored it."""
 
 
 class Conflict(Exception):

@@ -2,7 +2,7 @@
 
 A notice enters the outbox in the commit of the status that calls for it. It holds no address and no text, so one that
 is behind goes to the webhook that is configured by then, and a question that has been answered is left out. Each
-webhook has one sender, so a flood of failures reaches it one at a time.
+webhook has one sender, so a flood of failures reaches it one at a time. In a cluster, one node has them all.
 """
 
 import asyncio
@@ -34,6 +34,8 @@ from sova.telemetry.metrics import Metrics
 log = logging.getLogger(__name__)
 
 KIND = "person"
+DUTY = "tell people"
+LOOK_TICKS = 4
 _LOG = "people:"
 """Followed by the id of an agent with a webhook of its own."""
 _REFUSALS = (400, 413, 422)
@@ -53,8 +55,27 @@ class Notifier:
         self._news: dict[str, bool] = {}
         """For each webhook that has a sender, whether a notice has come since it last looked."""
         self._background = Background()
+        self._senders: Background | None = None
+        """While this node leads."""
+        self._cluster = runs.cluster
+        self._cluster.listen(DUTY, self._wake)
 
     async def start(self) -> None:
+        self._background.spawn(self._cluster.lead(DUTY, self._lead))
+
+    async def _lead(self) -> None:
+        self._senders = senders = Background()
+        try:
+            if self._cluster.shared:
+                senders.repeat(self._look, every=LOOK_TICKS * self._cluster.timing.tick)
+            with suppress(StoreUnavailable):
+                await self._look()
+            await asyncio.Event().wait()
+        finally:
+            self._senders, self._news = None, {}
+            await senders.close()
+
+    async def _look(self) -> None:
         for name in await self._outbox.open_logs(KIND):
             self._wake(name)
 
@@ -82,7 +103,7 @@ class Notifier:
     def on_commit(self, change: Change) -> None:
         for reader in change.readers:
             if reader.kind == KIND:
-                self._wake(reader.log)
+                self._cluster.signal(DUTY, reader.log)
 
     async def notice(self, run: Run, status_id: int) -> slack.Notice | None:
         update = next((it.event for it in reversed(run.log) if it.id == status_id), None)
@@ -92,8 +113,10 @@ class Notifier:
         return slack.Notice(agent.name if agent else "A removed agent", run.record.owner, run.record.id, update.status)
 
     def _wake(self, name: str) -> None:
+        if self._senders is None:
+            return
         if name not in self._news:
-            self._background.spawn(self._serve(name))
+            self._senders.spawn(self._serve(name))
         self._news[name] = True
 
     async def _serve(self, name: str) -> None:
@@ -114,7 +137,7 @@ class Notifier:
                 await asyncio.sleep(min(max(wait, pause * random.uniform(0.8, 1.2)), MAX_PAUSE))
                 pause = min(2 * pause, MAX_PAUSE)
         finally:
-            del self._news[name]
+            self._news.pop(name, None)
 
     async def _tell(self, reader: OutboxRecord) -> float | None:
         """None when the notice is done with. Otherwise the seconds that the webhook asks to be left alone."""

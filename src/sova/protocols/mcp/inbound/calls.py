@@ -81,7 +81,7 @@ async def settled(view: View, run: Run, patience: float | None, ticket: Ticket |
     if ticket is not None and run.record.state not in SETTLED:
         if not patience:
             await ticket.answer(wait=False)
-        run.acknowledged = True
+        run.acknowledge()
 
 
 async def _follow(view: View, run: Run, ticket: Ticket | None) -> None:

@@ -1,0 +1,128 @@
+"""Takes up what has no courier: the tasks of a node that has gone, or of this store's last run, and their webhooks."""
+
+import asyncio
+import time
+import zlib
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from sova.background import Background
+from sova.directory.agent import Agent
+from sova.directory.roster import Roster
+from sova.exchange.carriers import Carriers
+from sova.exchange.conversations import stranded
+from sova.exchange.courier import Depot
+from sova.exchange.push import Pusher
+from sova.exchange.run import Run, Runs
+from sova.exchange.transcript import failure
+from sova.model import errors
+from sova.model.lifecycle import ACTIVE, Delivery
+from sova.store.records import Fenced
+
+CARRY = "carry a task"
+LOOK_TICKS, GRACE_TICKS = 4, 2
+"""Between looks for orphans, and for which one is left to the node whose share it is."""
+MAX_ADOPTED, MAX_LOADING = 500, 32
+
+
+class Adoption:
+    def __init__(self, runs: Runs, roster: Roster, depot: Depot, pusher: Pusher, carriers: Carriers) -> None:
+        self._runs, self._roster, self._depot, self._pusher, self._carriers = runs, roster, depot, pusher, carriers
+        self._cluster, self._custody = runs.cluster, runs.store.custody
+        self._looking = asyncio.Lock()
+        carriers.on_taken = self._on_taken
+        self._cluster.answer(CARRY, self._on_carry)
+        self._cluster.on_members(self._look)
+
+    async def start(self, chores: Background) -> None:
+        await self._adopt(self._share(await self._custody.orphans(self._cluster.id)))
+        if self._cluster.shared:
+            chores.repeat(self._look, every=LOOK_TICKS * self._cluster.timing.tick)
+
+    async def _look(self) -> None:
+        """Each node takes its share at once, and soon after whatever another has left."""
+        async with self._looking:
+            left: set[str] = set()
+            while self._cluster.ready and not self._runs.draining:
+                orphans = await self._custody.orphans(self._cluster.id)
+                wanted = left.intersection(orphans).union(self._share(orphans))
+                if await self._adopt(sorted(wanted)) or self._runs.unsettled:
+                    await self._settle()
+                if not (left := set(orphans) - wanted):
+                    return
+                await asyncio.sleep(GRACE_TICKS * self._cluster.timing.tick)
+
+    def _share(self, task_ids: list[str]) -> list[str]:
+        nodes, own = sorted(self._cluster.serving), self._cluster.id
+        return [it for it in task_ids if nodes and nodes[zlib.crc32(it.encode()) % len(nodes)] == own]
+
+    async def _adopt(self, task_ids: list[str]) -> bool:
+        adopted = False
+        for at in range(0, len(task_ids), MAX_ADOPTED):
+            with self._runs.settling():
+                adopted |= bool(await self._custody.adopt(self._cluster.id, task_ids[at : at + MAX_ADOPTED]))
+        return adopted
+
+    async def _settle(self) -> None:
+        self._runs.unsettled = False
+        with self._runs.settling():
+            await self._runs.store.journal.settle()
+            await self.resume()
+            await self._pusher.start()
+
+    async def resume(self) -> None:
+        """Gives a courier to each active task of this node's that has none. Those at work first, as they hold seats."""
+        records = await self._runs.store.active(self._cluster.id)
+        records.sort(key=lambda it: it.delivery is not Delivery.ACCEPTED)
+        idle = [it.id for it in records if not ((run := self._runs.in_memory(it.id)) and run.courier)]
+        for at in range(0, len(idle), MAX_LOADING):
+            for run in filter(None, await asyncio.gather(*map(self._runs.get, idle[at : at + MAX_LOADING]))):
+                if not run.carried and run.record.node == self._cluster.id:  # A commit of its was left in doubt.
+                    await self._runs.take(run)
+                if run.lock.locked():
+                    self._runs.unsettled |= run.courier is None
+                else:
+                    await self._take_up(run)
+
+    async def _take_up(self, run: Run, *, passing_on: bool = True) -> None:
+        """If it needs a courier, it gets one here or at its agent's home."""
+        if not self._is_unattended(run):
+            return
+        agent = await self._roster.by_id(run.carrier_id)
+        if agent and passing_on and (home := await self._carriers.home_elsewhere(agent)):
+            self._runs.background.spawn(self._pass_on(run, home))
+            return
+        async with run.lock:
+            if self._is_unattended(run):
+                with suppress(Fenced):
+                    await self._send_out(run, agent)
+
+    def _is_unattended(self, run: Run) -> bool:
+        return run.carried and run.record.delivery in ACTIVE and run.courier is None and not self._runs.draining
+
+    async def _send_out(self, run: Run, agent: Agent | None) -> None:
+        (_, turn), record = run.turns()[-1], run.record
+        if agent and not stranded(agent, record.replica, record.remote_id or record.remote_context_id):
+            self._depot.send_out(run, agent, turn)
+        elif agent or turn.deadline < time.time():  # Until then, a missing agent may be named again.
+            cause = errors.AgentLost("the agent that had it is no longer served")
+            await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
+
+    async def _pass_on(self, run: Run, home: str) -> None:
+        run.lose()
+        with self._runs.settling():
+            await self._cluster.ask(home, CARRY, f"{run.record.id} {run.record.epoch}".encode())
+
+    async def _on_carry(self, body: bytes) -> bytes:
+        """Only from the node that offers it, which has no courier for it."""
+        task_id, epoch = body.decode().split()
+        if self._runs.draining:
+            raise errors.Unasked("the agent's node is stopping")
+        run = await self._runs.get(task_id)
+        if run and run.record.epoch == int(epoch) and await self._runs.take(run, by_force=True):
+            await self._on_taken(run)
+        return b""
+
+    async def _on_taken(self, run: Run) -> None:
+        self._pusher.resume(run.record.id)
+        await self._take_up(run, passing_on=False)
