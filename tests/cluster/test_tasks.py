@@ -94,7 +94,7 @@ async def test_a_task_at_work_is_added_to_and_canceled_through_its_carrier(nodes
     a, b = await nodes.start(2, agent)
     task, _ = await a.alice.working(agent)
     await b.alice.working(agent, "and this", task=task)
-    with pytest.raises(Refused, match="INVALID_PARAMS.*context"):
+    with pytest.raises(Refused, match=r"INVALID_PARAMS.*context"):
         await b.alice.send(task=task, contextId="another")
     assert state(await b.alice.cancel(task)) == "canceled"
     with pytest.raises(Refused, match="TASK_NOT_CANCELABLE"):

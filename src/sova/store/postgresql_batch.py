@@ -24,7 +24,7 @@ from sova.store.records import Change, Claimed, Fenced
 MAX_BYTES = 128 * 1024 * 1024
 """Of the pages of one statement, unless it has just one. The server takes no message over 1 GB."""
 
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # A replica's address is of a subclass.
 _TYPES = dict.fromkeys(Batch._fields, "json") | {"entries": "bytea", "counts": "int4[]"}
 _AT = {name: f"${number}" for number, name in enumerate(_TYPES, 1)}
 _OIDS = [psycopg.postgres.types.get_oid(it) for it in _TYPES.values()]
