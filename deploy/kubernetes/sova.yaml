@@ -14,8 +14,8 @@ spec:
     metadata:
       labels: *labels
     spec:
-      # The pause below, then `drain` or, for an agent that can only block, `timeouts.answer`. Most stops take seconds.
-      terminationGracePeriodSeconds: 690
+      # `drain_notice`, then `drain` or, for an agent that can only block, `timeouts.answer`. Most stops take seconds.
+      terminationGracePeriodSeconds: 660
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
@@ -55,9 +55,6 @@ spec:
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
-          lifecycle:
-            preStop:
-              sleep: {seconds: 5}  # Sova stops listening on SIGTERM, so the Service must have let go of the pod by then.
           resources:
             requests: {cpu: "1", memory: 1Gi}
             limits: {memory: 1Gi}

@@ -25,11 +25,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     ("path", "given", "grace"),
     [
         ("compose/config/sova.yaml", set(NODE["environment"]), Duration.parse(NODE["stop_grace_period"])),
-        (
-            "kubernetes/config.yaml",
-            {it["name"] for it in CONTAINER["env"]},
-            POD["terminationGracePeriodSeconds"] - CONTAINER["lifecycle"]["preStop"]["sleep"]["seconds"],
-        ),
+        ("kubernetes/config.yaml", {it["name"] for it in CONTAINER["env"]}, POD["terminationGracePeriodSeconds"]),
     ],
     ids=["compose", "kubernetes"],
 )
@@ -37,7 +33,8 @@ def test_a_node_is_given_what_its_config_needs_and_time_to_drain(path, given, gr
     assert {it[2] for it in VARIABLE.finditer((DEPLOY / path).read_text())} | {"SOVA_SECRET"} <= given
     monkeypatch.setenv("SOVA_STORE", "postgresql://sova@database.test/sova")
     monkeypatch.setenv("OPS_KEY", "a-key-for-the-operators")
-    assert grace > max(config.load(DEPLOY / path).drain, Timeouts().answer) + FAREWELL
+    loaded = config.load(DEPLOY / path)
+    assert grace > loaded.drain_notice + max(loaded.drain, Timeouts().answer) + FAREWELL
 
 
 def test_the_image_is_built_from_what_the_repository_has():
