@@ -47,6 +47,7 @@ class Database:
             raise ConfigError(f"cannot open the store at {self._location}: {getattr(error, 'orig', error)}") from None
         self.server = None if isinstance(location, Path) else _bounded(self.engine)
         """Makes connections to PostgreSQL."""
+        self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.server else self.engine
         self._writer = ThreadPoolExecutor(1, "sova-writer")
         self._readers = ThreadPoolExecutor(READERS, "sova-reader")
 
@@ -65,17 +66,39 @@ class Database:
         return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
 
     async def read(self, work: Callable[[sql.Connection], T]) -> T:
-        return await self._run(self._readers, lambda: self._transact(work))
+        return await self._run(self._readers, lambda: _transact(self.engine, work))
 
     async def records(self, kind: type[T], query: sql.Select[Any]) -> list[T]:
-        return await self.read(lambda connection: as_records(kind, connection.execute(query).all()))
+
+        def work(connection: sql.Connection) -> list[T]:
+            return as_records(kind, connection.execute(query).all())
+
+        return await self._run(self._readers, lambda: _transact(self._single, work))
 
     async def write(self, work: Callable[[sql.Connection], T]) -> T:
-        return await self.on_writer(lambda: self._transact(work))
+        return await self.on_writer(lambda: _transact(self.engine, work))
+
+    async def write_one(self, work: Callable[[sql.Connection], T]) -> T:
+        """For a single statement. On PostgreSQL it commits by itself, so a node that is paused holds no lock."""
+        return await self.on_writer(lambda: _transact(self._single, work))
+
+    async def write_each(self, work: Callable[[sql.Connection], T]) -> T:
+        """For rows that nodes contend for. On PostgreSQL each statement commits by itself, so a pause holds no lock."""
+
+        def unbound(connection: sql.Connection) -> T:
+            driver: Any = connection.connection.driver_connection
+            driver.autocommit = True  # It has sent no BEGIN yet.
+            try:
+                return work(connection)
+            finally:
+                if not driver.closed:
+                    driver.autocommit = False
+
+        return await self.write(unbound if self.server else work)
 
     async def execute(self, statement: sql.Insert | sql.Update | sql.Delete) -> int:
         """Returns the number of rows changed."""
-        return await self.write(lambda connection: connection.execute(statement).rowcount)
+        return await self.write_one(lambda connection: connection.execute(statement).rowcount)
 
     async def on_writer(self, work: Callable[[], T]) -> T:
         try:
@@ -90,13 +113,6 @@ class Database:
             self.writable = True
         return result
 
-    def _transact(self, work: Callable[[sql.Connection], T]) -> T:
-        try:
-            with self.engine.begin() as connection:
-                return work(connection)
-        except sql.exc.DBAPIError as error:
-            raise error.orig or error from None  # SQLAlchemy's own text quotes the parameters.
-
     async def _run(self, threads: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, work)
@@ -107,6 +123,14 @@ class Database:
         await asyncio.to_thread(self._readers.shutdown)
         await asyncio.to_thread(self._writer.shutdown)
         self.engine.dispose()
+
+
+def _transact(engine: sql.Engine, work: Callable[[sql.Connection], T]) -> T:
+    try:
+        with engine.begin() as connection:
+            return work(connection)
+    except sql.exc.DBAPIError as error:
+        raise error.orig or error from None  # SQLAlchemy's own text quotes the parameters.
 
 
 def as_records(kind: type[T], rows: Sequence[Any]) -> list[T]:

@@ -215,6 +215,7 @@ events = Table(
     Column("content_type", Text, nullable=False),
     Column("payload", LargeBinary, nullable=False),
     Column("trace", JSON(none_as_null=True)),
+    Column("chain", Integer, nullable=False, server_default="0"),
     Index("events_by_key", "key", unique=True),
 )
 
@@ -250,6 +251,15 @@ files = Table(
     Index("files_by_principal", "principal", "expires_at", "size"),
     Index("files_by_origin", "origin"),
     Index("files_by_expiry", "expires_at"),
+)
+
+# The bytes of files, where nodes share neither a folder nor a bucket.
+file_blocks = Table(
+    "file_blocks",
+    metadata,
+    Column("file", Id, primary_key=True),
+    Column("start", BigInteger, primary_key=True, autoincrement=False),
+    Column("body", LargeBinary, nullable=False),
 )
 
 # The members of a cluster. Times are on the database's clock.
@@ -325,3 +335,12 @@ ailments = Table(
 
 # What each node's config names.
 configs = Table("configs", metadata, Column("node", Id, primary_key=True), Column("body", LargeBinary, nullable=False))
+
+# Digests of the DPoP proofs and signatures that a cluster has accepted, while they are fresh.
+proofs = Table(
+    "proofs",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("expires_at", Double, nullable=False),
+    Index("proofs_by_expiry", "expires_at"),
+)

@@ -42,6 +42,12 @@ def upgrade() -> None:
     )
     op.create_index("asks_by_node", "asks", ["node"])
     op.create_table(
+        "proofs",
+        sa.Column("digest", sa.LargeBinary, primary_key=True),
+        sa.Column("expires_at", sa.Double, nullable=False),
+    )
+    op.create_index("proofs_by_expiry", "proofs", ["expires_at"])
+    op.create_table(
         "sheets",
         sa.Column("key", Id, primary_key=True),
         sa.Column("stamp", sa.Text, nullable=False),
@@ -58,3 +64,10 @@ def upgrade() -> None:
     )
     for table, key in (("ailments", "name"), ("configs", "node")):
         op.create_table(table, sa.Column(key, Id, primary_key=True), sa.Column("body", sa.LargeBinary, nullable=False))
+    op.add_column("events", sa.Column("chain", sa.Integer, nullable=False, server_default="0"))
+    op.create_table(
+        "file_blocks",
+        sa.Column("file", Id, primary_key=True),
+        sa.Column("start", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+    )
