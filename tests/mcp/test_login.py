@@ -159,7 +159,7 @@ async def test_a_token_that_cannot_be_stored_is_neither_used_nor_lost(node, serv
         await sign_in(door, server)
         server.control(forget=["access"])
         with monkeypatch.context() as patch, pytest.raises(Unreachable, match="the disk is full"):
-            patch.setattr(door.node.store.catalog, "set_fact", fail)
+            patch.setattr(door.node.store.database, "execute", fail)
             await knock(door)
         assert (await knock(door), server.control()["refresh"]) == (200, 1)
 

@@ -16,7 +16,7 @@ async def serve(keeper: Keeper, request: HttpRequest, path: str, access: Access)
     access.operation = "callback"
     name, _, shown = path.removeprefix(CALLBACKS).partition("/")
     shown = shown or request.headers.get("authorization", "").partition(" ")[2].strip()
-    reservation = keeper.get(name)
+    reservation = await keeper.find(name)
     if reservation is None or not hmac.compare_digest(shown.encode(), reservation.record.secret.encode()):
         raise Unauthenticated("this is not the credential of a reservation that Sova holds")
     if request.method != "POST":
@@ -24,7 +24,7 @@ async def serve(keeper: Keeper, request: HttpRequest, path: str, access: Access)
     too_long = int(request.headers.get("content-length", 0)) > MAX_NEWS_BYTES
     if too_long or len(body := await request.body()) > MAX_NEWS_BYTES:
         raise TooLarge(f"news is limited to {MAX_NEWS_BYTES >> 10} KiB")
-    reservation.tell(json.decode(body))
+    await keeper.tell(reservation, json.decode(body))
     request.status = 204
     await request.send({"type": "http.response.start", "status": 204})
     await request.send({"type": "http.response.body"})

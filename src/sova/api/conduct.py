@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from pydantic import BaseModel
 
 from sova.api.parameters import Admin
-from sova.security.conduct.conduct import Kind
+from sova.security.conduct.findings import Kind
 from sova.security.conduct.settings import Signal
 
 router = APIRouter(tags=["conduct"])

@@ -49,6 +49,7 @@ def _note(context: Context, event: str, key: KeyRecord) -> None:
 
 @router.get("/keys")
 async def list_keys(context: Admin) -> KeyList:
+    await context.site.gate.keyring.catch_up()
     return KeyList(keys=list(map(_view, context.site.gate.keyring.issued)))
 
 

@@ -78,9 +78,11 @@ async def begin_login(context: Admin, name: Name, request: LoginRequest) -> Atte
 @router.put("/agents/{name}/login")
 async def finish_login(context: Admin, name: Name, request: Return) -> LoginView:
     """Gets the tokens, which never leave the node but for the agent, and probes the agent with them."""
+    agent = await context.directory.roster.agent(name)
+    route = Route(tls=agent.settings.tls, connect_timeout=agent.settings.timeouts.connect) if agent else Route()
     with _in_full():
-        grant = await context.logins.finish(name, request.query)
-    if agent := context.directory.get(name):
+        grant = await context.logins.finish(name, route, request.query)
+    if agent:
         await context.directory.roster.refresh(agent)
     token, problem = grant.token, agent.problem if agent else ""
     return LoginView(agent=name, issuer=grant.issuer, scope=token.scope, renewable=bool(token.refresh), problem=problem)

@@ -5,19 +5,23 @@ on the job and not on the replica.
 
 The replicas of an agent that runs on demand come and go. While there are none, one named ASLEEP stands in and seats
 nobody, so that calls queue as they do for a busy agent.
+
+In a cluster a seat must also lie within this node's share, and a task queues while more is drawn.
 """
 
 import asyncio
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
 from sova.directory.breaker import Breaker
 from sova.directory.endpoint import Endpoint
+from sova.directory.room import Room
 from sova.infrastructure.admission import Admission, Place, Tally
-from sova.infrastructure.slices import Slice
+from sova.infrastructure.slices import Seating, Slice, Slices
 from sova.model.errors import Overloaded, Unreachable
 from sova.model.ids import digest
 
@@ -49,6 +53,8 @@ class Replica:
     """Several processes answer at its URL, and each has serial numbers of its own."""
     holds: dict[str, float] | None = None
     """The tasks that need it although they have no seat, and since when. Some may have ended since."""
+    room: Room | None = None
+    """In a cluster, from its first call."""
 
     @property
     def announced(self) -> bool:
@@ -96,6 +102,7 @@ class Seat(Place):
 
 class Pool:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.agent_id = ""
         self.replicas: dict[str, Replica] = {}
         self.admission: Admission[Seat] = Admission()
         self.stirred: asyncio.Event | None = None
@@ -163,7 +170,7 @@ class Pool:
         seat = self.request(its, caller, pinned, size)
         try:
             if seat.waiting:
-                self.admission.check(seat)
+                self.admission.check(seat, elsewhere=self._elsewhere(seat))
             if its.settings.rate or its.settings.caller_rate:  # Last, so that a call refused otherwise costs nothing.
                 its.spend(caller, now=self._clock())
         except Overloaded:
@@ -188,6 +195,8 @@ class Pool:
         """A seat for a task that is already at work there, whether or not one is free."""
         seat = Seat(its, caller, replica.url, 0, self)
         self._sit(seat, replica, self._clock())
+        if (commons := its.all.commons) is not None:
+            commons.share(self._room(replica, its)).on_change()
         return seat
 
     def give_back(self, seat: Seat, *, used: bool = True) -> None:
@@ -198,6 +207,8 @@ class Pool:
             seat.replica.by_slice.add(seat.slice.name, -1)
             self.admission.rise(seat, now=self._clock(), used=used)
             self.serve_queue()
+            if (commons := seat.slice.all.commons) is not None:
+                commons.share(self._room(seat.replica, seat.slice)).on_change()
 
     def unreachable(self) -> Unreachable:
         if self.start_problem:
@@ -207,9 +218,14 @@ class Pool:
         problem = next((it.problem for it in self.replicas.values() if it.reachable is False), "")
         return Unreachable(f"the agent keeps failing, so calls to it are paused for a moment: {problem}".rstrip(": "))
 
-    def _choose(self, seat: Seat, now: float, avoid: Replica | None = None) -> Replica | None:
-        """A replica with a seat for it, which the caller must take."""
-        pinned = self._find(seat.pinned) if seat.pinned else None
+    def seating(self, slices: Slices) -> Seating:
+        """Of each replica, over all nodes."""
+        seating = slices.seating(self.admission.seats)
+        return seating.with_booked(self.booked) if self.booked else seating
+
+    def _choices(self, url: str | None, now: float, avoid: Replica | None = None) -> list[Replica]:
+        """The replicas that would take a task which is pinned to this URL. Raises Unreachable if none ever will."""
+        pinned = self._find(url) if url else None
         choices = [it for it in ((pinned,) if pinned else self.replicas.values()) if it.breaker.allows(now=now)]
         if not choices:
             raise self.unreachable()
@@ -220,18 +236,38 @@ class Pool:
         if len(choices) > 1:
             choices = [it for it in choices if it.reachable is not False and it is not avoid] or choices
             choices.sort(key=lambda it: (it.busy, it.last_used))
-        seats = self.admission.seats
-        seating = seat.slice.all.seating(seats)
-        if self.booked:
-            seating = seating.with_booked(self.booked)
+        return choices
+
+    def would_take(self, replica: Replica, url: str | None) -> bool:
+        with suppress(Unreachable):
+            return url is not None and replica in self._choices(url, self._clock())
+        return False
+
+    def _choose(self, seat: Seat, now: float, avoid: Replica | None = None) -> Replica | None:
+        """A replica with a seat for it, which the caller must take."""
+        choices, its = self._choices(seat.pinned, now, avoid), seat.slice
+        seats, seating, commons = self.admission.seats, self.seating(its.all), its.all.commons
         for replica in choices:
-            if replica.busy < seating.shared or (
-                replica.busy < seats and seating.has_seat(seat.slice.name, replica.by_slice)
+            if replica.busy >= seating.shared and not (
+                replica.busy < seats and seating.has_seat(its.name, replica.by_slice)
             ):
+                continue
+            if commons is None or (commons.share(self._room(replica, its)).has_seat(its.name) and commons.ready):
                 replica.last_used = next(self._uses)
                 replica.breaker.on_call(now=now)
                 return replica
         return None
+
+    def _room(self, replica: Replica, its: Slice) -> Room:
+        replica.room = replica.room or Room(self, replica, its.all)
+        return replica.room
+
+    def _elsewhere(self, seat: Seat) -> int:
+        """The seats that it could have if this node had them all."""
+        if (commons := seat.slice.all.commons) is None:
+            return 0
+        rooms = (self._room(it, seat.slice) for it in self.replicas.values() if self.would_take(it, seat.pinned or ""))
+        return sum(commons.share(it).lacking(seat.slice.name) for it in rooms)
 
     def _sit(self, seat: Seat, replica: Replica, now: float) -> None:
         seat.replica = replica

@@ -7,5 +7,6 @@ turnstile.py  who goes next when the gateway itself is short of CPU or its store
 driver.py     the interface of network and compute services, whose drivers are in network/ and compute/
 service.py    a network service as the config names it; services.py holds what the slices use of them
 keeper.py     a node's reservations. reservation.py runs one, upkeep.py decides for it, and ledger.py stores it
+sharing/      how seats, rate limits and reservations hold across the nodes of a cluster
 overview.py   what a caller may see of all this
 """

@@ -95,8 +95,11 @@ class Admission(Generic[P]):
     def _line(self, of: Slice) -> Line[P]:
         return self.lines.get(of) or self.lines.setdefault(of, Line(of))
 
-    def check(self, place: P) -> None:
-        """For a newcomer that has joined the queue. Raises Overloaded if it is too many, or would wait too long."""
+    def check(self, place: P, *, elsewhere: int = 0) -> None:
+        """For a newcomer that has joined the queue. Raises Overloaded if it is too many, or would wait too long.
+
+        `elsewhere` counts seats that this node of a cluster does not hold. They may be free, so as many more may wait.
+        """
         its, caller, line = place.slice, place.caller, self._line(place.slice)
         limit = self.queue_limit if its.settings.queue is None else min(self.queue_limit, its.settings.queue)
         callers, seats = len(line.waiting), self._seats_for(line)
@@ -104,12 +107,12 @@ class Admission(Generic[P]):
             raise its.refusal("queue", "other slices have reserved all of the agent's seats", MAX_RETRY_AFTER)
         pace = line.usual_hold / seats
         if not (
-            fits(line.queued, line.waiting[caller], callers, limit)
+            fits(line.queued, line.waiting[caller], callers, limit + elsewhere)
             and fits(line.queued_bytes, line.waiting_bytes.get(caller, 0), callers, MAX_QUEUED_BYTES)
         ):
             raise its.refusal("queue", "the agent is busy and its queue is full", min(pace * callers, MAX_RETRY_AFTER))
         patience = its.patience(self.wait_limit)
-        if (line.queued - 1) * pace > patience:
+        if (line.queued - 1 - elsewhere) * pace > patience:
             own = line.waiting[caller]
             wait = (sum(min(own, it) for it in line.waiting.values()) - 1) * pace  # Callers take turns.
             if wait > patience:

@@ -16,3 +16,6 @@ class Bucket:
         self.spent = max(0.0, self.spent - max(0.0, now - self.counted_at) * self.rate)
         self.counted_at = now
         return max(0.0, self.spent + 1 - self.size) / self.rate
+
+    def spend(self) -> None:
+        self.spent += 1

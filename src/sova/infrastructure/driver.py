@@ -90,6 +90,8 @@ class Driver(ABC):
 
     incidental: ClassVar[tuple[str, ...]] = ()
     """Settings that may change while a reservation stays where it is, such as credentials."""
+    local: ClassVar[bool] = False
+    """What it reserves belongs to this machine, so each node of a cluster makes its own."""
 
     @classmethod
     def build(cls, settings: Object, client: Client) -> Self:
@@ -130,11 +132,16 @@ class Recipe(Value):
     """The name of its entry point."""
     settings: Object = {}
 
+    @property
+    def kind(self) -> type[Driver]:
+        """`Driver` itself, if that one is no longer installed."""
+        entry = installed_drivers().get(self.driver)
+        return entry.load() if entry else Driver
+
     def build(self, client: Client) -> Driver:
         if self.driver not in installed_drivers():
             raise DriverError(f"the driver {self.driver!r} is no longer installed")
-        kind: type[Driver] = installed_drivers()[self.driver].load()
-        return kind.build(self.settings, client)
+        return self.kind.build(self.settings, client)
 
     def without(self, names: tuple[str, ...]) -> "Recipe":
         return Recipe(self.driver, {name: it for name, it in self.settings.items() if name not in names})

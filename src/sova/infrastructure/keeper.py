@@ -1,14 +1,14 @@
 """A node's reservations, of network and compute alike, from its start to its stop and across a crash."""
 
 import asyncio
-import secrets
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from sova.background import Background
+from sova.cluster import Cluster
 from sova.infrastructure.driver import Demand, Driver, Recipe
 from sova.infrastructure.ledger import Ledger, Record
 from sova.infrastructure.reservation import Reservation
-from sova.model.ids import new_id
 from sova.net.client import Client
 
 STOP_PATIENCE = 15.0
@@ -20,17 +20,24 @@ class Keeper:
         self.public_url = ""
         self.on_change: Callable[[], object] = lambda: None
         self._ledger, self._client = ledger, client
-        self._all: dict[str, Reservation] = {}
+        self._all: dict[Reservation, None] = {}
         self._left: list[Reservation] = []
         """By an earlier process, and not yet taken up or swept."""
         self._background = Background()
-        self.get = self._all.get
 
     def __iter__(self) -> Iterator[Reservation]:
-        return iter(list(self._all.values()))
+        return iter(list(self._all))
+
+    async def find(self, reservation_id: str) -> Reservation | None:
+        return next((it for it in self._all if it.record.id == reservation_id), None)
+
+    async def tell(self, reservation: Reservation, news: Any) -> None:
+        reservation.tell(news)
 
     async def load(self) -> None:
-        self._left = list(map(self._add, await self._ledger.read()))
+        records = await self._ledger.read()
+        known = {it.record.id for it in self}
+        self._left += [self._add(it) for it in records if it.id not in known]
 
     def sweep(self) -> None:
         """Releases what an earlier process left and nobody has asked for since `load`."""
@@ -44,10 +51,10 @@ class Keeper:
         handed that grant; or if the recipe differs, that one is released first.
         """
         place = recipe.without(driver.incidental)
-        own = [it for it in self if (it.record.service, it.record.holder) == (service, demand.holder)]
+        own = self._at(service, demand.holder)
         usable = (it for it in own if it.demand or it in self._left)
         kept = next((it for it in usable if it.record.recipe.without(driver.incidental) == place), None)
-        reservation = kept or self._add(Record(new_id(), secrets.token_urlsafe(32), service, demand.holder, recipe))
+        reservation = kept or self._add(Record.new(service, demand.holder, recipe))
         reservation.follows = [it for it in own if it is not kept]
         for earlier in reservation.follows:
             earlier.want(None)
@@ -73,11 +80,25 @@ class Keeper:
         finally:
             await self._background.close()
 
+    def _at(self, service: str, holder: str) -> list[Reservation]:
+        return [it for it in self._all if (it.record.service, it.record.holder) == (service, holder)]
+
     def _add(self, record: Record) -> Reservation:
-        self._all[record.id] = Reservation(record, self._ledger, self._client, self._changed)
-        return self._all[record.id]
+        self._all[it := self._make(record)] = None
+        return it
+
+    def _make(self, record: Record) -> Reservation:
+        return Reservation(record, self._ledger, self._client, self._changed)
 
     def _changed(self, reservation: Reservation) -> None:
         if reservation.gone:
-            del self._all[reservation.record.id]
+            self._all.pop(reservation, None)
         self.on_change()
+
+
+def keeper_on(cluster: Cluster, ledger: Ledger, client: Client) -> Keeper:
+    if not cluster.shared:
+        return Keeper(ledger, client)
+    from sova.infrastructure.sharing.keeper import SharedKeeper
+
+    return SharedKeeper(ledger, client, cluster)

@@ -90,7 +90,7 @@ class Overview:
 
 
 def _status(held: Sequence[Reservation]) -> str:
-    if not (wanted := [it for it in held if it.demand]):
+    if not (wanted := [it for it in held if it.asked]):
         return "releasing" if held else "unused"
     if any(it.trouble for it in wanted):
         return "degraded"
@@ -98,7 +98,7 @@ def _status(held: Sequence[Reservation]) -> str:
 
 
 def _reservation(it: Reservation) -> Object:
-    grant, demand = it.grant, it.demand
+    grant, demand = it.grant, it.asked
     return {
         "holder": it.record.holder,
         "standing": grant.standing.value if demand else "releasing",

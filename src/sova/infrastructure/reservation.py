@@ -51,6 +51,11 @@ class Reservation:
         grant = self.record.grant or Grant(Standing.REQUESTED)
         return replace(grant, standing=Standing.DEGRADED, detail=self.trouble) if self._upkeep.problem else grant
 
+    @property
+    def asked(self) -> Demand | None:
+        """The demand that it is kept for, which in a cluster may be another node's."""
+        return self.demand
+
     async def change(self, demand: Demand) -> Grant:
         """Asks at once. Raises DriverError if that fails, and goes on trying by itself."""
         self.want(demand)
@@ -100,12 +105,17 @@ class Reservation:
                 await earlier.settle()
             self.follows = ()
             while not self.gone:
+                if (later := await self._wait_for_charge()) is not None:
+                    return later
                 step, due = self._upkeep.next(self.record, now=(now := time.time()))
                 if due > now:
                     return due
-                await self._attempt(step)
-                self._report()
+                await self._attempt_and_report(step)
         return 0.0
+
+    async def _wait_for_charge(self) -> float | None:
+        """When to look again, if it is not for this node to take the steps."""
+        return None
 
     async def _outcome(self) -> Grant:
         try:
@@ -116,7 +126,7 @@ class Reservation:
             raise DriverError(self._upkeep.problem)
         return self.grant
 
-    async def _attempt(self, step: Step) -> None:
+    async def _attempt_and_report(self, step: Step) -> None:
         try:
             async with asyncio.timeout(STEP_TIMEOUT):
                 await self._take(step)
@@ -128,12 +138,12 @@ class Reservation:
             self._upkeep.failed("its driver failed; Sova's log has the cause", now=time.time())
         else:
             self._upkeep.succeeded(step, self.record.grant, now=time.time())
+        self._report()
 
     async def _take(self, step: Step) -> None:
         self._upkeep.curious = False
         if step is Step.FORGET:
-            await self._ledger.erase(self.record)
-            self.gone = True
+            await self._forget()
             return
         driver = self._driver = self._driver or self.record.recipe.build(self._client)
         grant, asking = self.record.grant, self.record.asking
@@ -172,8 +182,15 @@ class Reservation:
 
     async def _save(self) -> None:
         if (record := self.record) != self._stored:
-            await self._ledger.write(record)
+            await self._write(record)
             self._stored = record
+
+    async def _forget(self) -> None:
+        await self._write(None)
+        self.gone = True
+
+    async def _write(self, record: Record | None) -> None:
+        await (self._ledger.write(record) if record else self._ledger.erase(self.record))
 
     def _report(self) -> None:
         before, self.trouble = self.trouble, self._upkeep.trouble(self.record.grant, now=time.time())

@@ -13,6 +13,7 @@ LOOKAHEAD = 32
 
 class Rota(Generic[T]):
     def __init__(self) -> None:
+        self.size = 0
         self._waiting: OrderedDict[str, OrderedDict[T, None]] = OrderedDict()
 
     def __bool__(self) -> bool:
@@ -20,6 +21,7 @@ class Rota(Generic[T]):
 
     def add(self, caller: str, waiter: T) -> None:
         self._waiting.setdefault(caller, OrderedDict())[waiter] = None
+        self.size += 1
 
     def next(self, at_work: Mapping[str, int]) -> T:
         """The oldest of the caller that has the least at work. Among equals, of the one whose turn it is."""
@@ -31,6 +33,7 @@ class Rota(Generic[T]):
     def remove(self, caller: str, waiter: T, *, served: bool) -> None:
         own = self._waiting[caller]
         del own[waiter]
+        self.size -= 1
         if not own:
             del self._waiting[caller]
         elif served:

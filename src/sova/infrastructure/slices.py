@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from sova.infrastructure.bucket import Bucket
 from sova.infrastructure.pulse import Pulse
@@ -13,6 +13,10 @@ from sova.infrastructure.settings import DEFAULT_SLICE, Rate, SliceSettings
 from sova.model.errors import Overloaded
 from sova.net import lane
 from sova.net.lane import Lane
+
+if TYPE_CHECKING:
+    from sova.infrastructure.sharing.commons import Commons
+    from sova.infrastructure.sharing.rates import Stock
 
 Cause: TypeAlias = Literal["rate", "queue", "wait", "memory", "gateway"]
 
@@ -80,18 +84,28 @@ class Slice:
         if held and held + footprint(size) > share * self.all.memory:
             raise self.refusal("memory", "the gateway's memory for tasks is full")
 
+    async def provide(self, caller: str) -> None:
+        """In a cluster, waits for the tokens that `spend` needs, if there are any to be had. Await nothing between."""
+        if (commons := self.all.commons) is not None and (limits := self._limits(caller)):
+            await commons.provide([commons.stock(self.name, whose, rate) for whose, rate in limits])
+
+    def _limits(self, caller: str) -> list[tuple[str | None, Rate]]:
+        limits = ((caller, self.settings.caller_rate), (None, self.settings.rate))
+        return [(whose, rate) for whose, rate in limits if rate]
+
     def spend(self, caller: str, *, now: float) -> None:
         """Counts a call against both rate limits, or raises Overloaded and counts it against neither."""
-        limits = ((caller, self.settings.caller_rate), (None, self.settings.rate))
-        buckets = {whose: self._bucket(whose, rate, now) for whose, rate in limits if rate}
+        buckets = {whose: self._bucket(whose, rate, now) for whose, rate in self._limits(caller)}
         for whose, bucket in buckets.items():
             if wait := bucket.wait(now=now):
                 subject = f"the slice {self.name!r}" if whose is None else "this caller"
                 raise self.refusal("rate", f"{subject} is over its rate limit", wait)
         for bucket in buckets.values():
-            bucket.spent += 1
+            bucket.spend()
 
-    def _bucket(self, whose: str | None, rate: Rate, now: float) -> Bucket:
+    def _bucket(self, whose: str | None, rate: Rate, now: float) -> "Bucket | Stock":
+        if self.all.commons is not None:
+            return self.all.commons.stock(self.name, whose, rate)
         if len(self._buckets) > self._sweep_at:  # A bucket that has filled up again is as good as none.
             self._buckets = {key: it for key, it in self._buckets.items() if it.wait(now=now) or it.spent}
             self._sweep_at = max(MIN_SWEPT, 2 * len(self._buckets))
@@ -110,6 +124,8 @@ class Slices:
         self.memory: float = math.inf
         """Bytes that tasks may take."""
         self.held = 0
+        self.commons: Commons | None = None
+        """Where seats and tokens come from, in a cluster."""
         self.seating = functools.cache(self._seating)
         self._by_name: dict[str, Slice] = {}
         self.planned: Mapping[str, SliceSettings] = {}

@@ -118,6 +118,8 @@ class Gate:
                     return caller
                 if bearer:
                     return await self.grants.caller(token, self.as_now, again=shown.caller is not None)
+            if bearer and (caller := await self.keyring.newcomer(token)):
+                return caller
             raise BadCredential(f"that key is unknown or revoked; {_HOW}")
         if browser.CSRF in shown.headers:
             return await self._in_session(shown)

@@ -45,7 +45,7 @@ class Grants:
         `again` is for a request that was let in and still lasts. If its token is tied to a task, so is the request.
         """
         attester = self._attester
-        it = self._presented.get(token) or self._read(token)
+        it = self._presented.get(token) or await self._read(token)
         grant = it.voucher.grant
         assert grant is not None
         expired = attester.clock() >= it.expires_at and not (again and grant.task)
@@ -65,9 +65,9 @@ class Grants:
             last = it.caller = replace(it.voucher, name=granter.name).caller(standing, granter.slice)
         return last
 
-    def _read(self, token: str) -> _Presented:
+    async def _read(self, token: str) -> _Presented:
         try:
-            key_id, claims = self._attester.signer.verify(token, KIND)
+            key_id, claims = await self._attester.signer.verify_anew(token, KIND)
         except Unauthenticated as error:
             raise BadCredential(str(error)) from None
         if SEALED not in claims:

@@ -7,16 +7,18 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 
+from sova.cluster import Cluster
 from sova.model.call import Caller, Standing
 from sova.model.errors import NotFound
 from sova.security.callers import CallerSettings
-from sova.security.vault import new_secret
+from sova.security.vault import SECRET_PREFIX, new_secret
 from sova.store.catalog import Catalog
 from sova.store.records import KeyRecord
 
 log = logging.getLogger(__name__)
 
 ISSUER = "key"
+_STATE = "keys"
 _EVER_KEYED = "callers-configured"
 _LISTED = "keys-with-lists"
 _WIDEST_FIRST = (Standing.ADMIN, Standing.MEMBER, Standing.PEER)
@@ -28,8 +30,8 @@ def hash_of(key: str) -> bytes:
 
 
 class Keyring:
-    def __init__(self, catalog: Catalog, admin_key: str) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, admin_key: str, cluster: Cluster) -> None:
+        self._catalog, self._cluster = catalog, cluster
         self.admin = Caller("sova", "admin", Standing.ADMIN, proof="key")
         self._admin = {hash_of(admin_key): self.admin}
         self._named: dict[str, Caller] = {}
@@ -42,18 +44,35 @@ class Keyring:
         self.issued: list[KeyRecord] = []
         self.ever_used = False
         """Whether any caller was ever configured or issued a key. Revoking them all does not undo it."""
+        cluster.share(_STATE, self.load)
+        cluster.on_members(self.show_admin_key)
 
     async def load(self) -> None:
-        self.issued = await self._catalog.keys()
-        self.ever_used = await self._catalog.fact(_EVER_KEYED) is not None
-        self._listed = set((await self._catalog.fact(_LISTED) or "").split())
-        self._index()
+        async with self._changing:
+            issued = await self._catalog.keys()  # First, since a key is listed before it is stored.
+            self.ever_used = await self._catalog.fact(_EVER_KEYED) is not None
+            self.issued, self._listed = issued, set((await self._catalog.fact(_LISTED) or "").split())
+            self._index()
+
+    async def show_admin_key(self) -> None:
+        """Each data folder has its own, which all nodes take for as long as one that has it is alive."""
+        for hashed in self._admin:
+            await self._cluster.take(_admin_duty(hashed))
+
+    async def catch_up(self) -> None:
+        await self._cluster.catch_up(_STATE)
 
     def caller(self, key: str) -> Caller | None:
-        return self._callers.get(hash_of(key))
+        return self.by_hash(hash_of(key))
+
+    async def newcomer(self, key: str) -> Caller | None:
+        """For a key that is unknown here. Another node may have issued it a moment ago."""
+        if key.strip().startswith(SECRET_PREFIX):
+            await self.catch_up()
+        return self.caller(key)
 
     def by_hash(self, hashed: bytes) -> Caller | None:
-        return self._callers.get(hashed)
+        return self._callers.get(hashed) or (self.admin if self._cluster.holder(_admin_duty(hashed)) else None)
 
     def named(self, name: str) -> Caller | None:
         """A grant does not say with which of a caller's keys it was made, so this is the one that may do least."""
@@ -68,6 +87,7 @@ class Keyring:
         return key.id in self._listed and key.caller not in self._entries
 
     async def configure(self, callers: Mapping[str, CallerSettings]) -> None:
+        await self.catch_up()
         async with self._changing:
             if callers:
                 await self._mark_used()
@@ -85,35 +105,44 @@ class Keyring:
         key = new_secret()
         record = KeyRecord(secrets.token_hex(6), caller, standing.name.lower(), hash_of(key), time.time())
         async with self._changing:
-            await self._mark_listed([*self.issued, record], self._entries)
+            await self._mark_listed([record], self._entries)
             await self._catalog.add_key(record)
             self.issued.append(record)
             self._index()
+        await self._cluster.changed(_STATE)
         return record, key
 
     async def revoke(self, id_or_caller: str) -> list[KeyRecord]:
         """Revokes one key by its id, or all of a caller's."""
+        await self.catch_up()
         revoked = [record for record in self.issued if id_or_caller in (record.id, record.caller)]
         if not revoked:
             raise NotFound("no issued key has that id or caller; `sova keys` lists them")
-        for record in revoked:
-            await self._catalog.remove_key(record.id)
-            self.issued = [other for other in self.issued if other is not record]
-            self._index()
+        try:
+            async with self._changing:
+                for record in revoked:
+                    await self._catalog.remove_key(record.id)
+                    self.issued = [other for other in self.issued if other.id != record.id]
+                    self._index()
+        finally:  # A commit may have been made though its answer was lost.
+            await self._cluster.changed(_STATE)
         return revoked
 
     async def _mark_used(self) -> None:
         if not self.ever_used:
             await self._catalog.set_fact(_EVER_KEYED, "true")
             self.ever_used = True
+            await self._cluster.changed(_STATE)
 
     async def _mark_listed(self, keys: Sequence[KeyRecord], entries: Mapping[str, CallerSettings]) -> None:
-        def is_listed(key: KeyRecord) -> bool:
-            return entries[key.caller].allow is not None if key.caller in entries else key.id in self._listed
+        marks = {it.id: entries[it.caller].allow is not None for it in keys if it.caller in entries}
 
-        if (listed := {it.id for it in keys if is_listed(it)}) != self._listed:
-            await self._catalog.set_fact(_LISTED, " ".join(listed))
-            self._listed = listed
+        def marked(stored: str | None) -> str:
+            return " ".join(sorted(it for it in {*(stored or "").split(), *marks} if marks.get(it, True)))
+
+        if any(listed != (key_id in self._listed) for key_id, listed in marks.items()):
+            self._listed = set((await self._catalog.revise_fact(_LISTED, marked) or "").split())
+            await self._cluster.changed(_STATE)
 
     def _caller(self, name: str, standing: Standing) -> Caller:
         entry = self._entries.get(name)
@@ -126,3 +155,7 @@ class Keyring:
         self._callers = issued | self._configured | self._admin
         ranked = sorted(self._callers.values(), key=lambda it: _WIDEST_FIRST.index(it.standing))
         self._named = {it.name: it for it in ranked if it.name}
+
+
+def _admin_duty(hashed: bytes) -> str:
+    return f"admin key {hashed.hex()}"

@@ -103,6 +103,8 @@ class Sessions:
         return await self._proved(credential, shown)
 
     async def _proved(self, it: Credential, shown: Shown) -> Caller:
+        if it.key and self._keyring.by_hash(it.key) is None:
+            await self._keyring.catch_up()
         caller = self._keyring.by_hash(it.key)
         if it.bearer and self._identities.tokens:
             caller = await self._identities.tokens.caller(it.bearer.token, shown, dpop=False)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+import msgspec
 from yarl import URL
 
 from sova.model import json
@@ -40,13 +41,12 @@ def client_metadata(*redirect_uris: str) -> Object:
     }
 
 
-@dataclass(frozen=True, slots=True)
-class SignIn:
-    """One attempt, from when the user is sent to the authorization server."""
+class SignIn(msgspec.Struct, frozen=True):
+    """One attempt, from when the user is sent to the authorization server. It is stored."""
 
-    replicas: Sequence[str]
-    route: Route
-    authority: Authority
+    replicas: list[str]
+    metadata: Object
+    resource: str
     endpoint: TokenEndpoint
     redirect_uri: str
     scope: str
@@ -64,7 +64,12 @@ class SignIn:
         scope, route = " ".join(dict.fromkeys(scopes)), authority_route(authority.agent, route)
         endpoint = await _identity(client, route, authority, wishes, scope)
         state, verifier = secrets.token_urlsafe(24), secrets.token_urlsafe(48)
-        return cls(replicas, route, authority, endpoint, wishes.redirect_uri, scope, state, verifier)
+        about = list(map(str, replicas)), authority.metadata, authority.resource
+        return cls(*about, endpoint, wishes.redirect_uri, scope, state, verifier)
+
+    @property
+    def authority(self) -> Authority:
+        return Authority(URL(self.replicas[0]), self.metadata, self.resource, self.scope.split())
 
     @property
     def url(self) -> str:
@@ -81,7 +86,7 @@ class SignIn:
         }
         return str(URL(self.authority.endpoint("authorization")).update_query({k: v for k, v in query.items() if v}))
 
-    async def finish(self, client: Client, answer: Mapping[str, str]) -> Token:
+    async def finish(self, client: Client, route: Route, answer: Mapping[str, str]) -> Token:
         """`answer` is the query that the browser came back with. Not even an error counts before `iss` (RFC 9207)."""
         promised = self.authority.supports("authorization_response_iss_parameter")
         if (promised or "iss" in answer) and answer.get("iss") != self.authority.issuer:
@@ -90,7 +95,7 @@ class SignIn:
             raise OAuthError("the sign-in", answer)
         return await self.endpoint.grant(
             client,
-            self.route,
+            authority_route(self.authority.agent, route),
             "authorization_code",
             code=answer["code"],
             code_verifier=self.verifier,

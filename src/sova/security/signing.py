@@ -1,6 +1,7 @@
 """The keys with which Sova signs tokens, cards and badges. They are sealed in the store, and published as a JWKS."""
 
 import asyncio
+import math
 from collections.abc import Callable
 
 import msgspec
@@ -8,6 +9,7 @@ from joserfc import jws
 from joserfc.errors import JoseError
 from joserfc.jwk import ECKey
 
+from sova.cluster import Cluster
 from sova.model import json
 from sova.model.errors import Unauthenticated
 from sova.model.json import Object
@@ -30,7 +32,7 @@ class Kept(msgspec.Struct):
 
 
 class Signer:
-    def __init__(self, catalog: Catalog, vault: Vault, clock: Callable[[], float]) -> None:
+    def __init__(self, catalog: Catalog, vault: Vault, clock: Callable[[], float], cluster: Cluster) -> None:
         self.issuer = f"urn:sova:{vault.key_for('issuer').hex()[:24]}"
         """What `iss` says. A node with a `public_url` says that instead."""
         self.own_urn = self.issuer
@@ -39,30 +41,51 @@ class Signer:
         self._catalog, self._vault, self._clock = catalog, vault, clock
         self._keys: dict[str, ECKey] = {}
         self._rotating = asyncio.Lock()
+        self._cluster = cluster
+        cluster.share(_FACT, self.load)
 
     async def load(self) -> None:
-        if sealed := await self._catalog.fact(_FACT):
-            self._adopt(msgspec.json.decode(self._vault.open(bytes.fromhex(sealed)), type=list[Kept]))
-        else:
-            await self.rotate()
+        """Of nodes that start together, one makes the first key and the others take that."""
+        await self._revise(lambda kept: None if kept else [self._new_key()])
 
-    async def rotate(self, *, revoke: bool = False) -> None:
-        """With `revoke`, nothing that earlier keys signed is believed any more."""
+    async def catch_up(self) -> None:
+        """Another node may have begun to sign with a new key a moment ago."""
+        await self._cluster.catch_up(_FACT)
+
+    async def rotate(self, *, revoke: bool = False, age: float = -math.inf) -> bool:
+        """With `revoke`, nothing that earlier keys signed is believed any more. False if the key is not of that age."""
+        new = self._new_key()
+
+        def rotated(kept: list[Kept]) -> list[Kept] | None:
+            if kept and new.created_at - kept[0].created_at < age:
+                return None
+            earlier = [] if revoke else self._in_force(kept)
+            return [new, *(Kept(it.private, it.created_at, it.retired_at or new.created_at) for it in earlier)]
+
+        try:
+            await self._revise(rotated)
+        finally:
+            await self._cluster.changed(_FACT)
+        return self.holds(new.private["kid"])
+
+    def _new_key(self) -> Kept:
+        key = ECKey.generate_key("P-256", {"use": "sig", "alg": ALGORITHM}, auto_kid=True)
+        return Kept(dict(key.as_dict(private=True)), self._clock())
+
+    async def _revise(self, change: Callable[[list[Kept]], list[Kept] | None]) -> None:
+        def revised(sealed: str | None) -> str | None:
+            kept = change(self._open(sealed))
+            return self._vault.seal(json.encode(kept)).hex() if kept else sealed
+
         async with self._rotating:
-            now = self._clock()
-            key = ECKey.generate_key("P-256", {"use": "sig", "alg": ALGORITHM}, auto_kid=True)
-            earlier = (
-                [] if revoke else [Kept(it.private, it.created_at, it.retired_at or now) for it in self._in_force()]
-            )
-            kept = [Kept(dict(key.as_dict(private=True)), now), *earlier]
-            await self._catalog.set_fact(_FACT, self._vault.seal(json.encode(kept)).hex())
-            self._adopt(kept)
+            kept = self._open(await self._catalog.revise_fact(_FACT, revised))
+            self.kept, self._keys = kept, {it.private["kid"]: ECKey.import_key(it.private) for it in kept}
 
-    def _adopt(self, kept: list[Kept]) -> None:
-        self.kept, self._keys = kept, {it.private["kid"]: ECKey.import_key(it.private) for it in kept}
+    def _open(self, sealed: str | None) -> list[Kept]:
+        return msgspec.json.decode(self._vault.open(bytes.fromhex(sealed)), type=list[Kept]) if sealed else []
 
-    def _in_force(self) -> list[Kept]:
-        return [it for it in self.kept if it.retired_at is None or self._clock() < it.retired_at + RETIRED_KEPT]
+    def _in_force(self, kept: list[Kept]) -> list[Kept]:
+        return [it for it in kept if it.retired_at is None or self._clock() < it.retired_at + RETIRED_KEPT]
 
     @property
     def key_id(self) -> str:
@@ -70,10 +93,10 @@ class Signer:
         return str(self.kept[0].private["kid"])
 
     def holds(self, key_id: object) -> bool:
-        return any(it.private["kid"] == key_id for it in self._in_force())
+        return any(it.private["kid"] == key_id for it in self._in_force(self.kept))
 
     def jwks(self) -> Object:
-        return {"keys": [self._keys[it.private["kid"]].as_dict(private=False) for it in self._in_force()]}
+        return {"keys": [self._keys[it.private["kid"]].as_dict(private=False) for it in self._in_force(self.kept)]}
 
     def sign(self, payload: bytes, **header: str) -> str:
         """A compact JWS."""
@@ -91,3 +114,11 @@ class Signer:
         except (JoseError, ValueError, TypeError):
             pass
         raise Unauthenticated("that token does not bear the signature of one of Sova's keys")
+
+    async def verify_anew(self, token: str, kind: str) -> tuple[str, Object]:
+        """As `verify`, for a token that another node may have signed with a key that is new."""
+        try:
+            return self.verify(token, kind)
+        except Unauthenticated:
+            await self.catch_up()
+        return self.verify(token, kind)

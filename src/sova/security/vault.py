@@ -12,11 +12,12 @@ from sova.model.errors import ConfigError
 from sova.store.catalog import Catalog
 
 _NONCE_BYTES = 12
+SECRET_PREFIX = "sova_"
 SAMPLE = "sealed-sample"
 
 
 def new_secret() -> str:
-    return "sova_" + secrets.token_urlsafe(32)
+    return SECRET_PREFIX + secrets.token_urlsafe(32)
 
 
 def kept_secret(path: Path) -> str:
@@ -74,10 +75,8 @@ class Vault:
 
     async def check(self, catalog: Catalog) -> None:
         """Refuses a wrong secret at the start, rather than when a credential is needed."""
-        if sample := await catalog.fact(SAMPLE):
-            self.open(bytes.fromhex(sample))
-        else:
-            await catalog.set_fact(SAMPLE, self.seal(b"").hex())
+        sample = await catalog.revise_fact(SAMPLE, lambda stored: stored or self.seal(b"").hex())
+        self.open(bytes.fromhex(sample or ""))
 
     def seal(self, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)
@@ -88,6 +87,6 @@ class Vault:
             return self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
         except InvalidTag:
             raise ConfigError(
-                "the store was sealed with another secret; give that one in SOVA_SECRET, "
+                "the store was sealed with another secret; give that one in SOVA_SECRET, as every node must, "
                 "or unset SOVA_SECRET and restore the data folder's `secret` file"
             ) from None

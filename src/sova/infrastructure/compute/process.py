@@ -56,6 +56,8 @@ class Running(msgspec.Struct, frozen=True):
 
 
 class Process(Driver):
+    local = True
+
     def __init__(self, launch: Launch | None = None, on_end: Callable[[], object] = lambda: None) -> None:
         """With no launch, it can only find and release what an earlier Sova started."""
         self._launch, self._on_end = launch, on_end

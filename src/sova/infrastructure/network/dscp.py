@@ -25,6 +25,7 @@ class DscpSettings(ServiceSettings, frozen=True, kw_only=True):
 
 class Dscp(NetworkDriver[DscpSettings]):
     takes = DscpSettings
+    local = True
     summary = "Priority marking of network packets with DSCP"
 
     async def reserve(self, demand: Demand, held: Grant | None) -> Grant:

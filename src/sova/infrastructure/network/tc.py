@@ -41,6 +41,7 @@ class TcSettings(ServiceSettings, frozen=True, kw_only=True):
 
 class Tc(NetworkDriver[TcSettings]):
     takes = TcSettings
+    local = True
     summary = "Guaranteed bandwidth and priority on the gateway's own network link"
     incidental = (*NetworkDriver.incidental, "dscp")
 

@@ -4,25 +4,23 @@ import asyncio
 import logging
 import math
 import time
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
-from typing import Literal, TypeAlias, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from sova.background import Background
 from sova.model.call import Caller, Standing, Voucher, principal_of
 from sova.model.errors import AgentQuarantined, NotFound, Quarantined, StoreUnavailable
 from sova.security.conduct.baseline import Anomaly, Baseline
+from sova.security.conduct.findings import Alert, Findings, Kind, Quarantine
 from sova.security.conduct.reporters import SHARED, reporter_of, subject_of
 from sova.security.conduct.reputations import Reputations
-from sova.security.conduct.settings import ConductSettings, Signal
+from sova.security.conduct.settings import ConductSettings
 from sova.security.plane import Plane
 
 log = logging.getLogger(__name__)
 
-Kind: TypeAlias = Literal["caller", "agent"]
 T = TypeVar("T")
 
 TICK, SAVE_INTERVAL, SAVE_PATIENCE = 1.0, 60.0, 5.0
@@ -31,23 +29,8 @@ MAX_BASELINES = 10_000
 OTHERS = "(others)"
 """The baseline that all share for whom there is no room."""
 MAX_IDLE = 7 * 86400
-MAX_ALERTS, MAX_QUARANTINES = 200, 10_000
+MAX_QUARANTINES = 10_000
 BATCH = 100
-_QUARANTINES = "quarantines"
-
-
-class Alert(msgspec.Struct, gc=False):
-    at: float
-    kind: Kind
-    name: str
-    signal: Signal
-    reason: str
-
-
-class Quarantine(Alert):
-    """It is stored."""
-
-    until: float
 
 
 class Watched(Baseline):
@@ -59,8 +42,8 @@ class Conduct:
     def __init__(self, plane: Plane) -> None:
         self.settings = ConductSettings()
         self.reputations = Reputations(plane.catalog, self.settings.half_life)
-        self.alerts: deque[Alert] = deque(maxlen=MAX_ALERTS)
-        self.quarantines: dict[tuple[Kind, str], Quarantine] = {}
+        self.findings = Findings(plane, self._on_lifted)
+        self.alerts, self.quarantines = self.findings.alerts, self.findings.quarantines
         self.is_served: Callable[[str], bool] = lambda _: True
         """The directory supplies this. An agent that is held is not."""
         self._plane, self._background = plane, Background()
@@ -69,7 +52,6 @@ class Conduct:
         self._strangers: dict[str, Watched] = {}
         self._alerted: Counter[tuple[str, str]] = Counter()
         self._window_began: float | None = None
-        self._saving, self._unsaved = asyncio.Lock(), False
         scraped = plane.metrics.scraped
         scraped("alerts_total", "Episodes of unusual conduct.", ("kind", "signal"), lambda: list(self._alerted.items()))
         scraped("quarantined", "Callers and agents in quarantine.", ("kind",), self._count_quarantined)
@@ -80,8 +62,7 @@ class Conduct:
         self.settings = settings
         if self._window_began is None:
             await self.reputations.load()
-            stored = msgspec.json.decode(await self._plane.catalog.fact(_QUARANTINES) or "[]", type=list[Quarantine])
-            self.quarantines = {(it.kind, it.name): it for it in stored}
+            await self.findings.load()
             self._window_began = time.monotonic()
             self._background.repeat(self._tick, every=TICK)
             self._background.repeat(self._save_reputations, every=SAVE_INTERVAL)
@@ -129,13 +110,11 @@ class Conduct:
         return named or caller.standing is Standing.ADMIN
 
     async def release(self, kind: Kind, name: str) -> None:
-        """Its baseline is learned anew, or what the admin has just accepted would shut it out again."""
-        if self.quarantines.pop((kind, name), None) is None:
+        await self.findings.catch_up()
+        if (it := self.quarantines.get((kind, name))) is None:
             raise NotFound(f"no {kind} {name[:200]!r} is in quarantine; `sova conduct` lists those that are")
-        for table in (self._agents,) if kind == "agent" else (self._named, self._strangers):
-            table.pop(name, None)
-        self._unsaved = True
-        await self._save_quarantines()
+        self.findings.lift(it)
+        await self.findings.save()
 
     async def _tick(self) -> None:
         assert self._window_began is not None
@@ -152,19 +131,19 @@ class Conduct:
                 crowded = len(table) > MAX_BASELINES and it.idle > it.windows
                 if crowded or it.idle * self.settings.window > MAX_IDLE:
                     table.pop(name, None)
-        await self._save_quarantines()
+        await self.findings.save()
 
     def _respond(self, kind: Kind, name: str, caller: Caller | None, anomaly: Anomaly, now: float) -> None:
         note, signal, reason = self._plane.audit.note, anomaly.signal, str(anomaly)
         about: dict[str, str] = {kind: name, "action": signal, "reason": reason}
         if anomaly.begins:
-            self.alerts.append(Alert(now, kind, name, signal, reason))
+            self.findings.alert(Alert(now, kind, name, signal, reason), window=self.settings.window)
             self._alerted[kind, signal] += 1
             note("alert", **about)
             log.warning("the %s %r is behaving unusually: %s", kind, name, reason)
         if (kind, name) not in self.quarantines and self._shuts_out(name, caller, anomaly):
             lasts = self.settings.quarantine.lasts
-            self.quarantines[kind, name], self._unsaved = Quarantine(now, kind, name, signal, reason, now + lasts), True
+            self.findings.impose(Quarantine(now, kind, name, signal, reason, now + lasts))
             note("quarantine", **about, seconds=float(lasts))
             log.warning("the %s %r is in quarantine for %g seconds", kind, name, lasts)
 
@@ -179,27 +158,21 @@ class Conduct:
 
     async def expire(self, *, now: float) -> None:
         for it in [it for it in self.quarantines.values() if it.until <= now]:
-            del self.quarantines[it.kind, it.name]
-            about: dict[str, str] = {it.kind: it.name}
-            self._plane.audit.note("quarantine.ended", **about)
-            self._unsaved = True
-        await self._save_quarantines()
+            self.findings.end(it)
+        await self.findings.save()
+
+    def _on_lifted(self, it: Quarantine) -> None:
+        """Its baseline is learned anew, or what the admin has just accepted would shut it out again."""
+        for table in (self._agents,) if it.kind == "agent" else (self._named, self._strangers):
+            table.pop(it.name, None)
 
     def _count_quarantined(self) -> list[tuple[tuple[str], float]]:
         counts = Counter(kind for kind, _ in self.quarantines)
         return [(("caller",), counts["caller"]), (("agent",), counts["agent"])]
 
-    async def _save_quarantines(self) -> None:
-        async with self._saving:
-            if self._unsaved:
-                self._unsaved, stored = False, msgspec.json.encode(list(self.quarantines.values()))
-                try:
-                    await self._plane.catalog.set_fact(_QUARANTINES, stored.decode())
-                except BaseException:
-                    self._unsaved = True
-                    raise
-
     async def _save_reputations(self) -> None:
+        if self._plane.cluster.shared:
+            await self.reputations.load()
         async for agent_id in _paced(self.reputations.ids()):
             self.reputations.forget_if_faded(agent_id, now=time.time())
         await self.reputations.save()
@@ -208,7 +181,7 @@ class Conduct:
         await self._background.close()
         with suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(SAVE_PATIENCE):
-                await self._save_quarantines()
+                await self.findings.save()
                 await self.reputations.save()
 
 

@@ -43,7 +43,16 @@ class Reputation(Struct, gc=False):
         kept = KEPT_PER_CALL * _kept(it, now, self.half_life)
         it.calls, it.failures, it.at = it.calls * kept + 1, it.failures * kept + failed, now
         self.records[reporter] = it
-        if len(self.records) > MAX_REPORTERS + (CROWD in self.records):  # The crowd takes nobody's place.
+        self._trim()
+
+    def merge(self, other: "Reputation") -> None:
+        """With another node's. A reporter has one voice however many nodes hear it, so its latest record counts."""
+        both = sorted([*other.records.items(), *self.records.items()], key=lambda it: it[1].at)
+        self.records = dict(sorted(dict(both).items(), key=lambda it: it[1].at))
+        self._trim()
+
+    def _trim(self) -> None:
+        while len(self.records) > MAX_REPORTERS + (CROWD in self.records):  # The crowd takes nobody's place.
             del self.records[next(name for name in self.records if name != CROWD)]
 
     def repute(self, *, now: float) -> Repute:

@@ -1,4 +1,6 @@
-"""Every agent's reputation, by the agent's id, kept across restarts."""
+"""Every agent's reputation, by the agent's id, kept across restarts and merged among nodes."""
+
+import functools
 
 import msgspec
 
@@ -18,7 +20,8 @@ class Reputations:
 
     async def load(self) -> None:
         for name, it in (await self._catalog.facts(_PREFIX)).items():
-            self._known[name.removeprefix(_PREFIX)] = msgspec.json.decode(it, type=Reputation)
+            if (agent_id := name.removeprefix(_PREFIX)) in self._known or len(self._known) < MAX_AGENTS:
+                _merged(self._known.setdefault(agent_id, Reputation(self._half_life)), it)
 
     def add(self, agent_id: str, reporter: str, *, failed: bool, now: float) -> None:
         known = self._known
@@ -52,9 +55,19 @@ class Reputations:
             self._unsaved.discard(agent_id)
             try:
                 if it := self._known.get(agent_id):
-                    await self._catalog.set_fact(_PREFIX + agent_id, msgspec.json.encode(it).decode())
+                    await self._catalog.revise_fact(_PREFIX + agent_id, functools.partial(_written, it))
                 else:
                     await self._catalog.remove_fact(_PREFIX + agent_id)
             except BaseException:
                 self._unsaved.add(agent_id)
                 raise
+
+
+def _merged(own: Reputation, stored: str | None) -> Reputation:
+    if stored:
+        own.merge(msgspec.json.decode(stored, type=Reputation))
+    return own
+
+
+def _written(own: Reputation, stored: str | None) -> str:
+    return msgspec.json.encode(_merged(own, stored)).decode()

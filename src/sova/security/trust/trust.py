@@ -55,8 +55,8 @@ class Trust:
         if not self._configured:
             return
         settings, signer, now = self.settings, self._plane.signer, self.clock()
-        if settings.rotate and now - signer.kept[0].created_at >= settings.rotate:
-            await signer.rotate()
+        due = settings.rotate and now - signer.kept[0].created_at >= settings.rotate
+        if due and await signer.rotate(age=settings.rotate or 0):
             self.audit.note("change", action="rotate_signing_key", reason="`trust.rotate`", id=signer.key_id)
         documents = self._verifier.documents if self._verifier else None
         unsettled = documents and documents.unsettled_until > self._checked_at

@@ -1,0 +1,126 @@
+"""Keys, signing keys, logins and findings hold on every node."""
+
+import asyncio
+import time
+from types import SimpleNamespace
+
+import pytest
+from yarl import URL
+
+from sova.model.call import Voucher
+from tests.calls.harness import Refused, state, until
+from tests.guards.test_conduct import flood, member
+from tests.mcp.test_login import LOGIN, knock
+from tests.peers.oauth_server import OAuthServer
+from tests.peers.scripted import echo
+
+WATCHING = {"conduct": {"window": "1h", "warm_up": 1, "quarantine": {"callers": ["rate"]}}}
+
+
+@pytest.fixture
+def ask(session):
+    async def ask(peer, method, path, key=None, **body):
+        headers = {"Authorization": f"Bearer {key or peer.home.admin_key.read_text().strip()}"}
+        async with session.request(method, peer.url + path, headers=headers, json=body or None) as response:
+            return {**await response.json(), "status": response.status}
+
+    return ask
+
+
+def holding(peer, key):
+    return peer.alice.but({"Authorization": f"Bearer {key}"})
+
+
+async def refused(caller):
+    [answer] = await asyncio.gather(caller.tasks(), return_exceptions=True)
+    return isinstance(answer, Refused)
+
+
+async def test_a_key_works_everywhere_at_once_and_its_revocation_ends_a_stream_elsewhere(nodes, agent, ask):
+    first, second, third = await nodes.start(3, agent)
+    key = (await ask(first, "POST", "/api/keys", caller="carol"))["key"]
+    streaming = holding(second, key).stream()
+    turn = (await agent.receive()).accept()
+    stream = await streaming
+    await stream.next()
+    assert len((await ask(third, "DELETE", "/api/keys/carol"))["keys"]) == 1
+    for peer in (first, second):
+        await until(lambda peer=peer: refused(holding(peer, key)))
+    turn.complete("secret")
+    with pytest.raises(Refused, match="revoked"):
+        await stream.rest()
+
+
+async def test_keys_issued_at_once_all_stay_limited_when_their_entry_goes(nodes, agent, ask):
+    peers = await nodes.start(2, agent, config={"callers": {"carol": {"allow": ["agent"]}}})
+    issued = await asyncio.gather(*(ask(it, "POST", "/api/keys", caller="carol") for it in peers * 3))
+    [fresh] = await nodes.start(1, agent)
+    assert all([await refused(holding(fresh, it["key"])) for it in issued])
+    assert not any([await refused(holding(peers[0], it["key"])) for it in issued])
+
+
+async def test_a_nodes_admin_key_counts_on_the_others_while_it_lives(nodes, ask):
+    first, second = await nodes.start(2)
+    key = first.home.admin_key.read_text().strip()
+    assert (await ask(second, "GET", "/api/keys", key))["status"] == 200
+    await first.drain()
+    await nodes.settled()
+    assert (await ask(second, "GET", "/api/keys", key))["status"] == 401
+
+
+async def test_nodes_that_start_together_sign_with_one_key_and_rotations_lose_none(nodes, agent, ask):
+    agent.on["send"], peers = echo, [nodes.new() for _ in range(3)]
+    await asyncio.gather(*(it.serve(agent) for it in peers))
+    first, second, third = peers
+
+    async def published():
+        found = [await ask(it, "GET", "/.well-known/jwks.json") for it in peers]
+        assert found[0] == found[1] == found[2]
+        return len(found[0]["keys"])
+
+    assert await published() == 1
+    await asyncio.gather(*(ask(it, "POST", "/api/signing-keys") for it in peers))
+    assert await published() == 4
+    assert sum(await asyncio.gather(*(it.node.site.signer.rotate(age=60) for it in peers))) == 0
+    grant = (await ask(first, "POST", "/api/grants"))["token"]
+    assert state(await holding(second, grant).send()) == "completed"
+    await ask(third, "POST", "/api/signing-keys", revoke=True)
+    await until(lambda: refused(holding(second, grant)))
+
+
+async def test_a_login_is_begun_finished_renewed_once_and_ended_on_different_nodes(nodes, ask, tmp_path):
+    with OAuthServer(tmp_path) as server:
+        peers = first, second, third = await nodes.start(3, config={"agents": {"guarded": server.mcp_url}})
+        doors = [SimpleNamespace(node=it.node) for it in peers]
+        query = dict(URL(server.consent((await ask(first, "POST", LOGIN, port=1))["url"])).query)
+        assert [(await ask(it, "PUT", LOGIN, query=query))["status"] for it in (second, third)] == [200, 400]
+        await until(lambda: all(it.node.logins.held for it in peers))
+        server.control(forget=["access"])
+        assert await asyncio.gather(*map(knock, doors * 2)) == [200] * 6
+        assert server.control()["refresh"] == 1
+        assert (await ask(third, "DELETE", LOGIN))["revoked"]
+        await until(lambda: not any(it.node.logins.held for it in peers))
+        assert server.control()["tokens"] == []
+
+
+async def test_findings_hold_everywhere_and_any_node_lifts_a_quarantine(nodes, agent, ask):
+    agent.on["send"] = echo
+    peers = first, _, third = await nodes.start(3, agent, config=WATCHING)
+    watchers = [it.node.exchange.warden.conduct for it in peers]
+    await asyncio.gather(flood(watchers[0], member("alice")), flood(watchers[1], member("alice"), member("bob")))
+    await until(lambda: all(len(it.quarantines) == len(it.alerts) == 2 for it in watchers))
+    with pytest.raises(Refused, match="QUARANTINED"):
+        await third.alice.send()
+    await ask(third, "POST", "/api/conduct/releases", kind="caller", name="key/alice")
+    await until(lambda: all(list(it.quarantines) == [("caller", "key/bob")] for it in watchers))
+    assert state(await first.alice.send()) == "completed"
+
+
+async def test_a_reporter_has_one_voice_however_many_nodes_hear_it(nodes):
+    watchers = [it.node.exchange.warden.conduct for it in await nodes.start(2)]
+    for conduct, names in zip(watchers, (("ann", "ben"), ("ann", "cat")), strict=True):
+        for name in names * 5:
+            conduct.on_turn(Voucher.of(member(name), claims=False), "id", "agent", 0, failed=True, reached=True)
+        await conduct.reputations.save()
+    await watchers[0].reputations.load()
+    assert [it.reputations.of("id").repute(now=time.time()) for it in watchers] == [(0.75, 3)] * 2
