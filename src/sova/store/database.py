@@ -16,7 +16,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.model.lifecycle import Delivery, State
 from sova.store.glance import refuse_newer
-from sova.store.locks import NODE_LOCK as NODE_LOCK
 from sova.store.locks import lock_to_open
 from sova.store.migrations import migrate
 from sova.store.records import OUTAGE
@@ -81,20 +80,6 @@ class Database:
     async def write_one(self, work: Callable[[sql.Connection], T]) -> T:
         """For a single statement. On PostgreSQL it commits by itself, so a node that is paused holds no lock."""
         return await self.on_writer(lambda: _transact(self._single, work))
-
-    async def write_each(self, work: Callable[[sql.Connection], T]) -> T:
-        """For rows that nodes contend for. On PostgreSQL each statement commits by itself, so a pause holds no lock."""
-
-        def unbound(connection: sql.Connection) -> T:
-            driver: Any = connection.connection.driver_connection
-            driver.autocommit = True  # It has sent no BEGIN yet.
-            try:
-                return work(connection)
-            finally:
-                if not driver.closed:
-                    driver.autocommit = False
-
-        return await self.write(unbound if self.server else work)
 
     async def execute(self, statement: sql.Insert | sql.Update | sql.Delete) -> int:
         """Returns the number of rows changed."""
