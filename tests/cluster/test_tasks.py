@@ -30,6 +30,20 @@ async def test_a_task_is_got_listed_streamed_and_resumed_on_another_node(nodes, 
     assert await (await b.alice.subscribe(task, after=own.ids[1])).rest() == ["+b", "+c", "completed"]
 
 
+async def test_a_stream_resumes_on_another_node_after_a_chunk_that_is_not_stored_yet(nodes, agent, monkeypatch):
+    monkeypatch.setattr("sova.exchange.run.CHUNK_LAG", 0.3)
+    a, b = await nodes.start(2, agent)
+    task, turn = await a.alice.working(agent)
+    first = await a.alice.subscribe(task)
+    turn.chunk("a")
+    await first.take(2)
+    turn.chunk("b")
+    await first.take(1)
+    second = await b.alice.subscribe(task, after=first.ids[-1])
+    turn.complete("c")
+    assert await second.rest() == ["+c", "completed"]
+
+
 async def test_a_stream_needs_no_signal(nodes, agent, monkeypatch):
     a, b = await nodes.start(2, agent)
     for it in a, b:
@@ -40,14 +54,17 @@ async def test_a_stream_needs_no_signal(nodes, agent, monkeypatch):
     assert await stream.rest() == ["task working", "+done", "completed"]
 
 
-async def test_the_common_call_makes_two_round_trips(nodes, agent):
+async def test_the_common_call_makes_two_round_trips(nodes, agent, monkeypatch):
     a, _ = await nodes.start(2, agent)
     agent.on["send"] = lambda turn: turn.reply("hi")
-    await a.alice.send()
+    for _ in range(3):  # The first draw seats, and prepare the statements.
+        await a.alice.send()
     a.wire.sent.clear()
+    signals = []
+    monkeypatch.setattr(a.cluster, "signal", lambda channel, key="": signals.append(channel))
     await a.alice.send()
     assert sum(b"journal_" in it for it in a.wire.sent) == 2
-    assert not [it for it in a.wire.sent if b"notify" in it.lower()]
+    assert not [it for it in signals if it.startswith("task")]
 
 
 async def test_messages_sent_to_every_node_at_once_run_once(nodes, agent):

@@ -5,8 +5,8 @@ import threading
 
 LEASE = b"sova lease"
 """In the first packet of the connection on which a node renews."""
-JOURNAL = b"journal_"
-"""Names the statements that commit tasks, each of which is a transaction."""
+EXECUTE, IDLE = b"E\0\0\0\x09", b"Z\0\0\0\x05I"
+"""A statement that is executed while the server is idle is a transaction by itself."""
 
 
 class Wire:
@@ -61,8 +61,9 @@ class Wire:
             await asyncio.wait(tasks, timeout=0.01)
 
     async def _relay(self, from_node, to_node):
-        writers, pumps, link = [to_node], [], {"lease": False, "marked": False, "doomed": False}
+        writers, pumps, link = [to_node], [], {"lease": False, "marked": False, "doomed": False, "idle": True}
         try:
+            link["task"] = asyncio.current_task()
             if self._refusing:
                 return
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self.target)
@@ -88,13 +89,16 @@ class Wire:
             if not link["lease"]:
                 self.sent.append(data[:200])
             link["marked"] |= self._losing is not None and self._losing in data
-            if link["marked"] and (link["lease"] or b"COMMIT" in data or JOURNAL in data):
+            if link["marked"] and (b"COMMIT" in data or (link["idle"] and EXECUTE in data)):
                 link["doomed"], self._losing, self._refusing = True, None, self._then_cut
+                for task in self._links.keys() - {link["task"]} if self._then_cut else ():
+                    self._links[task]()
             writer.write(data)
 
     async def _down(self, reader, writer, link):
         while (data := await reader.read(2**16)) and not link["doomed"]:
             await self._passable(link)
+            link["idle"] = data.endswith(IDLE)
             writer.write(data)
 
     async def _passable(self, link):

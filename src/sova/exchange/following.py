@@ -52,9 +52,11 @@ class Following:
                 run.lose()
 
     def _on_wanted(self, task_id: str) -> None:
+        """There may have been news since the follower read, and a task that has ended since has left memory."""
         if (run := self._runs.in_memory(task_id)) and run.carried:
             run.followed = True
-            self._cluster.signal(NEWS, task_id)  # There may have been some since the follower read.
+        if run is None or run.carried:
+            self._cluster.signal(NEWS, task_id)
 
     def _on_news(self, task_id: str) -> None:
         if (run := self._runs.in_memory(task_id)) and not run.carried and run in self._awaited:
@@ -62,8 +64,9 @@ class Following:
 
     def _on_moved(self, task_id: str) -> None:
         if (run := self._runs.in_memory(task_id)) and run.saved:
-            self._awaited.discard(run)  # So that its new carrier is asked too.
             self._look(run)
+            if run in self._awaited:
+                self._cluster.signal(WANTED, task_id)
 
     def _on_shown(self, task_id: str) -> None:
         if run := self._runs.in_memory(task_id):

@@ -93,6 +93,7 @@ class Run:
         "trail",
         "via",
         "waits_until",
+        "writing",
     )
 
     def __init__(self, runs: "Runs", record: TaskRecord, log: list[Entry]) -> None:
@@ -101,6 +102,8 @@ class Run:
         """This node may commit it, as far as it knows."""
         self.followed = False
         """Another node waits for its commits."""
+        self.writing: asyncio.Future[None] | None = None
+        """A commit under way, which another node may see before this one hears that it was made."""
         self._lost_epoch = -1
         self.waits_until, self.parked_at = 0.0, math.inf
         """For one in another node's mailbox: when it expires there, and since when this node has seen it there."""
@@ -262,7 +265,8 @@ class Run:
         epoch, doubted_at = change.record.epoch, None
         while True:
             try:
-                await self.runs.store.journal.write(change)
+                self.writing = self.runs.store.journal.write(change)
+                await self.writing
             except Fenced:
                 break
             except StoreUnavailable as error:
@@ -279,6 +283,8 @@ class Run:
                 if self.carried and self.record.epoch == epoch:
                     return
                 break  # It has moved since, and what was written is read back with the rest.
+            finally:
+                self.writing = None
         self._stalled = False
         if self.record.epoch == epoch:
             self.lose()
@@ -535,6 +541,8 @@ class Runs:
         else:
             self._loading[task_id] = loading = self.background.spawn(self._load(task_id))
             return await asyncio.shield(loading)
+        if run.writing and self.cluster.shared and self.cluster.ready:
+            await asyncio.wait([run.writing])
         if not run.is_current:
             await self.following.refresh(run)
         return run

@@ -24,6 +24,8 @@ BRIEF_PATIENCE = 0.5
 answered with a bare message, or named a task, so the caller sees what it would have seen directly."""
 STREAM_PATIENCE = 15.0
 """The same for a stream from an agent that streams. Proxies commonly allow 60 for the first byte."""
+LAG_PATIENCE = 1.0
+"""Seconds to wait for a chunk that another node has shown ahead of its commit."""
 MAX_BATCH = 256
 
 
@@ -44,6 +46,8 @@ class Feed:
         self._position, self._until, self._opening = position, until, opening
         self._ended = False
         self._last_id = run.log[position - 1].id if position else 0
+        self._awaits: int | None = None
+        """The event after which it is to go on, while this node has yet to see that."""
 
     @classmethod
     def subscribe(cls, run: Run, *, until: frozenset[State] = FINAL, after: int | None = None) -> Self:
@@ -51,14 +55,22 @@ class Feed:
 
         It does so too if that event was a chunk lost in a crash, since the task replaces what the reader has.
         """
-        if after is not None:
-            position = bisect.bisect_right(run.log, after, key=lambda entry: entry.id)
-            if position and run.log[position - 1].id == after:
-                return cls(run, position, until)
-        elif run.record.state in FINAL:
+        if after is None and run.record.state in FINAL:
             raise Unsupported(f"the task is {run.record.state}, so there is nothing to follow", task_id=run.record.id)
-        snapshot = Item(run.log[-1].id, fold(run.record, run.log), last=run.record.state in FINAL)
-        return cls(run, len(run.log), until, snapshot)
+        feed = cls(run, 0, until)
+        if after is not None and after > run.log[-1].id and not run.carried and run.record.state not in SETTLED:
+            feed._awaits = after
+        else:
+            feed._seek(after)
+        return feed
+
+    def _seek(self, after: int | None) -> None:
+        run = self.run
+        position = 0 if after is None else bisect.bisect_right(run.log, after, key=lambda entry: entry.id)
+        if not position or run.log[position - 1].id != after:
+            position = len(run.log)
+            self._opening = Item(run.log[-1].id, fold(run.record, run.log), last=run.record.state in FINAL)
+        self._position, self._last_id, self._awaits = position, run.log[position - 1].id, None
 
     def end_if_settled(self) -> None:
         """For a reader that has caught up with a paused task, and does not mean to wait for its next turn."""
@@ -78,6 +90,9 @@ class Feed:
     async def __anext__(self) -> list[Item]:
         run, runs = self.run, self.run.runs
         heartbeats = runs.heartbeats
+        if (after := self._awaits) is not None:
+            await run.until(lambda: run.log[-1].id >= after, timeout=LAG_PATIENCE)
+            self._seek(after)
         if len(run.log) - self._position > MAX_BATCH:
             await asyncio.sleep(0)  # A long replay must not keep other calls waiting.
         while not self.ended:
