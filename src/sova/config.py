@@ -72,6 +72,8 @@ class Config(Settings, frozen=True, kw_only=True):
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
     drain: Duration = Duration(60)
+    drain_notice: Duration = Duration(5)
+    """For which a stopping node of a cluster is unready and still serves, so that load balancers notice."""
     anonymous: bool = False
     access_log: bool = True
     tracing: TracingSettings | None = None

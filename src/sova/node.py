@@ -6,22 +6,25 @@ import socket
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from functools import partial
 from typing import Self
 
 from aiohttp.abc import AbstractResolver
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from sova import formats
 from sova.api.front import Front
-from sova.api.gauges import measure
+from sova.api.gauges import measure, measure_cluster
 from sova.background import Background
-from sova.cluster import Cluster, Timing
+from sova.cluster import Timing, cluster_on
+from sova.cluster.census import Census
 from sova.config import Config
 from sova.directory.agent import Agent
 from sova.directory.compute.fleet import Base
 from sova.directory.compute.fleets import Fleets
 from sova.directory.definition import Definition
 from sova.directory.directory import Directory
+from sova.directory.lead import Lead
 from sova.directory.registry import Registry
 from sova.discovery.federation.federation import Federation
 from sova.discovery.publisher import Publisher
@@ -29,10 +32,11 @@ from sova.discovery.sources import Sources
 from sova.discovery.window import Window
 from sova.exchange.exchange import Exchange
 from sova.exchange.files.files import Files
+from sova.exchange.topics.access import Access
 from sova.exchange.topics.topics import Topics
 from sova.exchange.warden import Warden
 from sova.home import Home
-from sova.infrastructure.keeper import Keeper
+from sova.infrastructure.keeper import keeper_on
 from sova.infrastructure.ledger import Ledger
 from sova.infrastructure.machine import memory_size
 from sova.infrastructure.overview import Overview
@@ -46,6 +50,7 @@ from sova.net.client import Client
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import Broker
 from sova.net.server import HttpServer, bind, local_url
+from sova.protocols.mqtt import DUTY as MQTT_DUTY
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
@@ -66,7 +71,8 @@ from sova.security.trust.trust import Trust
 from sova.security.vault import Vault, kept_secret, secret_at
 from sova.store import Store
 from sova.store.files.folder import Folder
-from sova.store.files.index import FileIndex
+from sova.store.nodes import Nodes
+from sova.store.proofs import Proofs
 from sova.systems.systems import Systems
 from sova.telemetry import LogWriter, Telemetry
 from sova.telemetry.siblings import Siblings
@@ -77,6 +83,8 @@ STORE_CHECK = 1.0
 FAREWELL = 2.0
 """Seconds for the last answers to be written, once the drain's time is up."""
 _NEED_RESTART = ("listen", "grpc", "tls", "mqtt", "slim", "store", "search")
+_OWN = ("listen", "grpc", "tls", "coap", "slim", "store", "memory", "access_log", "tracing", "drain", "drain_notice")
+"""Settings in which the nodes of a cluster may differ."""
 
 
 class Node:
@@ -121,42 +129,47 @@ class Node:
 
         store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
         self.store, policy = store, Policy(time.time)
-        self.cluster = cluster = Cluster(self._timing)
+        self.cluster = cluster = cluster_on(store.database, self._timing)
         stack.push_async_callback(cluster.leave)
         await cluster.join()
-        await audit.start()
+        await audit.start(cluster)
         self._client = client = Client(config.egress, self._resolver)
         stack.push_async_callback(client.close)
-        self.logins = logins = Logins(store.catalog, vault, client)
+        self.logins = logins = Logins(store.catalog, vault, client, cluster)
         stack.push_async_callback(logins.close)
         await logins.load()
         reach = Reach(client, logins)
         reach.mqtt, reach.node_name = config.mqtt, vault.key_for("node name")[:6].hex()
+        reach.cluster = cluster
         reach.sequences = sequences = Sequences(store.catalog.advance)
         self._protocols = protocols = Protocols(reach)
         stack.push_async_callback(protocols.close)
 
-        self.keeper = keeper = Keeper(Ledger(store.catalog, vault), client)
+        self.keeper = keeper = keeper_on(cluster, Ledger(store.catalog, vault), client)
         stack.push_async_callback(keeper.close)
         await keeper.load()
 
-        telemetry, signer = Telemetry(), Signer(store.catalog, vault, time.time)
+        telemetry, signer = Telemetry(), Signer(store.catalog, vault, time.time, cluster)
         stack.push_async_callback(telemetry.tracer.close)
         await signer.load()
-        plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics, cluster)
+        proofs = Proofs(store.database) if cluster.shared else None
+        plane = Plane(store.catalog, vault, client, audit, signer, telemetry.metrics, cluster, proofs)
         identities, trust, guards, conduct = Identities(plane), Trust(plane), Guards(plane), Conduct(plane)
         for part in (identities, trust, guards, conduct):
             stack.push_async_callback(part.close)
 
-        registry = Registry(store.entries, config.search.model, telemetry.metrics.embedded.inc)
+        lead = Lead(cluster, store.entries.configs, vault.key_for("configs"))
+        registry = Registry(store.entries, lead, config.search.model, telemetry.metrics.embedded.inc)
         self.directory = directory = Directory(registry, vault, policy, trust, conduct, protocols.connect, formats.read)
         stack.push_async_callback(directory.close)
+        await directory.join()
         slices, attester = Slices(), self._relayed or Attester(signer, vault, time.time)
         self.exchange = exchange = Exchange(
             store,
             directory.roster,
             slices,
             Warden(directory.roster, policy, audit, guards, conduct),
+            cluster=cluster,
             client=client,
             vault=vault,
             attester=attester,
@@ -165,19 +178,31 @@ class Node:
             render=protocols.render,
             retention=config.retention,
         )
-        files = Files(FileIndex(store.database), Folder(home.files), vault.key_for("files"), client, reach.route)
+        files = Files(store, Folder(home.files), vault.key_for("files"), client, reach.route)
         exchange.depot.files, files.base_url = files, self._base_url
         stack.push_async_callback(files.close)
+        await files.load(cluster)
         stack.push_async_callback(exchange.close)
-        topics = Topics(store, exchange, directory.roster, policy, audit, slices)
+        if cluster.shared:
+            from sova.infrastructure.sharing.commons import Commons
+            from sova.store.sheets import Sheets
+
+            slices.commons = Commons(Sheets(store.database), cluster)
+            stack.push_async_callback(slices.commons.close)
+        access = Access(policy, audit, conduct, directory.roster)
+        topics = Topics(store, exchange, directory.roster, access, slices, cluster)
         stack.push_async_callback(topics.close)
         await topics.load()
         topics.reachable = self._relayed is None
         topics.measure(telemetry.metrics)
-        self._fleets = fleets = Fleets(Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs"))
+        base = Base(keeper, directory.roster, slices, store.tasks, client, home.path / "logs")
+        self._fleets = fleets = Fleets(base, exchange.homes)
         stack.push_async_callback(fleets.close)
-        keyring = Keyring(store.catalog, kept_secret(home.admin_key))
+        stack.push_async_callback(exchange.homes.close)
+        directory.roster.home_speaks = exchange.homes.speaks_for
+        keyring = Keyring(store.catalog, kept_secret(home.admin_key), cluster)
         await keyring.load()
+        await keyring.show_admin_key()
         self._services = services = Services(keeper, slices, client)
         turnstile = Turnstile(store.tasks.journal.is_behind)
         self.site = site = Site(
@@ -196,12 +221,14 @@ class Node:
             vault,
             telemetry,
             cluster,
+            Census(cluster, Nodes(store.database), vault.key_for("census"), str(listen)),
             listen,
             config.tls,
             config.grpc_address,
             is_worker=self._siblings is not None,
         )
         measure(telemetry.metrics, directory, slices, turnstile)
+        measure_cluster(telemetry.metrics, cluster, site.census)
         site.infrastructure.measure(telemetry.metrics)
         exchange.mailroom.measure(telemetry.metrics)
         store.tasks.journal.timed = telemetry.metrics.commits.observe
@@ -210,8 +237,10 @@ class Node:
 
         if config.coap:
             from sova.net.coap.listener import Listener
+            from sova.net.coap.windows import Windows
 
             site.coap = Listener(config.coap, sequences, audit.refused)
+            site.coap.windows = Windows(store.catalog.fact, store.catalog.swap_fact) if cluster.shared else None
             stack.push_async_callback(site.coap.close)
         reach.slim, reach.identities = config.slim, site.gate.identities
         if config.slim:
@@ -239,7 +268,7 @@ class Node:
         if site.coap:
             site.coap.start()
         if site.mqtt:
-            site.mqtt.start()
+            site.mqtt.share(partial(cluster.lead, MQTT_DUTY))
             stack.push_async_callback(site.mqtt.close)
         topics.start()
         self._publisher = publisher = Publisher(window := Window(site, directory, client))
@@ -249,6 +278,7 @@ class Node:
         await self._configure_discovery(config)
         self._front = Front(site, directory, store, protocols, publisher, logins, client.user_agent)
         self._server = HttpServer(self._front, config.tls)
+        stack.push_async_callback(lead.close)
         stack.push_async_callback(cluster.stop)
         cluster.start()
         self._serving = stack.enter_context(ExitStack())
@@ -278,6 +308,7 @@ class Node:
     async def _configure(self, config: Config) -> None:
         site = self.site
         await self._services.prepare(config.infrastructure)  # Raises before anything has changed.
+        await self.directory.lead.configure(lambda: config.subjects(self._urls))
         await site.telemetry.tracer.configure(config.tracing)
         self._client.egress = config.egress
         await site.gate.keyring.configure(config.callers)
@@ -304,6 +335,7 @@ class Node:
         habits = {name: it.files for name, it in config.callers.items()}
         self.exchange.depot.files.configure(config.files, config.retention, habits)
         self.config = config
+        await site.census.configure(lambda: {name: it for name, it in asdict(config).items() if name not in _OWN})
         await self._services.configure(config.infrastructure, config.public_url or "")
 
     async def _configure_discovery(self, config: Config) -> None:
@@ -313,6 +345,10 @@ class Node:
 
     async def reload(self, config: Config) -> None:
         """Calls in progress go on as they began."""
+        async with self.directory.lead.changing:
+            await self._reload(config)
+
+    async def _reload(self, config: Config) -> None:
         self.directory.configured.check(config.entries)  # Raises before anything has changed.
         await self.systems.check(config.outset)
         fixed = {name: getattr(self.config, name) for name in _NEED_RESTART}
@@ -330,8 +366,10 @@ class Node:
 
     async def drain(self) -> None:
         """Stops listening, lets calls finish for up to `drain` seconds, and leaves the rest for the next start."""
-        self._front.draining = True
+        self._front.draining = self._front.lingering = True
         await self.cluster.resign()
+        await self.cluster.linger(self.config.drain_notice)
+        self._front.lingering = False
         if self.site.mqtt:
             self.site.mqtt.pause()
         self._serving.close()
@@ -339,11 +377,14 @@ class Node:
         self.site.topics.drain()
         await self.exchange.drain()
         listeners = [self._server.drain(), *(plugin.drain() for plugin in self._protocols.loaded.values())]
+        listeners.append(self.site.handover.drain())
         listeners += [self.site.coap.drain()] if self.site.coap else []
         work = self.exchange.tethered_ended(), self._fleets.finished()
         closing = [asyncio.ensure_future(it) for it in (*listeners, *work)]
         try:
             await asyncio.wait(closing, timeout=self.config.drain)
+            if self.site.slices.commons:
+                await self.site.slices.commons.close()
             await self.exchange.halt()
             await asyncio.wait(closing[: len(listeners)], timeout=FAREWELL)
         finally:

@@ -6,6 +6,7 @@ import pytest
 
 from tests.calls.conftest import agent, new_agent, seen, session, webhook  # noqa: F401
 from tests.cluster.harness import Nodes
+from tests.cluster.members import Members
 from tests.store.conftest import postgres  # noqa: F401
 
 EXPECTED = "the store cannot be written"
@@ -20,3 +21,10 @@ async def nodes(postgres, tmp_path, session, seen, new_agent, caplog, monkeypatc
     await nodes.close()
     errors = [it for it in caplog.get_records("call") if it.levelno >= logging.ERROR and it.name.startswith("sova")]
     assert not [it for it in errors if not it.getMessage().startswith(EXPECTED)]
+
+
+@pytest.fixture
+async def members(nodes):
+    members = Members(nodes)
+    yield members
+    await members.close()

@@ -23,7 +23,8 @@ class Peer(Gateway):
 
     async def serve(self, *replicas, config=None, **settings):
         """Starts, or reloads. With no replicas there is no agent "agent"."""
-        await super().serve(*replicas, config={"store": self.location, **(config or {})}, **settings)
+        own = {"store": self.location, "drain_notice": "1ms"}
+        await super().serve(*replicas, config=own | (config or {}), **settings)
 
     async def start(self):
         self.mend()

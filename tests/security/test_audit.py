@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack, closing
 
 import pytest
 
+from sova.cluster import Cluster
 from sova.model.errors import StoreUnavailable
 from sova.security import audit as limits
 from sova.security.audit import Audit
@@ -21,7 +22,7 @@ class Books:
 
     async def open(self):
         audit = Audit(self.store.audit, b"key", self.head_file)
-        await audit.start()
+        await audit.start(Cluster())
         self._stack.push_async_callback(audit.close)
         return audit
 

@@ -9,6 +9,7 @@ import pytest
 
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store import Store
+from sova.store.locks import NODE_LOCK
 from tests.peers.processes import PATIENCE, Sova, StockAgent, free_port_pair, running, wait_until
 from tests.store.changes import ids, notes, opened, task, write
 
@@ -60,30 +61,13 @@ async def test_a_store_closes_while_the_server_is_away(postgres, location):
         assert await store.tasks.record("t") == task("t")
 
 
-async def test_a_second_node_is_refused_until_the_first_has_gone(location):
-    async with opened(location) as first:
-        with pytest.raises(ConfigError, match="another Sova is using it"):
-            Store(location)
-        await write(first, task("t"))
-    async with opened(location) as second:
-        assert await second.tasks.record("t") == task("t")
-
-
-async def test_a_node_waits_a_moment_for_one_that_is_leaving(location, monkeypatch):
-    monkeypatch.setattr("sova.store.database.LOCK_PATIENCE", f"{PATIENCE}s")
-    with psycopg.connect(location, autocommit=True) as watcher:
-        async with opened(location):
-            starting = asyncio.get_running_loop().run_in_executor(None, Store, location)
-            wait_until(lambda: watcher.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone(), "it to wait")
+async def test_a_node_waits_a_moment_for_an_older_one_that_is_leaving(location, monkeypatch):
+    monkeypatch.setattr("sova.store.locks.LOCK_PATIENCE", f"{PATIENCE}s")
+    with psycopg.connect(location, autocommit=True) as older:
+        older.execute("SELECT pg_advisory_lock(%s)", [NODE_LOCK])
+        starting = asyncio.get_running_loop().run_in_executor(None, Store, location)
+        wait_until(lambda: older.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone(), "it to wait")
     await (await starting).close()
-
-
-async def test_a_second_node_is_still_refused_after_a_restart(postgres, store, location):
-    with stopped(postgres):
-        pass
-    await store.check()
-    with pytest.raises(ConfigError, match="another Sova is using it"):
-        await Store(location).close()
 
 
 def test_a_server_that_is_not_there_is_reported_without_the_password():

@@ -45,6 +45,12 @@ async def _send_unstored(send: Send, message: Scope) -> None:
     await send(message)
 
 
+async def _send_last(send: Send, message: Scope) -> None:
+    if message["type"] == "http.response.start":
+        message["headers"] = [*message.get("headers", ()), (b"connection", b"close")]
+    await send(message)
+
+
 class Front:
     def __init__(
         self,
@@ -59,12 +65,16 @@ class Front:
         self._logins, self._own_user_agent = logins, own_user_agent
         self._publisher, self._files = publisher, FileServer(site, directory.roster)
         self.draining = False
+        self.lingering = False
+        """It is unready and still serves. Each answer closes its connection, so that none is idle when it stops."""
         self._site, self._directory, self._store, self._protocols = site, directory, store, protocols
         self._management: Any = None
         self._version = [(b"sova-version", version("sova-gateway").encode())]
         """Tells a client that it has reached Sova, and not something else on that port."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self.lingering:
+            send = partial(_send_last, send)
         request = HttpRequest(scope, receive, send)
         path: str = scope["raw_path"].decode()
         if path in ("/healthz", "/readyz"):
@@ -110,7 +120,8 @@ class Front:
     async def _health(self, request: HttpRequest, path: str) -> None:
         problem = ""
         if path == "/readyz":
-            problem = "draining" if self.draining else "" if self._store.database.writable else "store unavailable"
+            usable = self._store.database.writable and self._site.cluster.ready
+            problem = "draining" if self.draining else "" if usable else "store unavailable"
         await request.respond(503 if problem else 200, json.encode({"status": problem or "ok"}))
 
     async def _operations(self, request: HttpRequest, path: str, access: Access) -> None:
@@ -120,6 +131,7 @@ class Front:
         if request.method == "GET" and path in OPEN_DOCUMENTS:
             access.operation, write = OPEN_DOCUMENTS[path]
             await self._site.hold_back_stranger()
+            await self._site.signer.catch_up()
             await request.respond(200, json.encode(write(self._site)))
             return
         if f"{path}/".startswith(f"{console.PATH}/"):

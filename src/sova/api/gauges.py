@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from itertools import islice
 
+from sova.cluster import Cluster
+from sova.cluster.census import Census
 from sova.directory.agent import Agent
 from sova.directory.directory import Directory
 from sova.infrastructure.slices import Slices
@@ -49,3 +51,9 @@ def measure(metrics: Metrics, directory: Directory, slices: Slices, turnstile: T
     metrics.gauge("task_memory_bytes", "An estimate, for tasks at work and in queues.", lambda: slices.held)
     metrics.gauge("agents_down", "Entries that are hidden from search.", lambda: len(indexer.down))
     metrics.gauge("search_loaded", "Whether the model and the index have loaded.", indexer.loaded.is_set)
+
+
+def measure_cluster(metrics: Metrics, cluster: Cluster, census: Census) -> None:
+    metrics.gauge("cluster_nodes", "Live nodes on the store, this one included.", lambda: len(cluster.nodes))
+    metrics.gauge("cluster_lease_held", "Whether this node's lease lets it act.", lambda: cluster.ready)
+    metrics.gauge("cluster_configs_differing", "Nodes whose config is not this one's.", lambda: len(census.differing))

@@ -1,14 +1,11 @@
 """`/api/nodes`, for admins."""
 
-from datetime import UTC, datetime
 from typing import Literal
 
 from fastapi import APIRouter
 from pydantic import BaseModel
 
 from sova.api.parameters import Admin
-from sova.cluster import Timing
-from sova.cluster.roll import Listed
 
 router = APIRouter(tags=["cluster"])
 
@@ -16,34 +13,23 @@ router = APIRouter(tags=["cluster"])
 class Node(BaseModel):
     id: str
     """A node has another after each start, and after it was taken for dead."""
-    state: Literal["serving", "draining", "silent"]
-    """A silent one has not renewed its lease for half of the time after which it is taken for dead."""
+    self: bool
+    """Whether it is the one that answered."""
+    state: Literal["starting", "serving", "draining", "silent"]
     host: str
     pid: int
     listen: str
     version: str
-    joined_at: datetime
+    joined_at: float
+    config_differs: list[str]
+    """The sections in which its config is not that of the node that answered."""
 
 
-class Nodes(BaseModel):
-    answered_by: str
+class NodeList(BaseModel):
     nodes: list[Node]
 
 
-def _view(it: Listed, timing: Timing) -> Node:
-    return Node(
-        id=it.id,
-        state="silent" if it.silent_for > timing.lease / 2 else "draining" if it.draining else "serving",
-        host=it.about.host,
-        pid=it.about.pid,
-        listen=it.about.listen,
-        version=it.about.version,
-        joined_at=datetime.fromtimestamp(it.joined_at, UTC),
-    )
-
-
 @router.get("/nodes")
-async def list_nodes(context: Admin) -> Nodes:
-    """The members of the cluster, oldest first. On SQLite there is one."""
-    cluster = context.site.cluster
-    return Nodes(answered_by=cluster.id, nodes=[_view(it, cluster.timing) for it in await cluster.members()])
+async def list_nodes(context: Admin) -> NodeList:
+    """The nodes on this store, oldest first. One that is `silent` has not renewed its lease, and takes no work."""
+    return NodeList(nodes=[Node(**it) for it in await context.site.census.nodes()])

@@ -1,10 +1,8 @@
 """The primitives and their guarantees, as a node that is alone keeps them: with no store, timer or task."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from sova.cluster.roll import About, Listed
 from sova.model.errors import StoreUnavailable, Unasked
 from sova.model.ids import new_id
 
@@ -21,7 +19,12 @@ class Timing:
     tick: float = 0.5
     """Between renewals. Poll at this pace for whatever a lost signal would have told."""
     lease: float = 6.0
-    """A node that has not renewed for this long is taken for dead. It stops acting after two thirds of it."""
+    """A node that has not renewed for this long is taken for dead."""
+
+    @property
+    def acting(self) -> float:
+        """For which a renewal lets a node act. The rest of the lease is the margin."""
+        return self.lease * 2 / 3
 
 
 class Cluster:
@@ -42,9 +45,6 @@ class Cluster:
         """The live nodes as of the last tick, this one included. `store.nodes.gone` is the exact test, in SQL."""
         self.serving = self.nodes
         """Those of them that are not draining."""
-        self.about = About()
-        """Set it before `join`."""
-        self._began = time.time()
         self._listeners: dict[str, list[Callable[[str], object]]] = {}
         self._handlers: dict[str, Handler] = {}
         self._holders: dict[str, str] = {}
@@ -67,10 +67,6 @@ class Cluster:
 
     async def until_ready(self) -> None:
         """The node may have another `id` by then."""
-
-    async def members(self) -> list[Listed]:
-        """Oldest first, as the store has them now."""
-        return [Listed(self.id, self.about, self._began, draining=False, silent_for=0.0)]
 
     def on_members(self, job: Job) -> None:
         """Runs it after `nodes` or `serving` has changed, and whenever this node is `ready` again."""
@@ -199,11 +195,17 @@ class Cluster:
     async def join(self) -> None:
         """After it, everything above may be called."""
 
+    async def describe(self, about: str) -> None:
+        """Keeps the text in this node's row, for `Census`."""
+
     def start(self) -> None:
         """Lets the callbacks run."""
 
     async def resign(self) -> None:
         """The node is draining: it leaves `serving` and hands over what it leads. It still answers asks."""
+
+    async def linger(self, seconds: float) -> None:
+        """After `resign`: waits that long, but only while some other node is serving."""
 
     async def stop(self) -> None:
         """Ends the callbacks. The lease is still renewed."""

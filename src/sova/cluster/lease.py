@@ -23,8 +23,6 @@ from sova.store.records import OUTAGE
 
 T = TypeVar("T")
 
-ACTING_SHARE = 2 / 3
-"""Of a lease. The rest is the margin between a node's ceasing to act and its being taken for dead."""
 MAX_STALL = 30.0
 """Seconds. A node whose event loop is stuck for longer lets its lease go, so that its tasks move."""
 MAX_PAYLOADS = 256
@@ -59,9 +57,9 @@ class Lease:
         self._joining = True
         self._ring()
 
-    def renew_now(self) -> None:
-        self._renew_at = 0.0
-        self._ring()
+    async def renew(self) -> None:
+        """Now, so that the row has the latest `draining` and `about`."""
+        await self.run(lambda _: setattr(self, "_renew_at", 0.0))
 
     async def run(self, work: Callable[[Membership], T]) -> T:
         """Returns after the next view. If it raises StoreUnavailable, the work may have been done all the same."""
@@ -169,7 +167,7 @@ class Lease:
         if self._node not in view.nodes:
             self.good_until = 0.0
         elif renewing:
-            self.good_until, self.problem = now + self._timing.lease * ACTING_SHARE, ""
+            self.good_until, self.problem = now + self._timing.acting, ""
         return view
 
     def _wait(self, until: float, *others: Membership) -> None:

@@ -15,8 +15,6 @@ from sova.cluster.asking import Asking
 from sova.cluster.chore import Chore
 from sova.cluster.cluster import ASK_PATIENCE, Cluster, Job, Timing
 from sova.cluster.lease import Lease
-from sova.cluster.roll import Listed, read_roll
-from sova.model import json
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store.asks import Asks
 from sova.store.database import Database
@@ -39,7 +37,6 @@ class Member(Cluster):
 
     def __init__(self, database: Database, server: Server, timing: Timing | None = None) -> None:
         super().__init__(timing)
-        self._database = database
         self._lease = Lease(server, self.timing, self._see, self._hear)
         self._asking = Asking(self, Asks(database), self._handlers, lambda node: self._send(ASKS, node))
         self._background, self._callbacks = Background(), Background()
@@ -57,6 +54,7 @@ class Member(Cluster):
         self._unwanted: set[str] = set()
         self._looking = self._chore(self._look, rest=LOOK_GAP)
         self._sending = self._chore(self._send_signals, rest=GATHER)
+        self._renewing = self._chore(self._lease.renew)
         self._owing = self._chore(self._pay)
 
     def _chore(self, job: Job, rest: float = 0.0) -> Chore:
@@ -74,9 +72,6 @@ class Member(Cluster):
     async def _until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._stirred.wait()
-
-    async def members(self) -> list[Listed]:
-        return await read_roll(self._database)
 
     def on_members(self, job: Job) -> None:
         self._on_members.append(Chore(job, self._callbacks, retry=self.timing.tick))
@@ -315,7 +310,6 @@ class Member(Cluster):
     # For whoever runs the node
 
     async def join(self) -> None:
-        self._lease.about = json.encode(self.about).decode()
         self._lease.start()
         self._background.repeat(self._tick, every=self.timing.tick)
         self._background.repeat(self._sweep, every=SWEEP)
@@ -324,6 +318,10 @@ class Member(Cluster):
         except TimeoutError:
             raise ConfigError(f"cannot join the cluster: {self._why_unready()}") from None
 
+    async def describe(self, about: str) -> None:
+        self._lease.about = about
+        await self._try(self._renewing)
+
     def start(self) -> None:
         self._started = self._asking.answering = True
         self._reload()
@@ -331,9 +329,13 @@ class Member(Cluster):
 
     async def resign(self) -> None:
         self._lease.draining = True
-        self._lease.renew_now()
-        await self._try(self._looking)
+        self._stir()
+        await self._try(self._renewing)
         self._tell_others()
+
+    async def linger(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._until(lambda: not (self.ready and self.serving - {self.id})), seconds)
 
     async def stop(self) -> None:
         self._started = False

@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from sova.cluster import Cluster
+from sova.cluster.census import Census
 from sova.directory.added import Added
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
@@ -28,6 +29,7 @@ from sova.net.address import Address, is_loopback
 from sova.net.asgi import HttpRequest
 from sova.net.mqtt import Broker
 from sova.net.tls import ServerTls
+from sova.protocols.handover import HANDED, Handover
 from sova.security.audit import Audit
 from sova.security.gate import Gate
 from sova.security.identity.shown import Shown
@@ -62,6 +64,7 @@ class Site:
     vault: Vault
     telemetry: Telemetry
     cluster: Cluster
+    census: Census
     listen: Address
     tls: ServerTls | None = None
     grpc: Address | None = None
@@ -76,7 +79,10 @@ class Site:
     bindings: list[Callable[[str], Iterable[Interface]]] = field(default_factory=list)
     """Each gives further A2A interfaces for the card of the agent with that name."""
 
+    handover: Handover = field(init=False)
+
     def __post_init__(self) -> None:
+        self.handover = Handover(self.cluster, self.vault)
         self.gate.identities.tls = self.tls
 
     @property
@@ -93,10 +99,21 @@ class Site:
 
     async def identify(self, request: HttpRequest, access: Access) -> Caller:
         """Comes first, so that no body is read without a credential."""
+        if HANDED in request.scope:
+            return await self._take_over(request, access)
         shown = _HttpShown(self, request, access.client)
         caller, its = await self.let_in(shown, access)
         request.confirm = partial(self.gate.confirm, shown)
         self.treat(request, its)
+        return caller
+
+    async def _take_over(self, request: HttpRequest, access: Access) -> Caller:
+        caller: Caller | None = request.scope[HANDED]
+        if caller is None:
+            raise Unauthenticated("this needs a credential")
+        access.visit.carrier = request.headers
+        reached_by.set(request.headers.get("host", ""))
+        await self.admit(caller, access)
         return caller
 
     def shown(self, request: HttpRequest, access: Access) -> Shown:

@@ -2,6 +2,8 @@
 
 Decisions are gathered and stored as one block a moment later, so they cost a call almost nothing. A change waits until
 its entry is stored. Each block's seal needs the node's secret, and the latest is noted outside the store as well.
+
+The nodes of a cluster write one chain, with no lock: a block whose number was taken is sealed again after the winner.
 """
 
 import asyncio
@@ -16,6 +18,7 @@ from typing import Any
 import msgspec
 
 from sova.background import Background
+from sova.cluster import Cluster
 from sova.model.content import Value
 from sova.model.errors import InvalidParams, StoreUnavailable
 from sova.model.json import Object
@@ -67,15 +70,20 @@ class Audit:
         """A purge in the middle of a check would look like a cut."""
         self._background = Background()
 
-    async def start(self) -> None:
+    async def start(self, cluster: Cluster) -> None:
         """If the log is shorter than it was, numbering goes on from where it had got, so the gap shows for good."""
         last, noted = await self._blocks.last(), self._noted()
         self.head = Head(last.number, last.seal) if last else Head()
         if noted.number > self.head.number:
             log.error("the audit log ends at block %d, but had reached %d", self.head.number, noted.number)
             self.head = noted
+
+        async def purge() -> None:
+            if await cluster.take("audit/purge"):
+                await self.purge(now=time.time())
+
         self._background.repeat(self.flush, every=FLUSH_INTERVAL)
-        self._background.repeat(lambda: self.purge(now=time.time()), every=PURGE_INTERVAL)
+        self._background.repeat(purge, every=PURGE_INTERVAL)
 
     def decided(self, allowed: bool, caller: str, action: str, agent: str, reason: str, skill: str | None) -> None:
         if self.settings.allowed or not allowed:
@@ -125,6 +133,8 @@ class Audit:
                 self._pending.append(Entry(time.time(), "audit.dropped", detail=dict(self._dropped)))
                 self._dropped.clear()
             if self._pending:
+                if self._blocks.shared:
+                    await self._follow()
                 lines, self._pending, self._refusals = _encode_lines(self._pending), [], 0
                 self._unstored = chain.next_block(self._key, self.head, lines, now=time.time())
                 await self._store()
@@ -132,10 +142,17 @@ class Audit:
     async def _store(self) -> None:
         """A write that seemed to fail may have gone through, so the very same block is written again."""
         if (block := self._unstored) is not None:
-            await self._blocks.add(block)
+            while not await self._blocks.add(block):
+                await self._follow()
+                block = self._unstored = chain.placed(self._key, self.head, block.body, now=block.at)
             self.head, self._unstored = Head(block.number, block.seal), None
             with suppress(OSError), self._head_file.open("r+b" if self._head_file.exists() else "wb") as file:
                 file.write(f"{self.head}\n".encode())  # In place, and never shorter, so a crash leaves one whole.
+
+    async def _follow(self) -> None:
+        """Never back, so that a cut shows for good."""
+        if (last := await self._blocks.last()) and last.number > self.head.number:
+            self.head = Head(last.number, last.seal)
 
     def _noted(self) -> Head:
         with suppress(OSError, ValueError):
@@ -173,12 +190,21 @@ class Audit:
             raise InvalidParams("head: expected NUMBER:SEAL, as an earlier check gave it") from None
         async with self._scanning:
             await self._catch_up()
-            check = Check(self._key, [given, self.head, self._noted()])
-            async for block in self._all():
-                check.add(block)
-                await asyncio.sleep(0)
+            while True:
+                first = await self._blocks.first_number()
+                check = await self._check(given, first)
+                if not check.problem or first == await self._blocks.first_number():  # Or another node is purging.
+                    return {"problem": check.problem, "entries": check.entries, "head": str(check.head or Head())}
+
+    async def _check(self, given: Head, first: int) -> Check:
+        """In a cluster, this node's last block may have been purged by another since."""
+        own = [it for it in (self.head, self._noted()) if it.number >= first or not self._blocks.shared]
+        check = Check(self._key, [given, *own])
+        async for block in self._all():
+            check.add(block)
+            await asyncio.sleep(0)
         check.finish()
-        return {"problem": check.problem, "entries": check.entries, "head": str(check.head or Head())}
+        return check
 
     async def latest(self, before: int | None) -> AsyncIterator[tuple[int, list[Object]]]:
         """Each block's number and entries, latest first. Altered blocks are passed over; `verify` tells of them."""

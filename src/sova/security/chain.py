@@ -37,7 +37,11 @@ def _seal(key: bytes, block: AuditBlock) -> bytes:
 
 
 def next_block(key: bytes, head: Head, lines: bytes, *, now: float) -> AuditBlock:
-    block = AuditBlock(head.number + 1, now, head.seal, b"", zlib.compress(lines, 1))
+    return placed(key, head, zlib.compress(lines, 1), now=now)
+
+
+def placed(key: bytes, head: Head, body: bytes, *, now: float) -> AuditBlock:
+    block = AuditBlock(head.number + 1, now, head.seal, b"", body)
     block.seal = _seal(key, block)
     return block
 

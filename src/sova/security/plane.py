@@ -8,6 +8,7 @@ from sova.security.audit import Audit
 from sova.security.signing import Signer
 from sova.security.vault import Vault
 from sova.store.catalog import Catalog
+from sova.store.proofs import Proofs
 from sova.telemetry.metrics import Metrics
 
 
@@ -20,3 +21,5 @@ class Plane:
     signer: Signer
     metrics: Metrics
     cluster: Cluster
+    proofs: Proofs | None
+    """Only in a cluster."""

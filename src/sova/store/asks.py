@@ -77,8 +77,9 @@ class Asks:
 
         def work(connection: sql.Connection) -> tuple[str, bytes]:
             connection.execute(_ADD, _values(ask) | {"body": b""})  # Waits for a commit that is still on its way.
-            row = connection.execute(asks.delete().where(asks.c.id == ask.id).returning(asks.c.stage, asks.c.body))
-            return row.tuples().one()
+            removal = asks.delete().where(asks.c.id == ask.id).returning(asks.c.stage, asks.c.body)
+            stage, body = connection.execute(removal).one()
+            return stage, body
 
         return await self._database.write(work)
 

@@ -10,17 +10,33 @@ from sova.store.schema import audit
 PURGE_BATCH = 500
 _BLOCKS = sql.select(*(sql.cast(it, it.type).label(it.name) for it in audit.c))
 """SQLite lets a writer put any type in any column, and such a block must be read in order to be reported."""
+_BARE = _BLOCKS.with_only_columns(*_BLOCKS.selected_columns[:-1], sql.literal(b"").label("body")).limit(1)
 
 
 class AuditBlocks:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def add(self, block: AuditBlock) -> None:
-        await self._database.execute(self._database.insert(audit).values(asdict(block)).on_conflict_do_nothing())
+    @property
+    def shared(self) -> bool:
+        """Whether other nodes may be adding blocks."""
+        return self._database.server is not None
+
+    async def add(self, block: AuditBlock) -> bool:
+        """False if another block has its number. It may be repeated."""
+        insert = self._database.insert(audit).values(asdict(block))
+        same = audit.c.seal == block.seal
+        statement = insert.on_conflict_do_update(index_elements=["number"], set_={"seal": block.seal}, where=same)
+        returning = statement.returning(audit.c.number)
+        return await self._database.write_one(lambda connection: connection.scalar(returning) is not None)
 
     async def last(self) -> AuditBlock | None:
-        return next(iter(await self.before(None, 1)), None)
+        """Without its body."""
+        return next(iter(await self._database.records(AuditBlock, _BARE.order_by(audit.c.number.desc()))), None)
+
+    async def first_number(self) -> int:
+        found = await self._database.records(AuditBlock, _BARE.order_by(audit.c.number))
+        return found[0].number if found else 0
 
     async def after(self, number: int, limit: int) -> list[AuditBlock]:
         query = _BLOCKS.where(audit.c.number > number).order_by(audit.c.number).limit(limit)
@@ -34,7 +50,5 @@ class AuditBlocks:
         )
 
     async def remove_through(self, number: int) -> None:
-        while (oldest := await self.after(0, 1)) and oldest[0].number <= number:
-            await self._database.execute(
-                audit.delete().where(audit.c.number <= min(number, oldest[0].number + PURGE_BATCH))
-            )
+        while 0 < (oldest := await self.first_number()) <= number:
+            await self._database.execute(audit.delete().where(audit.c.number <= min(number, oldest + PURGE_BATCH)))

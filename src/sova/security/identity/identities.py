@@ -40,8 +40,8 @@ class Identities:
         self.plane, self._settings, self._names = plane, IdentitySettings(), Names({}, {})
         self._dids: list[str] = []
         self._resolver: Resolver | None = None
-        self._replays = Replays(plane.catalog, self._now)
         self.background = Background()
+        self._replays = Replays(plane.catalog, plane.proofs, self._now, self.background)
 
     def _now(self) -> float:
         return self.clock()
