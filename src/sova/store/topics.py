@@ -1,20 +1,21 @@
-"""The one log that holds the events of all topics, and the events that groups have yet to acknowledge."""
+"""The one log that holds the events of all topics."""
 
+import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import sqlalchemy as sql
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from sova.store.database import Database
-from sova.store.records import OutboxRecord
+from sova.store.nodes import alive
 from sova.store.schema import events, facts, leases, outbox
 
 LOG = "topics"
 """Its name in the outbox."""
 ROW_OVERHEAD = 64
-_FLOOR = "topics.floor"
+_FLOOR, _FREED, _HEAD = "topics.floor", "topics.freed", "topics.head"
 
 
 class Event(Struct, gc=False):
@@ -31,6 +32,8 @@ class Event(Struct, gc=False):
     """What a retry has too."""
     trace: dict[str, str] | None = None
     """The trace context that it was published in, by header name."""
+    chain: int = 0
+    """How many events in a row have each caused the next, up to this one."""
     position: int = 0
     """The store gives it. Positions begin at 1 and have no gaps."""
     size: int = 0
@@ -53,21 +56,23 @@ class Heading(NamedTuple):
     at: float
 
 
-class Extent(NamedTuple):
+class Bounds(NamedTuple):
     floor: int
     """The latest position that retention has passed."""
     head: int
+    freed: int
+    """The size of all the events up to the floor. It only grows, so a node can tell what another has purged."""
+
+
+class Extent(NamedTuple):
+    bounds: Bounds
     size: int
-    """Of the events between them."""
+    """Of the events between the floor and the head."""
 
 
-class Lease(Struct, gc=False):
-    """An event that a group has been given and has not acknowledged."""
-
-    position: int
-    attempts: int
-    due_at: float | None
-    """When it is to be given out again. None once it has been given up on."""
+def _number(fact: str) -> sql.ColumnElement[int]:
+    value = sql.select(sql.cast(facts.c.value, sql.BigInteger)).where(facts.c.name == fact)
+    return sql.func.coalesce(value.scalar_subquery(), 0)
 
 
 _STORED = Event.__struct_fields__[:-1]
@@ -75,10 +80,32 @@ _EVENTS = sql.select(*(events.c[name] for name in _STORED))
 _HEADINGS = sql.select(*(events.c[name] for name in Heading._fields)).order_by(events.c.position)
 _BY_KEY = _EVENTS.where(events.c.key.in_(sql.bindparam("keys", expanding=True)))
 _BY_POSITION = _EVENTS.where(events.c.position.in_(sql.bindparam("at", expanding=True))).order_by(events.c.position)
-_LAST = sql.select(sql.func.max(events.c.position))
-_FLOOR_NOW = sql.select(sql.cast(facts.c.value, sql.BigInteger)).where(facts.c.name == _FLOOR)
-_BOUNDS = sql.select(sql.func.coalesce(_FLOOR_NOW.scalar_subquery(), 0), sql.func.coalesce(_LAST.scalar_subquery(), 0))
+_LAST = sql.func.coalesce(sql.select(sql.func.max(events.c.position)).scalar_subquery(), 0)
+_BOUNDS = sql.select(_number(_FLOOR), _LAST, _number(_FREED))
+_SIZE = sql.select(sql.func.sum(events.c.size)).where(events.c.position > _number(_FLOOR)).scalar_subquery()
 _INSERT = events.insert()
+
+# The head's row stays locked until the commit is visible, so commits become visible in order of position, and one
+# that fails leaves no gap. It is all one statement, so a node that is paused never holds that lock.
+_NUMBER_AND_INSERT = f"""
+WITH head AS (
+    INSERT INTO facts (name, value)
+    SELECT '{_HEAD}', %(count)s + greatest(
+        (SELECT max(position) FROM events), (SELECT value::bigint FROM facts WHERE name = '{_FLOOR}'), 0
+    )
+    ON CONFLICT (name) DO UPDATE SET value = greatest(facts.value::bigint + %(count)s, excluded.value::bigint)
+    RETURNING value::bigint - %(count)s AS was
+), added AS (
+    INSERT INTO events (position, at, topic, origin, size, publisher, id, key, content_type, payload, chain, trace)
+    SELECT was + number, at, topic, origin, size, publisher, id, key, content_type, payload, chain, trace::json
+    FROM head, unnest(
+        %(at)s::float8[], %(topic)s::text[], %(origin)s::text[], %(size)s::int[], %(publisher)s::text[], %(id)s::text[],
+        %(key)s::bytea[], %(content_type)s::text[], %(payload)b::bytea[], %(chain)s::int[], %(trace)s::text[]
+    ) WITH ORDINALITY
+    AS given (at, topic, origin, size, publisher, id, key, content_type, payload, chain, trace, number)
+)
+SELECT was FROM head
+"""
 
 
 class Events:
@@ -86,33 +113,39 @@ class Events:
         self._database = database
 
     async def extent(self) -> Extent:
-        def read(connection: sql.Connection) -> Extent:
-            floor, last = connection.execute(_BOUNDS).one()
-            size = connection.scalar(sql.select(sql.func.sum(events.c.size)).where(events.c.position > floor))
-            return Extent(floor, max(floor, last), int(size or 0))
+        *bounds, size = await self._database.read(lambda it: it.execute(_BOUNDS.add_columns(_SIZE)).one())
+        return Extent(_bounds(*bounds), int(size or 0))
+
+    async def append(self, batch: Sequence[Event]) -> list[Event]:
+        """For each event either itself, with its position, or the first that had its key."""
+        keys = [it.key for it in batch if it.key]
+
+        def write(connection: sql.Connection) -> list[Event]:
+            known = {it.key: Event(*it) for it in connection.execute(_BY_KEY, {"keys": keys})} if keys else {}
+            stored = [known.setdefault(it.key, it) if it.key else it for it in batch]
+            if new := [it for it, first in zip(batch, stored, strict=True) if it is first]:
+                (_insert_among_others if self._database.server else _insert_alone)(connection, new)
+            return stored
+
+        def write_anew(connection: sql.Connection) -> list[Event]:
+            for _ in keys if self._database.server else ():
+                with suppress(sql.exc.IntegrityError):  # Another node has just stored one of the keys.
+                    return write(connection)
+            return write(connection)
+
+        return await self._database.write_one(write_anew)
+
+    async def news(self, after: int, limit: int, *, room: int) -> tuple[Bounds, list[Event] | list[Heading]]:
+        """What follows a position: whole if it fits the `room`. Whatever is missing from it lies below the floor."""
+        query = _HEADINGS.where(events.c.position > after).limit(limit)
+
+        def read(connection: sql.Connection) -> tuple[Bounds, list[Event] | list[Heading]]:
+            headings, whole = list(map(Heading._make, connection.execute(query))), []
+            if 0 < sum(it.size for it in headings) <= room:
+                whole = [Event(*it) for it in connection.execute(_BY_POSITION, {"at": [h.position for h in headings]})]
+            return _bounds(*connection.execute(_BOUNDS).one()), whole if len(whole) == len(headings) else headings
 
         return await self._database.read(read)
-
-    async def append(self, batch: Sequence[Event]) -> tuple[int, list[Event]]:
-        """The head as it was, and for each event either itself, with its position, or the first that had its key.
-
-        Two writers would choose the same positions, so one would fail. Commits are therefore in order of position.
-        """
-
-        def write(connection: sql.Connection) -> tuple[int, list[Event]]:
-            keys = [it.key for it in batch if it.key]
-            known = {it.key: Event(*it) for it in connection.execute(_BY_KEY, {"keys": keys})} if keys else {}
-            head, rows, stored = max(connection.execute(_BOUNDS).one()), list[dict[str, object]](), []
-            for event in batch:
-                stored.append(known.setdefault(event.key, event) if event.key else event)
-                if stored[-1] is event:
-                    event.position = head + len(rows) + 1
-                    rows.append({name: getattr(event, name) for name in _STORED})
-            if rows:
-                connection.execute(_INSERT, rows)
-            return head, stored
-
-        return await self._database.write(write)
 
     async def headings(self, after: int, through: int, limit: int) -> list[Heading]:
         query = _HEADINGS.where(events.c.position > after, events.c.position <= through).limit(limit)
@@ -125,42 +158,39 @@ class Events:
             lambda connection: [Event(*it) for it in connection.execute(_BY_POSITION, given)]
         )
 
-    async def purge(self, positions: Sequence[int], floor: int, passed: Collection[str], *, now: float) -> None:
-        """`passed` are the readers that lose an event by it."""
-
-        def write(connection: sql.Connection) -> None:
-            connection.execute(events.delete().where(events.c.position.in_(positions)))
-            connection.execute(leases.delete().where(leases.c.position.in_(positions)))
-            connection.execute(self._database.upsert(facts).values(name=_FLOOR, value=str(floor)))
-            unmarked = (outbox.c.log == LOG, outbox.c.id.in_(passed), outbox.c.failing_since.is_(None))
-            connection.execute(outbox.update().where(*unmarked).values(failing_since=now))
-
-        await self._database.write(write)
-
-    async def leases(self, reader: str, *, dead: bool, limit: int, among: Collection[int] | None = None) -> list[Lease]:
-        query = sql.select(leases).where(leases.c.reader == reader, leases.c.due_at.is_(None) == dead)
-        query = query if among is None else query.where(leases.c.position.in_(among))
-        return await self._database.records(Lease, query.order_by(leases.c.position).limit(limit))
-
-    async def settle(self, reader: str, position: int, put: Sequence[Lease], remove: Collection[int]) -> None:
-        """Saves a group's position together with the leases that account for the events before it."""
-
-        def write(connection: sql.Connection) -> None:
-            connection.execute(outbox.update().where(*_row_of(reader)).values(position=position))
-            if put:
-                connection.execute(self._database.upsert(leases), [{"reader": reader, **asdict(it)} for it in put])
-            if remove:
-                connection.execute(leases.delete().where(leases.c.reader == reader, leases.c.position.in_(remove)))
-
-        await self._database.write(write)
-
-    async def remove_group(self, reader: OutboxRecord) -> None:
-        def write(connection: sql.Connection) -> None:
-            connection.execute(leases.delete().where(leases.c.reader == reader.id))
-            connection.execute(outbox.delete().where(*_row_of(reader.id)))
-
-        await self._database.write(write)
+    async def purge(
+        self, positions: Sequence[int], floor: int, freed: int, passed: Collection[str], *, node: str, now: float
+    ) -> None:
+        """`passed` are the readers that lose an event by it. No event goes before they and the floor say so."""
+        fence = [alive(node)] if self._database.server else []
+        unmarked = (outbox.c.log == LOG, outbox.c.id.in_(passed), outbox.c.failing_since.is_(None))
+        insert = self._database.insert(facts).values([(_FLOOR, str(floor)), (_FREED, str(freed))])
+        rises = sql.cast(insert.excluded.value, sql.BigInteger) > sql.cast(facts.c.value, sql.BigInteger)
+        statements = (
+            outbox.update().where(*unmarked, *fence).values(failing_since=now),
+            insert.on_conflict_do_update(
+                index_elements=[facts.c.name], set_={"value": insert.excluded.value}, where=sql.and_(rises, *fence)
+            ),
+            *(it.delete().where(it.c.position.in_(positions), *fence) for it in (leases, events)),
+        )
+        await self._database.write_one(lambda connection: [connection.execute(it).rowcount for it in statements])
 
 
-def _row_of(reader: str) -> tuple[sql.ColumnElement[bool], ...]:
-    return outbox.c.log == LOG, outbox.c.id == reader
+def _bounds(floor: int, last: int, freed: int) -> Bounds:
+    return Bounds(floor, max(floor, last), freed)
+
+
+def _insert_alone(connection: sql.Connection, new: list[Event]) -> None:
+    _place(new, after=_bounds(*connection.execute(_BOUNDS).one()).head)
+    connection.execute(_INSERT, [{name: getattr(it, name) for name in _STORED} for it in new])
+
+
+def _insert_among_others(connection: sql.Connection, new: list[Event]) -> None:
+    columns = {name: [getattr(it, name) for it in new] for name in _STORED}
+    given = {**columns, "trace": [json.dumps(it.trace) if it.trace else None for it in new], "count": len(new)}
+    _place(new, after=connection.exec_driver_sql(_NUMBER_AND_INSERT, given).scalar_one())
+
+
+def _place(new: list[Event], *, after: int) -> None:
+    for position, event in enumerate(new, after + 1):
+        event.position = position

@@ -11,7 +11,9 @@ log.py          group commit, the latest events in memory, and waking those who 
 trie.py         which filters match a topic
 subscription.py one reader's position
 group.py        members who share events, and acknowledge each
+groups.py       which groups there are
 outlet.py       readers that the config names, which retention waits for
+outlets.py      which outlets there are, and which node runs them
 feeding.py      events as an agent's tasks
 retention.py    what is dropped, and who is told
 """

@@ -4,9 +4,8 @@ A task's alias and message id follow from its event, so the event that was under
 """
 
 import logging
-from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from sova.directory.agent import Agent
@@ -31,42 +30,30 @@ _HOPELESS = (errors.MessageBlocked, errors.InvalidParams, errors.TooLarge, error
 """What is wrong with one event, and would hold up the rest for ever. The last is for a task that has been purged."""
 MAX_CHAIN = 16
 """Events in a row, each published by the task that the one before became."""
-MAX_CHAINED = 65_536
 
 
-class Chains:
-    """Counts how far an event is from one that no event caused, so that agents cannot keep each other busy for ever."""
+def chain_after(cause: Message) -> int:
+    """For an event that the task for this message publishes, so that agents cannot keep each other busy for ever.
 
-    def __init__(self) -> None:
-        self._lengths: OrderedDict[tuple[str, str], int] = OrderedDict()
-        self._at_work: dict[str, int] = {}
-
-    @contextmanager
-    def causing(self, message_id: str, event: Event) -> Iterator[None]:
-        self._at_work[message_id] = self._lengths.get((event.publisher, event.id), 0)
-        try:
-            yield
-        finally:
-            self._at_work.pop(message_id, None)
-
-    def extend(self, message_id: str, event: Event) -> None:
-        """With an event that the task for that message publishes."""
-        if (length := self._at_work.get(message_id)) is None:
-            return
-        if length >= MAX_CHAIN:
-            raise errors.InvalidParams(
-                f"{MAX_CHAIN} events in a row have each caused the next, as in a loop; narrow `topics.subscribers`"
-            )
-        self._lengths[event.publisher, event.id] = length + 1
-        if len(self._lengths) > MAX_CHAINED:
-            self._lengths.popitem(last=False)
+    The count travels in the event and the message, since each link of the chain may run on another node.
+    """
+    facts = (cause.metadata or {}).get(METADATA)
+    if not isinstance(facts, dict):
+        return 0
+    length = facts.get("chain")
+    length = length if type(length) is int and length > 0 else 0
+    if length >= MAX_CHAIN:
+        raise errors.InvalidParams(
+            f"{MAX_CHAIN} events in a row have each caused the next, as in a loop; narrow `topics.subscribers`"
+        )
+    return length + 1
 
 
 class Feeder:
     batch = 1
 
-    def __init__(self, name: str, settings: SubscriberSettings, exchange: Exchange, chains: Chains) -> None:
-        self._name, self._settings, self._exchange, self._chains = name, settings, exchange, chains
+    def __init__(self, name: str, settings: SubscriberSettings, exchange: Exchange) -> None:
+        self._name, self._settings, self._exchange = name, settings, exchange
         self._may_have_begun = True
         """Sova may have been stopped for longer than the exchange knows a retry by its message id."""
 
@@ -77,8 +64,7 @@ class Feeder:
         caller = caller if self._settings.caller else replace(caller, standing=delegated(caller.standing))
         for event in events:
             alias = derived_id("event", self._name, str(event.position), event.id)
-            with self._chains.causing(alias, event):
-                await self._run(caller, event, alias)
+            await self._run(caller, event, alias)
 
     async def _run(self, caller: Caller, event: Event, alias: str) -> None:
         try:
@@ -101,7 +87,8 @@ class Feeder:
         agent = await exchange.agent(caller, settings.agent)
         if agent.availability == "down":  # Each try would leave a failed task.
             raise errors.Unreachable(f"the agent {settings.agent!r} is down")
-        metadata = {METADATA: facts_of(event)} | ({"skill": settings.skill} if settings.skill else {})
+        facts = facts_of(event) | ({"chain": event.chain} if event.chain else {})
+        metadata = {METADATA: facts} | ({"skill": settings.skill} if settings.skill else {})
         message = Message(alias, parts=[as_part(event)], metadata=metadata)
         if not settings.skill and await self._picks_forbidden_skill(caller, agent, message):
             raise errors.InvalidParams("the event names a skill that the subscriber may not call")

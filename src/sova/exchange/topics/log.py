@@ -1,16 +1,25 @@
-"""The log of events: group commit, the latest events in memory, and waking the readers that have caught up."""
+"""The log of events: group commit, the latest events in memory, and waking the readers that have caught up.
+
+Positions have no gaps, and become visible in order. So a node learns what others have published by reading on from
+its head, and an event that is missing has been purged.
+"""
 
 import asyncio
 import time
 from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias, cast
 
 from sova.background import Background
+from sova.cluster import Cluster
+from sova.cluster.chore import Chore
 from sova.exchange.topics.trie import Trie
 from sova.infrastructure.admission import Tally
 from sova.infrastructure.slices import Slice
 from sova.model.errors import InvalidParams
 from sova.security.filters import TopicFilter
 from sova.store.topics import Event, Events, Heading
+
+Entries: TypeAlias = Sequence[Event] | Sequence[Heading]
 
 MAX_BATCH, MAX_BATCH_BYTES = 256, 4 << 20
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 32 << 20
@@ -21,6 +30,9 @@ PAGE = 512
 FREE_WAKES, REST_RATIO, MAX_REST = 10, 2, 0.25
 """After waking more than a few readers, the log wakes none for twice as long as those took, up to so many seconds. One
 write then carries many events, and publishers and calls have most of the time."""
+LOOK_GAP = 0.005
+"""Seconds between reads of what other nodes have published."""
+_CHANNEL = "topics"
 
 
 class Place:
@@ -40,9 +52,11 @@ class Place:
 
 
 class Log:
-    def __init__(self, store: Events, background: Background, on_commit: Callable[[Sequence[Event]], None]) -> None:
-        self.store, self._background, self._on_commit = store, background, on_commit
-        self.floor = self.head = self.size = 0
+    def __init__(
+        self, store: Events, cluster: Cluster, background: Background, on_news: Callable[[Entries], None]
+    ) -> None:
+        self.store, self.cluster, self._background, self._on_news = store, cluster, background, on_news
+        self.floor = self.head = self.size = self.freed = 0
         self.places: set[Place] = set()
         self.readers = Tally()
         """By caller."""
@@ -55,12 +69,66 @@ class Log:
         self._flushing = self._resting = False
         self._due: list[Place] = []
         self._loop = asyncio.get_running_loop()
+        self._looking, self._looks, self._looked = asyncio.Lock(), 0, 0
+        self._following = Chore(self.look, background, retry=cluster.timing.tick, rest=LOOK_GAP)
+        self.skips = 0
+        """How often the head has moved with no word to `on_news`."""
 
     async def load(self) -> None:
-        self.floor, self.head, self.size = await self.store.extent()
+        (self.floor, self.head, self.freed), self.size = await self.store.extent()
+        if self.cluster.shared:
+            self.cluster.listen(_CHANNEL, self._hear)
+            self._background.repeat(self._poll, every=self.cluster.timing.tick)
+
+    def _hear(self, head: str) -> None:
+        if head != str(self.head):
+            self._following.poke()
+
+    async def _poll(self) -> None:
+        if self.places:
+            self._following.poke()
+
+    def tell_others(self) -> None:
+        self.cluster.signal(_CHANNEL)
+
+    async def catch_up(self) -> None:
+        """Returns once this node knows of every event that any node had acknowledged."""
+        if self.cluster.shared:
+            await self.look()
+
+    async def look(self) -> None:
+        """Reads the store's news. Those who ask at once share a round trip."""
+        asked = self._looks
+        async with self._looking:
+            if self._looked <= asked:
+                self.cluster.require()
+                self._looks += 1
+                while await self._read_on():
+                    pass
+                self._looked = self._looks
+
+    async def _read_on(self) -> bool:
+        """Says whether there is more."""
+        bounds, news = await self.store.news(self.head, PAGE, room=RECENT_BYTES if self.places else 0)
+        if bounds.floor > self.head:
+            await self._skip()
+            return True
+        self.floor, self.size, self.freed = bounds.floor, self.size - (bounds.freed - self.freed), bounds.freed
+        self._show(news)
+        return self.head < bounds.head
+
+    async def _skip(self) -> None:
+        """Retention has passed events that this node never saw."""
+        bounds, size = await self.store.extent()
+        self._rouse(self.places, self.head)
+        (self.floor, self.head, self.freed), self.size = bounds, size
+        self._recent, self._recent_bytes = [], 0
+        self.skips += 1
+        self._wake()
 
     def append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
         """Resolves once it is durable, to itself or to the event that it repeats."""
+        self.cluster.require()
         count, size = self._held.get(its, (0, 0))
         if count >= MAX_WAITING or size >= MAX_WAITING_BYTES:
             raise its.refusal("gateway", "more events are waiting than the store can take")
@@ -92,13 +160,17 @@ class Log:
 
     async def _commit(self, batch: list[tuple[Event, asyncio.Future[Event]]]) -> None:
         try:
-            head, stored = await self.store.append([event for event, _ in batch])
+            stored = await self.store.append([event for event, _ in batch])
         except Exception as error:  # noqa: BLE001 - each publisher is told, and reports it
             for _, written in batch:
                 if not written.done():
                     written.set_exception(error)
             return
-        self._show(head, [it for it, (event, _) in zip(stored, batch, strict=True) if it is event])
+        self._show([it for it, (event, _) in zip(stored, batch, strict=True) if it is event])
+        latest = max(it.position for it in stored)
+        if latest > self.head:  # Another node came between, or a commit that seemed to fail went through.
+            self._following.poke()
+        self.cluster.signal(_CHANNEL, str(latest))
         for first, (event, written) in zip(stored, batch, strict=True):
             if written.done():
                 continue
@@ -107,20 +179,24 @@ class Log:
             else:
                 written.set_exception(InvalidParams("this caller gave that id to a different event; give each its own"))
 
-    def _show(self, head: int, events: list[Event]) -> None:
-        if head != self.head:  # A commit that seemed to fail went through.
-            self._recent, self._recent_bytes = [], 0
-            self._rouse(self.places, self.head)
-        self.head, size = head + len(events), sum(it.size for it in events)
+    def _show(self, events: Entries) -> None:
+        """As far as they follow on from the head."""
+        if not (events and events[0].position <= self.head + 1 <= events[-1].position):
+            return
+        events = events[self.head + 1 - events[0].position :]
+        self.head, size = events[-1].position, sum(it.size for it in events)
         self.size += size
-        self._remember(events, size)
+        if type(events[0]) is Event:
+            self._remember(cast("Sequence[Event]", events), size)
+        else:
+            self._recent, self._recent_bytes = [], 0
         for topic, position in sorted({it.topic: it.position for it in reversed(events)}.items(), key=lambda it: it[1]):
             self._rouse(self._trie.match(topic), position - 1)
         if not self._resting:
             self._wake()
-        self._on_commit(events)
+        self._on_news(events)
 
-    def _remember(self, events: list[Event], size: int) -> None:
+    def _remember(self, events: Sequence[Event], size: int) -> None:
         self._recent += events
         self._recent_bytes += size
         if self._recent_bytes > RECENT_BYTES:
@@ -155,10 +231,20 @@ class Log:
         self.places.discard(place)
         self._trie.remove(place.filters, place)
 
-    async def page(self, after: int) -> tuple[Sequence[Event] | Sequence[Heading], int]:
+    async def page(self, after: int) -> tuple[Entries, int]:
         """Some of what follows a position, and the position up to which that is all."""
         head, start = self.head, after - self.head + len(self._recent)
         if start >= 0:
             return self._recent[start : start + PAGE], min(after + PAGE, head)
         headings = await self.store.headings(after, head, PAGE)
-        return headings, headings[-1].position if len(headings) == PAGE else head
+        through = headings[-1].position if len(headings) == PAGE else head
+        if len(headings) < through - after and after >= self.floor:
+            await self.look()
+        return headings, through
+
+    async def events(self, headings: Sequence[Event | Heading]) -> list[Event]:
+        """Those that are still kept. As after `page`, the floor accounts for any that is not."""
+        events = await self.store.at([it.position for it in headings])
+        if len(events) < len(headings):
+            await self.look()
+        return events

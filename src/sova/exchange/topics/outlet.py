@@ -1,6 +1,7 @@
 """Readers that the config names, to which Sova delivers in order: an agent, or a broker.
 
 Retention spares what one has yet to deliver. Once that passes the `backlog`, publishers to its topics are refused.
+One node delivers. The others follow its position in the store, to know the backlog.
 """
 
 import asyncio
@@ -9,11 +10,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
 
-from sova.exchange.topics.log import Log
+from sova.exchange.topics.log import Entries, Log
 from sova.exchange.topics.subscription import Subscription
 from sova.model.call import Caller
 from sova.model.errors import SovaError
-from sova.store.outbox import Outbox
+from sova.store.readers import Readers
 from sova.store.records import OutboxRecord
 from sova.store.topics import Event, Heading
 
@@ -39,11 +40,12 @@ class Sink(Protocol):
 
 
 class Outlet:
-    def __init__(self, events: Log, outbox: Outbox, record: OutboxRecord, reading: Subscription, sink: Sink) -> None:
+    def __init__(self, events: Log, readers: Readers, record: OutboxRecord, reading: Subscription, sink: Sink) -> None:
         self.record, self.reading, self.sink = record, reading, sink
         self.backlog = 0
         """Bytes. Until it catches up, this also counts events that its caller may not read."""
-        self._log, self._outbox = events, outbox
+        self._log, self._readers = events, readers
+        self._counting, self._counted = asyncio.Lock(), -1
         reading.lenient = True
 
     def wants(self, event: Event | Heading) -> bool:
@@ -52,16 +54,39 @@ class Outlet:
     def covers(self, event: Event | Heading) -> bool:
         return self.reading.matches(event.topic) and not self.sink.skips(event)
 
-    async def count(self) -> None:
-        """What has been left for it, up to the head as it is when this returns."""
-        after = self.record.position
-        while after < self._log.head:
+    def on_news(self, events: Entries) -> None:
+        self.backlog += sum(it.size for it in events if self.wants(it))
+
+    async def follow(self, position: int) -> None:
+        """Takes a position from the store, and counts what is left, up to the head as it is when this returns."""
+        async with self._counting:
+            events, was = self._log, self.record.position
+            if position > events.head:
+                await events.look()
+            if position > was:
+                delivered = await self._weigh(was, lambda: position)
+                self.record.position, self.backlog = position, self.backlog - delivered
+                if was < events.floor:  # Some may have been purged before they were weighed here.
+                    self._counted = -1
+            if self._counted != (skips := events.skips):
+                self.backlog, self._counted = await self._weigh(self.record.position, lambda: events.head), skips
+
+    async def _weigh(self, after: int, end: Callable[[], int]) -> int:
+        size = 0
+        while after < end():
             page, after = await self._log.page(after)
-            self.backlog += sum(it.size for it in page if self.wants(it))
+            size += sum(it.size for it in page if it.position <= end() and self.covers(it))
+        return size
+
+    async def _take_over(self) -> None:
+        stored = await self._readers.find(KIND, self.record.id)
+        await self.follow(stored[self.record.id].record.position)
 
     async def run(self, running: asyncio.Event) -> None:
         """It begins a delivery only while the node is `running`."""
-        saved = self.record.position
+        if self._log.cluster.shared:
+            await self._persist(self._take_over)
+        self.reading.seek(saved := self.record.position)
         with self.reading as reading:
             while True:
                 batch = await self._persist(lambda: reading.next(self.sink.batch))
@@ -70,7 +95,7 @@ class Outlet:
                 self.record.position = reading.position
                 self.backlog = 0 if reading.idle else self.backlog - sum(it.size for it in events)
                 if events or reading.position > saved + MAX_UNSAVED:
-                    await self._persist(lambda: self._outbox.advance(self.record))
+                    await self._persist(lambda: self._readers.advance(self.record))
                     saved = self.record.position
 
     async def _deliver(self, events: Sequence[Event], running: asyncio.Event) -> None:

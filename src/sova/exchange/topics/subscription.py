@@ -57,6 +57,7 @@ class Subscription(Place):
         Raises Forbidden if the caller has lost a filter, and CursorExpired if retention has passed it.
         """
         log = self._log
+        log.cluster.require()  # Or a node that is cut off would keep its subscribers, and tell them nothing.
         await self.confirm()
         if self.idle:
             self.position = log.head
@@ -66,7 +67,7 @@ class Subscription(Place):
         if len(batch := first_batch(found, limit)) < len(found):
             through = batch[-1].position
         stored = batch and type(batch[0]) is Heading
-        events = await log.store.at([it.position for it in batch]) if stored else cast("list[Event]", batch)
+        events = await log.events(batch) if stored else cast("list[Event]", batch)
         self.require_kept()  # Only now, as a purge may have begun meanwhile.
         self.position, self.idle = through, through == log.head
         return events

@@ -3,35 +3,37 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from msgspec.structs import replace
 
 from sova.background import Background
+from sova.cluster import Cluster
 from sova.directory.roster import Roster
 from sova.exchange.exchange import HEARTBEAT, SWEEP_INTERVAL, Exchange
-from sova.exchange.topics import outlet, retention
+from sova.exchange.topics import retention
 from sova.exchange.topics.access import Access
 from sova.exchange.topics.content import new_event
-from sova.exchange.topics.feeding import Chains, Feeder
-from sova.exchange.topics.group import Groups, Member, Terms
-from sova.exchange.topics.log import Log
-from sova.exchange.topics.outlet import Outlet, Sink
+from sova.exchange.topics.feeding import Feeder, chain_after
+from sova.exchange.topics.group import Member, Terms
+from sova.exchange.topics.groups import Groups
+from sova.exchange.topics.log import Entries, Log
+from sova.exchange.topics.outlet import Sink
+from sova.exchange.topics.outlets import Outlets
 from sova.exchange.topics.payloads import JSON, payload_of
 from sova.exchange.topics.settings import Crossing, TopicSettings
 from sova.exchange.topics.subscription import Subscription
 from sova.infrastructure.slices import Slice, Slices
 from sova.model.call import Caller, Standing, principal_of
+from sova.model.content import Message
 from sova.model.errors import CursorExpired, InvalidParams, NotFound, Unsupported
 from sova.model.ids import digest
 from sova.model.settings import NAME
 from sova.model.trace import onward
-from sova.security.audit import Audit
 from sova.security.filters import AGENTS, TopicFilter
-from sova.security.policy import Policy
 from sova.store import Store
-from sova.store.records import OutboxRecord
-from sova.store.topics import LOG, Event, Events
+from sova.store.readers import Readers
+from sova.store.topics import Event, Events
 from sova.telemetry.metrics import Metrics
 
 Start: TypeAlias = int | Literal["oldest"] | None
@@ -39,31 +41,27 @@ Start: TypeAlias = int | Literal["oldest"] | None
 
 MAX_FILTERS = 32
 MAX_SUBSCRIPTIONS, MAX_OWN_SUBSCRIPTIONS = 20_000, 5000
-
-
-class _Named(NamedTuple):
-    settings: Crossing
-    outlet: Outlet
-    task: asyncio.Task[None]
+SUBSCRIBER = "subscriber"
+FEEDING, PURGING = "topics.subscribers", "topics.retention"
+"""Duties."""
 
 
 class Topics:
     def __init__(
-        self, store: Store, exchange: Exchange, roster: Roster, policy: Policy, audit: Audit, slices: Slices
+        self, store: Store, exchange: Exchange, roster: Roster, access: Access, slices: Slices, cluster: Cluster
     ) -> None:
-        self.settings = TopicSettings()
-        self.access = Access(policy, audit, exchange.warden.conduct, roster)
-        self._outbox, self._exchange, self._roster, self._slices = store.outbox, exchange, roster, slices
-        self._background = Background()
-        self.log = Log(Events(store.database), self._background, self._on_commit)
-        self.groups = Groups(self.log, store.outbox)
+        self.settings, self.access = TopicSettings(), access
+        self._exchange, self._roster, self._slices, self._cluster = exchange, roster, slices, cluster
+        self._background, readers = Background(), Readers(store.database)
+        self.log = Log(Events(store.database), cluster, self._background, self._on_news)
+        self.groups = Groups(self.log, readers, self._background)
+        self.outlets = Outlets(self.log, readers, access, self._background)
         self.reachable = True
         """False in a connector, which nobody could subscribe to."""
         self.catalog = store.catalog
         self.on_configure: list[Callable[[], Awaitable[None]]] = []
-        self._outlets: dict[str, _Named] = {}
-        self._running, self._purging = asyncio.Event(), asyncio.Lock()
-        self._swept_at, self._chains = 0.0, Chains()
+        self._purging, self._swept_at = asyncio.Lock(), 0.0
+        self._feeding: asyncio.Task[None] | None = None
 
     async def load(self) -> None:
         await self.log.load()
@@ -72,35 +70,26 @@ class Topics:
     async def configure(self, settings: TopicSettings, named: Callable[[str], Caller]) -> None:
         """`named` gives the caller that an entry in `callers` stands for."""
         self.settings, self.named = settings, named
-        feeders = {
-            name: (it, Feeder(name, it, self._exchange, self._chains)) for name, it in settings.subscribers.items()
-        }
-        await self.set_outlets("subscriber", feeders)
+        feeders = {name: (it, Feeder(name, it, self._exchange)) for name, it in settings.subscribers.items()}
+        await self.set_outlets(SUBSCRIBER, feeders)
+        if feeders and not self._feeding:
+            self._feeding = self._background.spawn(self._cluster.lead(FEEDING, self._feed))
+        elif self._feeding and not feeders:
+            self._feeding.cancel()
+            self._feeding = None
         for follow in self.on_configure:
             await follow()
 
+    async def _feed(self) -> None:
+        await self.outlets.run_during(SUBSCRIBER, asyncio.Event().wait)
+
     async def set_outlets(self, kind: str, wanted: Mapping[str, tuple[Crossing, Sink]]) -> None:
-        """A new one begins at the present. One that is dropped keeps its position, but retention spares it nothing."""
-        records = {it.id: it for it in await self._outbox.open_readers(outlet.KIND)} if wanted else {}
-        for name, (settings, sink) in wanted.items():
-            key = f"{kind} {name}"
-            caller = (
-                self.named(settings.caller) if settings.caller else Caller("sova", f"{kind}:{name}", Standing.ADMIN)
-            )
-            if (running := self._outlets.get(key)) and running.settings == settings:
-                running.outlet.reading.caller = caller
-                continue
-            if running:
-                running.task.cancel()
-            elif key not in records:
-                await self._outbox.put(records.setdefault(key, OutboxRecord(LOG, key, outlet.KIND, b"", self.log.head)))
-            record = running.outlet.record if running else records[key]
-            reading = Subscription(self.log, self.access, caller, settings.topics, record.position)
-            it = Outlet(self.log, self._outbox, record, reading, sink)
-            await it.count()
-            self._outlets[key] = _Named(settings, it, self._background.spawn(it.run(self._running)))
-        for key in [it for it in self._outlets if it.startswith(f"{kind} ") and it.partition(" ")[2] not in wanted]:
-            self._outlets.pop(key).task.cancel()
+        """They deliver on the node that is in `outlets.run_during`."""
+
+        def caller_of(name: str, settings: Crossing) -> Caller:
+            return self.named(settings.caller) if settings.caller else Caller("sova", f"{kind}:{name}", Standing.ADMIN)
+
+        await self.outlets.set(kind, wanted, caller_of)
 
     def measure(self, metrics: Metrics) -> None:
         metrics.gauge("topic_bytes", "Events that count toward `topics.size`.", lambda: self.log.size)
@@ -109,18 +98,18 @@ class Topics:
             "topic_backlog_bytes",
             "Events that wait for a subscribed agent or the broker.",
             ["reader"],
-            lambda: (([name], it.outlet.backlog) for name, it in self._outlets.items()),
+            lambda: (([it.record.id], it.backlog) for it in self.outlets),
         )
 
     def start(self) -> None:
         """Once agents can be called, and every outlet has been set."""
-        self._running.set()
+        self.outlets.running.set()
         self._background.repeat(self.beat, every=HEARTBEAT)
         self._background.repeat(self._sweep_if_due, every=HEARTBEAT)
 
     def drain(self) -> None:
         """No more tasks are begun, which a node that is stopping would cut off."""
-        self._running.clear()
+        self.outlets.running.clear()
 
     async def close(self) -> None:
         await self._background.close()
@@ -140,7 +129,7 @@ class Topics:
         if bridge and event_id:  # Many devices are one caller there, and none would be told that its id is taken.
             event.key = digest("bridged event", caller.owner, event_id, topic, content=payload)
         await self.access.authorize(caller, "publish", (topic,))
-        return self._append(event, self._admit(caller))
+        return self._append(event, await self._admit(caller))
 
     async def publish_own(
         self,
@@ -150,12 +139,12 @@ class Topics:
         content_type: str = JSON,
         *,
         id: str = "",
-        cause: str = "",
+        cause: Message | None = None,
         trace: dict[str, str] | None = None,
     ) -> Event:
         """An event of the agent with this name, to `agents/NAME/TOPIC`. Only code that speaks for it may call this.
 
-        `cause` is the id of the message that it is working on. Raises a CallerFault for a bad topic or payload, and
+        `cause` is the message that it is working on. Raises a CallerFault for a bad topic or payload, and
         Unavailable if it may be tried again.
         """
         if not self.reachable:
@@ -165,10 +154,10 @@ class Topics:
         publisher = f"{AGENTS}/{agent}"
         event = new_event(publisher, f"{publisher}/{topic}", payload, content_type, id, found.id, trace)
         event.key = digest("agent's event", found.id, id) if id else None
-        self._chains.extend(cause, event)
+        event.chain = chain_after(cause) if cause else 0
         return await self._append(event, self._slices[""])
 
-    async def publish_value(self, agent_id: str, topic: str, value: object, event_id: str, cause: str) -> int:
+    async def publish_value(self, agent_id: str, topic: str, value: object, event_id: str, cause: Message) -> int:
         """As `publish_own`, for a hosted function. It returns the position."""
         if (agent := await self._roster.by_id(agent_id)) is None:
             raise NotFound("the agent is no longer served")
@@ -177,13 +166,14 @@ class Topics:
         return event.position
 
     def _append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
-        for _, it, _ in self._outlets.values():
+        for it in self.outlets:
             if it.backlog >= self.settings.backlog and it.covers(event):
                 raise its.refusal("queue", "too many of this topic's events are waiting for one of its subscribers")
         return self.log.append(event, its)
 
-    def _admit(self, caller: Caller) -> Slice:
+    async def _admit(self, caller: Caller) -> Slice:
         its = self._slices[caller.slice]
+        await its.provide(principal_of(caller.owner))
         its.spend(principal_of(caller.owner), now=time.monotonic())
         return its
 
@@ -191,7 +181,8 @@ class Topics:
         """To be entered with `with`. A wildcard shows only what the caller may read."""
         parsed = _read_filters(filters)
         await self.access.authorize(caller, "subscribe", parsed)
-        its, log = self._admit(caller), self.log
+        its, log = await self._admit(caller), self.log
+        await log.catch_up()
         if len(log.places) >= MAX_SUBSCRIPTIONS:
             raise its.refusal("gateway", "the gateway has as many subscribers as it can hold")
         if log.readers.get(principal_of(caller.owner), 0) >= MAX_OWN_SUBSCRIPTIONS:
@@ -209,29 +200,37 @@ class Topics:
         """A member of one of the caller's groups. `after` counts only for a new one, which needs filters too."""
         if not NAME.fullmatch(name):
             raise InvalidParams("a group's name has up to 100 letters, digits and . _ @ -")
+        await self.groups.catch_up_on(caller.owner, name)
         group = self.groups.find(caller.owner, name) if filters else self.groups.get(caller.owner, name)
         earlier = group.terms if group else Terms(caller.owner, name, ())
         reading = await self.subscribe(caller, filters or earlier.filters, None if group else after)
         wanted = replace(earlier, filters=tuple(map(str, reading.filters)), **terms)
         return Member(await self.groups.ensure(wanted, reading.position), reading, window)
 
-    def _on_commit(self, events: Sequence[Event]) -> None:
-        for _, it, _ in self._outlets.values():
-            it.backlog += sum(event.size for event in events if it.covers(event))
-        if self.log.size > self.settings.size and not self._purging.locked():
-            self._background.spawn(self.sweep(now=time.time(), after=self.log.floor))
+    def _on_news(self, events: Entries) -> None:
+        for it in self.outlets:
+            it.on_news(events)
+        elsewhere = self._cluster.holder(PURGING) not in (None, self._cluster.id)
+        if self.log.size > self.settings.size and not (elsewhere or self._purging.locked()):
+            self._background.spawn(self._sweep_on_duty(after=self.log.floor))
 
     async def _sweep_if_due(self) -> None:
         if (now := time.time()) >= self._swept_at + min(SWEEP_INTERVAL, self.settings.retention):
             self._swept_at = now
-            await self.sweep(now=now)
+            await self._sweep_on_duty()
+
+    async def _sweep_on_duty(self, after: int = 0) -> None:
+        if await self._cluster.take(PURGING):
+            await self.sweep(now=time.time(), after=after)
 
     async def sweep(self, *, now: float, after: int = 0) -> None:
         async with self._purging:
+            await self.log.catch_up()
+            await self.outlets.catch_up()
             await retention.purge(
                 self.log,
-                lambda event: any(it.outlet.wants(event) for it in self._outlets.values()),
-                self.groups.all.values(),
+                lambda event: any(it.wants(event) for it in self.outlets),
+                self.groups,
                 self.settings,
                 after=after,
                 now=now,

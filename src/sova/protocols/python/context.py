@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 from msgspec import UNSET
 
 from sova.model import json
-from sova.model.content import Part
+from sova.model.content import Message, Part
 from sova.model.json import Object
 from sova.model.round import Round
 from sova.protocols.python.job import Job
 from sova.protocols.python.values import Content, parts_of
 
-Publish: TypeAlias = Callable[[str, str, object, str, str], Awaitable[int]]
+Publish: TypeAlias = Callable[[str, str, object, str, Message], Awaitable[int]]
 """See `Topics.publish_value`."""
 
 
@@ -81,7 +81,7 @@ class Context(Content):
 
     async def publish(self, topic: str, payload: object, *, id: str = "") -> int:
         """An event of the agent's own, to `agents/NAME/TOPIC`: bytes, text or JSON. Returns its position."""
-        return await self._publish(self._job.errand.agent_id, topic, payload, id, self._job.message.id)
+        return await self._publish(self._job.errand.agent_id, topic, payload, id, self._job.message)
 
     def publish_blocking(self, topic: str, payload: object, *, id: str = "") -> int:
         """`publish`, for a function that is not async."""

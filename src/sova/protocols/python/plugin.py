@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from sova.directory.endpoint import Errand
 from sova.directory.settings import AgentSettings
+from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.errors import AgentLost
 from sova.model.settings import BadSetting
@@ -24,7 +25,7 @@ class Python(Plugin):
     def attach(self, site: Site) -> None:
         self._pusher, self._topics = site.exchange.pusher, site.topics
 
-    async def _publish(self, agent_id: str, topic: str, value: object, event_id: str, cause: str) -> int:
+    async def _publish(self, agent_id: str, topic: str, value: object, event_id: str, cause: Message) -> int:
         return await self._topics.publish_value(agent_id, topic, value, event_id, cause)
 
     async def _lapse(self, errand: Errand, cause: AgentLost) -> None:

@@ -152,8 +152,10 @@ class Http:
         if owner not in (None, caller.owner):
             standing.require_admin(caller)
         if not name and request.method == "GET":
+            await groups.catch_up(with_leases=True)
             whose = owner if caller.standing is Standing.ADMIN else caller.owner
             return {"groups": [it.outline() for it in groups.all.values() if whose in (None, it.terms.owner)]}
+        await groups.catch_up_on(owner or caller.owner, name)
         group = groups.get(owner or caller.owner, name)
         if request.method == "GET":
             return group.outline() | {"dead": [it.position for it in await group.dead()]}
@@ -161,7 +163,7 @@ class Http:
             asked = wire.read_settlement(await request.json())
             await group.settle(asked.ack, asked.retry)
             if asked.resume:
-                await groups.resume(group)
+                await group.resume()
         elif request.method == "DELETE":
             async with self._site.audit.changing(caller=caller.owner, action="remove_group", group=group.record.id):
                 await groups.remove(group)

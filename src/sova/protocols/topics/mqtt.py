@@ -6,7 +6,7 @@ otherwise hold up every call behind it.
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from weakref import WeakValueDictionary
@@ -27,6 +27,7 @@ from sova.telemetry import Access
 log = logging.getLogger(__name__)
 
 NAME = "mqtt"
+DUTY = "topics.mqtt"
 GATEWAY = "sova-gateway"
 """The user property by which Sova knows its own message, should a bridge between brokers bring it back."""
 _SUBSCRIBED = "topics.mqtt"
@@ -46,7 +47,11 @@ class Bridge:
         await self._configure()
         self._topics.on_configure.append(self._configure)
         self.broker.on_change.append(self._on_change)
-        self.broker.start()
+        self.broker.share(self._lead)
+
+    async def _lead(self, stay_connected: Callable[[], Awaitable[None]]) -> None:
+        """One node has the session, and gives through it."""
+        await self._site.cluster.lead(DUTY, partial(self._topics.outlets.run_during, NAME, stay_connected))
 
     async def close(self) -> None:
         await self.broker.close()
