@@ -138,7 +138,9 @@ class Collector:
         grant, owner = self._turn.caller and self._turn.caller.grant, self._run.record.owner
         record = await self._files.find(link.id)
         if record and record.owner != owner and record.owner == self._as_delegate():
-            await self._files.index.change(record.id, now=time.time(), owner=owner, task_id=self._run.record.id)
+            await self._files.index.change(
+                record.id, now=self._files.index.now(), owner=owner, task_id=self._run.record.id
+            )
         elif record is None or record.owner != owner:
             is_lent = grant and grant.task and self._files.links.task_of(link) == grant.task
             return part if is_lent else replace(part, url=self._link(link.id))

@@ -1,16 +1,16 @@
 """Keeps files for their owners: within quotas, durably, and no longer than their retention."""
 
 import re
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec.structs import replace
 from yarl import URL
 
 from sova.background import Background
+from sova.cluster import Cluster
 from sova.directory.settings import AgentSettings
 from sova.exchange.files.links import Links
 from sova.exchange.files.settings import FilesSettings
@@ -19,9 +19,14 @@ from sova.model.errors import InvalidRequest, NotFound, SovaError, StoreUnavaila
 from sova.model.files import ANY_BYTES, BLOCK, FileHabits, OverQuota, StorageFull, in_words
 from sova.model.task import Turn
 from sova.net.client import Client, Route
+from sova.store import Store
+from sova.store.files.blocks import Blocks
 from sova.store.files.folder import Folder
-from sova.store.files.index import FileIndex, FileRecord, Usage
+from sova.store.files.index import FileIndex, FileRecord, Limits, Usage
 from sova.store.files.place import Chunks, Place
+
+if TYPE_CHECKING:
+    from sova.exchange.files.commons import Commons
 
 Routes: TypeAlias = Callable[[URL, AgentSettings, Callable[[URL], bool]], Route]
 
@@ -35,8 +40,8 @@ _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}( ?;[ -+\--~]{0,100})?",
 
 
 class Files:
-    def __init__(self, index: FileIndex, folder: Folder, key: bytes, client: Client, routes: Routes) -> None:
-        self.index, self.links, self.client, self.routes = index, Links(key), client, routes
+    def __init__(self, store: Store, folder: Folder, key: bytes, client: Client, routes: Routes) -> None:
+        self.index, self.links, self.client, self.routes = FileIndex(store.database), Links(key), client, routes
         self.settings = FilesSettings()
         self.habits: Mapping[str, FileHabits] = {}
         """Of the callers that have any, by name."""
@@ -45,22 +50,32 @@ class Files:
         self.forward: Callable[[FileRecord, Turn], Awaitable[str | None]] | None = None
         """Gives a link to a result at another Sova, if it is to be had there."""
         self.place: Place = folder
-        """For new files."""
-        self._folder, self._retention = folder, 0.0
-        self._background = Background()
+        """For new files, but for those that must go to the store."""
+        self._folder, self._blocks, self._catalog = folder, Blocks(store.database), store.catalog
+        self._commons: Commons | None = None
+        self._background, self._retention = Background(), 0.0
+
+    async def load(self, cluster: Cluster) -> None:
+        if cluster.shared:
+            from sova.exchange.files.commons import Commons
+
+            self._commons = Commons(self.index, self._folder, self._blocks, self._catalog, cluster, self._background)
+            await self._commons.load()
 
     def configure(self, settings: FilesSettings, retention: float, habits: Mapping[str, FileHabits | None]) -> None:
         self.settings, self._retention = settings, settings.retention or retention
         self.habits = {name: it for name, it in habits.items() if it}
         self._folder.keep_free = settings.keep_free
-        self.place = self._folder
+        self.place = self._commons or self._folder
+        if self._commons:
+            self._commons.room = 0 if settings.s3 else settings.in_store
         if settings.s3:
             from sova.exchange.files.s3 import Bucket
 
             self.place = Bucket(settings.s3, self.client)
 
     def start(self) -> None:
-        self._background.repeat(lambda: self.sweep(now=time.time()), every=SWEEP_INTERVAL)
+        self._background.repeat(lambda: self.sweep(now=self.index.now()), every=SWEEP_INTERVAL)
 
     def draft(self, owner: str, name: str, media_type: str, task_id: str = "", origin: str = "") -> FileRecord:
         """The name and type are fit for a header. A part that links to the file keeps its own."""
@@ -70,12 +85,13 @@ class Files:
 
     async def keep(self, record: FileRecord, chunks: Chunks, size: int | None) -> FileRecord:
         """Returns once the file is durable. Nothing is left of one that fails, or that has not the `size` given."""
-        place, now = self.place, time.time()
+        apart = self.place is self._commons and await self._commons.are_apart()
+        place, now = self._blocks if apart else self.place, self.index.now()
         record.place, record.created_at, record.expires_at = place.name, now, now + LEASE
-        await self._reserve(record, least=size or 0, wanted=BLOCK if size is None else size)
+        await self._reserve(record, None, least=size or 0, wanted=BLOCK if size is None else size)
         try:
             await place.write(record, self._metered(record, chunks, size), partial(self._begun, record))
-            record.ready, record.upload, record.expires_at = True, "", time.time() + self._retention
+            record.ready, record.upload, record.expires_at = True, "", self.index.now() + self._retention
             await self._update(record, "ready", "upload", "size", "expires_at")
         except BaseException:
             await self._background.shielded(self._discard(record, place))
@@ -97,8 +113,8 @@ class Files:
         async for chunk in chunks:
             count += len(chunk)
             if count > record.size:
-                await self._reserve(record, least=count, wanted=count + min(count, STEP))
-            if (now := time.time()) > record.expires_at - LEASE + RENEW_EVERY:
+                await self._reserve(record, record.size, least=count, wanted=count + min(count, STEP))
+            if (now := self.index.now()) > record.expires_at - LEASE + RENEW_EVERY:
                 record.expires_at = now + LEASE
                 await self._update(record, "expires_at")
             yield chunk
@@ -106,17 +122,24 @@ class Files:
             raise InvalidRequest(f"the file was said to have {size:,} bytes, and {count:,} came")
         record.size = count
 
-    async def _reserve(self, record: FileRecord, *, least: int, wanted: int) -> None:
+    async def _reserve(self, record: FileRecord, held: int | None, *, least: int, wanted: int) -> None:
         settings = self.settings
         if least > settings.max_size:
             raise TooLarge(f"a file may have up to {in_words(settings.max_size)}; `files.max_size` sets that")
         asked, quota = replace(record, size=min(wanted, settings.max_size)), Usage(settings.quota, settings.max_files)
-        if (room := await self.index.reserve(asked, least=least, quota=quota, total=settings.total)) is not None:
+        limits = Limits(quota, settings.total, settings.in_store)
+        if (room := await self.index.reserve(asked, held=held, least=least, limits=limits)) is not None:
             record.size = room
             return
-        used = await self.index.usage(record.principal, now=time.time())
-        if settings.total and used.size - record.size + least <= quota.size and used.files < quota.files:
-            raise StorageFull("Sova has no room for more files; its operator can raise `files.total`")
+        used = await self.index.usage(record.principal, now=self.index.now())
+        if used.size - record.size + least <= quota.size and used.files < quota.files:
+            if record.place == Blocks.name and await self.index.held_in(Blocks.name) + least > settings.in_store:
+                raise StorageFull(
+                    "Sova's nodes share no folder, and its store has no room for more files; "
+                    "its operator can set `files.s3`, or raise `files.in_store`"
+                )
+            if settings.total:
+                raise StorageFull("Sova has no room for more files; its operator can raise `files.total`")
         raise OverQuota(
             f"the caller may keep {in_words(quota.size)} in {quota.files:,} files, and has "
             f"{in_words(used.size - record.size)} in use; remove some with `sova files remove`"
@@ -127,14 +150,14 @@ class Files:
         await self._update(record, "upload")
 
     async def _update(self, record: FileRecord, *names: str) -> None:
-        if not await self.index.change(record.id, now=time.time(), **{it: getattr(record, it) for it in names}):
+        if not await self.index.change(record.id, now=self.index.now(), **{it: getattr(record, it) for it in names}):
             raise StoreUnavailable("the upload stood still for too long, and was removed; send it again")
 
     async def find(self, file_id: str) -> FileRecord | None:
-        return await self.index.get(file_id, now=time.time())
+        return await self.index.get(file_id, now=self.index.now())
 
     async def made_from(self, origin: str) -> FileRecord | None:
-        return await self.index.latest_from(origin, now=time.time())
+        return await self.index.latest_from(origin, now=self.index.now())
 
     async def owned(self, owner: str, file_id: str) -> FileRecord:
         """Another owner's looks absent."""
@@ -144,7 +167,7 @@ class Files:
 
     async def prolong(self, record: FileRecord, wait: float) -> None:
         """Its retention begins again, after that wait."""
-        now = time.time()
+        now = self.index.now()
         if (until := now + wait + self._retention) > record.expires_at + min(RENEW_EVERY, self._retention / 10):
             await self.index.change(record.id, now=now, expires_at=until)
 
@@ -157,14 +180,17 @@ class Files:
             return b"".join([it async for it in chunks])
 
     def _place_of(self, record: FileRecord) -> Place:
-        for place in (self.place, self._folder):
+        for place in (self.place, self._commons or self._folder, self._blocks):
             if place.name == record.place:
                 return place
         raise StoreUnavailable("the file is in an S3 bucket, and `files.s3` no longer names one")
 
     async def remove(self, record: FileRecord, *, expired_by: float | None = None) -> None:
         """It is gone for callers at once. If its bytes cannot be removed now, a later sweep does that."""
-        if await self.index.condemn(record.id, expired_by=expired_by):
+        elsewhere = self._commons and await self._commons.is_elsewhere(record)
+        if elsewhere and expired_by is not None:
+            return
+        if await self.index.condemn(record.id, expired_by=expired_by) and not elsewhere:
             with suppress(StoreUnavailable):
                 await self._place_of(record).remove(record)
                 await self.index.forget(record.id)

@@ -38,6 +38,8 @@ class FilesSettings(Settings, frozen=True, kw_only=True):
     max_files: int = 10_000
     """Likewise."""
     total: Size | None = None
+    in_store: Size = Size(10 * 2**30)
+    """Of the files that PostgreSQL holds, as it does while nodes share neither a folder nor a bucket."""
     keep_free: Size = Size(2**30)
     """Of the data folder's disk."""
     retention: Duration | None = None

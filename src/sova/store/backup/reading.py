@@ -14,6 +14,7 @@ from sova.model.errors import ConfigError
 from sova.model.files import BLOCK
 from sova.store.backup.pieces import End, File, Gone, Heading, Pieces, Table
 from sova.store.files.folder import Folder
+from sova.store.files.index import IN_STORE
 from sova.store.migrations import format_of, tables_of
 from sova.store.schema import files
 
@@ -42,7 +43,7 @@ def take_apart(engine: sql.Engine, home: Home, *, with_files: bool = True, allow
     if end.lost_files and not allow_lost:
         raise ConfigError(
             f"{home.files} lacks {end.lost_files:,} of the files that the store lists; "
-            "check --data, or go without them with --allow-lost-files"
+            "check --data, try again if nodes were moving them, or go without them with --allow-lost-files"
         )
     yield end
 
@@ -81,7 +82,7 @@ def _list_files(connection: sql.Connection, listed: IO[str], end: End) -> None:
     ):
         if place == Folder.name:
             listed.write(f"{file_id} {size}\n")
-        else:
+        elif place != IN_STORE:
             end.files_elsewhere += 1
 
 

@@ -5,7 +5,8 @@ import errno
 import logging
 import os
 import shutil
-from collections.abc import AsyncGenerator, Awaitable, Callable
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 THREADS = 8
 SYNC_EVERY = 32 * BLOCK
 """Gigabytes that were all synced at the end would hold up the store's own commits for seconds."""
+STALE = 3600.0
+"""Seconds after which the signature of a node that is no member is removed. One that has just joined may be unknown."""
 
 
 class Folder:
@@ -31,7 +34,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.keep_free = 0
         """Bytes of the disk that no file may take, so that tasks can still be stored."""
-        self._path = path
+        self._path, self._signatures, self._signed = path, path / ".nodes", ""
         self._threads = ThreadPoolExecutor(THREADS, "sova-files")
 
     async def write(self, record: FileRecord, chunks: Chunks, begun: Callable[[str], Awaitable[None]]) -> None:
@@ -43,10 +46,13 @@ class Folder:
         finally:
             self._threads.submit(file.close)  # The file's own lock makes it wait for a write that was abandoned.
 
-    def _create(self, record: FileRecord) -> BinaryIO:
+    def _make(self) -> None:
         if not self._path.is_dir():
             self._path.mkdir(mode=0o700, exist_ok=True)
             sync_folder(self._path.parent)
+
+    def _create(self, record: FileRecord) -> BinaryIO:
+        self._make()
         self._require_room(record.size)
         return open(self._path / record.id, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))
 
@@ -78,6 +84,26 @@ class Folder:
         file.seek(start)
         return file
 
+    async def has(self, record: FileRecord) -> bool:
+        return await self._run((self._path / record.id).exists)
+
+    async def sign(self, node: str, members: Collection[str]) -> None:
+        """Shows the nodes that share this folder that this one does."""
+        self._signed = node
+        await self._run(self._sign, node, members)
+
+    def _sign(self, node: str, members: Collection[str]) -> None:
+        self._make()
+        self._signatures.mkdir(mode=0o700, exist_ok=True)
+        (self._signatures / node).touch()
+        for it in self._signatures.iterdir():
+            with suppress(FileNotFoundError):
+                if it.name not in members and it.stat().st_mtime < time.time() - STALE:
+                    it.unlink()
+
+    async def signatures(self) -> set[str]:
+        return set(await self._run(os.listdir, self._signatures))
+
     async def remove(self, record: FileRecord) -> None:
         await self._run(self._unlink, record)
 
@@ -96,6 +122,10 @@ class Folder:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._threads.shutdown)
+        if self._signed:
+            with suppress(OSError):  # Others have signed too.
+                (self._signatures / self._signed).unlink()
+                self._signatures.rmdir()
 
 
 def sync_folder(path: Path) -> None:
