@@ -22,6 +22,13 @@ class Home:
         self.url = self.path / "url"
         self.certificate = self.path / "listener.pem"
 
+    def sqlite_store(self) -> Path:
+        if self.moved.exists() and not self.store.exists():
+            raise ConfigError(
+                f"the store was moved to PostgreSQL; name that in `store`, or delete {self.moved} to start anew"
+            )
+        return self.store
+
     def lock(self) -> AbstractContextManager[object]:
         """Takes the folder for one node, or for the workers of one command."""
         try:

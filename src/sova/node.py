@@ -400,7 +400,7 @@ def _outline(config: Config) -> Object:
 async def _opened(home: Home, location: str) -> AsyncIterator[tuple[Store, Vault, Audit]]:
     vault = Vault(secret_at(home.secret))
     async with AsyncExitStack() as stack:
-        store = Store(location or home.store)
+        store = Store(location or home.sqlite_store())
         stack.push_async_callback(store.close)
         await vault.check(store.catalog)
         audit = Audit(store.audit, vault.key_for("audit"), home.audit_head)
