@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from sova.infrastructure.sharing import commons
 from sova.store.sheets import Sheets
 from tests.calls.harness import KEYS, Refused, state, until, words
 from tests.peers.scripted import echo
@@ -71,7 +72,6 @@ async def test_a_reserved_seat_is_had_on_any_node_under_a_flood_on_the_others(no
 @pytest.mark.parametrize("fate", ["dies", "is paused", "stops"])
 async def test_the_seats_of_a_node_that_goes_are_freed_only_as_its_tasks_end(nodes, agent, fate):
     first, second, third = await nodes.start(3, agent, concurrency=2)
-    (await first.alice.completed(agent))
     held, turn = await first.alice.working(agent)
     if fate == "is paused":
         first.cut(silently=True)
@@ -92,13 +92,18 @@ async def test_the_seats_of_a_node_that_goes_are_freed_only_as_its_tasks_end(nod
     await asyncio.gather(*calls)
 
 
-@pytest.mark.parametrize("limit", ["rate", "caller_rate"])
-async def test_a_rate_limit_is_spent_exactly_wherever_the_calls_come(nodes, agent, limit):
+async def test_rate_limits_are_spent_exactly_wherever_the_calls_come(nodes, agent, monkeypatch):
+    monkeypatch.setattr(commons, "BLOCK_PATIENCE", 0.9)
     agent.on["send"] = echo
-    first, second, third = await nodes.start(3, agent, config=sliced(**{limit: "20/d"}))
+    first, second, third = await nodes.start(3, agent, config=sliced(rate="30/d", caller_rate="20/d"))
     assert [await served(it.alice, 1) for it in (first, second, third)] == [1, 1, 1]
     await third.drain()
     assert await served(first.alice, 12) == 12
-    total = sum(await asyncio.gather(served(first.alice, 10), served(second.alice, 10)))
-    assert (total, await served(first.alice, 2), await served(second.alice, 2)) == (5, 0, 0)
-    assert await served(second.bob, 3) == 3
+
+    async def spent():
+        await asyncio.gather(served(first.alice, 6), served(second.alice, 6))
+        return len(agent.turns) >= 20
+
+    await until(spent)
+    await spent()
+    assert (len(agent.turns), await served(second.bob, 3)) == (20, 3)

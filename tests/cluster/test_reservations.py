@@ -14,7 +14,8 @@ FLOW = {"device": {"address": "10.45.0.2"}, "server": "198.51.100.7", "qos_profi
 async def operator(nodes):
     operator = await mock.Operator(mock.QOD).start()
     yield operator
-    await nodes.close()
+    for peer in nodes.all:
+        await peer.stop()
     await operator.close()
     assert operator.faults == []
 
@@ -58,7 +59,7 @@ async def test_a_node_that_does_not_want_it_shows_it_and_sweeps_it_only_when_non
     await until(lambda: not operator.held and not stored(nodes) and not standings(second))
 
 
-async def test_a_callback_to_any_node_reaches_the_one_in_charge_and_all_show_the_trouble(nodes, operator):
+async def test_news_and_changes_may_come_to_any_node(nodes, operator):
     first, second = await nodes.start(2, config=config(operator))
     await stands(second, "granted")
     ended = operator.only
@@ -67,15 +68,17 @@ async def test_a_callback_to_any_node_reaches_the_one_in_charge_and_all_show_the
     await stands(second, "granted")
     assert (led_by(first), operator.only is ended) == (True, False)
 
-
-async def test_a_demand_that_changes_on_one_node_is_met_from_there(nodes, operator):
-    first, second = await nodes.start(2, config=config(operator))
-    changed = config(operator)
-    changed["slices"]["hers"]["bandwidth"] = "5Mbit/s"
-    await second.serve(config=changed)
+    wider = config(operator)
+    wider["slices"]["hers"]["bandwidth"] = "5Mbit/s"
+    await second.serve(config=wider)
     await until(lambda: led_by(second) and next(iter(first.node.keeper)).record.demand.bandwidth == 5e6)
-    await first.serve(config=changed)
-    assert (led_by(first), len(operator.held), stored(nodes)) == (False, 1, 1)
+
+    for peer in (first, second):  # The operator refuses a second session for the same flow.
+        await peer.serve(config=config(operator, qos_profile="QOS_L"))
+        await until(lambda: [it["qosProfile"] for it in operator.held.values()] == ["QOS_L"])
+    await stands(first, "granted")
+    await stands(second, "granted")
+    assert stored(nodes) == 1
 
 
 async def test_a_node_that_was_taken_for_dead_buys_no_second_one(nodes, operator):
@@ -85,11 +88,10 @@ async def test_a_node_that_was_taken_for_dead_buys_no_second_one(nodes, operator
     first.expel()
     await until(lambda: led_by(second))
     first.thaw()
-    await until(lambda: first.cluster.id != old and first.cluster.ready)
+    await until(lambda: first.cluster.id != old and any(it._wanted_elsewhere() for it in second.node.keeper))
     await second.drain()
-    await until(lambda: led_by(first) or not operator.held)
-    await until(lambda: operator.held and standings(first) == ["granted"])
-    assert (len(operator.held), stored(nodes)) == (1, 1)
+    await until(lambda: led_by(first))
+    assert (len(operator.held), operator.calls.count("createSession"), stored(nodes)) == (1, 1, 1)
 
 
 async def test_each_node_marks_its_own_packets(nodes):

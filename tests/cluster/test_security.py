@@ -13,7 +13,9 @@ from tests.guards.test_conduct import flood, member
 from tests.mcp.test_login import LOGIN, knock
 from tests.peers.oauth_server import OAuthServer
 from tests.peers.scripted import echo
+from tests.security.browsing import Tab
 
+PUBLIC_URL = "https://sova.example"
 WATCHING = {"conduct": {"window": "1h", "warm_up": 1, "quarantine": {"callers": ["rate"]}}}
 
 
@@ -59,13 +61,17 @@ async def test_keys_issued_at_once_all_stay_limited_when_their_entry_goes(nodes,
     assert not any([await refused(holding(peers[0], it["key"])) for it in issued])
 
 
-async def test_a_nodes_admin_key_counts_on_the_others_while_it_lives(nodes, ask):
-    first, second = await nodes.start(2)
+async def test_a_nodes_admin_key_and_its_sessions_count_on_the_others_while_it_lives(nodes, ask, session):
+    first, second = await nodes.start(2, config={"public_url": PUBLIC_URL})
     key = first.home.admin_key.read_text().strip()
-    assert (await ask(second, "GET", "/api/keys", key))["status"] == 200
+    link = (await ask(second, "POST", "/api/session/links", key))["url"].partition("#link=")[2]
+    tab = Tab(SimpleNamespace(sova=first, session=session), PUBLIC_URL)
+    assert await tab.sign_in(link=link) == 200
+    tab.desk.sova = second
+    assert (await tab.who(), await tab.copy().sign_in(link=link)) == ("sova/admin", 401)
     await first.drain()
     await nodes.settled()
-    assert (await ask(second, "GET", "/api/keys", key))["status"] == 401
+    assert ((await ask(second, "GET", "/api/keys", key))["status"], await tab.who()) == (401, 401)
 
 
 async def test_nodes_that_start_together_sign_with_one_key_and_rotations_lose_none(nodes, agent, ask):
@@ -103,7 +109,7 @@ async def test_a_login_is_begun_finished_renewed_once_and_ended_on_different_nod
         assert server.control()["tokens"] == []
 
 
-async def test_findings_hold_everywhere_and_any_node_lifts_a_quarantine(nodes, agent, ask):
+async def test_findings_and_reputation_hold_everywhere_and_any_node_lifts_a_quarantine(nodes, agent, ask):
     agent.on["send"] = echo
     peers = first, _, third = await nodes.start(3, agent, config=WATCHING)
     watchers = [it.node.exchange.warden.conduct for it in peers]
@@ -115,9 +121,7 @@ async def test_findings_hold_everywhere_and_any_node_lifts_a_quarantine(nodes, a
     await until(lambda: all(list(it.quarantines) == [("caller", "key/bob")] for it in watchers))
     assert state(await first.alice.send()) == "completed"
 
-
-async def test_a_reporter_has_one_voice_however_many_nodes_hear_it(nodes):
-    watchers = [it.node.exchange.warden.conduct for it in await nodes.start(2)]
+    del watchers[2]  # A reporter has one voice however many nodes hear it.
     for conduct, names in zip(watchers, (("ann", "ben"), ("ann", "cat")), strict=True):
         for name in names * 5:
             conduct.on_turn(Voucher.of(member(name), claims=False), "id", "agent", 0, failed=True, reached=True)

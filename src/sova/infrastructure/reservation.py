@@ -102,7 +102,7 @@ class Reservation:
         """Takes the steps that are due, and returns when the next one is."""
         async with self._lock:
             for earlier in self.follows:
-                await earlier.settle()
+                await earlier.make_way()
             self.follows = ()
             while not self.gone:
                 if (later := await self._wait_for_charge()) is not None:
@@ -112,6 +112,9 @@ class Reservation:
                     return due
                 await self._attempt_and_report(step)
         return 0.0
+
+    async def make_way(self) -> None:
+        await self.settle()
 
     async def _wait_for_charge(self) -> float | None:
         """When to look again, if it is not for this node to take the steps."""

@@ -30,8 +30,8 @@ CHANNEL = "sheets"
 GAP = 0.01
 """Seconds between rounds. It bounds their cost while nodes contend."""
 MAX_BATCH = 500
-BLOCK_PATIENCE = 3
-"""Ticks for which a call waits for tokens that another node should give back."""
+BLOCK_PATIENCE = 0.25
+"""Of a lease: the time for which a call waits for tokens that another node should give back."""
 FAREWELL = 2.0
 RENEW = 3600.0
 """Seconds after which a sheet that is in use is written again, since the store drops those that nobody writes."""
@@ -70,7 +70,7 @@ class Commons:
         self._woken, self._round_ended = asyncio.Event(), asyncio.Event()
         self._swept_at = self._read_at = 0.0
         self._renewed_at = time.monotonic()
-        self._closed = False
+        self._in_round, self._closed = asyncio.Lock(), False
         self._background = Background()
         self._background.spawn(self._run())
         cluster.listen(CHANNEL, lambda _: self._woken.set())
@@ -107,19 +107,18 @@ class Commons:
         self._cluster.require()
         if self._closed or not expected():
             return
-        began = time.monotonic()
+        lease = self._cluster.timing.lease
+        give_up_at = time.monotonic() + BLOCK_PATIENCE * lease
         for it in stocks:
             it.waiting, it.leaving = it.waiting + 1, False
-            self._stir(it)
         try:
-            async with asyncio.timeout(BLOCK_PATIENCE * self._cluster.timing.tick):
-                while lacking := expected():
+            async with asyncio.timeout(lease):
+                while (lacking := expected()) and self._read_at < give_up_at and not self._closed:
                     for it in lacking:
                         self._stir(it)
                     await self._round_ended.wait()
         except TimeoutError:
-            if self._read_at < began:
-                raise StoreUnavailable(OUTAGE) from None
+            raise StoreUnavailable(OUTAGE) from None
         finally:
             for it in stocks:
                 it.waiting -= 1
@@ -152,8 +151,9 @@ class Commons:
             pause = tick
             try:
                 await self._sweep(time.monotonic())
-                if self._stakes:
-                    await self._round()
+                async with self._in_round:
+                    if self._stakes:
+                        await self._round()
                 pause = GAP
             except StoreUnavailable:
                 pass
@@ -246,10 +246,11 @@ class Commons:
         if self._closed:
             return
         self._closed = True
-        await self._background.close()
-        self._stirred = dict.fromkeys(self._stakes)
         with suppress(StoreUnavailable, TimeoutError):
-            async with asyncio.timeout(FAREWELL):
+            async with asyncio.timeout(FAREWELL if self._cluster.ready else 0), self._in_round:
+                self._stirred = dict.fromkeys(self._stakes)
                 while self._stirred and self._cluster.ready:
                     await self._round()
+        await self._background.close()
         await self._void()
+        self._round_ended.set()

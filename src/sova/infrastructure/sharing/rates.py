@@ -76,7 +76,7 @@ class Stock(Stake):
         coming = divide(limit, sheet.kinds.get("", {})).get(look.holder)  # From another node's stock.
         self._dry_for = 0.0 if coming else max(MIN_DRY, (bucket.spent + limit + 1 - bucket.size) / self.rate)
         if limit:  # What is left is another's turn, unless that one has no call for it after all.
-            self._dry_for = min(self._dry_for, MEMORY)
+            self._dry_for = min(self._dry_for, MEMORY if wants else 0.0)
         return outcome
 
     def conclude(self, outcome: Outcome, *, stored: bool, now: float) -> None:

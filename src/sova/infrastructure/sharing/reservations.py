@@ -107,7 +107,8 @@ class OfCluster(Fenced):
         self.duty = duty_of(record.service, record.holder, record.recipe)
         self._spared_until = self._grace_ends()
         self._insists = False
-        self._aside_until = 0.0
+        self._aside_until = self._barred_until = 0.0
+        self._dropped = False
 
     def _grace_ends(self) -> float:
         return time.time() + GRACE * self._cluster.timing.lease
@@ -126,9 +127,16 @@ class OfCluster(Fenced):
 
     def want(self, demand: Demand | None) -> None:
         if demand != self.demand:
-            self._insists = demand is not None
+            self._insists, self._dropped, self._barred_until = demand is not None, demand is None, 0.0
             self._spared_until = self._grace_ends() if self.stays else 0.0
         super().want(demand)
+
+    async def make_way(self) -> None:
+        """This node has put another in its place. The others are about to do the same, so they do not keep it."""
+        if self._dropped and not self.gone:
+            self._dropped, self._insists, self._barred_until = False, True, self._grace_ends()
+        await self.settle()
+        self._woken.set()
 
     def spare_no_longer(self) -> None:
         self._spared_until = 0.0
@@ -178,6 +186,8 @@ class OfCluster(Fenced):
         cluster = self._cluster
         if cluster.holds(wish):
             await cluster.give_up(wish)
+        if time.time() < self._barred_until and self._wanted_elsewhere():
+            return self._barred_until if self.leads and not self._stored.node else None
         if not (self._wanted_elsewhere() or time.time() < self._spared_until):
             await cluster.find_holder(self.duty)
         if cluster.holds(self.duty) and (self._wanted_elsewhere() or time.time() < self._spared_until):
@@ -261,6 +271,9 @@ class OfCluster(Fenced):
 
     async def _forget(self) -> None:
         await self._write(None)
+        if time.time() < self._barred_until and self._wanted_elsewhere():
+            self._resume(None)  # It keeps the duty, so that no other node makes it again.
+            return
         await self._step_down()
         self.record, self.gone = self.record.blank(), self.demand is None
 

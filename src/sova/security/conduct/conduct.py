@@ -15,7 +15,7 @@ from sova.model.errors import AgentQuarantined, NotFound, Quarantined, StoreUnav
 from sova.security.conduct.baseline import Anomaly, Baseline
 from sova.security.conduct.findings import Alert, Findings, Kind, Quarantine
 from sova.security.conduct.reporters import SHARED, reporter_of, subject_of
-from sova.security.conduct.reputations import Reputations
+from sova.security.conduct.reputations import BATCH, Reputations
 from sova.security.conduct.settings import ConductSettings
 from sova.security.plane import Plane
 
@@ -30,7 +30,6 @@ OTHERS = "(others)"
 """The baseline that all share for whom there is no room."""
 MAX_IDLE = 7 * 86400
 MAX_QUARANTINES = 10_000
-BATCH = 100
 
 
 class Watched(Baseline):

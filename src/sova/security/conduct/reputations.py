@@ -1,5 +1,6 @@
 """Every agent's reputation, by the agent's id, kept across restarts and merged among nodes."""
 
+import asyncio
 import functools
 
 import msgspec
@@ -9,6 +10,7 @@ from sova.store.catalog import Catalog
 
 MAX_AGENTS = 10_000
 """Past this, that of the agent which was called longest ago is forgotten."""
+BATCH = 100
 _PREFIX = "reputation/"
 
 
@@ -19,7 +21,9 @@ class Reputations:
         self._unsaved: set[str] = set()
 
     async def load(self) -> None:
-        for name, it in (await self._catalog.facts(_PREFIX)).items():
+        for number, (name, it) in enumerate((await self._catalog.facts(_PREFIX)).items(), 1):
+            if not number % BATCH:
+                await asyncio.sleep(0)  # Calls go on meanwhile.
             if (agent_id := name.removeprefix(_PREFIX)) in self._known or len(self._known) < MAX_AGENTS:
                 _merged(self._known.setdefault(agent_id, Reputation(self._half_life)), it)
 
