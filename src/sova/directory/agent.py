@@ -240,7 +240,7 @@ class Agent:
     async def probe(self) -> None:
         """Asks every replica for its description, and keeps that of the first which has one."""
         if self.pool.asleep and self.description is None:
-            await learn(self.pool, patience=PROBE_TIMEOUT)
+            await learn(self.pool, lambda: self.description, patience=PROBE_TIMEOUT)
         if self.pool.asleep:
             return
         definition = self.definition

@@ -93,12 +93,12 @@ class Adoption:
             self._runs.background.spawn(self._pass_on(run, home))
             return
         async with run.lock:
-            if self._is_unattended(run):
+            if self._is_unattended(run) and not self._runs.draining:
                 with suppress(Fenced):
                     await self._send_out(run, agent)
 
     def _is_unattended(self, run: Run) -> bool:
-        return run.carried and run.record.delivery in ACTIVE and run.courier is None and not self._runs.draining
+        return run.carried and run.record.delivery in ACTIVE and run.courier is None
 
     async def _send_out(self, run: Run, agent: Agent | None) -> None:
         (_, turn), record = run.turns()[-1], run.record
@@ -119,6 +119,8 @@ class Adoption:
         if self._runs.draining:
             raise errors.Unasked("the agent's node is stopping")
         run = await self._runs.get(task_id)
+        if run and await self._carriers.home_elsewhere(await self._roster.by_id(run.carrier_id)):
+            raise errors.Unasked("the agent has moved to another node")
         if run and run.record.epoch == int(epoch) and await self._runs.take(run, by_force=True):
             await self._on_taken(run)
         return b""

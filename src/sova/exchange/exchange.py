@@ -15,6 +15,7 @@ from sova.cluster import Cluster
 from sova.cluster.cluster import ASK_PATIENCE
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
+from sova.directory.homes import Homes
 from sova.directory.roster import Roster
 from sova.exchange.adoption import Adoption
 from sova.exchange.cancel import call_off, cancel
@@ -25,6 +26,7 @@ from sova.exchange.files import porter
 from sova.exchange.handing import NO_TERMS, Terms
 from sova.exchange.intake import Intake
 from sova.exchange.listing import Page, read_page
+from sova.exchange.lodger import Lodger
 from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.people.links import Links
 from sova.exchange.people.notifier import Notifier
@@ -99,7 +101,10 @@ class Exchange:
         self._runs = Runs(store.tasks, slices, tracer, cluster)
         self.carriers = carriers = Carriers(self._runs)
         self._chores = Background()
-        self.mailroom = mailroom = Mailroom(self._runs, roster, self._send_mail, self._call_off)
+        self.homes = homes = Homes(cluster, roster)
+        self.mailroom = mailroom = Mailroom(self._runs, roster, homes, self._send_mail, self._call_off)
+        self._lodger = Lodger(homes, self._runs, roster, mailroom, self._rescan_soon)
+        carriers.home_of = homes.home_of if cluster.shared else None
         conversations = Conversations(store.tasks)
         self.depot = Depot(conversations, metrics, retention, attester, warden, mailroom)
         links = Links(vault.key_for("links to people"))
@@ -145,6 +150,8 @@ class Exchange:
             notes = [*notes, self.roles.credit(agent)]
         if call.webhook is not None:
             await self.pusher.check(call.webhook)
+        if terms.replays:  # It is given a slip, whether or not its agent has a mailbox.
+            await self.homes.find(agent.id)
         taking = self._intake.take(call, agent, run, continues=going_on is not None, notes=notes, terms=terms)
         if isinstance(named, Role):
             taking = self.roles.watched(call, named, taking)
@@ -195,6 +202,7 @@ class Exchange:
         with ExitStack() as stack:
             if seated:
                 its = self._runs.slices[caller.slice]
+                await its.provide(principal_of(caller.owner))
                 seat = agent.pool.admit(its, principal_of(caller.owner), replica.url, 0)
                 stack.callback(seat.release)
                 if seat.waiting:
@@ -270,8 +278,8 @@ class Exchange:
 
     async def is_open(self, grant: Grant) -> bool:
         """For one that is tied to a task."""
-        run = await self._runs.get(grant.task)
-        return run is not None and run.record.state not in FINAL and await self.warden.backs(grant)
+        record = await self._runs.record(grant.task)
+        return record is not None and record.state not in FINAL and await self.warden.backs(grant)
 
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""
@@ -374,6 +382,7 @@ class Exchange:
         await self._adoption.start(self._chores)
         self._runs.following.start(self._chores)
         await self.mailroom.start()
+        self._lodger.start()
         await self.pusher.start()
         await self.notifier.start()
         self._chores.spawn(self.resume())
@@ -444,6 +453,7 @@ class Exchange:
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
         await self._chores.close()
+        await self._lodger.close()
         await self.mailroom.close()
         await self.pusher.close()
         await self.notifier.close()

@@ -152,6 +152,8 @@ class Intake:
         run = self._runs.create(record, [])
         run.slice, run.sender, run.via = self._runs.slices[turn.slice], call.caller, call.via
         seat = None
+        if self._cluster.shared:
+            await run.slice.provide(principal_of(record.owner))
         async with run.lock:
             slip = self._mailroom.take_in(run, agent, turn, size) if agent.queues or terms.replays else None
             try:
@@ -160,7 +162,9 @@ class Intake:
                 opens = self._cluster.shared and run.slice.settings.durable and place and place[1] and not place[0]
                 if opens and contested:
                     place, opens = None, False
-                self._require_running()
+                if self._cluster.shared and message.context_id and not waits:  # Others may have spent it meanwhile.
+                    await run.slice.provide(principal_of(record.owner))
+                self._require_running(agent)
                 if place and stranded(agent, *place):
                     raise InvalidParams("the replica that held this context is gone; start a new context")
                 seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)
@@ -187,10 +191,11 @@ class Intake:
         readers = [reader] if reader else []
         if not terms.answers:
             await run.until(lambda: run.record.delivery not in UNDELIVERED or run.deferred, timeout=TURN_PATIENCE)
+        await self._runs.slices[turn.slice].provide(principal_of(run.record.owner))
         async with run.lock_or_refuse():
             if ticket := self._repeat(run, agent, turn.fingerprint):
                 return ticket
-            self._require_running()
+            self._require_running(agent)
             if terms.answers and terms.answers != run.status_id:
                 raise Unsupported("the task has moved on since then", task_id=run.record.id)
             _require_open(run, agent, size)
@@ -239,9 +244,11 @@ class Intake:
         if slip is not None:
             self._mailroom.withdraw(slip)
 
-    def _require_running(self) -> None:
+    def _require_running(self, agent: Agent) -> None:
         """Under the task's lock, so that a node that is stopping waits for whatever gets past this."""
         self._cluster.require()
+        if agent.settings.dial_in:
+            self._mailroom.homes.require(agent.id)
         if self._runs.halted:
             raise ShuttingDown("Sova is restarting; send the message again")
 

@@ -127,6 +127,11 @@ class HttpRequest:
         self._kept = await self.raw_body()
         return self._kept
 
+    def keep(self, body: bytes) -> None:
+        """Gives back what `body` gave, for it to give again."""
+        self._kept = body
+        self.headers.pop("content-encoding", None)
+
     @property
     def peeked(self) -> bool:
         return self._kept is not None

@@ -15,6 +15,8 @@ from sova.protocols.site import Site
 from sova.security.identity.shown import Shown, remember
 from sova.telemetry import Access
 
+DUTY = "mqtt"
+"""Its holder has Sova's session at the broker."""
 AUTHORIZATION = "a2a-authorization"
 ANONYMOUS = "anonymous"
 _CLIENT = "broker"

@@ -12,10 +12,12 @@ from sova.model.call import Webhook
 from sova.model.description import Description
 from sova.model.settings import within
 from sova.model.task import Entry, Task
+from sova.net.asgi import HttpRequest
 from sova.protocols.detection import Detecting
 from sova.protocols.plugin import Plugin
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
+from sova.telemetry import Access
 
 _AGENTS = "/agents/"
 _SERVER_CARD = "/mcp/server-card"
@@ -59,11 +61,22 @@ class Protocols:
         """With a transport that protocols share, each must be loaded to take its place on it."""
         for name in self._plugins if everything else (DEFAULT_PROTOCOL,):
             self[name]
-        self._site = site
+        self._site, site.handover.serve = site, self._serve_handed
         for plugin in (plugins := list(self.loaded.values())):
             plugin.attach(site)
         for plugin in plugins:
             await plugin.listen()
+
+    async def _serve_handed(self, request: HttpRequest, access: Access) -> None:
+        target = self.target(request.scope["raw_path"].decode())
+        assert target is not None
+        assert self._site is not None
+        access.protocol, access.agent = target.protocol, target.agent
+        try:
+            await self[target.protocol].serve(request, target.agent, target.path, access)
+        finally:
+            access.status = request.status
+            self._site.telemetry.tracer.finish(access)
 
     def target(self, path: str) -> Target | None:
         """Beneath an agent's address, A2A has whatever no other protocol has."""
@@ -95,6 +108,8 @@ class Protocols:
         return self[webhook.format.partition("/")[0]].render(webhook, task, entries)
 
     async def close(self) -> None:
+        if self._site is not None:
+            await self._site.handover.close()
         for plugin in self.loaded.values():
             await plugin.close()
         await self._reach.close()

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from yarl import URL
 
 from sova.background import Background
+from sova.cluster import Cluster
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings, Timeouts
 from sova.model import errors, json
@@ -41,6 +42,7 @@ class Reach:
         """For a transport that checks who an agent is. None if there is no node."""
         self.sequences: Sequences | None = None
         """For OSCORE. None if there is no node."""
+        self.cluster = Cluster()
         self.node_name = ""
         """It outlasts a restart, so a session elsewhere may be kept under it. Empty if there is no node."""
         self._renewals = Background()

@@ -74,6 +74,7 @@ class Deployment(Fleet):
     async def take_up(self, recalled: holds.Recalled | None) -> None:
         """From what is stored, so that tasks go on even if Kubernetes cannot be asked."""
         self._reservation = self._hold(self._demand(None))
+        self._reservation.stays = False
         if recalled is not None and (pods := self._pods).ready:
             url = str(self.settings.url)
             self._holds = recalled.get((self.agent.id, named(url, pods.life)), {})
@@ -145,6 +146,11 @@ class Deployment(Fleet):
             replica.takes = "none" if time.monotonic() < self._closed_until else "any"
             replica.crowd = max(most, self._pods.size) > 1
         self._publish(seats=self.settings.concurrency * ready, expected=math.ceil(most / ready), starting=False)
+
+    def _let_go(self) -> None:
+        if self._reservation is not None:
+            self._reservation.stays = True
+            self._reservation.want(None)
 
     async def _part(self) -> None:
         with suppress(StoreUnavailable):

@@ -61,7 +61,7 @@ class Fleet(ABC):
         self._vacancy = self._pool.replicas.get(ASLEEP) or vacancy(self._pool)
         assert isinstance(self._vacancy.endpoint, Vacancy)
         self._door = self._vacancy.endpoint
-        self._door.attended = True
+        self._door.attended, self._door.elsewhere = True, False
         self._scale = Scale()
         self._last_used = 0
         self._has_met = False
@@ -87,6 +87,10 @@ class Fleet(ABC):
     @abstractmethod
     async def _part(self) -> None:
         """Sova is stopping. What has unfinished tasks is left running, and the keeper releases the rest."""
+
+    @abstractmethod
+    def _let_go(self) -> None:
+        """Leaves all that runs as it is, for another node."""
 
     @property
     def settings(self) -> AgentSettings:
@@ -132,6 +136,14 @@ class Fleet(ABC):
     async def close(self) -> None:
         await self._background.close()
         await self._part()
+
+    async def abandon(self) -> None:
+        await self._background.close()
+        discharge(self.replicas)
+        self._let_go()
+        if self._owns_pool:
+            self._pool.start_problem = ""
+            self._pool.replace([self._vacancy], seats=self.settings.concurrency, expected=self.limits.max)
 
     def _tasks(self) -> dict[str, int]:
         """At work or waiting, by slice."""

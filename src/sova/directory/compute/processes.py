@@ -195,6 +195,11 @@ class Processes(Fleet):
         if self._problem and not self._members:  # The waiting calls have failed. Only a new one is a reason to retry.
             self._scale = Scale()
 
+    def _let_go(self) -> None:
+        for member in self._members:
+            member.driver.leave()
+            member.reservation.want(None)
+
     async def _part(self) -> None:
         for member in self._members:
             with suppress(StoreUnavailable):

@@ -1,6 +1,7 @@
 """What stands in for a replica that has stopped, and for all of them while an agent is asleep."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from sova.directory.endpoint import Endpoint, Errand, Reports
@@ -46,6 +47,8 @@ class Vacancy(Stopped):
         self.visitors = 0
         self.attended = False
         """A fleet is there to wake it."""
+        self.elsewhere = False
+        """That fleet is another node's."""
         self._pool = pool
 
     async def resolved(self) -> Endpoint:
@@ -53,6 +56,8 @@ class Vacancy(Stopped):
         self.visitors += 1
         try:
             while pool.asleep:
+                if self.elsewhere:
+                    raise Unreachable("it runs at another node of the cluster, and only that one can do this")
                 if pool.start_problem:
                     raise pool.unreachable()
                 assert pool.stirred is not None
@@ -75,11 +80,14 @@ def stand_by(pool: Pool, settings: AgentSettings) -> None:
         pool.replace([vacancy(pool)], seats=settings.concurrency, expected=settings.scale.max)
 
 
-async def learn(pool: Pool, *, patience: float) -> None:
+async def learn(pool: Pool, is_known: Callable[[], object], *, patience: float) -> None:
     """Waits for the start that an agent with no description is given anyway."""
     endpoint = pool.replica().endpoint
     if isinstance(endpoint, Vacancy) and not endpoint.attended:
         pool.start_problem = "it runs on demand, so its `description` must be given"
     with suppress(Unreachable, TimeoutError):
         async with asyncio.timeout(patience):
-            await endpoint.resolved()
+            while isinstance(endpoint, Vacancy) and endpoint.elsewhere and not is_known():  # noqa: ASYNC110
+                await asyncio.sleep(POLL)
+            if not is_known():
+                await endpoint.resolved()

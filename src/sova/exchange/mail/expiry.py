@@ -16,6 +16,7 @@ from sova.exchange.transcript import failure
 from sova.model.errors import AgentLost, Expired, OutcomeUnknown, SovaError, StoreUnavailable
 from sova.model.lifecycle import Delivery
 from sova.model.task import Fault
+from sova.store.records import Fenced
 
 BATCH = 64
 MIN_COMPACTED = 1024
@@ -83,7 +84,7 @@ class Expiry:
             try:
                 await (self._drop if slip.line.name == RECALL else self._end_now)(slip)
                 return
-            except StoreUnavailable:
+            except (StoreUnavailable, Fenced):
                 await asyncio.sleep(STORE_RETRY)
 
     async def _end_now(self, slip: Slip) -> None:
@@ -93,6 +94,7 @@ class Expiry:
         async with run.lock:
             if slip.stage is not Stage.CARRIED:
                 return
+            await self._runs.seize(run)
             agent = self._roster.get_by_id(run.carrier_id)
             if agent is None or not agent.pool.replicas or run.record.delivery is Delivery.DETACHED:
                 agent, cause = None, expiry_in(run.record.delivery)

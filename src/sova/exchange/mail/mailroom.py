@@ -2,7 +2,8 @@
 
 Every message for an agent with a mailbox has a slip from before its first commit until the agent takes it up, even one
 that a courier carries at once. That is what keeps a conversation in order. The slip's row is written and deleted in
-the task's own commits, so the boxes are only a cache, which is read at the start.
+the task's own commits, so the boxes are only a cache, which is read at the start. In a cluster a box is open only at
+its agent's home, and is read when that moves.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from itertools import islice
 
 from sova.background import Background
 from sova.directory.agent import Agent
+from sova.directory.homes import Homes
 from sova.directory.roster import Roster
 from sova.exchange.mail import dead
 from sova.exchange.mail.box import REATTACH, RECALL, Box, Slip, Stage
@@ -27,7 +29,7 @@ from sova.model.ids import digest
 from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
 from sova.model.task import Entry, Event, Turn
 from sova.net import lane
-from sova.store.records import Change, Letter, MailChange
+from sova.store.records import Change, Fenced, Letter, MailChange
 from sova.telemetry.metrics import Metrics
 
 MAX_LOADING = 32
@@ -35,6 +37,8 @@ MAX_LOADING = 32
 MAX_GAUGED = 1_000
 FULL_RETRY_AFTER = 30.0
 """Seconds. Nothing says when an agent will return."""
+STRAYS = "mail"
+"""The channel that tells of a letter which was written away from its home."""
 
 
 class Mailroom:
@@ -42,6 +46,7 @@ class Mailroom:
         self,
         runs: Runs,
         roster: Roster,
+        homes: Homes,
         send_out: Callable[[Run, Agent | None], None],
         call_off: Callable[[Run, Agent], Awaitable[None]],
     ) -> None:
@@ -50,6 +55,7 @@ class Mailroom:
         `call_off` tells the agent that a task was canceled, or raises Unavailable.
         """
         self._runs, self._roster, self._send_out, self._call_off = runs, roster, send_out, call_off
+        self.homes = homes
         self._slips, self._boxes = runs.slips, dict[str, Box]()
         self._timers: dict[Box, asyncio.TimerHandle] = {}
         self._loading: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MAX_LOADING))
@@ -63,10 +69,39 @@ class Mailroom:
 
     async def start(self) -> None:
         """Before any message is taken in, or that could overtake its conversation."""
-        await self._runs.store.mail.each_waiting(self._restore)
+        if not self.homes.cluster.shared:
+            await self._runs.store.mail.each_waiting(self._restore)
         self._open = True
         self._expiry.start()
         self._background.spawn(self.sweep())
+
+    async def open_box(self, agent_id: str) -> None:
+        """At its new home. Nothing leaves before `send_on`."""
+        await self._runs.store.mail.take_over(agent_id, self.homes.cluster.id)
+        for letter, delivery in await self._runs.store.mail.waiting_for([agent_id]):
+            if letter.task_id in self._slips:
+                continue
+            if delivery is Delivery.DONE and letter.slice != RECALL:  # It ended while no node had its slip.
+                await self._runs.store.mail.remove(letter.task_id)
+            elif (slip := self._restore(letter, delivery)).stage is Stage.WAITING:
+                self._expiry.watch(slip)
+        if agent_id in self._boxes:
+            await self._roster.by_id(agent_id)
+
+    def send_on(self, agent_id: str) -> bool:
+        """Returns whether there is any mail."""
+        if box := self._boxes.get(agent_id):
+            self._stir(box)
+        return bool(box)
+
+    def close_box(self, agent_id: str) -> None:
+        """Its letters stay in the store, for its next home."""
+        if box := self._boxes.get(agent_id):
+            for slip in [it for it in self._slips.values() if it.line.box is box]:
+                self.withdraw(slip)
+
+    def has_box(self, agent_id: str) -> bool:
+        return agent_id in self._boxes
 
     def _restore(self, letter: Letter, delivery: Delivery) -> Slip:
         about = (letter.caller, letter.conversation, letter.size, letter.expires_at)
@@ -78,27 +113,22 @@ class Mailroom:
     async def sweep(self) -> None:
         """Brings into memory each agent that has mail. One that is no longer served may be named again."""
         if self._in_doubt:
-            await self._recover()
+            await self.recover(await self._runs.store.mail.addressees())
         for box in list(self._boxes.values()):
             if agent := await self._roster.by_id(box.agent_id):
                 self._on_serve(agent)
 
-    async def _recover(self) -> None:
-        """A commit that seemed to fail may have gone through, and then the store has mail that no box knows of."""
-        strays: list[Letter] = []
-        seen = self._in_doubt
-
-        def look(letter: Letter, _: Delivery) -> None:
-            if letter.task_id not in self._slips:
-                strays.append(letter)
-
-        await self._runs.store.mail.each_waiting(look)
-        for letter in strays:
-            if run := await self._runs.get(letter.task_id):
+    async def recover(self, agent_ids: Sequence[str]) -> None:
+        """Finds mail that no box knows of: another node wrote it, or a commit that seemed to fail went through."""
+        seen, has = self._in_doubt, self.homes.has
+        known = "" if seen else self.homes.cluster.id
+        for letter, _ in await self._runs.store.mail.waiting_for(list(filter(has, agent_ids)), unless_on=known):
+            if letter.task_id not in self._slips and (run := await self._runs.get(letter.task_id)):
                 async with run.lock:
-                    if _waits(letter.slice, run.record.delivery) and letter.task_id not in self._slips:
+                    unknown = letter.task_id not in self._slips and has(letter.agent_id)
+                    if unknown and _waits(letter.slice, run.record.delivery):
                         self._shelve(self._restore(letter, run.record.delivery))
-        self._in_doubt -= seen
+        self._in_doubt = max(0, self._in_doubt - seen)
 
     async def close(self) -> None:
         self._open = False
@@ -117,6 +147,7 @@ class Mailroom:
 
     def take_in(self, run: Run, agent: Agent, turn: Turn, size: int) -> Slip:
         """Under the task's lock. The task's next commit stores the slip; if that is not made, `withdraw` it."""
+        self.homes.require(agent.id)
         record = run.record
         expires_at = min(time.time() + agent.settings.mailbox.expiry, turn.deadline)
         about = (principal_of(record.owner), _conversation(record.owner, record.context_id), size, expires_at)
@@ -133,6 +164,8 @@ class Mailroom:
 
     def withdraw(self, slip: Slip) -> None:
         box = slip.line.box
+        if slip.stage is Stage.GONE:  # With its box.
+            return
         self._in_doubt += slip.stage is Stage.NEW and not self._runs.store.writable
         box.remove(slip)
         if self._slips.get(slip.task_id) is slip:
@@ -203,13 +236,16 @@ class Mailroom:
                 letter.cause, letter.replay_key = cause, dead.replay_key(slip.task_id, turn, cause)
 
     def on_commit(self, change: Change) -> None:
-        if change.mail is None:
+        if change.mail is None or (slip := self._slips.get(change.record.id)) is None:
             return
-        slip, delivery = self._slips[change.record.id], change.record.delivery
+        delivery = change.record.delivery
         if slip.stage is not Stage.NEW:
             if slip.stage in (Stage.OUT, Stage.CARRIED) and change.mail.letter is None:
                 slip.line.box.on_delivery()
             self.withdraw(slip)
+        elif not self.homes.has(slip.line.box.agent_id):
+            self.withdraw(slip)
+            self.homes.cluster.signal(STRAYS)
         elif _waits(slip.line.name, delivery):
             self._shelve(slip)
         else:
@@ -233,6 +269,8 @@ class Mailroom:
         return Letter(slip.task_id, slip.line.box.agent_id, *about)
 
     def _shelve(self, slip: Slip) -> None:
+        if slip.stage is Stage.GONE:
+            return
         slip.line.box.move(slip, Stage.WAITING)
         self._expiry.watch(slip)
         self._stir(slip.line.box)
@@ -242,7 +280,7 @@ class Mailroom:
         if timer := self._timers.pop(box, None):
             timer.cancel()
         agent = self._roster.get_by_id(box.agent_id)
-        if agent is None or self._runs.draining or not self._open:
+        if agent is None or self._runs.draining or not (self._open and self.homes.has(box.agent_id)):
             return
         agent.mailbox, agent.called = partial(self._stir, box), True
         if not agent.may_answer:
@@ -265,7 +303,7 @@ class Mailroom:
                 if slip.line.name != REATTACH:
                     its.check_memory(slip.size)
                 await self._hand_to_courier(slip)
-        except Unavailable:
+        except (Unavailable, Fenced):
             self.put_back(slip)
 
     async def _deliver_recall(self, slip: Slip) -> None:
@@ -287,7 +325,9 @@ class Mailroom:
         run = await self._runs.get(slip.task_id)
         assert run is not None  # An unfinished task is never purged.
         async with run.lock:
-            if slip.stage is not Stage.OUT:  # It was canceled meanwhile.
+            if slip.stage is Stage.OUT:
+                await self._runs.seize(run)
+            if slip.stage is not Stage.OUT:  # It was canceled meanwhile, or its home has moved.
                 return
             agent = self._roster.get_by_id(run.carrier_id)
             if agent is None or not agent.may_answer or self._runs.draining:

@@ -26,10 +26,9 @@ from sova.net.coap.oscore import Binding, Context, Undecryptable, sender_of
 from sova.net.coap.sequences import Sequences
 from sova.net.coap.settings import CoapSettings, OscoreSettings
 from sova.net.coap.shelf import Recent
+from sova.net.coap.windows import WINDOW
 from sova.net.coap.wire import Peer
 
-WINDOW = 1024
-"""Sequence numbers. RFC 8613's 32 would refuse the retransmissions of a caller that sends many at once."""
 VERIFIED_FOR = 300.0
 MAX_VERIFIED = 10_000
 _KEY, _GIST, _TAG = 8, 4, 8
@@ -116,6 +115,11 @@ class Door:
         if party.floor == math.inf:
             party.floor = number
         return Admitted(message, (answers and self._carried(message, now)) or key, party, context, binding)
+
+    def doubted(self, it: Admitted) -> Admitted:
+        """For a protected request that another node has seen. An honest copy comes back under the same key."""
+        assert isinstance(it.holder, _Party)
+        return it._replace(challenge=_signed(it.key + _gist(it.message), it.holder.nonce))
 
     def _party(self, sender: bytes | None) -> _Party:
         if sender is None:

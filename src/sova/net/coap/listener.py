@@ -9,7 +9,7 @@ from typing import TypeAlias
 from aiocoap import ACK, CON, NON, RST, Message, OptionNumber
 
 from sova.background import Background
-from sova.model.errors import NotFound, Overloaded, ShuttingDown, SovaError
+from sova.model.errors import NotFound, Overloaded, ShuttingDown, SovaError, StoreUnavailable
 from sova.net.address import Address
 from sova.net.coap.blocks import Transfers, message_of
 from sova.net.coap.door import Admitted, Door, Refused
@@ -19,6 +19,7 @@ from sova.net.coap.responder import Responder
 from sova.net.coap.sequences import Sequences
 from sova.net.coap.settings import CoapSettings, OscoreSettings
 from sova.net.coap.shelf import Recent, Shelf
+from sova.net.coap.windows import Windows
 from sova.net.coap.wire import Peer, Wire, bind
 
 Route: TypeAlias = Callable[[Request], Awaitable[Answer]]
@@ -52,6 +53,8 @@ class Listener:
         self._work, self._loop = Background(), asyncio.get_running_loop()
         self._wire: Wire | None = None
         self._draining = False
+        self.windows: Windows | None = None
+        """In a cluster, where a request that one node has served may be replayed to another."""
 
     def configure(self, settings: CoapSettings | None, contexts: Mapping[bytes, OscoreSettings]) -> None:
         """`contexts` is by the caller's Sender ID. With no settings any more, everyone is refused."""
@@ -110,6 +113,9 @@ class Listener:
 
     async def _serve(self, responder: Responder, it: Admitted, peer: Peer, observation: object) -> None:
         now = self._loop.time()
+        if self.windows and (refusal := await self._replayed(it, self.windows)):
+            await responder.send(refusal)
+            return
         found = _objection(it) or self._transfers.later_block(it, peer, now)
         found = found or self._transfers.gather(it, peer, self.settings.max_body, now)
         if not isinstance(found, bytes):
@@ -133,6 +139,19 @@ class Listener:
                 self._places.remove(responder)
                 if self._observers.get(observation) is responder:
                     del self._observers[observation]
+
+    async def _replayed(self, it: Admitted, windows: Windows) -> Message | None:
+        """Only the node that is the first to see a request may answer under that request's nonce."""
+        if it.context is None or it.binding is None or it.challenge:
+            return None
+        may_reuse, it.binding.can_reuse_nonce = it.binding.can_reuse_nonce, False
+        try:
+            if not await windows.strike(it.context.recipient_key, int.from_bytes(it.binding.partial_iv)):
+                return _objection(self._door.doubted(it))
+        except StoreUnavailable as error:
+            return message_of(Answer.refusing(error))
+        it.binding.can_reuse_nonce = may_reuse
+        return None
 
     async def _answer(self, request: Request, responder: Responder) -> Answer:
         responder.start(request)

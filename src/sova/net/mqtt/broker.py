@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import random
+import secrets
 import ssl
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from sova.background import Background
 from sova.model.errors import InvalidParams, OutcomeUnknown, Overloaded, SovaError, TooLarge, Unreachable
@@ -81,6 +82,9 @@ class Broker:
         self._session, self._vet, self._quiet = session, vet, quiet
         self._loop, self._background = asyncio.get_running_loop(), Background()
         self._link: Link | None = None
+        self._aside: asyncio.Task[None] | None = None
+        """Keeps a connection that only publishes, for the answers that were owed when the session moved on."""
+        self._closing = False
         self._attempted = asyncio.Event()
         self._subscriptions: dict[str, _Subscription] = {}
         self._wild: dict[str, Handler] = {}
@@ -102,7 +106,12 @@ class Broker:
 
     @property
     def connected(self) -> bool:
-        return self._link is not None
+        return self._link is not None and self._aside is None
+
+    @property
+    def stands_aside(self) -> bool:
+        """Its turn at the session has ended."""
+        return self._aside is not None
 
     @property
     def resumed(self) -> bool:
@@ -112,6 +121,21 @@ class Broker:
     def start(self) -> None:
         """Returns at once. Subscribe first: what the session kept arrives at once, and is dropped if none wants it."""
         self._background.spawn(self._stay_connected())
+
+    def share(self, lead: Callable[[Callable[[], Awaitable[None]]], Coroutine[Any, Any, None]]) -> None:
+        """In place of `start`, where nodes take turns at one session. It is connected while `lead` runs its work."""
+        self._background.spawn(lead(self._take_turn))
+
+    async def _take_turn(self) -> None:
+        if self._aside is not None:
+            self._aside.cancel()
+            await asyncio.wait([self._aside])
+            self._aside = None
+        try:
+            await self._stay_connected()
+        finally:
+            if not self._closing:
+                self._aside = self._background.spawn(self._stay_connected())
 
     def subscribe(
         self, pattern: str, handler: Handler, *, retained: bool = False, durable: bool = True, own: bool = True
@@ -126,7 +150,7 @@ class Broker:
         self._subscriptions[pattern] = _Subscription(handler, retained, durable, own)
         if "+" in pattern or "#" in pattern or unshared(pattern) != pattern:
             self._wild[pattern] = handler
-        if self._link:
+        if self._link and self.connected:
             self._subscribe(self._link, pattern)
 
     def unsubscribe(self, pattern: str) -> None:
@@ -186,6 +210,7 @@ class Broker:
         self._inbox.paused = True
 
     async def close(self) -> None:
+        self._closing = True
         await self._inbox.close()
         if link := self._link:
             self._quiet = True
@@ -296,7 +321,10 @@ class Broker:
     async def _hold(self, link: "Link") -> str:
         """Returns why the connection ended."""
         try:
-            link.greet(self.login, self.client_id, self._session, self.will)
+            if self._aside is None:
+                link.greet(self.login, self.client_id, self._session, self.will)
+            else:
+                link.greet(self.login, f"{self.client_id}.{secrets.token_hex(4)}", 0, None)
             await asyncio.wait([link.greeted], timeout=CONNECT_TIMEOUT)
             if refusal := link.greeted.result() if link.greeted.done() else "it does not answer":
                 return refusal
@@ -314,7 +342,7 @@ class Broker:
         if self.problem and not self._quiet:
             log.info("the broker %s is back", self.login.url)
         self._link, self.problem = link, ""
-        for pattern in self._subscriptions:
+        for pattern in self._subscriptions if self.connected else ():
             self._subscribe(link, pattern)
         self._pump()
         self._attempted.set()

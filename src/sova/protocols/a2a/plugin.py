@@ -47,7 +47,7 @@ class A2A(Plugin):
     def _harbour(self) -> "Harbour":
         from sova.protocols.a2a.socket.dial_in import Harbour
 
-        self._dialled = self._dialled or Harbour()
+        self._dialled = self._dialled or Harbour(self.reach.cluster)
         return self._dialled
 
     def render(self, webhook: Webhook, task: Task, entries: Sequence[Entry]) -> Iterable[Notice]:

@@ -32,7 +32,7 @@ class Anp(Plugin):
 
     def __init__(self, reach: Reach) -> None:
         super().__init__(reach)
-        self._resolver, self._replies = Resolver(reach.client), Replies()
+        self._resolver, self._replies = Resolver(reach.client), Replies(reach.cluster)
 
     @classmethod
     def check(cls, settings: AgentSettings) -> None:
@@ -45,6 +45,7 @@ class Anp(Plugin):
             return AnpEndpoint(peer, settings, described)
         from sova.protocols.anp.outbound.encrypted import EncryptedEndpoint
 
+        self._replies.expected = True
         return EncryptedEndpoint(peer, settings, described, self._resolver, self._replies)
 
     def _own(self) -> "OwnDid | None":

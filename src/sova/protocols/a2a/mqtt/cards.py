@@ -105,6 +105,8 @@ class Cards:
             with suppress(SovaError):  # The store or the broker is away, and says so itself.
                 if self._broker.connected:
                     await self._look()
+                elif self._broker.stands_aside:
+                    await self._let_go()
                 else:
                     self._show_offline()
 
@@ -158,8 +160,13 @@ class Cards:
             log.warning("%s", problem)
 
     async def close(self) -> None:
-        """The cards stay, marked offline."""
+        """The cards stay, marked offline unless another node will serve them."""
         await self._work.close()
-        self._show_offline()
+        if not self._site.cluster.serving - {self._site.cluster.id}:
+            self._show_offline()
+        await self._let_go()
+
+    async def _let_go(self) -> None:
+        """With no word, so that the node which takes the session over finds them as they were."""
         cards, self._cards = self._cards, {}
         await asyncio.gather(*(it.close() for it in cards.values()))

@@ -58,7 +58,8 @@ class A2AOverMqtt(Plugin):
         """The session's name is the same at each start, and tells it from Sova's other sessions at that broker."""
         if (login, trusted) not in self._hubs:
             reach, tls = self.reach, login.tls
-            marks = (reach.node_name or secrets.token_hex(6), login.url, login.username, login.password, str(trusted))
+            own = reach.node_name if not reach.cluster.shared else ""  # Two nodes would throw each other out.
+            marks = (own or secrets.token_hex(6), login.url, login.username, login.password, str(trusted))
             files = b"".join(it.content for it in (tls.ca, tls.cert) if it) if tls else b""
             name = digest(*marks, content=files).hex()[:12]
             org, unit = (reach.mqtt.org, reach.mqtt.unit) if reach.mqtt else ("default", "sova")

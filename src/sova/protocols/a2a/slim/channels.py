@@ -24,6 +24,7 @@ from sova.telemetry import Access
 log = logging.getLogger(__name__)
 
 KIND = "slim"
+DUTY = "slim channels"
 LOOK_EVERY = 1.0
 RETRIES, RETRY_EVERY = 4, timedelta(seconds=0.5)
 """Of each message in a channel that Sova opens, invitations too."""
@@ -42,7 +43,8 @@ class Channels:
     async def start(self) -> None:
         await self._set_outlets()
         self._site.topics.on_configure.append(self._set_outlets)
-        self._work.spawn(self._keep_up())
+        attend = partial(self._site.topics.outlets.run_during, KIND, self._keep_up)
+        self._work.spawn(self._site.cluster.lead(DUTY, attend))
 
     async def _set_outlets(self) -> None:
         giving = ((name, it, it.settings) for name, it in self._channels.items() if it.settings.give)

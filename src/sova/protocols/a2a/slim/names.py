@@ -27,6 +27,7 @@ MAX_NAMES = 256
 LOOK_EVERY = 1.0
 FIRST_LOOK = 2.0
 """Seconds for which a start waits for the node. After that Sova is ready without it."""
+DUTY = "slim"
 _GATEWAY = ""
 
 
@@ -41,6 +42,8 @@ class Names:
         self._site, self._link, self._settings, self._responder = site, link, settings, responder
         self._served: dict[str, _Served] = {}
         """By agent."""
+        self._named: set[str] = set()
+        """The agents that have a name, on this node or another."""
         self._looking, self._serving = Background(), Background()
         self._looked, self._problem = asyncio.Event(), ""
 
@@ -51,7 +54,7 @@ class Names:
 
     def interfaces(self, agent: str) -> list[Interface]:
         name_of = self._settings.name_of
-        if agent in self._served:
+        if agent in (self._served or self._named):
             return wire.interfaces(name_of(agent))
         return wire.interfaces(name_of(self._settings.id), tenant=agent)
 
@@ -74,10 +77,20 @@ class Names:
         )
         wanted = [_GATEWAY, *dict.fromkeys([it async for it in self._agents() if not self._settings.reserves(it)])]
         del wanted[1 + MAX_NAMES :]
+        self._named = set(wanted)
+        if self._settings.node and not await self._has_turn():
+            wanted = []
         await self._drop([*served.keys() - wanted])
         for agent in wanted:
             if agent not in served:
                 served[agent] = await self._serve(agent)
+
+    async def _has_turn(self) -> bool:
+        """One node of a cluster takes the names, since to SLIM two with the same token are one instance."""
+        cluster = self._site.cluster
+        if cluster.ready and cluster.holder(DUTY) is None:
+            await cluster.take(DUTY)
+        return cluster.holds(DUTY)
 
     async def _agents(self) -> AsyncIterator[str]:
         """Those that are named come first, and then those that an operator gave an address."""

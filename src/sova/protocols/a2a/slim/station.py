@@ -1,6 +1,7 @@
 """Sova's place in a SLIM network: its links, and all that runs on them."""
 
 import asyncio
+import secrets
 from contextlib import AsyncExitStack, suppress
 from weakref import WeakSet
 
@@ -39,7 +40,9 @@ class Station:
         self._chores.repeat(self._leave_unused, every=LOOK_EVERY)
 
     def _open(self, node: str, tls: ClientTls | None) -> Dialler:
-        return Dialler(Link(self._identity, node, tls), self._settings.name_of(f"{self._settings.id}.calls"))
+        """Each node of a cluster calls under a name of its own, for the answers to find it."""
+        own = f"{self._settings.id}.calls" + (f".{secrets.token_hex(4)}" if self._reach.cluster.shared else "")
+        return Dialler(Link(self._identity, node, tls), self._settings.name_of(own))
 
     def endpoint(self, place: Place, settings: AgentSettings, described: Description | None) -> SlimEndpoint:
         """Raises ValueError."""

@@ -49,7 +49,7 @@ class EncryptedEndpoint(AnpEndpoint):
         plain.conversation_id = context_id
         plain.annotations = earlier[-1].memo if (earlier := errand.rounds()) else None
         url, session, params = await self._begin(plain)
-        with self._replies.awaited(session, params["meta"]["message_id"]) as reply:
+        async with self._replies.awaited(session, params["meta"]["message_id"]) as reply:
             result, error = await self._peer.call(url, rpc.SEND, params, request.trace)
             holder = result if error is None else error.get("data")
             if type(holder) is dict and type(holder.get("reply")) is dict:

@@ -2,11 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from sova.model import errors
+from sova.cluster import Cluster
+from sova.model import errors, json
+from sova.model.ids import digest
 from sova.model.json import Object
 from sova.protocols.anp.wire import rpc
 
@@ -17,21 +19,31 @@ if TYPE_CHECKING:
 class Replies:
     """One needs no credential: only the agent can encrypt in the session that a task waits on."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.expected = False
+        """Some agent is sent encrypted messages, so another node may wait for its answer."""
         self._waiting: dict[str, tuple[Session, str, asyncio.Future[Plain]]] = {}
 
-    @contextmanager
-    def awaited(self, session: "Session", message_id: str) -> Iterator["asyncio.Future[Plain]"]:
+    @asynccontextmanager
+    async def awaited(self, session: "Session", message_id: str) -> AsyncIterator["asyncio.Future[Plain]"]:
         future: asyncio.Future[Plain] = asyncio.get_running_loop().create_future()
         self._waiting[session.id] = session, message_id, future
         try:
+            await self._cluster.take(_duty(session.id))
             yield future
         finally:
             del self._waiting[session.id]
+            await self._cluster.give_up(_duty(session.id))
+
+    async def awaited_at(self, params: Object) -> str | None:
+        """The node that waits for this answer."""
+        body = params.get("body")
+        return await self._cluster.find_holder(_duty(str(body.get("session_id")))) if type(body) is dict else None
 
     def require_waiting(self) -> None:
         """Comes before a stranger's body is read."""
-        if not self._waiting:
+        if not (self._waiting or (self.expected and self._cluster.shared)):
             raise _unawaited()
 
     def take(self, method: str, params: Object) -> Object:
@@ -51,6 +63,10 @@ class Replies:
         if not future.done():
             future.set_result(plain)
         return accepted(meta, session.own, now=time.time())
+
+
+def _duty(session_id: str) -> str:
+    return f"anp/reply/{digest(content=json.encode(session_id)).hex()}"
 
 
 def _unawaited() -> rpc.Refusal:

@@ -10,7 +10,7 @@ from sova.model.errors import InvalidParams, InvalidRequest, SovaError
 from sova.model.json import Object
 from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols.mcp import conventions
-from sova.protocols.mcp.inbound import resource
+from sova.protocols.mcp.inbound import resource, routing
 from sova.protocols.mcp.inbound.ask import Ask
 from sova.protocols.mcp.inbound.proxy import Proxy
 from sova.protocols.mcp.inbound.service import Service
@@ -29,7 +29,7 @@ _LAST_WITH_BATCHES = "2025-03-26"
 
 class HttpServer:
     def __init__(self, site: Site) -> None:
-        self._site, self._sessions = site, Sessions(site.vault)
+        self._site, self._sessions = site, Sessions(site.vault, site.cluster)
         self._directory, self._agent_tool, self._proxy = DirectoryTools(), AgentTool(), Proxy()
 
     def drain(self) -> None:
@@ -82,11 +82,21 @@ class HttpServer:
         return bool(ways) and ways[0].protocol == "mcp"
 
     async def _post(self, ask: Ask) -> None:
-        if type(body := await ask.request.json()) is list:
+        if type(body := await ask.request.json()) is not list:
+            _read(ask, body)
+        if self._site.handover.applies(ask.request) and await self._handed_over(ask, json.encode(body)):
+            return
+        if type(body) is list:
             await self._batch(ask, body)
             return
-        response, opened = await self._take(ask, _read(ask, body))
+        response, opened = await self._take(ask, body)
         await ask.respond(response, 200 if response else 202, opened)
+
+    async def _handed_over(self, ask: Ask, body: bytes) -> bool:
+        """Whether another node has served it."""
+        opens = ask.method == "initialize" or (ask.method and _is_stateless(ask))
+        session = self._join(ask) if "mcp-session-id" in ask.request.headers and not opens else None
+        return await routing.handed_over(ask, session, body, proxied=await self._service(ask) is self._proxy)
 
     async def _batch(self, whole: Ask, messages: list[Any]) -> None:
         """In order, and each held back as if it had come alone. Responses are streamed, so that none is kept."""
@@ -167,6 +177,8 @@ class HttpServer:
 
     async def _manage(self, ask: Ask) -> None:
         """A session's own stream, and its end. Only a server behind Sova has anything to say on that stream."""
+        if self._site.handover.applies(ask.request) and await self._handed_over(ask, b""):
+            return
         method, proxied = ask.request.method, await self._service(ask) is self._proxy
         session = self._join(ask) if "mcp-session-id" in ask.request.headers else None
         if session and method == "DELETE":

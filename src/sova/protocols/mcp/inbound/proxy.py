@@ -86,12 +86,12 @@ class Proxy(Service):
     async def _relay(self, ask: Ask) -> Object:
         """The server's own `requestState` is sealed as well, because to the server all callers look alike."""
         plain = rpc.without(ask.params, "requestState", "task")
-        params = plain | _resuming(*(ask.state() or [None]))
+        params = plain | _resuming((ask.state() or [None])[0])
         async with ask:
             while rpc.is_question(result := await _result(ask, params)):
                 questions, state = result["inputRequests"], result.get("requestState")
                 if ask.stateless:
-                    return ask.input_required(questions, [state])
+                    return ask.input_required(questions, [state, ask.site.cluster.id])
                 params = plain | {"inputResponses": await ask.answers(questions)} | _resuming(state)
         return result
 

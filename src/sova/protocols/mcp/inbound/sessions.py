@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from sova.cluster import Cluster
 from sova.model.errors import InvalidParams, NotFound
 from sova.model.ids import new_id
 from sova.model.json import Object
@@ -41,6 +42,11 @@ class Session:
     listen_anew: Callable[[], asyncio.Event] | None = None
     """While it has a stream open: brings that up to date with `resources`. The event is set once it is."""
 
+    @property
+    def opened_at(self) -> str:
+        """The node, which has its session with a server behind Sova for as long as it lives."""
+        return self.client.session.partition("@")[2]
+
     def stop_asking(self) -> None:
         """Its questions go unanswered, now and from now on."""
         self.asks = False
@@ -50,8 +56,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, vault: Vault, cluster: Cluster) -> None:
+        self._vault, self._cluster = vault, cluster
         self.known: OrderedDict[tuple[str, str, str], Session] = OrderedDict()
 
     def open(self, owner: str, agent: str, hello: Object) -> tuple[str, Session]:
@@ -60,7 +66,7 @@ class Sessions:
             raise InvalidParams("`initialize` needs a `protocolVersion` and `capabilities`")
         info = {key: str(object_in(hello, "clientInfo").get(key, ""))[:100] for key in ("name", "version")}
         agreed = wanted if wanted in rpc.HANDSHAKE else rpc.HANDSHAKE[0]
-        client = Client(agreed, rpc.without_tasks(capabilities), info, session=new_id())
+        client = Client(agreed, rpc.without_tasks(capabilities), info, session=f"{new_id()}@{self._cluster.id}")
         token = seal(self._vault, client, "session", owner, agent, life=LIFE)
         if len(token) > MAX_ID_LENGTH:
             raise InvalidParams("the client's `capabilities` are too long")

@@ -1,6 +1,5 @@
 """`/v1/models` and `/v1/chat/completions`, and the same for one agent beneath `/agents/{name}/openai`."""
 
-import time
 from collections.abc import Callable, Mapping
 from urllib.parse import unquote
 
@@ -35,7 +34,7 @@ _ABOUT_THE_CALL = ("messages", "stream", "stream_options")
 class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site, self._exchange = site, site.exchange
-        self.hang_ups, self._retries = HangUps(site.exchange), Retries()
+        self.hang_ups, self._retries = HangUps(site.exchange), Retries(site.cluster)
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         try:
@@ -79,8 +78,8 @@ class HttpServer:
         access.task = run.record.id
 
         def on_gone() -> None:
-            sent, now = run.turns()[-1][1].request.message, time.monotonic()
-            self._retries.on_hang_up(caller.owner, run.record.agent_id, request.headers, sent, run.record.id, now=now)
+            sent = run.turns()[-1][1].request.message
+            self._retries.on_hang_up(caller.owner, run.record.agent_id, request.headers, sent, run.record.id)
 
         with self.hang_ups.watched(request, run, on_gone):
             if streams:
@@ -111,7 +110,7 @@ class HttpServer:
         _check_for_agent(ask)
         *earlier, last = body["messages"]
         message.parts = read_content(last.get("content"))
-        self._retries.check(caller.owner, agent.id, headers, message, now=time.monotonic())
+        await self._retries.check(caller.owner, agent.id, headers, message)
         place = await Chat(self._exchange, caller, agent, earlier, message).place(ids, handle)
         call = Call(caller, name, _request(place, earlier, body, description, headers))
         ticket = await self._exchange.send(call, cancellable=False)

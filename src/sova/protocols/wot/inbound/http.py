@@ -42,12 +42,32 @@ class HttpServer:
             else:
                 caller, headers = await self._site.identify(request, access), request.headers
                 ask = Ask(caller, name, access, request.query(), keyed_message_id(caller, headers), trace_of(headers))
-                await self._route(request, ask, [unquote(it) for it in path.split("/")[1:]])
+                if not (self._site.handover.applies(request) and await self._handed_over(request, ask, path)):
+                    await self._route(request, ask, [unquote(it) for it in path.split("/")[1:]])
         except Exception as failure:  # noqa: BLE001 - the request ends here
             error = explained(failure, access)
             if not request.status:
                 body = json.encode(problem(error))
                 await request.respond(status_code(error), body, b"application/problem+json", headers_of(error))
+
+    async def _handed_over(self, request: HttpRequest, ask: Ask, path: str) -> bool:
+        """A caller's long polls all go to one node, and what is no task goes to the node that runs the Thing."""
+        handover, exchange, polls = self._site.handover, self._site.exchange, path.endswith("/longpoll")
+        if path.split("/")[1:2] not in ([PROPERTIES], [EVENTS]):
+            return False
+
+        async def where() -> str | None:
+            if (agent := exchange.roster.get(ask.agent)) and agent.settings.on_demand:
+                return await exchange.homes.home_of(agent)
+            return handover.node_for(ask.caller.owner, ask.agent, path) if polls else None
+
+        if await where() in (None, self._site.cluster.id):
+            return False
+        body = await request.body()
+        request.keep(body)
+        return await handover.passed(
+            request, ask.caller, ask.access, body, where, endless=polls or path.endswith("/sse")
+        )
 
     async def _route(self, request: HttpRequest, ask: Ask, path: list[str]) -> None:
         service = self._service

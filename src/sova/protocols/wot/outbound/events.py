@@ -9,6 +9,7 @@ import logging
 import random
 import time
 from contextlib import aclosing
+from itertools import islice
 from typing import Any
 
 from msgspec import UNSET
@@ -39,15 +40,28 @@ class Followers:
         self._site, self._background = site, background
         self._running: dict[tuple[Agent, int, str], asyncio.Task[None]] = {}
         """By agent, the identity of its description and the skill, so that a Thing which changes is followed anew."""
+        self._duties: set[str] = set()
         background.repeat(self.review, every=REVIEW)
 
     async def review(self) -> None:
-        wanted = await self._wanted()
+        wanted = await self._own(await self._wanted())
         for key in self._running.keys() - wanted.keys():
             self._running.pop(key).cancel()
         for key, topic in wanted.items():
-            if key not in self._running and len(self._running) < MAX_FOLLOWED:
+            if key not in self._running:
                 self._running[key] = self._background.spawn(self._follow(key[0], key[2], topic))
+
+    async def _own(self, wanted: dict[tuple[Agent, int, str], str]) -> dict[tuple[Agent, int, str], str]:
+        """Of the nodes that want an event, one follows it, or each would publish it."""
+        cluster = self._site.cluster
+        duties = {key: f"event/{key[0].id}/{topic}" for key, topic in islice(wanted.items(), MAX_FOLLOWED)}
+        for duty in self._duties - set(duties.values()):
+            await cluster.give_up(duty)
+        self._duties = set(duties.values())
+        for duty in self._duties if cluster.ready else ():
+            if cluster.holder(duty) is None:
+                await cluster.take(duty)
+        return {key: wanted[key] for key, duty in duties.items() if cluster.holds(duty)}
 
     async def _wanted(self) -> dict[tuple[Agent, int, str], str]:
         topics, roster, wanted = self._site.topics, self._site.exchange.roster, {}

@@ -1,0 +1,111 @@
+"""What a protocol keeps in one node's memory, behind a load balancer that never picks the same node twice."""
+
+import asyncio
+import sys
+
+import pytest
+
+from tests.calls.harness import KEYS, output, state, until
+from tests.cluster.balancer import Balancer
+from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, Failed, Gateway, answering, messages, texts
+from tests.peers.mcp_servers import StockMcpServer
+from tests.peers.processes import ROOT
+from tests.peers.scripted import hold
+
+PROGRAM = [sys.executable, "-I", "-S", str(ROOT / "tests/peers/mcp_program.py"), "refuse"]
+ASKING = """
+import sova
+
+@sova.agent
+async def greet(text: str, ctx: sova.Context) -> str:
+    return f"{text}, {await ctx.ask('Who?')}"
+"""
+
+
+class Front(Balancer):
+    endpoint, client, wire = Gateway.endpoint, Gateway.host, Gateway.wire
+
+
+@pytest.fixture
+async def front(nodes, monkeypatch):
+    monkeypatch.setattr("sova.protocols.handover.POLL", 0.1)
+    front = await Front(nodes).start()
+    yield front
+    await front.close()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with StockMcpServer(tmp_path_factory.mktemp("mcp")) as it:
+        yield it
+
+
+async def test_an_answer_a_cancellation_and_the_end_of_a_session_reach_the_node_with_the_stream(nodes, agent, front):
+    a, _ = await nodes.start(2, agent)
+    wire = await front.wire(HANDSHAKE, "agent", ASKABLE)
+    [tool] = (await wire.request("tools/list"))["tools"]
+    posting = asyncio.ensure_future(
+        wire.post("tools/call", {"name": tool["name"], "arguments": {"message": "hi"}}, request_id="it")
+    )
+    (await agent.receive()).ask("Which one?")
+    stream = messages(await posting)
+    question = await anext(stream)
+    content = dict.fromkeys(question["params"]["requestedSchema"]["properties"], "this one")
+    await wire.tell(id=question["id"], result={"action": "accept", "content": content})
+    assert (await agent.receive()).accept().text == "this one"
+    await wire.request("ping")
+    await wire.tell(method="notifications/cancelled", params={"requestId": "it"})
+    assert (await anext(stream))["error"]["code"] == -32800
+    assert [state(it) for it in await a.alice.tasks()] == ["canceled"]
+    async with wire.http("DELETE") as response:
+        assert response.status == 200
+    for _ in range(2):
+        with pytest.raises(Failed, match="404"):
+            await wire.request("ping")
+
+
+async def test_a_servers_session_is_one_whichever_node_is_asked_and_is_made_anew_when_its_node_dies(
+    nodes, front, server
+):
+    a, _, _ = await nodes.start(3, urls=[f"{server.url}/mcp"], protocol="mcp", options={"handshake": True})
+    async with front.client(HANDSHAKE, "agent", elicitation_callback=answering("Lisbon")) as host:
+        sessions = {texts(await host.call_tool("act", {"message": "who"}))[0] for _ in range(3)}
+        assert texts(await host.call_tool("act", {"message": "ask"})) == ["Lisbon"]
+        await a.crash()
+        await nodes.settled()
+        later = {texts(await host.call_tool("act", {"message": "who"}))[0] for _ in range(3)}
+    assert len(sessions) == len(later) == len(sessions | later) - 1 == 1
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_caller_has_one_process_of_a_program_in_the_whole_cluster(nodes, front, era):
+    await nodes.start(2, urls=None, command=PROGRAM)
+    wire = await front.wire(era, "agent")
+    pids = {(await wire.call("act", message="who"))["structuredContent"]["pid"] for _ in range(3)}
+    assert len(pids) == 1
+
+
+async def test_an_answer_reaches_the_function_that_waits_on_another_node(nodes, tmp_path):
+    (tmp_path / "asking.py").write_text(ASKING)
+    a, b = await nodes.start(2, urls=None, python=str(tmp_path / "asking.py"))
+    task = await a.alice.send("Hello")
+    assert state(task) == "input-required"
+    assert output(await b.alice.send("Ada", task=task)) == "Hello, Ada"
+
+
+async def test_a_clients_own_retry_at_another_node_does_not_run_again(nodes, agent, session):
+    a, b = await nodes.start(2, agent)
+    body = {"model": "agent", "messages": [{"role": "user", "content": "pay"}]}
+
+    def post(peer, retries):
+        headers = {"Authorization": f"Bearer {KEYS['alice']}", "x-stainless-retry-count": str(retries)}
+        return asyncio.ensure_future(session.post(f"{peer.url}/v1/chat/completions", json=body, headers=headers))
+
+    first = post(a, 0)
+    (await agent.receive()).accept()
+    agent.on["send"] = hold
+    first.cancel()
+    await until(lambda: agent.requests and agent.requests[-1].kind == "cancel")
+    async with await post(b, 1) as response:
+        assert "it was not run again" in await response.text()
+    assert len(agent.turns) == 1
