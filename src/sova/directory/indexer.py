@@ -38,7 +38,7 @@ class Indexer:
         self.search = Search()
         self.down: set[str] = set()
         self.loaded = asyncio.Event()
-        self.model = model
+        self.model = str(model)
         self._entries, self._leases, self._cluster, self._on_embedded = entries, leases, cluster, on_embedded
         self._changed: set[str] = set()
         """Since loading began. A page that was read before the change must not undo it."""

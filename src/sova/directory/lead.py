@@ -7,18 +7,17 @@ that no config names, such as added agents. A node that is alone rules and leads
 """
 
 import asyncio
-import hmac
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from sova.background import Background
 from sova.cluster import Cluster
+from sova.cluster.census import digest_of
 from sova.model import json
 from sova.model.errors import SovaError, Unasked
 from sova.store.configs import Configs
@@ -49,7 +48,6 @@ class _Config(Struct):
 
 
 _decode = json.decoder(_Config).decode
-_encode_settings = msgspec.json.Encoder(enc_hook=str, order="deterministic").encode
 
 
 def subject_of(name: str, source: str, identity: str) -> str:
@@ -113,13 +111,14 @@ class Lead:
         if own.mark != earlier.mark:
             newest = max(time.time(), *(it.since + 1e-3 for it in (earlier, *self._others.values())))
             own.since = next((it.since for it in self._others.values() if it.mark == own.mark), newest)
-            await self.cluster.take(own.duty)
-            await self._tell(own)
-            await self.cluster.give_up(earlier.duty)
+            try:
+                await self.cluster.take(own.duty)  # First, so that what this node leads goes on without a break.
+                await self._tell(own)
+            finally:
+                await self.cluster.give_up((earlier if self._own is own else own).duty)
 
     def _digest(self, settings: object) -> str:
-        """Keyed, since settings hold credentials."""
-        return hmac.digest(self._secret, _encode_settings(settings), "sha256")[:8].hex()
+        return digest_of(settings, self._secret)
 
     async def _tell(self, own: _Config) -> None:
         await self._configs.put(node := self.cluster.id, json.encode(own))
@@ -194,13 +193,17 @@ class Lead:
         while self.cluster.shared:
             while not self.has(subject):
                 await self._news.wait()
-            self._running[subject], background = self._own.subjects.get(subject), Background()
-            background.spawn(_awaited(work))
+            self._running[subject] = self._own.subjects.get(subject)
+            working = Background().spawn(_awaited(work))
             try:
                 while self.has(subject):
                     await self._news.wait()
+                working.cancel()
+                await asyncio.wait([working])
             finally:
-                await background.close()
+                if not working.cancelling():  # Once only, or its farewell would be cut short.
+                    working.cancel()
+                await asyncio.wait([working])
 
     def answer(self, topic: str, handler: Handler) -> None:
         """The handler takes and returns what JSON can hold."""

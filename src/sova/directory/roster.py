@@ -140,6 +140,7 @@ class Roster:
             if health.is_probed(agent) and (agent.whole is None or agent.whole.original != record.original):
                 # Its endpoints follow the description that they fetched. Storing that could go to and fro for ever.
                 self._background.spawn(agent.probe())
+                agent.recorded = None
 
     def hear_health(self, name: str) -> None:
         if self._lead.cluster.shared and (agent := self.get(name)) and agent.is_remote:
@@ -163,7 +164,7 @@ class Roster:
         else:
             self.drop(record.name)
             agent = recruit or self.recruit(definition)
-            agent.id, agent.name = record.id, record.name
+            agent.id, agent.name, agent.pool.agent_id = record.id, record.name, record.id
             if agent.description is None:
                 agent.describe(description_of(record))
             self._agents[agent.name] = self._by_id[agent.id] = agent

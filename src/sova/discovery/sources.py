@@ -176,7 +176,7 @@ class Sources:
             await self._discovered.settle({name: _terms(name, it.settings) for name, it in self._sources.items()})
 
     async def states(self) -> list[Object]:
-        return await asyncio.gather(*(self._lead.status(STATE, it, _subject(it)) for it in self._sources))
+        return list(await asyncio.gather(*(self._lead.status(STATE, it, _subject(it)) for it in self._sources)))
 
     async def refresh(self, name: str) -> Object:
         state: Object = await self._lead.ask(REFRESH, self._get(name).name, _subject(name), patience=REFRESH_PATIENCE)

@@ -123,11 +123,15 @@ class Entries:
         records = await self._directory.registry.records(names)
         return [name for name, it in records.items() if it.source != "system" and it.left_at is None]
 
+    def follow(self, system: System) -> None:
+        """Puts its plan into effect for the roles that are served."""
+        for agent in filter(None, (self._served.get(f"{system.name}.{role}") for role in system.settings.roles)):
+            agent.follow(system)
+
     async def serve(self, system: System) -> None:
         """Its plan takes effect before anything is awaited. Roles that it no longer has are withdrawn."""
         roles = {f"{system.name}.{role}": role for role in system.settings.roles}
-        for name in roles.keys() & self._served.keys():
-            self._served[name].follow(system)
+        self.follow(system)
         await self.withdraw(system.name, but=roles)
         wanted = {name: await self._define(name, system, role) for name, role in roles.items()}
         stale = {
@@ -183,6 +187,7 @@ class Entries:
     async def _withdraw(self, names: Collection[str]) -> None:
         lead, registry = self._directory.lead, self._directory.registry
         async with registry.lock:
+            await lead.read()
             served = (it for it in (await registry.records(names)).values() if it.source == "system" and not it.left_at)
             led = [it for it in served if lead.has(subject_of(it.name, it.source, it.identity))]
             await self._directory.roster.withdraw(led, "removed")

@@ -104,6 +104,7 @@ class Office:
         await self._lead.ask("systems.release", [peer, name])
 
     async def _release(self, asked: Any) -> None:
+        await self._load_guests()
         self._guests.release(*asked)
         await self._book()
 

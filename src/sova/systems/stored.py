@@ -19,18 +19,21 @@ class Stored:
         self.applied: Object = {}
         """Manifests as they were given."""
         self.plans: dict[str, str] = {}
+        self.fresh: set[str] = set()
+        """The systems whose stored plans this node has yet to take."""
         self._catalog, self._cluster = catalog, cluster
         self._applied: str | None = None
 
-    async def read(self) -> set[str]:
-        """Returns the systems whose plans are new to this node. Plans come first, as they are written last."""
+    async def read(self) -> None:
+        """Plans come first, as they are written last."""
         plans = {key.removeprefix(_KEPT): it for key, it in (await self._catalog.facts(_KEPT)).items()}
         self._applied = await self._catalog.fact(_APPLIED)
         self.applied = json.decode((self._applied or "{}").encode())
-        earlier, self.plans = self.plans, plans
-        return {name for name, it in plans.items() if earlier.get(name) != it}
+        self.fresh = {name for name, it in plans.items() if name in self.fresh or self.plans.get(name) != it}
+        self.plans = plans
 
-    def kept(self, name: str) -> Kept:
+    def take(self, name: str) -> Kept:
+        self.fresh.discard(name)
         return _decode_kept(self.plans[name])
 
     async def apply(self, applied: Object) -> None:
@@ -43,9 +46,11 @@ class Stored:
         for system in systems:
             await self._catalog.set_fact(_KEPT + system.name, text := json.encode(system.kept()).decode())
             self.plans[system.name] = text
+            self.fresh.discard(system.name)
         await self._cluster.changed(SHARED)
 
     async def forget(self, name: str) -> None:
         await self._catalog.remove_fact(_KEPT + name)
         self.plans.pop(name, None)
+        self.fresh.discard(name)
         await self._cluster.changed(SHARED)

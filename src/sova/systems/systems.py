@@ -86,7 +86,7 @@ class Systems:
 
     async def load(self) -> None:
         """Serves each system as it was last planned, before the keeper gives up what nobody has asked for."""
-        kept = await self._stored.read()
+        await self._stored.read()
         await self._yield_to_config()
         applied = self._applied()
         outset = self.provision.outset
@@ -95,8 +95,8 @@ class Systems:
                 raise ConfigError(f"agents.{name}: a role of a system that was applied has that name; choose another")
         for name, settings in {**applied, **outset.systems}.items():
             self.running[name] = system = System(name, settings)
-            if name in kept:
-                system.restore(self._stored.kept(name))
+            if name in self._stored.plans:
+                system.restore(self._stored.take(name))
         await self._forget_strays()
         if self.running:
             await self._enact(self.running.values())
@@ -105,7 +105,8 @@ class Systems:
         return {name: SystemSettings.read(it) for name, it in self._stored.applied.items()}
 
     async def _forget_strays(self) -> None:
-        for name in self._stored.plans.keys() - self.running.keys():
+        for name in self._stored.plans.keys() - {*self._stored.applied, *self.provision.outset.systems}:
+            await self._lead.read()
             if self._lead.has(f"systems/{name}"):
                 await self._stored.forget(name)
 
@@ -139,16 +140,15 @@ class Systems:
         """Runs the systems as they are stored. Needs the lock."""
         if not self._site.cluster.shared:
             return
-        fresh = await self._stored.read()
+        await self._stored.read()
         wanted = {**self._applied(), **self.provision.outset.systems}
-        gone = self.running.keys() - wanted.keys()
+        for name in self.running.keys() - wanted.keys():
+            await self._drop(name)
         for name, settings in wanted.items():
             self.running[name] = system = self._successor(name, settings)
             awaits_one = not (system.planned.is_set() or self._lead.has(system.subject))
-            if name in fresh or (awaits_one and name in self._stored.plans):
-                system.follow(self._stored.kept(name))
-        for name in gone:
-            await self._drop(name)
+            if name in self._stored.fresh or (awaits_one and name in self._stored.plans):
+                system.follow(self._stored.take(name))
         if self.running:
             await self._enact(self.running.values())
 
@@ -315,6 +315,8 @@ class Systems:
         membership = Membership({name: it.settings for name, it in self.running.items()}, self._entries.names)
         self._membership = membership if self.running else None
         self._site.policy.fence_in(membership.fence)
+        for system in changed:  # All at once, as calls may be waiting for any of their plans.
+            self._entries.follow(system)
         for system in list(changed):
             await self._entries.serve(system)
         await self.provision.book()

@@ -5,6 +5,7 @@ The entry's owner is the caller together with the key. To every other route it i
 
 import secrets
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
 from urllib.parse import quote
@@ -19,7 +20,7 @@ from sova.discovery.directories import registering
 from sova.discovery.directories.serving import Api, Ask, Reply
 from sova.model import json
 from sova.model.call import principal_of
-from sova.model.errors import Forbidden, InvalidParams
+from sova.model.errors import Forbidden, InvalidParams, Unasked
 from sova.protocols.chat.content import shaped
 from sova.security.signing import ALGORITHM
 
@@ -27,7 +28,7 @@ NONCE_LIFETIME = 300
 MAX_NONCES = 64
 """For each registrant. One more displaces its oldest."""
 
-_ISSUER = "jwk:"
+_ISSUER, _REDEEM = "jwk:", "registrations.redeem"
 _REGISTRY = jws.JWSRegistry(algorithms=[ALGORITHM])
 _REGISTRY.max_payload_length = MAX_DESCRIPTION_BYTES
 
@@ -63,15 +64,31 @@ class Proofs(Api):
         )
 
     async def _nonce(self, ask: Ask) -> Reply:
-        issued, nonce = self._nonces.setdefault(principal_of(ask.caller.owner), {}), secrets.token_urlsafe(24)
+        """It names the node that keeps it, which any other asks to redeem it."""
+        cluster, issued = ask.window.site.cluster, self._nonces.setdefault(principal_of(ask.caller.owner), {})
+        cluster.answer(_REDEEM, self._redeem)
+        nonce = f"{cluster.id}_{secrets.token_urlsafe(24)}"
         if len(issued) == MAX_NONCES:
             del issued[next(iter(issued))]
         issued[nonce] = time.monotonic() + NONCE_LIFETIME
         return Reply({"nonce": nonce, "expires_in": NONCE_LIFETIME})
 
+    async def _redeem(self, asked: bytes) -> bytes:
+        principal, nonce = json.decode(asked)
+        return json.encode(self._nonces.get(principal, {}).pop(nonce, 0) > time.monotonic())
+
+    async def _is_fresh(self, ask: Ask, principal: str, nonce: str) -> bool:
+        cluster, node = ask.window.site.cluster, nonce.partition("_")[0]
+        cluster.answer(_REDEEM, self._redeem)
+        with suppress(Unasked):
+            return (
+                node in cluster.nodes and await cluster.ask(node, _REDEEM, json.encode([principal, nonce])) == b"true"
+            )
+        return False
+
     async def _act(self, ask: Ask) -> Reply:
         (claims, thumbprint), principal = _verified(ask.body.strip()), principal_of(ask.caller.owner)
-        if self._nonces.get(principal, {}).pop(claims.nonce, 0) <= time.monotonic():
+        if not await self._is_fresh(ask, principal, claims.nonce):
             raise Forbidden("the nonce is unknown, used or too old; POST /registrations/nonce for another")
         if not registering.is_name(claims.name):
             raise InvalidParams("name: use up to 100 letters, digits and . _ -")

@@ -91,7 +91,8 @@ class Federation:
 
     async def statuses(self) -> list[Object]:
         """Of each peer, as the node that follows it has it."""
-        return await asyncio.gather(*(self._lead.status(STATUS, it.name, it.subject) for it in self.followers.values()))
+        asks = (self._lead.status(STATUS, it.name, it.subject) for it in self.followers.values())
+        return list(await asyncio.gather(*asks))
 
     async def _status(self, name: str) -> Object:
         if name not in self.followers:

@@ -186,7 +186,7 @@ class Follower:
         if self._base.lead.cluster.shared:  # Another node may have followed it until a moment ago.
             async with self._busy:
                 self.recall(await self._base.catalog.fact(self.subject))
-        elif self.kept.has_down:
+        if self.kept.has_down:
             await self._base.imports.recall_down(self.name)
 
     def _on_trouble(self, problem: str) -> None:

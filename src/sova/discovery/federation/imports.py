@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from sova.directory.directory import Directory
+from sova.directory.registry import retried
 from sova.discovery.federation import wire
 from sova.discovery.federation.offers import Offers, distance, peer_of
 from sova.discovery.federation.settings import PeerSettings
@@ -145,6 +146,7 @@ class Imports:
                 return
             after = records[-1].name
 
+    @retried
     async def sweep(self, peer: str, ends: Callable[[Statement], bool]) -> int:
         """Takes back those of the peer's offers that have ended, and counts them."""
         after, count = "", 0
