@@ -49,6 +49,18 @@ class Batch(NamedTuple):
         )
 
 
+class Refused(Exception):
+    """From a writer that can tell which tasks' changes kept a batch from being stored."""
+
+    def __init__(self, kind: type[Claimed | Fenced], task_ids: Iterable[str]) -> None:
+        self.kind, self.task_ids = kind, frozenset(task_ids)
+
+    def among(self, changes: Sequence[Change]) -> list[Change]:
+        """None, if a task has two changes there and either may be meant."""
+        named = [it for it in changes if it.record.id in self.task_ids]
+        return named if len({it.record.id for it in named}) == len(named) else []
+
+
 class Insert(NamedTuple):
     """The text of one, in three pieces."""
 

@@ -67,12 +67,12 @@ class Database:
     async def read(self, work: Callable[[sql.Connection], T]) -> T:
         return await self._run(self._readers, lambda: _transact(self.engine, work))
 
-    async def records(self, kind: type[T], query: sql.Select[Any]) -> list[T]:
-
-        def work(connection: sql.Connection) -> list[T]:
-            return as_records(kind, connection.execute(query).all())
-
+    async def look(self, work: Callable[[sql.Connection], T]) -> T:
+        """For work that needs no cursor. On PostgreSQL it spares the two round trips of a transaction."""
         return await self._run(self._readers, lambda: _transact(self._single, work))
+
+    async def records(self, kind: type[T], query: sql.Select[Any]) -> list[T]:
+        return await self.look(lambda connection: as_records(kind, connection.execute(query).all()))
 
     async def write(self, work: Callable[[sql.Connection], T]) -> T:
         return await self.on_writer(lambda: _transact(self.engine, work))

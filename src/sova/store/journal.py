@@ -10,7 +10,7 @@ import sqlalchemy as sql
 
 from sova.model.errors import StoreUnavailable
 from sova.store import schema
-from sova.store.batch import Batch, Insert, SqliteWriter
+from sova.store.batch import Batch, Insert, Refused, SqliteWriter
 from sova.store.database import Database
 from sova.store.records import OUTAGE, Change, InDoubt
 
@@ -120,16 +120,21 @@ class Journal:
             self._commit(part, outcomes)
 
     def _commit(self, changes: list[Change], outcomes: dict[int, Exception | None]) -> None:
-        """A change that is refused is found by halving, and fails alone."""
+        """A change that is refused fails alone. Unless the writer names it, it is found by halving."""
         try:
             self._writer.write(Batch.of(changes))
         except self._database.outages:
             raise
         except Exception as error:  # noqa: BLE001 - its writer is told, and reports it
-            if len(changes) == 1:
-                outcomes[id(changes[0])] = error
-                return
-            self._commit(changes[: len(changes) // 2], outcomes)
-            self._commit(changes[len(changes) // 2 :], outcomes)
+            # After an outage most of a batch may be retries, which are too many to find one by one.
+            if isinstance(error, Refused) and (refused := error.among(changes)):
+                outcomes.update({id(it): error.kind() for it in refused})
+                parts = [[it for it in changes if id(it) not in outcomes]]
+            elif len(changes) == 1:
+                outcomes[id(changes[0])], parts = error, []
+            else:
+                parts = [changes[: len(changes) // 2], changes[len(changes) // 2 :]]
+            for part in filter(None, parts):
+                self._commit(part, outcomes)
         else:
             outcomes.update(dict.fromkeys(map(id, changes)))

@@ -75,9 +75,9 @@ class Tasks:
 
     async def _read(self, work: Callable[[sql.Connection], T]) -> T:
         if not self.gives_way():
-            return await self._database.read(work)
+            return await self._database.look(work)
         async with self._spare_readers:
-            return await self._database.read(work)
+            return await self._database.look(work)
 
     async def _one(self, query: sql.Select[Any], **values: str) -> TaskRecord | None:
         rows = await self._read(lambda connection: connection.execute(query, values).all())
