@@ -93,8 +93,10 @@ async def test_a_chunk_that_only_a_fenced_node_showed_is_not_shown_twice(nodes, 
 async def test_a_finished_tasks_webhook_and_notice_outlive_their_node(nodes, agent, webhook, monkeypatch):
     monkeypatch.setattr(push, "FIRST_PAUSE", 0.01)
     webhook.status, config = 503, {"notify": {"url": webhook.url}}
-    a, _, _ = await nodes.start(3, agent, config=config)
-    await a.alice.completed(agent, webhook={"url": webhook.url})
+    a, *others = await nodes.start(3, agent, config=config)
+    task, _ = await a.alice.completed(agent, webhook={"url": webhook.url})
+    in_memory = [await it.node.exchange.run_of(task["id"]) for it in others]
+    assert all(in_memory)
     await a.alice.paused(agent)
     await a.crash()
     webhook.status = 204

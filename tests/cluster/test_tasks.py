@@ -2,6 +2,7 @@
 
 import asyncio
 
+import psycopg
 import pytest
 
 from tests.calls.harness import Refused, gist, message, output, state, until
@@ -75,6 +76,24 @@ async def test_messages_sent_to_every_node_at_once_run_once(nodes, agent):
     sending = [peer.alice.send(it) for each in zip(*orders, strict=True) for peer, it in zip(peers, each, strict=True)]
     answers = {(output(it), it["id"]) for it in await asyncio.gather(*sending)}
     assert sorted(text for text, _ in answers) == sorted(it.text for it in agent.turns) == sorted(map(str, range(20)))
+
+
+async def test_retries_and_lookups_are_refused_while_reads_are_behind(nodes, agent, monkeypatch):
+    monkeypatch.setattr("sova.exchange.run.MAX_READ_DELAY", 0.01)
+    [a] = await nodes.start(1, agent)
+    sent = message()
+    task, _ = await a.alice.completed(agent, sent)
+    store, agent.on["send"] = a.node.store.tasks, echo
+    with psycopg.connect(nodes.location) as blocker:
+        blocker.execute("LOCK TABLE mail")
+        slow = asyncio.ensure_future(store.waits_until("any"))
+        await until(lambda: store.read_delay > 0.01)
+        for refused in a.alice.send(sent), a.alice.tasks():
+            with pytest.raises(Refused, match="too far behind"):
+                await refused
+        assert output(await a.alice.send("new")) == "new"
+    await slow
+    assert (await a.alice.send(sent))["id"] == task["id"]
 
 
 async def test_an_alias_names_one_task_on_every_node(nodes, agent):

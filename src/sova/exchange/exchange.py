@@ -38,7 +38,7 @@ from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
 from sova.model import errors, json
-from sova.model.call import Call, Caller, Grant, Voucher, principal_of
+from sova.model.call import Call, Caller, Grant, Standing, Voucher, principal_of
 from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id
@@ -63,7 +63,7 @@ SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 FLUSH_PATIENCE = 5.0
 HALT_POLL = 0.02
-STOP, PURGE = "stop a task", "purge tasks"
+STOP, DESCRIBE, PURGE = "stop a task", "describe an agent", "purge tasks"
 T = TypeVar("T")
 
 
@@ -95,7 +95,7 @@ class Exchange:
         render: Render,
         retention: float,
     ) -> None:
-        self._cluster = cluster
+        self._cluster, self._vault = cluster, vault
         self._store, self._roster, self.warden = store, roster, warden
         self.tracer = tracer
         self._runs = Runs(store.tasks, slices, tracer, cluster)
@@ -115,6 +115,7 @@ class Exchange:
         self._adoption = Adoption(self._runs, roster, self.depot, self.pusher, carriers)
         carriers.rehome = self._rescan_soon
         cluster.answer(STOP, self._on_stop)
+        cluster.answer(DESCRIBE, self._on_describe)
         self.roles = Roles(self._runs, roster, warden, self.stop)
         self._rescan_due, self._rescanning = False, asyncio.Lock()
 
@@ -246,6 +247,19 @@ class Exchange:
         """It may depend on who asks, so it is fetched each time."""
         if not (await self.describe(agent)).has_extended:
             raise errors.Unsupported("the agent has no extended description")
+        if home := await self.carriers.home_elsewhere(agent):
+            asked = json.encode([agent.name, Voucher.of(caller, claims=True), caller.standing, caller.slice])
+            return json.decoder(Description).decode(await self._cluster.ask(home, DESCRIBE, self._vault.seal(asked)))
+        return await self._describe_extended(caller, agent)
+
+    async def _on_describe(self, body: bytes) -> bytes:
+        name, who, its_standing, its_slice = json.decoder(tuple[str, Voucher, Standing, str]).decode(
+            self._vault.open(body)
+        )
+        caller = who.caller(its_standing, its_slice)
+        return json.encode(await self._describe_extended(caller, await self.agent(caller, name)))
+
+    async def _describe_extended(self, caller: Caller, agent: Agent) -> Description:
         async with self.relay(caller, agent.name, reads=False) as relay:
             try:
                 async with asyncio.timeout(agent.settings.timeouts.reconnect):
@@ -261,13 +275,18 @@ class Exchange:
 
     async def _task(self, caller: Caller, agent: Agent, task_id: str) -> Run:
         if is_id(task_id):
-            run = await self._runs.get(task_id)
+            run = await self._look_up(task_id)
             if run is None or (run.record.owner, run.record.agent_id) != (caller.owner, agent.id):
                 record = await self._store.tasks.by_alias(caller.owner, agent.id, task_id)
                 run = await self._runs.get(record.id) if record else None
             if run is not None:
                 return run
         raise _no_task(task_id)
+
+    async def _look_up(self, task_id: str) -> Run | None:
+        if not ((run := self._runs.in_memory(task_id)) and run.is_current):
+            self._runs.require_readers()
+        return await self._runs.get(task_id)
 
     async def agent_of(self, run: Run) -> Agent | None:
         return await self._roster.by_id(run.record.agent_id)
@@ -283,7 +302,7 @@ class Exchange:
 
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""
-        run = await self._runs.get(task_id) if is_id(task_id) else None
+        run = await self._look_up(task_id) if is_id(task_id) else None
         agent = await self._roster.by_id(run.record.agent_id) if run and run.record.owner == caller.owner else None
         if run is None or agent is None:
             raise _no_task(task_id)
@@ -292,7 +311,7 @@ class Exchange:
 
     async def any_task(self, caller: Caller, task_id: str, action: Action = "get") -> Run:
         """For management: an admin reaches every task, and others their own."""
-        run = await self._runs.get(task_id) if is_id(task_id) else None
+        run = await self._look_up(task_id) if is_id(task_id) else None
         if run is None or standing.listed_owner(caller) not in (None, run.record.owner):
             raise _no_task(task_id)
         if agent := await self._roster.by_id(run.record.agent_id):
@@ -311,6 +330,7 @@ class Exchange:
         standing.require_listing(caller)
         if query.owner != caller.owner:
             standing.require_admin(caller)
+        self._runs.require_readers()
         page = await read_page(self._store.tasks, query)
         agents = filter(None, [await self._roster.by_id(it) for it in {record.agent_id for record, _ in page.tasks}])
         closed = {it.id for it in agents if not self.warden.permits(caller, it, action="list")}

@@ -272,6 +272,7 @@ class Intake:
         return Ticket(run, len(run.log) - 1, queued=run.record.delivery in UNSENT, streams=streams)
 
     async def _earlier_try(self, agent: Agent, fingerprint: bytes) -> Ticket | None:
+        self._runs.require_readers()
         claim = await self._runs.claim(fingerprint)
         if claim is None:
             return None

@@ -213,6 +213,8 @@ class Pusher:
     async def _catch_up(self, reader: OutboxRecord, webhook: Webhook) -> bool:
         """True when there is nothing more to send for now; False after a failure."""
         run, trace, read = await self._runs.get(reader.log), None, 0
+        if run is not None and not self._is_ours(run):  # One that has finished is not read again when it moves.
+            await self._runs.following.refresh(run)
         while run is not None and reader.open and self._is_ours(run):
             start = bisect.bisect_right(run.log, reader.position, key=lambda entry: entry.id)
             entries = run.log[start : min(run.saved, start + MAX_BATCH)]

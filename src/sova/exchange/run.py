@@ -43,6 +43,8 @@ DOUBT_PATIENCE = 5.0
 """Seconds for which a request waits to learn whether a commit whose answer was lost has been stored."""
 PARKED_PATIENCE = 1.5
 """Seconds in another node's mailbox after which a sender is told that the task waits."""
+MAX_READ_DELAY = 2.0
+"""Seconds. Callers who wait longer try again, and their retries would keep the store's readers behind for good."""
 MAX_AHEAD = 10_000
 """Tasks that a slice without durability may have unsaved. Past this it waits for the store as others do."""
 _EPOCH_SHIFT = 32
@@ -478,6 +480,11 @@ class Runs:
 
     def in_memory(self, task_id: str) -> Run | None:
         return self._live.get(task_id)
+
+    def require_readers(self) -> None:
+        """Before a read for a caller. Those for couriers and for adoption are never refused."""
+        if self.cluster.shared and self.store.read_delay > MAX_READ_DELAY:
+            raise StoreUnavailable("Sova's store is too far behind to look for the task; try again later")
 
     def on_loss(self, run: Run) -> None:
         if not run.saved:  # What the store has of it, if anything, is loaded afresh.

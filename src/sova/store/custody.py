@@ -31,7 +31,7 @@ class Custody:
         lost = sql.select(tasks.c.id).where(gone(tasks.c.node, node))
         hooked = lost.join(outbox, _HAS_WEBHOOK).where(tasks.c.delivery.not_in(sorted(PARKED)))
         query = sql.union(lost.where(IS_ACTIVE), hooked)
-        return sorted(await self._database.read(lambda connection: connection.scalars(query).all()))
+        return sorted(await self._database.look(lambda connection: connection.scalars(query).all()))
 
     async def adopt(self, node: str, task_ids: Sequence[str]) -> list[str]:
         """Returns those that no other node got first."""
@@ -49,4 +49,4 @@ class Custody:
 
     async def _move(self, node: str, which: sql.ColumnElement[bool]) -> list[str]:
         move = tasks.update().where(which).values(node=node, epoch=tasks.c.epoch + 1).returning(tasks.c.id)
-        return await self._database.write(lambda connection: list(connection.scalars(move)))
+        return await self._database.write_one(lambda connection: list(connection.scalars(move)))

@@ -131,7 +131,7 @@ class Journal:
                 outcomes.update({id(it): error.kind() for it in refused})
                 parts = [[it for it in changes if id(it) not in outcomes]]
             elif len(changes) == 1:
-                outcomes[id(changes[0])], parts = error, []
+                outcomes[id(changes[0])], parts = error.kind() if isinstance(error, Refused) else error, []
             else:
                 parts = [changes[: len(changes) // 2], changes[len(changes) // 2 :]]
             for part in filter(None, parts):

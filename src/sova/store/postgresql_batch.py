@@ -14,11 +14,11 @@ from typing import Any
 import msgspec
 import psycopg
 import sqlalchemy as sql
-from psycopg import errors, pq
+from psycopg import errors, generators, pq
 from sqlalchemy.pool import PoolProxiedConnection
 
 from sova.store import schema
-from sova.store.batch import Batch, Insert
+from sova.store.batch import Batch, Insert, Refused
 from sova.store.records import Change, Claimed, Fenced
 
 MAX_BYTES = 128 * 1024 * 1024
@@ -29,7 +29,8 @@ _TYPES = dict.fromkeys(Batch._fields, "json") | {"entries": "bytea", "counts": "
 _AT = {name: f"${number}" for number, name in enumerate(_TYPES, 1)}
 _OIDS = [psycopg.postgres.types.get_oid(it) for it in _TYPES.values()]
 _FORMATS = [pq.Format.BINARY if it == "bytea" else pq.Format.TEXT for it in _TYPES.values()]
-_REFUSALS = {"has been taken over": Fenced, "is claimed already": Claimed}
+_REFUSALS: dict[str, type[Claimed | Fenced]] = {"sova: taken over:": Fenced, "sova: claimed already:": Claimed}
+_TASK_IDS = {"tasks": "id", "claims": "task_id"}
 _LETTERS = f"SELECT task_id FROM json_to_recordset({_AT['mail']}) AS it(task_id text)"
 _DELETIONS = {
     "released": f"""DELETE FROM claims WHERE key = ANY(ARRAY(
@@ -51,7 +52,8 @@ class PostgresqlWriter:
         """Whether a write that failed may have been stored all the same."""
         self._engine = engine
         self._clauses = _DELETIONS | {
-            name: f"{it.head} {_PAGES if name == 'pages' else _rows(name, engine)}{it.tail} RETURNING 1"
+            name: f"{it.head} {_PAGES if name == 'pages' else _rows(name, engine)}{it.tail} "
+            f"RETURNING {_TASK_IDS.get(name, 1)}"
             for name, it in inserts.items()
         }
         self._connection: PoolProxiedConnection | None = None
@@ -95,12 +97,15 @@ class PostgresqlWriter:
             server.consume_input()
             if (name := self._prepared.get(shape)) is None:
                 name = b"journal_%d" % len(self._prepared)
-                _check(server.prepare(name, self._statement(shape).encode(), _OIDS))
+                server.send_prepare(name, self._statement(shape).encode(), _OIDS)
+                _finish(link)
                 self._prepared[shape] = name
             sent = True
-            _check(server.exec_prepared(name, values, _FORMATS))
+            server.send_query_prepared(name, values, _FORMATS)
+            _finish(link)
         except errors.InvalidTextRepresentation as error:
-            raise next((kind() for text, kind in _REFUSALS.items() if text in str(error)), error) from None
+            said = str(error)
+            raise next((Refused(kind, said.split()) for it, kind in _REFUSALS.items() if it in said), error) from None
         except errors.DeadlockDetected as error:
             raise RuntimeError("the commit met another's locks") from error  # No outage, so it is tried in halves.
         except psycopg.Error as error:
@@ -135,8 +140,11 @@ class PostgresqlWriter:
         """SQL has no other way to raise an error, and so to undo a statement, than a cast that fails."""
         names = [name for name, has_rows in zip(Batch._fields, shape, strict=True) if has_rows]
         checks = (
-            f"WHEN (SELECT count(*) FROM new_{name}) < ({_AT['counts']})[{number}] THEN 'sova: a task or key {text}'"
-            for number, (name, text) in enumerate(zip(("tasks", "claims"), _REFUSALS, strict=True), 1)
+            f"""WHEN (SELECT count(*) FROM new_{name}) < ({_AT["counts"]})[{number}] THEN (
+                SELECT '{text} ' || string_agg(id, ' ') || ' .' FROM (
+                SELECT it->>'{_TASK_IDS[name]}' AS id FROM json_array_elements({_AT[name]}) AS it
+                EXCEPT ALL SELECT * FROM new_{name}) AS refused)"""
+            for number, (name, text) in enumerate(zip(_TASK_IDS, _REFUSALS, strict=True), 1)
             if name in names
         )
         clauses = ", ".join(f"new_{name} AS ({self._clauses[name]})" for name in names)
@@ -162,6 +170,8 @@ def _values(batch: Batch) -> list[bytes]:
     return [*tables, b"".join(entries), b"{%d,%d}" % (len(batch.tasks), len(batch.claims))]
 
 
-def _check(result: Any) -> None:
-    if result.status not in (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK):
-        raise errors.error_from_result(result)
+def _finish(link: psycopg.Connection[Any]) -> None:
+    """Waits as a cursor would, and so no longer than the connection allows."""
+    for result in link.wait(generators.execute(link.pgconn)):
+        if result.status not in (pq.ExecStatus.COMMAND_OK, pq.ExecStatus.TUPLES_OK):
+            raise errors.error_from_result(result)

@@ -1,6 +1,7 @@
 """Reading tasks back, and purging them. They are written through the journal."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -68,16 +69,27 @@ class Tasks:
         self.gives_way: Callable[[], bool] = lambda: False
         """Whether the running code must leave a reader free for more urgent work."""
         self._spare_readers = asyncio.Semaphore(READERS - 1)
+        self._reading: dict[object, float] = {}
+        """Since when, oldest first."""
 
     @property
     def writable(self) -> bool:
         return self._database.writable
 
+    @property
+    def read_delay(self) -> float:
+        """Seconds for which the oldest read has waited."""
+        return next((time.monotonic() - it for it in self._reading.values()), 0.0)
+
     async def _read(self, work: Callable[[sql.Connection], T]) -> T:
-        if not self.gives_way():
+        if self.gives_way():  # Its wait is no sign that the store is behind.
+            async with self._spare_readers:
+                return await self._database.look(work)
+        self._reading[work] = time.monotonic()
+        try:
             return await self._database.look(work)
-        async with self._spare_readers:
-            return await self._database.look(work)
+        finally:
+            del self._reading[work]
 
     async def _one(self, query: sql.Select[Any], **values: str) -> TaskRecord | None:
         rows = await self._read(lambda connection: connection.execute(query, values).all())
