@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_PEERS := tests/peers/node
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test lint bench chaos pins
 
 demo: .venv/ready
 	$(BIN)/sova demo
@@ -18,6 +18,9 @@ lint: .venv/ready
 
 bench: .venv/ready
 	$(BIN)/python -m bench
+
+chaos: .venv/ready
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 # Rewrites the pinned versions from pyproject.toml and requirements/*.in. Needs uv.
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

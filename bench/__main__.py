@@ -19,6 +19,7 @@ from bench.options import Options
 from bench.sections import (
     backlog,
     bindings,
+    cluster,
     console,
     cpu,
     crash,
@@ -56,6 +57,7 @@ SECTIONS = {
     "pairs": pairs.run,
     "slim": slim.run,
     "crash": crash.run,
+    "cluster": cluster.run,
     "dial-in": dial_in.run,
     "intermittent": intermittent.run,
     "backlog": backlog.run,

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from uuid import uuid4
 
 import uvloop
@@ -19,6 +19,7 @@ from bench.calls import Call
 from bench.usage import cpu_seconds
 
 K = TypeVar("K")
+S = TypeVar("S", covariant=True)
 
 CONNECTIONS = 32
 MAX_CALLS = 2_000_000  # A minute of the fastest target; bounds the list of latencies.
@@ -96,9 +97,13 @@ async def together(jobs: Iterable[Awaitable[object]], *, within: float = PATIENC
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def compare(loads: Mapping[K, Load], *, seconds: float, rounds: int) -> dict[K, list[Sample]]:
+class Measurable(Protocol[S]):
+    async def run(self, seconds: float) -> S: ...
+
+
+async def compare(loads: Mapping[K, Measurable[S]], *, seconds: float, rounds: int) -> dict[K, list[S]]:
     """Warm up, then take turns, so that a slow spell of the machine falls on every load alike."""
-    samples: dict[K, list[Sample]] = {name: [] for name in loads}
+    samples: dict[K, list[S]] = {name: [] for name in loads}
     for length in [min(seconds, WARM_UP_SECONDS)] + [seconds] * rounds:
         for name, load in loads.items():
             try:

@@ -15,7 +15,10 @@ def tree(pid: int) -> list[psutil.Process]:
 
 def cpu_seconds(pid: int) -> float:
     """User and system time, in steps of 10 ms, including that of children that have ended."""
-    times = [process.cpu_times() for process in tree(pid)]
+    try:
+        times = [process.cpu_times() for process in tree(pid)]
+    except psutil.NoSuchProcess:  # A child has just ended, and its time has gone to its parent.
+        return cpu_seconds(pid)
     return sum(spent.user + spent.system + spent.children_user + spent.children_system for spent in times)
 
 

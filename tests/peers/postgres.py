@@ -31,21 +31,25 @@ def _programs():
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, follows=None, under=None, **settings):
+        """With `follows`, it is a standby of that server. Its folder is made `under` that one."""
         self.port = free_port_pair()
+        self._follows, self._under, self._settings = follows, under, _SETTINGS | settings
         self._programs = _programs()
         self._numbers = itertools.count(1)
         # It refuses to run as root.
         self._account = {"user": "postgres", "group": "postgres", "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
-        self._folder = Path(tempfile.mkdtemp(prefix="sova-postgres-"))  # pytest's own is closed to other users.
+        # pytest's own folder is closed to other users.
+        self._folder = Path(tempfile.mkdtemp(prefix="sova-postgres-", dir=self._under))
         try:
             if self._account:
                 shutil.chown(self._folder, "postgres")
-            options = ("--username=sova", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-            if self._launch("initdb", *options).wait(PATIENCE):
-                raise RuntimeError(self._log())
+            if self._follows:
+                self.copy(self._follows)
+            else:
+                self._run("initdb", "--username=sova", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
             self.start()
         except BaseException:
             shutil.rmtree(self._folder)
@@ -57,7 +61,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        settings = (f"--{name}={value}" for name, value in _SETTINGS.items())
+        settings = (f"--{name}={value}" for name, value in self._settings.items())
         self._process = self._launch("postgres", f"--port={self.port}", *settings)
         try:
             wait_until(self._ready, "PostgreSQL to start")
@@ -71,18 +75,32 @@ class Postgres:
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait(PATIENCE)
 
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def copy(self, primary):
+        """While it is stopped. It then starts as a standby of the other server."""
+        shutil.rmtree(self._folder / "data", ignore_errors=True)
+        source = f"--dbname={primary.url('postgres')}"
+        self._run("pg_basebackup", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest")
+
     def new_database(self):
         """Returns the URL of an empty database."""
         name = f"store_{next(self._numbers)}"
         with self._connect() as connection:
             connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
+        return self.url(name)
 
-    def _url(self, database):
+    def url(self, database):
         return f"postgresql://sova@127.0.0.1:{self.port}/{database}"
 
     def _connect(self):
-        return psycopg.connect(self._url("postgres"), autocommit=True)
+        return psycopg.connect(self.url("postgres"), autocommit=True)
+
+    def _run(self, program, *options):
+        if self._launch(program, *options).wait(4 * PATIENCE):
+            raise RuntimeError(self._log())
 
     def _launch(self, program, *options):
         with (self._folder / "output.log").open("ab") as log:
