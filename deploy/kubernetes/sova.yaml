@@ -73,7 +73,7 @@ spec:
         - {name: files, persistentVolumeClaim: {claimName: sova-files}}
         - {name: tmp, emptyDir: {}}
 ---
-# Every node must see the same files. With `files.s3` in the config, remove this and its volume.
+# The folder of files that the nodes share. With `files.s3` in the config, remove this and its volume.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

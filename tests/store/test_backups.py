@@ -50,6 +50,7 @@ class Place:
             for table in schema.metadata.sorted_tables:
                 if table not in (schema.files, schema.facts):
                     connection.execute(table.insert(), [{it.name: value(it, n) for it in table.c} for n in range(3)])
+            connection.execute(schema.file_blocks.update().values(file=FILE_ID))
             connection.execute(schema.facts.insert().values(name="a", value="b"))
         self.home.audit_head.write_text("7:00ff\n")
         return self.add_file(FILE_ID, BYTES)

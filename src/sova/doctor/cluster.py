@@ -6,15 +6,18 @@ from collections.abc import Iterator
 import sqlalchemy as sql
 
 from sova.doctor.findings import Finding, counted, note, ok, problem, warning
+from sova.exchange.files.settings import FilesSettings
 from sova.home import Home
 from sova.security.vault import given_secret
 from sova.store.files.folder import Folder
+from sova.store.files.index import IN_STORE
 from sova.store.locks import NODE_LOCK
 from sova.store.schema import files, nodes
 
 CONNECTIONS = 6
 """The most that one node opens."""
 FILES_SOUGHT = 20
+NEARLY_FULL = 0.8
 
 _LOCK_HELD_ALONE = sql.text(
     "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND mode = 'ExclusiveLock'"
@@ -64,18 +67,25 @@ def standbys(named: str, commit: str, states: list[str | None] | None) -> Findin
     return ok("commits wait for a standby", subject=subject)
 
 
-def members(connection: sql.Connection, home: Home, *, has_bucket: bool) -> Iterator[Finding]:
+def members(connection: sql.Connection, home: Home, settings: FilesSettings) -> Iterator[Finding]:
     """For a store of this version's format."""
     count = connection.scalar(sql.select(sql.func.count()).select_from(nodes)) or 0
     yield ok(f"it has {counted(count, 'node')}", subject="cluster")
     if not given_secret():
         text = "it is not set, so only nodes with this data folder can join"
         yield note(text, f"give others the text of {home.secret} in it", subject="SOVA_SECRET")
+    if not settings.s3:
+        yield _files(connection, home, settings)
+
+
+def _files(connection: sql.Connection, home: Home, settings: FilesSettings) -> Finding:
+    remedy = f"set `files.s3`, or mount one volume at {home.files} on every node"
     stored = sql.select(files.c.id).where(files.c.ready, files.c.place == Folder.name, files.c.expires_at > time.time())
     latest = connection.scalars(stored.order_by(files.c.id.desc()).limit(FILES_SOUGHT)).all()
-    remedy = f"set `files.s3`, or mount one volume at {home.files} on every node"
     if missing := sum(not (home.files / it).exists() for it in latest):
-        text = f"this node cannot serve {missing} of the latest {counted(len(latest), 'file')}: its folder lacks them"
-        yield problem(text, remedy, subject="files")
-    elif not (has_bucket or home.files.is_mount()):
-        yield note("they are kept in this data folder, which other machines do not see", remedy, subject="files")
+        text = f"this folder lacks {missing} of the latest {counted(len(latest), 'file')}, which depend on another node"
+        return warning(text, remedy, subject="files")
+    if held := int(connection.scalar(sql.select(sql.func.sum(files.c.size)).where(files.c.place == IN_STORE)) or 0):
+        text = f"nodes share no folder, so PostgreSQL holds them: {held / settings.in_store:.0%} of `files.in_store`"
+        return (warning if held > NEARLY_FULL * settings.in_store else note)(text, remedy, subject="files")
+    return ok("they go to the data folder, or to PostgreSQL while nodes do not share one", subject="files")

@@ -21,7 +21,7 @@ MAX_SCANNED = 128 * 2**20
 
 class StoreVisit:
     def __init__(self, config: Config, home: Home) -> None:
-        self._location, self._home, self._has_bucket = config.store, home, bool(config.files.s3)
+        self._location, self._home, self._files = config.store, home, config.files
         self.logins: set[str] = set()
 
     def findings(self) -> Iterator[Finding]:
@@ -59,7 +59,7 @@ class StoreVisit:
         if unfit := secret_problem(sample, self._home.secret):
             yield failure(unfit, "")
         if self._location and found == REVISION:
-            yield from cluster.members(connection, self._home, has_bucket=self._has_bucket)
+            yield from cluster.members(connection, self._home, self._files)
 
     def _server(self, connection: sql.Connection) -> Iterator[Finding]:
         if connection.scalar(sql.text("SHOW transaction_read_only")) == "on":

@@ -18,7 +18,7 @@ from sova.store.database import postgresql_engine
 from sova.store.files.folder import sync_folder
 from sova.store.locks import lock_to_open
 from sova.store.migrations import tables_of, upgrade
-from sova.store.schema import files, nodes
+from sova.store.schema import file_blocks, files, nodes
 
 
 def put_together(pieces: Pieces, location: str, home: Home) -> End:
@@ -31,6 +31,7 @@ def put_together(pieces: Pieces, location: str, home: Home) -> End:
             end = _Loader(connection, staged).load(pieces)
             upgrade(connection)
             connection.execute(nodes.delete())  # None of them serves this store, so their work is free at once.
+            connection.execute(file_blocks.delete().where(~sql.exists().where(files.c.id == file_blocks.c.file)))
     # One that is there has seen more, and lets `sova audit verify` tell what the restore has cut off.
     if heading.audit_head and not home.audit_head.exists():
         home.audit_head.write_bytes(heading.audit_head)
