@@ -62,9 +62,9 @@ class Peer(Gateway):
 
 
 class Nodes:
-    def __init__(self, postgres, folder, session, seen):
+    def __init__(self, postgres, location, folder, session, seen):
         self.postgres, self.session, self.seen = postgres, session, seen
-        self.location, self.timing = postgres.new_database(), TIMING
+        self.location, self.timing = location, TIMING
         self.all, self._folder = [], folder
 
     def new(self):

@@ -11,6 +11,7 @@ from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store import postgresql
 from sova.store.database import Database
 from sova.store.locks import NODE_LOCK
+from sova.store.membership import Membership
 from tests.calls.harness import until
 from tests.cluster.members import BRIEF, Count
 from tests.peers.processes import free_port_pair
@@ -37,6 +38,18 @@ async def test_a_silent_node_stops_acting_before_it_is_taken_for_dead_and_joins_
     b.wire.mend()
     await until(lambda: b.ready and a.nodes == b.nodes == {a.id, b.id})
     assert (held, b.id != earlier) == ([(earlier, False, None)], True)
+
+
+async def test_a_node_that_is_taken_for_dead_as_it_joins_tries_again(members, monkeypatch):
+    join, tried = Membership.join, []
+
+    def pause_after_first(self, node, *arguments, **options):
+        join(self, node, *arguments, **options)
+        tried.append(node)
+        members.sql("DELETE FROM nodes WHERE id = %s", tried[0])
+
+    monkeypatch.setattr(Membership, "join", pause_after_first)
+    assert [(await members.join()).id] == tried[1:]
 
 
 async def test_a_busy_loop_and_full_pools_lose_no_lease(members):
@@ -153,6 +166,7 @@ async def test_a_sova_from_before_clusters_and_a_cluster_keep_each_other_out(mem
 
 async def test_a_store_is_not_upgraded_under_a_node_nor_used_by_it_afterwards(members, nodes, monkeypatch):
     monkeypatch.setattr("sova.store.locks.LOCK_PATIENCE", "20ms")
+    nodes.location = nodes.postgres.new_database()
     a = await members.join()
     monkeypatch.setattr("sova.store.locks.REVISION", "0999")
     for _ in ("while it has its lock", "and while it has only its lease"):
@@ -165,6 +179,7 @@ async def test_a_store_is_not_upgraded_under_a_node_nor_used_by_it_afterwards(me
 
 
 async def test_stores_that_open_together_on_an_empty_database_take_turns(nodes):
+    nodes.location = nodes.postgres.new_database()
     for database in await asyncio.gather(*(asyncio.to_thread(Database, nodes.location) for _ in range(4))):
         await database.close()
     assert len(nodes.sql("SELECT version_num FROM alembic_version")) == 1

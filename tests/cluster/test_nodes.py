@@ -35,6 +35,7 @@ async def as_admin(nodes, peer, path):
 
 
 async def test_nodes_start_together_and_one_with_another_secret_is_told_so(nodes, agent, monkeypatch):
+    nodes.location = nodes.postgres.new_database()
     await asyncio.gather(*(nodes.new().serve(agent) for _ in range(2)))
     await nodes.settled()
     monkeypatch.setenv("SOVA_SECRET", "not-the-secret-that-the-others-have")
@@ -44,7 +45,8 @@ async def test_nodes_start_together_and_one_with_another_secret_is_told_so(nodes
 
 
 async def test_another_config_is_reported_until_it_is_the_same(nodes, agent, caplog):
-    rules = {"rules": {"open": {"allow": "true"}}, "egress": {"allow": ["127.0.0.1/32"]}, "anonymous": True}
+    guards = {"schema": {"schema": {"type": "object"}}}
+    rules = {"rules": {"open": {"allow": "true"}}, "guards": guards, "anonymous": True}
     [a] = await nodes.start(1, agent, config=rules)
     [b] = await nodes.start(1, agent, config=rules | {"anonymous": False, "drain": "5s"})
     await until(lambda: f"node {b.cluster.id}" in caplog.text)

@@ -89,10 +89,12 @@ def test_a_task_outlives_a_killed_gateway_and_its_retry_runs_nothing(tmp_path, l
         answer = httpx.post(url, json=body, headers=headers, timeout=PATIENCE, trust_env=False)
         return answer.raise_for_status().json()["task"]
 
-    with running(agent), sova:
+    with running(agent), sova, psycopg.connect(location, autocommit=True) as store:
         first = send(returnImmediately=True)
         agent.wait_working("once")
+        wait_until(lambda: store.execute("SELECT 1 FROM tasks WHERE delivery = 'accepted'").fetchone(), "Sova to hear")
         sova.kill()
+        store.execute("DELETE FROM nodes")  # As the next node would, once the lease had run out.
         sova.start()
         agent.release("once")
         retried = send()

@@ -156,7 +156,8 @@ class Cluster:
         """Runs `work` on one node at a time. Every node spawns this, and it returns when `work` does so here.
 
         The work is cancelled when this node loses the duty, turns unready or drains, and starts afresh on whichever
-        node has the duty next. Cancelling this gives the duty up.
+        node has the duty next. Cancelling this gives the duty up. On SQLite there is no next node, so the work
+        goes on through a drain.
         """
         await work()
 

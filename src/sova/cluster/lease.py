@@ -172,7 +172,7 @@ class Lease:
 
     def _wait(self, until: float, *others: Membership) -> None:
         poll = select.poll()
-        for source in (self._bell, *others):
+        for source in (self._bell.fileno(), *(it.fileno() for it in others)):
             poll.register(source, select.POLLIN)
         if self._bell.fileno() in dict(poll.poll(max(0.0, until - time.monotonic()) * 1000)):
             self._bell.recv(4096)

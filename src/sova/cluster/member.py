@@ -41,6 +41,7 @@ class Member(Cluster):
         self._asking = Asking(self, Asks(database), self._handlers, lambda node: self._send(ASKS, node))
         self._background, self._callbacks = Background(), Background()
         self._member = self._was_ready = self._started = False
+        self._expelled_as = ""
         self._stirred = asyncio.Event()
         self._on_members: list[Chore] = []
         self._on_expelled: list[Job] = []
@@ -82,9 +83,9 @@ class Member(Cluster):
     def _see(self, view: View) -> None:
         if view.node in view.nodes:
             self.id, self._member = view.node, True
-        elif self._member:
-            self._member = False
-            self._background.spawn(self._join_anew())
+        elif view.node != self._expelled_as:
+            self._background.spawn(self._join_anew(acted=self._member))
+            self._member, self._expelled_as = False, view.node
         nodes = frozenset([self.id, *view.nodes])
         serving = frozenset(node for node, draining in view.nodes.items() if not draining)
         some_went, differs = bool(self.nodes - nodes), (nodes, serving) != (self.nodes, self.serving)
@@ -122,9 +123,9 @@ class Member(Cluster):
         self._asking.poll()
         self._stir()
 
-    async def _join_anew(self) -> None:
+    async def _join_anew(self, *, acted: bool) -> None:
         log.warning("this node was taken for dead, and others may have its tasks; it joins anew")
-        if self._started and self._on_expelled:
+        if acted and self._started and self._on_expelled:
             await asyncio.wait([self._callbacks.spawn(_run(it)) for it in self._on_expelled], timeout=self.timing.lease)
         self._lease.rejoin()
 

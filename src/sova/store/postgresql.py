@@ -42,14 +42,30 @@ class Server:
     def __init__(self, engine: sql.Engine) -> None:
         self._parameters = {"target_session_attrs": "read-write", **engine.dialect.create_connect_args(engine.url)[1]}
         self.doubted_at = 0.0
-        sql.event.listen(engine, "do_connect", lambda *_: self.connect())
+        self._silent_until = 0.0
+        sql.event.listen(engine, "do_connect", lambda *_: self._connect_unless_silent())
+
+    def _connect_unless_silent(self) -> "Connection":
+        """Or each call that is queued for a thread would wait its own turn, and then its own timeout."""
+        if time.monotonic() < self._silent_until:
+            raise psycopg.OperationalError("the server does not answer")
+        return self.connect()
 
     def doubt(self) -> None:
         """One connection has broken. After a failover the others may be silent for good, so they get little time."""
         self.doubted_at = time.monotonic()
 
     def connect(self, *, patience: float = PATIENCE, autocommit: bool = False, **parameters: Any) -> "Connection":
-        connection = Connection.connect(autocommit=True, **self._parameters | parameters)
+        began = time.monotonic()
+        try:
+            connection = Connection.connect(autocommit=True, **self._parameters | parameters)
+        except psycopg.OperationalError:
+            if (waited := time.monotonic() - began) >= DOUBTING_PATIENCE:
+                self._silent_until = (
+                    began + 2 * waited + 1
+                )  # Past the lease's next attempt, which ends it or renews it.
+            raise
+        self._silent_until = 0.0
         connection.server, connection.patience, connection.heard_at = self, patience, time.monotonic()
         try:
             connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in LIMITS.items()))

@@ -37,6 +37,10 @@ class Pinned(Validator):
     def __hash__(self) -> int:
         return hash(self._source)
 
+    def __str__(self) -> str:
+        """Nodes compare their configs by it."""
+        return self._source.decode()
+
 
 def _plain(value: Any) -> Any:
     """A YAML reader's own kinds of mapping, text and number, as JSON's."""
