@@ -80,11 +80,16 @@ async def test_the_files_of_a_node_that_was_alone_move_to_the_store(start):
     [a] = await start(1)
     link = await a.hers.put(DATA)
     assert kept(a) == [link[-40:]]
+    reader, writer = await a.hers.begin(3, b"12")
+    await until(lambda: len(kept(a)) == 2)
     [b] = await start(1)
     assert await b.hers.get(link) == DATA
-    await until(lambda: not kept(a))
+    await until(lambda: len(kept(a)) == 1)
+    writer.write(b"3")
+    assert b"201" in await reader.readline()
+    writer.close()
     await a.crash()
-    assert await b.hers.get(link) == DATA
+    assert [await b.hers.get(it["url"]) for it in (await b.hers.ask("GET")).json["files"]] == [b"123", DATA]
 
 
 async def test_a_file_that_the_store_has_no_room_for_is_served_and_removed_by_its_node(start, nodes):

@@ -9,6 +9,7 @@ import pytest
 from sova.exchange.topics import feeding, topics
 from sova.model.errors import StoreUnavailable
 from sova.net.mqtt import broker as brokers
+from sova.protocols.wot.outbound import events
 from sova.store import topics as stored
 from tests.calls.harness import Caller, output, state, until
 from tests.peers.mosquitto import Mosquitto
@@ -17,6 +18,8 @@ from tests.topics.test_clients import PLAYER
 from tests.topics.test_groups import attempts
 from tests.topics.test_mqtt import CROSSING, DEVICES
 from tests.topics.test_subscribers import completed
+from tests.wot.conftest import new_thing, thing  # noqa: F401
+from tests.wot.harness import at
 
 WEEK_ON = time.time() + 8 * 86400
 
@@ -164,9 +167,9 @@ async def test_members_on_three_nodes_share_events_and_acknowledge_anywhere(star
 
     async def work(number):
         while sum(map(len, handled)) < 45:
-            if events := await peers[number].her.take("limit=2", wait=0.2):
-                handled[number] += attempts(events)
-                await peers[number - 1].her.group(ack=[it["position"] for it in events])
+            if taken := await peers[number].her.take("limit=2", wait=0.2):
+                handled[number] += attempts(taken)
+                await peers[number - 1].her.group(ack=[it["position"] for it in taken])
 
     await asyncio.gather(*map(work, range(3)), peers[0].her.publish_all("jobs/x", map(str, range(45))))
     assert sorted(it for its in handled for it in its) == sorted((str(it), 1) for it in range(45))
@@ -232,14 +235,16 @@ async def test_a_subscribed_agent_gets_each_event_once_though_its_node_dies(star
 
 
 async def test_a_backlog_holds_back_publishers_and_retention_on_every_node(start, agent):
-    subscribers = {"work": {"agent": "agent", "topics": "jobs/#"}}
-    peers = await start(topics={"subscribers": subscribers, "backlog": "0.0003MB"})
+    subscribers = {"work": {"agent": "agent", "topics": "jobs/#", "caller": "bob"}}
+    peers = await start(bob={"subscribe": ["jobs/a"]}, topics={"subscribers": subscribers, "backlog": "0.0003MB"})
     _, other = await leading(topics.FEEDING, *peers)
     await other.her.publish_all("jobs/a", "123")
     await other.topics.sweep(now=WEEK_ON)
     with pytest.raises(Refused, match="429"):
         await other.her.publish("jobs/a")
     assert [await completed(agent) for _ in range(3)] == ["1", "2", "3"]
+    await until(lambda: [it.backlog for it in other.topics.outlets] == [0])
+    await other.her.publish("jobs/not-for-bob", "x" * 400)
     await until(lambda: [it.backlog for it in other.topics.outlets] == [0])
     await other.her.publish("jobs/a", "4")
     assert await completed(agent) == "4"
@@ -292,3 +297,19 @@ async def test_one_node_is_the_bridge_to_a_broker_and_then_another(start, tmp_pa
             await device.publish("sensors/a", b"2")
             await second.her.publish("orders/open", "2")
             assert (texts([await stream.next()]), (await device.next()).payload) == (["2"], b"2")
+
+
+async def test_one_node_follows_a_things_event_for_a_group_and_then_another(start, thing, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(events, "REVIEW", 0.02)
+    thing.describe(events={"hot": at("/hot", subprotocol="sse")})
+    hot = thing.stream("GET /hot")
+    a, b = await start(agents={"lamp": {"url": thing.url, "protocol": "wot"}})
+    await a.her.http("GET", "topics/agents/lamp/#?group=g&wait=0")
+    first, second = await leading(f"event/{a.node.directory.get('lamp').id}/events/hot", a, b)
+    stream = await second.her.stream("agents/lamp/#")
+    hot.put_nowait(1)
+    assert ((await stream.next())["data"], len(thing.got("GET /hot"))) == (1, 1)
+    await first.crash()
+    await until(lambda: (len(thing.got("GET /hot")), hot.open) == (2, 1))
+    hot.put_nowait(2)
+    assert (await stream.next())["data"] == 2

@@ -101,7 +101,7 @@ class Commons:
         while self._is_mover() and (found := await self._index.in_place(self.name, after=last, limit=BATCH)):
             for record in found:
                 if self._is_mover() and await self._folder.has(record):
-                    await self._move(record)
+                    await self.move(record)
             last = found[-1].id
 
     def _is_mover(self) -> bool:
@@ -109,7 +109,8 @@ class Commons:
         cluster = self._cluster
         return bool(self.room) and cluster.id == min({cluster.id} | (self._sharers & cluster.nodes))
 
-    async def _move(self, record: FileRecord) -> None:
+    async def move(self, record: FileRecord) -> None:
+        """From this node's folder to the store, if that has room."""
         if await self._index.held_in(Blocks.name) + record.size > self.room:
             if not self._warned:
                 log.warning(

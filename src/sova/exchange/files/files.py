@@ -85,14 +85,16 @@ class Files:
 
     async def keep(self, record: FileRecord, chunks: Chunks, size: int | None) -> FileRecord:
         """Returns once the file is durable. Nothing is left of one that fails, or that has not the `size` given."""
-        apart = self.place is self._commons and await self._commons.are_apart()
-        place, now = self._blocks if apart else self.place, self.index.now()
+        commons = self._commons if self.place is self._commons else None
+        place, now = self._blocks if commons and await commons.are_apart() else self.place, self.index.now()
         record.place, record.created_at, record.expires_at = place.name, now, now + LEASE
         await self._reserve(record, None, least=size or 0, wanted=BLOCK if size is None else size)
         try:
             await place.write(record, self._metered(record, chunks, size), partial(self._begun, record))
             record.ready, record.upload, record.expires_at = True, "", self.index.now() + self._retention
             await self._update(record, "ready", "upload", "size", "expires_at")
+            if commons and place is commons and await commons.are_apart():  # A node has joined meanwhile.
+                await commons.move(record)
         except BaseException:
             await self._background.shielded(self._discard(record, place))
             raise

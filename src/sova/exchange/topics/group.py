@@ -72,6 +72,7 @@ class Group:
 
     def adopt(self, found: Found | None, *, with_leases: bool = True) -> None:
         """What the store has. One of its name that reads other topics is not this group."""
+        self._read = 0  # It may be older than what this node had.
         if found is None or (terms := read_terms(found.record.target)).filters != self.terms.filters:
             self.removed = True
             self.wake()

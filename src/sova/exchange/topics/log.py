@@ -19,7 +19,7 @@ from sova.model.errors import InvalidParams
 from sova.security.filters import TopicFilter
 from sova.store.topics import Event, Events, Heading
 
-Entries: TypeAlias = Sequence[Event] | Sequence[Heading]
+Entries: TypeAlias = Sequence[Event | Heading]
 
 MAX_BATCH, MAX_BATCH_BYTES = 256, 4 << 20
 MAX_WAITING, MAX_WAITING_BYTES = 10_000, 32 << 20
@@ -109,8 +109,9 @@ class Log:
 
     async def _read_on(self) -> bool:
         """Says whether there is more."""
-        bounds, news = await self.store.news(self.head, PAGE, room=RECENT_BYTES if self.places else 0)
-        if bounds.floor > self.head:
+        after = self.head
+        bounds, news = await self.store.news(after, PAGE, room=RECENT_BYTES if self.places else 0)
+        if bounds.floor > after:
             await self._skip()
             return True
         self.floor, self.size, self.freed = bounds.floor, self.size - (bounds.freed - self.freed), bounds.freed
@@ -120,6 +121,8 @@ class Log:
     async def _skip(self) -> None:
         """Retention has passed events that this node never saw."""
         bounds, size = await self.store.extent()
+        if bounds.head < self.head:  # It has shown a commit of its own meanwhile.
+            return
         self._rouse(self.places, self.head)
         (self.floor, self.head, self.freed), self.size = bounds, size
         self._recent, self._recent_bytes = [], 0
@@ -190,7 +193,10 @@ class Log:
             self._remember(cast("Sequence[Event]", events), size)
         else:
             self._recent, self._recent_bytes = [], 0
-        for topic, position in sorted({it.topic: it.position for it in reversed(events)}.items(), key=lambda it: it[1]):
+        firsts: dict[str, int] = {}
+        for it in events:
+            firsts.setdefault(it.topic, it.position)
+        for topic, position in firsts.items():
             self._rouse(self._trie.match(topic), position - 1)
         if not self._resting:
             self._wake()
@@ -242,7 +248,7 @@ class Log:
             await self.look()
         return headings, through
 
-    async def events(self, headings: Sequence[Event | Heading]) -> list[Event]:
+    async def events(self, headings: Entries) -> list[Event]:
         """Those that are still kept. As after `page`, the floor accounts for any that is not."""
         events = await self.store.at([it.position for it in headings])
         if len(events) < len(headings):

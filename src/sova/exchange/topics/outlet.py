@@ -6,6 +6,7 @@ One node delivers. The others follow its position in the store, to know the back
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
@@ -25,6 +26,7 @@ KIND = "outlet"
 FIRST_PAUSE, MAX_PAUSE = 0.1, 15.0
 MAX_UNSAVED = 10_000
 """Positions that an outlet may pass without a delivery, and so look through again after a restart."""
+RECOUNT_EVERY = 60.0
 
 
 class Sink(Protocol):
@@ -45,7 +47,7 @@ class Outlet:
         self.backlog = 0
         """Bytes. Until it catches up, this also counts events that its caller may not read."""
         self._log, self._readers = events, readers
-        self._counting, self._counted = asyncio.Lock(), -1
+        self._counting, self._counted_at, self._skips, self._in_doubt = asyncio.Lock(), 0.0, -1, False
         reading.lenient = True
 
     def wants(self, event: Event | Heading) -> bool:
@@ -66,10 +68,11 @@ class Outlet:
             if position > was:
                 delivered = await self._weigh(was, lambda: position)
                 self.record.position, self.backlog = position, self.backlog - delivered
-                if was < events.floor:  # Some may have been purged before they were weighed here.
-                    self._counted = -1
-            if self._counted != (skips := events.skips):
-                self.backlog, self._counted = await self._weigh(self.record.position, lambda: events.head), skips
+                self._in_doubt |= was < events.floor  # Some may have been purged before they were weighed here.
+            now, skips = time.monotonic(), events.skips
+            if self._skips != skips or (self._in_doubt and now > self._counted_at + RECOUNT_EVERY):
+                self.backlog = await self._weigh(self.record.position, lambda: events.head)
+                self._counted_at, self._skips, self._in_doubt = now, skips, False
 
     async def _weigh(self, after: int, end: Callable[[], int]) -> int:
         size = 0
@@ -93,8 +96,9 @@ class Outlet:
                 if events := [it for it in batch if not self.sink.skips(it)]:
                     await self._persist(partial(self._deliver, events, running))
                 self.record.position = reading.position
+                counted_elsewhere = self._log.cluster.shared and self.backlog and reading.position > saved
                 self.backlog = 0 if reading.idle else self.backlog - sum(it.size for it in events)
-                if events or reading.position > saved + MAX_UNSAVED:
+                if events or counted_elsewhere or reading.position > saved + MAX_UNSAVED:
                     await self._persist(lambda: self._readers.advance(self.record))
                     saved = self.record.position
 

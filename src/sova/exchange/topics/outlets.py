@@ -79,7 +79,7 @@ class Outlets:
             self._start(kind)
             await work()
         finally:
-            if self._turns[kind] is turn:
+            if self._turns.get(kind) is turn:
                 del self._turns[kind]
             await turn.close()
 
