@@ -7,7 +7,11 @@ import psycopg
 from tests.peers.postgres import Postgres
 from tests.peers.processes import wait_until
 
-SETTINGS = {"wal_keep_size": "256MB", "wal_retrieve_retry_interval": "100ms", "max_connections": 200}
+SETTINGS = {
+    "wal_keep_size": "256MB",
+    "wal_retrieve_retry_interval": "100ms",
+    "authentication_timeout": "2s",  # Even an immediate shutdown waits for a client that fell silent as it connected.
+}
 COPY_PATIENCE = 120
 
 

@@ -3,19 +3,26 @@
 import asyncio
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.connection import Disconnected, fetch
 from sova.cluster import Timing
 from tests.chaos import agent
 from tests.chaos.callers import CALLERS, TOPIC, key_of
 from tests.chaos.database import Pair
 from tests.chaos.link import Link
-from tests.peers.processes import Server, Sova, require, running
+from tests.peers.processes import Server, Sova, require
 
 NODES = 3
-ENVIRONMENT = {"SOVA_SECRET": "the-secret-that-the-nodes-of-a-trial-share", "SOVA_SEARCH_MODEL": "none"}
+START_PATIENCE = 120
+POLL = 0.1
+ENVIRONMENT = {
+    "SOVA_SECRET": "the-secret-that-the-nodes-of-a-trial-share",
+    "SOVA_SEARCH_MODEL": "none",
+    "PYTHONDONTWRITEBYTECODE": "",  # Or each restart compiles Sova again.
+}
 
 
 class Agent(Server):
@@ -64,8 +71,19 @@ class Connector(Server):
         self.command = [sys.executable, "-m", "sova", "connect", local.url, "--name", "dialled"]
         self.command += ["--url", balancer.url, "--key", key_of("device"), "--folder", self.folder / "data"]
 
-    def wait_ready(self):
-        """It serves nothing to ask, and its mail waits."""
+
+class Exited(Exception): ...
+
+
+async def ready(server):
+    """Unlike `wait_ready`, it leaves the event loop to the links and the CPU to the server."""
+    async with asyncio.timeout(START_PATIENCE):
+        while server.process.poll() is None:
+            with suppress(Disconnected):
+                if (await fetch(server.port, "GET", server.ready_path)).status == 200:
+                    return
+            await asyncio.sleep(POLL)
+    raise Exited(f"with status {server.process.returncode}; see {server.log}")
 
 
 @dataclass
@@ -97,14 +115,18 @@ def _config(agents):
 async def estate(folder, *, lease, fenced):
     async with AsyncExitStack() as stack:
 
-        async def start(context):
-            return await asyncio.to_thread(stack.enter_context, context)  # The links need the event loop meanwhile.
+        def launch(*servers):
+            for server in servers:
+                server.launch()
+                stack.callback(server.kill)
 
         agents = {"plain": Agent(folder), "careful": Agent(folder, "--careful")}
-        database = await start(Pair())
-        await start(running(*agents.values()))
+        launch(*agents.values())
+        database = stack.enter_context(Pair())
         links = [await stack.enter_async_context(Link(database.ports)) for _ in range(NODES)]
         nodes = [Node(folder, _config(agents), it, database.name, lease=lease, fenced=fenced) for it in links]
         balancer = Balancer(folder, nodes)
-        await start(running(*nodes, balancer, Connector(folder, agents["plain"], balancer)))
+        launch(*nodes, balancer, Connector(folder, agents["plain"], balancer))
+        for server in *agents.values(), *nodes, balancer:
+            await ready(server)
         yield Estate(database, agents, nodes, balancer.url)

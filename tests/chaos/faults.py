@@ -10,11 +10,10 @@ from typing import NamedTuple
 import psycopg
 
 from sova.model.lifecycle import ACTIVE
-from tests.chaos.estate import NODES
+from tests.chaos.estate import NODES, POLL, Exited, ready
 from tests.chaos.history import Fault
 
 ADOPTION_PATIENCE = 40.0
-POLL = 0.1
 START_ATTEMPTS = 10
 _IDS = "SELECT id FROM nodes WHERE about::json->>'listen' LIKE %s"
 _HELD = """SELECT (SELECT count(*) FROM nodes WHERE id = ANY(%s)),
@@ -96,7 +95,8 @@ class Saboteur:
         agent = self._estate.agents[fault.target]
         agent.kill()
         await asyncio.sleep(hold / 2)
-        await asyncio.to_thread(agent.start)
+        agent.launch()
+        await ready(agent)
 
     async def _restart_database(self, fault, hold):
         await asyncio.to_thread(self._database.crash)
@@ -137,8 +137,8 @@ class Saboteur:
         """A node that starts while the database is away exits, and is started again as a supervisor would."""
         for _ in range(START_ATTEMPTS):
             try:
-                return await asyncio.to_thread(node.wait_ready)
-            except RuntimeError:
+                return await ready(node)
+            except Exited:
                 if not any(it.target == "database" and it.ended > node.launched_at for it in self._history.faults):
                     raise
             async with self._busy["database"]:
