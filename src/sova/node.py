@@ -133,7 +133,8 @@ class Node:
         stack.push_async_callback(cluster.leave)
         await cluster.join()
         await audit.start(cluster)
-        self._client = client = Client(config.egress, self._resolver)
+        mark = vault.key_for("user agent") if cluster.shared else b""
+        self._client = client = Client(config.egress, self._resolver, mark)
         stack.push_async_callback(client.close)
         self.logins = logins = Logins(store.catalog, vault, client, cluster)
         stack.push_async_callback(logins.close)

@@ -1,5 +1,6 @@
 """An agent that dials in to one node is served by all, and its tasks follow it to another."""
 
+import asyncio
 from contextlib import AsyncExitStack
 
 import aiohttp
@@ -45,6 +46,28 @@ async def test_it_is_present_described_and_called_on_every_node(nodes, session):
         assert output(await sending) == "21 degrees"
     await device.socket.close()
     await until(lambda: entry(b).availability == entry(c).availability == "down")
+
+
+async def test_its_extended_card_is_fetched_through_the_node_that_has_it(nodes, session):
+    a, b = await nodes.start(2, urls=None, dial_in="bob")
+    device = await dial_in(session, a, "agent", card=CARD | {"capabilities": {"extendedAgentCard": True}})
+    await until(lambda: entry(b).availability == "up")
+    asking, request = asyncio.ensure_future(b.alice.call("GetExtendedAgentCard")), await device.hear()
+    assert request["serviceParams"]["sova-owner"] == "key/alice"
+    await device.say(id=request["id"], result=CARD | {"description": "For Alice alone"})
+    assert (await asking)["description"] == "For Alice alone"
+
+
+async def test_a_node_that_is_cut_off_hangs_up_so_that_the_agent_can_dial_another(nodes, session, monkeypatch):
+    monkeypatch.setattr("sova.net.websocket.TICK", 0.05)
+    a, b = await nodes.start(2, urls=None, dial_in="bob")
+    device = await dial_in(session, a, "agent")
+    a.cut()
+    assert await device.hear() == 1008
+    monkeypatch.setattr("sova.net.websocket.TICK", 5)  # A device answers pings only while it reads.
+    sending, device = b.alice.send(), await dial_in(session, b, "agent")
+    await device.complete(await device.hear(), "21 degrees")
+    assert output(await sending) == "21 degrees"
 
 
 @pytest.mark.parametrize(("run", "code"), [("same", 1001), ("another", 4009)])

@@ -55,6 +55,20 @@ async def test_a_mailbox_moves_with_nothing_lost_reordered_or_run_twice(away, ag
     assert [output(await b.alice.sees(it, "completed")) for it in tasks] == texts(agent) == ["0", "1", "2", "3"]
 
 
+async def test_a_home_that_does_not_know_of_its_death_delivers_nothing(away, agent, nodes):
+    a, b = await away(2)
+    tasks = [await a.alice.send(str(n), contextId="talk") for n in range(2)]
+    a.freeze()
+    a.expel()
+    await until(lambda: b.node.exchange.mailroom.has_box(b.node.directory.get("agent").id))
+    await agent.start()
+    await a.node.directory.get("agent").probe()
+    assert [output(await b.alice.sees(it, "completed")) for it in tasks] == ["0", "1"]
+    a.thaw()
+    await nodes.settled()
+    assert (output(await a.alice.send("2", contextId="talk")), texts(agent)) == ("2", ["0", "1", "2"])
+
+
 async def test_mail_expires_after_its_home_has_died_and_is_replayed_from_any_node(away, agent, session):
     a, b, c = await away(3, mailbox={"expiry": "500ms"})
     task = await a.alice.send("late")

@@ -11,6 +11,8 @@ from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, Failed, Gateway, answering
 from tests.peers.mcp_servers import StockMcpServer
 from tests.peers.processes import ROOT
 from tests.peers.scripted import hold
+from tests.wot.conftest import new_thing, thing  # noqa: F401
+from tests.wot.harness import Client, at
 
 PROGRAM = [sys.executable, "-I", "-S", str(ROOT / "tests/peers/mcp_program.py"), "refuse"]
 ASKING = """
@@ -109,3 +111,26 @@ async def test_a_clients_own_retry_at_another_node_does_not_run_again(nodes, age
     async with await post(b, 1) as response:
         assert "it was not run again" in await response.text()
     assert len(agent.turns) == 1
+
+
+async def test_long_polls_miss_and_repeat_nothing(nodes, front, thing, session):  # noqa: F811
+    thing.describe(events={"hot": at("/hot", subprotocol="sse")})
+    hot, wot = thing.stream("GET /hot"), Client(front, session)
+    await nodes.start(2, thing, protocol="wot")
+    assert (await wot.ask("HEAD", "/events/hot/longpoll")).status == 204
+    for value in (1, 2, 3):
+        hot.put_nowait(value)
+    assert [await wot.get("/events/hot/longpoll") for _ in range(3)] == [1, 2, 3]
+    assert len(thing.got("GET /hot")) == 1
+
+
+async def test_one_node_at_a_time_publishes_a_things_events(nodes, thing, session, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("sova.protocols.wot.outbound.events.REVIEW", 0.02)
+    thing.describe(events={"hot": at("/hot", subprotocol="sse")})
+    hot = thing.stream("GET /hot")
+    a, b = await nodes.start(2, thing, protocol="wot", options={"events": ["*"]})
+    async with Client(b, session).topic("agents/agent/%23") as read:
+        hot.put_nowait(1)
+        assert ((await read())["data"], len(thing.got("GET /hot"))) == (1, 1)
+        await a.stop()
+        await until(lambda: len(thing.got("GET /hot")) == 2)

@@ -46,7 +46,7 @@ def berth_of(name: str, dialler: str) -> str:
 
 
 def is_rooted(agent: Agent) -> bool:
-    """Its home runs it, or sizes what does, and so keeps it to the last."""
+    """Its home runs it, or sizes what does, so no other node can reach it."""
     return bool(agent.settings.on_demand or agent.settings.command)
 
 
@@ -166,7 +166,7 @@ class Homes:
             berth, agent = self._berth(agent_id), self._roster.get_by_id(agent_id)
             if self._should_leave(agent_id):
                 if self.has(agent_id) and not berth:
-                    if agent and is_rooted(agent):
+                    if agent and agent.settings.on_demand:  # Its fleet stays until the node stops.
                         return True
                     if not all(it.may_move(agent_id) for it in self.tenants):
                         return False

@@ -165,6 +165,8 @@ class Intake:
                 if self._cluster.shared and message.context_id and not waits:  # Others may have spent it meanwhile.
                     await run.slice.provide(principal_of(record.owner))
                 self._require_running(agent)
+                if agent.settings.start and self._runs.draining and self._cluster.serving - {self._cluster.id}:
+                    raise Unasked("the agent's node is seeing its last tasks out; try again")
                 if place and stranded(agent, *place):
                     raise InvalidParams("the replica that held this context is gone; start a new context")
                 seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)

@@ -65,6 +65,9 @@ class Lodger:
         self._look_due.set()
 
     def _runs_of(self, agent_id: str) -> list[Run]:
+        """Those that go with the home. A program's stay, to be seen out by the process that has them."""
+        if (agent := self._roster.get_by_id(agent_id)) and agent.settings.command and not agent.queues:
+            return []
         return [it for it in self._runs.live() if it.carrier_id == agent_id]
 
     async def _look(self) -> None:

@@ -148,10 +148,12 @@ class Response:
 
 
 class Client:
-    def __init__(self, egress: EgressSettings | None = None, resolver: AbstractResolver | None = None) -> None:
+    def __init__(
+        self, egress: EgressSettings | None = None, resolver: AbstractResolver | None = None, mark: bytes = b""
+    ) -> None:
         self.egress = egress or EgressSettings()
-        self.user_agent = f"sova ({secrets.token_hex(6)})"
-        """Its own, so that a node can tell a request that has come back to it."""
+        self.user_agent = f"sova ({mark[:6].hex() or secrets.token_hex(6)})"
+        """Its own, or its cluster's, so that a node can tell a request that has come back to it."""
         self._common_headers = CIMultiDict({"User-Agent": self.user_agent, "Accept-Encoding": "identity"})
         self._loop = asyncio.get_running_loop()
         self._resolver = resolver or aiohttp.ThreadedResolver()

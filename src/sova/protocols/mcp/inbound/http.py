@@ -94,9 +94,13 @@ class HttpServer:
 
     async def _handed_over(self, ask: Ask, body: bytes) -> bool:
         """Whether another node has served it."""
-        opens = ask.method == "initialize" or (ask.method and _is_stateless(ask))
-        session = self._join(ask) if "mcp-session-id" in ask.request.headers and not opens else None
-        return await routing.handed_over(ask, session, body, proxied=await self._service(ask) is self._proxy)
+        if ask.method and ask.id is not None and _is_stateless(ask):
+            _read_envelope(ask)
+        joins = "mcp-session-id" in ask.request.headers and not ask.stateless and ask.method != "initialize"
+        session, proxied = self._join(ask) if joins else None, await self._service(ask) is self._proxy
+        ask.taken = True
+        ask.taken = await routing.handed_over(ask, session, body, proxied=proxied)
+        return ask.taken
 
     async def _batch(self, whole: Ask, messages: list[Any]) -> None:
         """In order, and each held back as if it had come alone. Responses are streamed, so that none is kept."""
