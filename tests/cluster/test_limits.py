@@ -83,11 +83,11 @@ async def test_the_seats_of_a_node_that_goes_are_freed_only_as_its_tasks_end(nod
     await until(lambda: second.pool.busy + third.pool.busy == 2)
     first.mend()
     await asyncio.sleep(6 * nodes.timing.tick)  # Time for its seats to be given away, were they taken for free.
-    assert len(agent.turns) == 3
+    assert len(agent.turns) == 2
     agent.on["send"] = echo
     turn.complete()
     await second.alice.sees(held, "completed")
-    await until(lambda: len(agent.turns) == 6)
+    await until(lambda: len(agent.turns) == 5)
     other.complete()
     await asyncio.gather(*calls)
 

@@ -87,7 +87,8 @@ async def test_nodes_that_start_together_sign_with_one_key_and_rotations_lose_no
     assert await published() == 1
     await asyncio.gather(*(ask(it, "POST", "/api/signing-keys") for it in peers))
     assert await published() == 4
-    assert sum(await asyncio.gather(*(it.node.site.signer.rotate(age=60) for it in peers))) == 0
+    due = first.node.site.signer.key_id
+    assert sum(await asyncio.gather(*(it.node.site.signer.rotate(only=due) for it in peers))) == 1
     grant = (await ask(first, "POST", "/api/grants"))["token"]
     assert state(await holding(second, grant).send()) == "completed"
     await ask(third, "POST", "/api/signing-keys", revoke=True)

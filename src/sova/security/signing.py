@@ -1,7 +1,6 @@
 """The keys with which Sova signs tokens, cards and badges. They are sealed in the store, and published as a JWKS."""
 
 import asyncio
-import math
 from collections.abc import Callable
 
 import msgspec
@@ -52,12 +51,15 @@ class Signer:
         """Another node may have begun to sign with a new key a moment ago."""
         await self._cluster.catch_up(_FACT)
 
-    async def rotate(self, *, revoke: bool = False, age: float = -math.inf) -> bool:
-        """With `revoke`, nothing that earlier keys signed is believed any more. False if the key is not of that age."""
+    async def rotate(self, *, revoke: bool = False, only: str = "") -> bool:
+        """With `revoke`, nothing that earlier keys signed is believed any more.
+
+        Given `only`, it does nothing and returns False unless that is still the id of the key that signs.
+        """
         new = self._new_key()
 
         def rotated(kept: list[Kept]) -> list[Kept] | None:
-            if kept and new.created_at - kept[0].created_at < age:
+            if only and kept[0].private["kid"] != only:
                 return None
             earlier = [] if revoke else self._in_force(kept)
             return [new, *(Kept(it.private, it.created_at, it.retired_at or new.created_at) for it in earlier)]

@@ -32,6 +32,7 @@ GAP = 0.01
 MAX_BATCH = 500
 BLOCK_PATIENCE = 0.25
 """Of a lease: the time for which a call waits for tokens that another node should give back."""
+ADOPTION_TICKS = 2
 FAREWELL = 2.0
 RENEW = 3600.0
 """Seconds after which a sheet that is in use is written again, since the store drops those that nobody writes."""
@@ -83,7 +84,7 @@ class Commons:
 
     def share(self, room: Room) -> Share:
         if (it := self._shares.get(room)) is None:
-            patience = self._cluster.timing.tick
+            patience = ADOPTION_TICKS * self._cluster.timing.tick
             it = self._shares[room] = Share(room, self._stir, patience=patience, now=time.monotonic())
             self._add(it)
         return it

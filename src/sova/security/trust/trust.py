@@ -56,7 +56,7 @@ class Trust:
             return
         settings, signer, now = self.settings, self._plane.signer, self.clock()
         due = settings.rotate and now - signer.kept[0].created_at >= settings.rotate
-        if due and await signer.rotate(age=settings.rotate or 0):
+        if due and await signer.rotate(only=signer.key_id):
             self.audit.note("change", action="rotate_signing_key", reason="`trust.rotate`", id=signer.key_id)
         documents = self._verifier.documents if self._verifier else None
         unsettled = documents and documents.unsettled_until > self._checked_at
