@@ -66,6 +66,7 @@ class FileServer:
         if not access.operation:
             raise errors.UnknownMethod(f"upload with POST {PATH}, and use GET, HEAD or DELETE on a file's link")
         try:
+            await party.slice.provide(principal_of(party.owner))
             party.slice.spend(principal_of(party.owner), now=time.monotonic())
             if party.caller:
                 self._site.exchange.warden.conduct.require_free(party.caller, now=time.time())
