@@ -88,12 +88,18 @@ async def test_a_node_that_has_missed_too_much_reads_everything_again(nodes, age
     assert b.directory.get("agent") is None
 
 
-async def test_nodes_that_start_together_agree_on_their_agents(nodes, agent):
+async def test_nodes_that_start_together_agree_on_their_agents_and_on_one_lead(nodes, agent):
     peers = [nodes.new() for _ in range(3)]
     await asyncio.gather(*(it.serve(agent) for it in peers))
     assert len({it.node.directory.get("agent").id for it in peers}) == 1
-    assert [kind for kind, _ in await Counter(peers[0], nodes.session).changes()] == ["added", "updated"]
+    [lead] = await until(lambda: [it for it in peers if it.node.directory.lead.has()])
+    earlier = lead.cluster.id
+    lead.expel()
+    await until(lambda: lead.cluster.id != earlier)
+    await nodes.settled()
     await until(lambda: sum(it.node.directory.lead.has() for it in peers) == 1)
+    await until(lambda: (lead.cluster.id,) in nodes.sql("SELECT node FROM configs"))
+    assert [kind for kind, _ in await Counter(lead, nodes.session).changes()] == ["added", "updated"]
 
 
 async def test_a_rolling_restart_changes_each_agent_once(nodes, agent, quick_probes):

@@ -79,8 +79,7 @@ class Directory:
 
     async def _settle(self) -> None:
         await self.configured.settle()
-        # Unless the lead probes one that is down, it is never found again. An imported one's origin sees to that.
-        self.roster.hear_called([it for it in self.registry.ailments.names() if "@" not in it])
+        self.roster.hear_called(self.registry.ailments.unreachable)  # Or one that is down would never be found again.
         if self.lead.has() and not self._ruled:
             self._chores.spawn(self.reviews.recheck(hurried=False))
         self._ruled = self.lead.rules()
