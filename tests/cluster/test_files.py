@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -112,7 +113,7 @@ async def test_a_file_that_the_store_has_no_room_for_is_served_and_removed_by_it
 
 
 async def test_a_quota_holds_for_uploads_that_race_on_several_nodes(start, monkeypatch):
-    peers = await start(3, quota="1MB")
+    peers = await start(quota="1MB")
     room = index._room
 
     def slowly(*arguments):
@@ -121,13 +122,17 @@ async def test_a_quota_holds_for_uploads_that_race_on_several_nodes(start, monke
         return found
 
     monkeypatch.setattr(index, "_room", slowly)
-    replies = await asyncio.gather(*(it.hers.ask("POST", data=noise(400_000)) for it in peers * 2))
+    replies = await asyncio.gather(*(it.hers.ask("POST", data=noise(400_000)) for it in peers * 3))
     assert sorted(it.status for it in replies) == [201] * 2 + [413] * 4
 
 
 @pytest.mark.parametrize("folder", ["shared", None])
-async def test_an_upload_is_swept_only_once_it_has_stalled_and_then_fails(start, nodes, folder):
+async def test_an_upload_is_swept_only_once_it_has_stalled_and_then_fails(start, nodes, folder, monkeypatch):
     a, b = await start(folder=folder)
+    monkeypatch.setattr(index, "time", SimpleNamespace(time=lambda: time.time() + 2 * LEASE))  # The nodes' own clock.
+    for peer in (a, b):
+        await peer.files.index.set_clock()
+    assert b.files.index.now() == pytest.approx(time.time(), abs=LEASE / 2)
     for ahead, status in ((0, b"201"), (LEASE + 1, b"503")):
         before = rows(nodes)[0]
         reader, writer = await a.hers.begin(len(DATA), DATA[:-1])
@@ -138,15 +143,6 @@ async def test_an_upload_is_swept_only_once_it_has_stalled_and_then_fails(start,
         writer.close()
     [listed] = (await b.hers.ask("GET")).json["files"]
     assert await b.hers.get(listed["url"]) == DATA
-
-
-async def test_a_node_whose_clock_is_ahead_sweeps_by_the_databases(start, monkeypatch):
-    [a] = await start(1)
-    now = time.time
-    with monkeypatch.context() as patch:
-        patch.setattr(index, "time", type("Ahead", (), {"time": lambda: now() + 2 * LEASE}))
-        await a.files.index.set_clock()
-        assert a.files.index.now() == pytest.approx(now(), abs=LEASE / 2)
 
 
 async def test_with_a_bucket_the_store_holds_no_bytes(start, nodes, tmp_path):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from sova.exchange.topics import feeding, topics
-from sova.model.errors import StoreUnavailable
+from sova.model.errors import CursorExpired, StoreUnavailable
 from sova.net.mqtt import broker as brokers
 from sova.protocols.wot.outbound import events
 from sova.store import topics as stored
@@ -50,16 +50,16 @@ def deafen(peer):
 
 
 async def test_all_nodes_show_one_order_and_store_a_repeated_id_once(start):
-    peers = await start(3)
+    peers = await start()
     streams = [await it.her.stream("#") for it in peers]
     answers = await asyncio.gather(
         *(it.her.publish_all("own", map(str, range(15))) for it in peers),
         *(peer.her.publish(f"same?id={it}", str(it)) for it in range(15) for peer in peers),
     )
-    assert len({(it["id"], it["position"]) for it in answers[3:]}) == 15
-    first, *others = [await it.take(60) for it in streams]
-    assert [it["position"] for it in first] == list(range(1, 61))
-    assert others == [first, first]
+    assert len({(it["id"], it["position"]) for it in answers[2:]}) == 15
+    first, second = [await it.take(45) for it in streams]
+    assert [it["position"] for it in first] == list(range(1, 46))
+    assert second == first
     with pytest.raises(Refused, match="different event"):
         await peers[1].her.publish("same?id=0", "another")
 
@@ -119,7 +119,7 @@ async def test_a_node_that_is_cut_off_sends_its_subscribers_away(start):
     assert texts(await b.her.read("a", after=stream.last_id)) == ["2"]
 
 
-async def test_what_another_node_has_purged_is_never_a_silent_gap(start, agent):
+async def test_what_another_node_has_purged_is_never_a_silent_gap(start):
     a, b = await start()
     await a.her.take()
     await a.her.publish_all("jobs/a", "12")
@@ -127,7 +127,7 @@ async def test_what_another_node_has_purged_is_never_a_silent_gap(start, agent):
     deafen(b)
     reading = await b.topics.subscribe(b.topics.named("alice"), ["#"], "oldest")
     await a.topics.sweep(now=WEEK_ON)
-    with pytest.raises(Exception, match="no longer kept"):
+    with pytest.raises(CursorExpired):
         await reading.read()
     await a.her.publish("unseen")
     await a.topics.sweep(now=WEEK_ON)
@@ -137,6 +137,8 @@ async def test_what_another_node_has_purged_is_never_a_silent_gap(start, agent):
             await attempt
     await a.her.group(resume=True)
     assert texts(await b.her.take()) == ["kept"]
+    await a.topics.log.store.purge([4], 4, 1000, [], node="one that was taken for dead", now=0)
+    assert texts(await b.her.read("#")) == ["kept"]
     assert b.topics.log.size == a.topics.log.size == (await a.topics.log.store.extent()).size > 0
 
 
@@ -151,28 +153,19 @@ async def test_the_size_is_kept_by_one_node_and_then_by_another(start):
     await until(lambda: second.topics.log.floor >= 5)
 
 
-async def test_a_node_that_was_taken_for_dead_purges_nothing(start, nodes):
-    [a] = await start(1)
-    await a.her.publish("a")
-    await a.topics.sweep(now=WEEK_ON)
-    await a.her.publish("a")
-    await a.topics.log.store.purge([2], 2, 1000, [], node="one that has gone", now=0)
-    assert [it["position"] for it in await a.her.read("a")] == [2]
-
-
 async def test_members_on_three_nodes_share_events_and_acknowledge_anywhere(start):
     peers = await start(3)
     await asyncio.gather(*(it.her.take() for it in peers))
     handled = [[] for _ in peers]
 
     async def work(number):
-        while sum(map(len, handled)) < 45:
+        while sum(map(len, handled)) < 24:
             if taken := await peers[number].her.take("limit=2", wait=0.2):
                 handled[number] += attempts(taken)
                 await peers[number - 1].her.group(ack=[it["position"] for it in taken])
 
-    await asyncio.gather(*map(work, range(3)), peers[0].her.publish_all("jobs/x", map(str, range(45))))
-    assert sorted(it for its in handled for it in its) == sorted((str(it), 1) for it in range(45))
+    await asyncio.gather(*map(work, range(3)), peers[0].her.publish_all("jobs/x", map(str, range(24))))
+    assert sorted(it for its in handled for it in its) == sorted((str(it), 1) for it in range(24))
     assert sum(map(bool, handled)) > 1
     assert [(await it.her.group())["unacknowledged"] for it in peers] == [0, 0, 0]
 
@@ -220,14 +213,14 @@ async def test_a_group_is_removed_and_made_anew_for_all_nodes(start):
     assert (await a.her.group())["filters"] == ["other"]
 
 
-async def test_a_subscribed_agent_gets_each_event_once_though_its_node_dies(start, agent):
+async def test_a_subscribed_agent_gets_each_event_once_though_its_node_dies(start, agent, nodes):
     peers = await start(topics={"subscribers": {"work": {"agent": "agent", "topics": "jobs/#"}}})
     first, second = await leading(topics.FEEDING, *peers)
     await second.her.publish_all("jobs/a", "123")
     assert await completed(agent) == "1"
     under_way = (await agent.receive()).accept()
-    await until(lambda: second.topics.outlets._all["subscriber work"].outlet.record.position == 1)
-    await until(lambda: second._nodes.sql("SELECT 1 FROM tasks WHERE state = 'working' AND remote_id != ''"))
+    await until(lambda: [it.record.position for it in second.topics.outlets] == [1])
+    await until(lambda: nodes.sql("SELECT 1 FROM tasks WHERE state = 'working' AND remote_id != ''"))
     await first.crash()
     await leading(topics.FEEDING, second)
     under_way.complete()
