@@ -67,7 +67,7 @@ async def test_a_deployment_is_sized_for_all_nodes_work_and_keeps_its_pods_when_
     turns = [(await agent.receive()).accept(str(uuid4())) for _ in range(2)]
     tasks = [await b.alice.sees(await it, "working") for it in sending]
     await a.crash()
-    await until(lambda: sum(it.kind == "subscribe" for it in agent.requests) == 2)
+    await b.holds(seats=2)
     assert api.sizes[-1] == 2
     for turn in turns:
         turn.complete("done")

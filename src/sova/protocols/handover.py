@@ -215,7 +215,8 @@ class Handover:
 
     async def _open(self, sealed: bytes) -> bytes:
         given = _read_request(self._vault.open(sealed))
-        guest = self._guests[given.id] = _Guest(given, given.who and given.who.caller(given.standing, given.slice))
+        caller = given.who.caller(given.standing, given.slice) if given.who else None
+        guest = self._guests[given.id] = _Guest(given, caller)
         self._background.spawn(self._serve(guest, given.client))
         return await self._more(given.id.encode())
 
