@@ -79,7 +79,7 @@ async def test_messages_sent_to_every_node_at_once_run_once(nodes, agent):
 
 
 async def test_retries_and_lookups_are_refused_while_reads_are_behind(nodes, agent, monkeypatch):
-    monkeypatch.setattr("sova.exchange.run.MAX_READ_DELAY", 0.01)
+    monkeypatch.setattr("sova.exchange.runs.MAX_READ_DELAY", 0.01)
     [a] = await nodes.start(1, agent)
     sent = message()
     task, _ = await a.alice.completed(agent, sent)

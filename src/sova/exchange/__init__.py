@@ -10,6 +10,7 @@ errand.py      what an endpoint may know of its task
 recorder.py    commit what the agent reports, or why a turn went no further
 transcript.py  turn what the agent says into the task's events
 run.py         one task in memory: commit, then show
+runs.py        all of those, and how one is loaded or taken
 following.py   the same, for a task that another node carries
 carriers.py    have a change made by the node that may make it
 handing.py     a message on its way to that node

@@ -13,7 +13,8 @@ from sova.exchange.carriers import Carriers
 from sova.exchange.conversations import stranded
 from sova.exchange.courier import Depot
 from sova.exchange.push import Pusher
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.exchange.transcript import failure
 from sova.model import errors
 from sova.model.lifecycle import ACTIVE, Delivery

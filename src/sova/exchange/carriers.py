@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from sova.directory.agent import Agent
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.model.errors import ShuttingDown, Unanswered, Unasked, Unavailable
 from sova.model.lifecycle import FINAL
 from sova.store.custody import is_loose

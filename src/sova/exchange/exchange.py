@@ -32,7 +32,8 @@ from sova.exchange.people.links import Links
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
 from sova.exchange.roles import Role, Roles
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.exchange.screen import Screen
 from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from sova.background import Background
 
 if TYPE_CHECKING:
-    from sova.exchange.run import Run, Runs
+    from sova.exchange.run import Run
+    from sova.exchange.runs import Runs
 
 WANTED, NEWS, MOVED, SHOWN = "task wanted", "task news", "task moved", "task shown"
 MAX_BATCH = 500

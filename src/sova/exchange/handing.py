@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
-from sova.exchange.run import Runs
+from sova.exchange.runs import Runs
 from sova.exchange.ticket import Ticket
 from sova.model.call import Call, Standing, Voucher, Webhook
 from sova.model.errors import StoreUnavailable, TaskNotFound, Unanswered

@@ -24,7 +24,8 @@ from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher
 from sova.exchange.recorder import remote_key
 from sova.exchange.roles import Role
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.trail import Trail, protocol_of
 from sova.model import json

@@ -8,7 +8,8 @@ from sova.background import Background
 from sova.directory.homes import Homes, needs_home
 from sova.directory.roster import Roster
 from sova.exchange.mail.mailroom import STRAYS, Mailroom
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.model.errors import StoreUnavailable
 from sova.model.lifecycle import Delivery
 from sova.store.records import Fenced

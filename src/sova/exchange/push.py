@@ -20,7 +20,8 @@ from yarl import URL
 from sova.background import Background
 from sova.exchange.carriers import Carriers
 from sova.exchange.mail.box import Stage
-from sova.exchange.run import STORE_RETRY, Run, Runs
+from sova.exchange.run import STORE_RETRY, Run
+from sova.exchange.runs import Runs
 from sova.model import json
 from sova.model.call import Webhook
 from sova.model.errors import InvalidParams, SovaError, StoreUnavailable, Unreachable

@@ -16,7 +16,8 @@ from msgspec.structs import replace
 from sova.directory.agent import Agent
 from sova.directory.endpoint import wished
 from sova.directory.roster import Roster
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden
 from sova.model.call import Call, Caller, Grant, Standing, Via

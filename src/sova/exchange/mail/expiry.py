@@ -11,7 +11,8 @@ from sova.background import Background
 from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.exchange.mail.box import RECALL, Slip, Stage
-from sova.exchange.run import STORE_RETRY, Run, Runs
+from sova.exchange.run import STORE_RETRY, Run
+from sova.exchange.runs import Runs
 from sova.exchange.transcript import failure
 from sova.model.errors import AgentLost, Expired, OutcomeUnknown, SovaError, StoreUnavailable
 from sova.model.lifecycle import Delivery

@@ -22,7 +22,8 @@ from sova.directory.roster import Roster
 from sova.exchange.mail import dead
 from sova.exchange.mail.box import REATTACH, RECALL, Box, Slip, Stage
 from sova.exchange.mail.expiry import Expiry
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.model.call import principal_of
 from sova.model.errors import TooLarge, Unavailable
 from sova.model.ids import digest

@@ -21,7 +21,8 @@ from sova.exchange.people import slack
 from sova.exchange.people.links import PATH, Link, Links
 from sova.exchange.push import FIRST_PAUSE, GIVE_UP_AFTER, MAX_BATCH, MAX_PAUSE, TIMEOUT
 from sova.exchange.roles import Role, asker
-from sova.exchange.run import Run, Runs
+from sova.exchange.run import Run
+from sova.exchange.runs import Runs
 from sova.model import json
 from sova.model.errors import SovaError, StoreUnavailable
 from sova.model.lifecycle import PAUSED, State
