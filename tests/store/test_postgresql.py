@@ -9,6 +9,7 @@ import pytest
 
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store import Store
+from sova.store.bulletins import Overtaken
 from sova.store.locks import NODE_LOCK
 from tests.peers.processes import PATIENCE, Sova, StockAgent, free_port_pair, running, wait_until
 from tests.store.changes import ids, notes, opened, task, write
@@ -42,6 +43,15 @@ async def test_a_store_refuses_work_while_the_server_is_away_and_then_carries_on
     await write(store, task("later"))
     assert await store.tasks.load("before") == (task("before"), notes(1))
     assert ids(await store.tasks.active()) == ["before", "later"]
+
+
+async def test_a_write_that_loses_a_race_is_no_outage(store):
+    def lose(_):
+        raise Overtaken
+
+    with pytest.raises(Overtaken):
+        await store.database.write(lose)
+    assert store.database.writable
 
 
 async def test_a_restart_between_calls_costs_none(postgres, store):

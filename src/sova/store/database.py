@@ -89,9 +89,9 @@ class Database:
         try:
             result = await self._run(self._writer, work)
         except StoreUnavailable as error:
-            if self.writable:
+            if self.writable and isinstance(error.__cause__, self.outages):  # Not if it only lost a race.
                 log.error("the store cannot be written, so new work is refused: %s", error.__cause__)
-            self.writable = False
+                self.writable = False
             raise
         if not self.writable:
             log.info("the store can be written again")
