@@ -88,6 +88,16 @@ async def test_nobody_is_taken_for_dead_because_the_database_was_away(members):
     assert b.holds("duty")
 
 
+async def test_a_newcomer_counts_the_time_for_which_another_has_been_watching(members):
+    a = await members.join()
+    members.sql("UPDATE nodes SET steady_since = steady_since - 3600")
+    b = await members.join()
+    await until(lambda: members.sql("SELECT count(DISTINCT steady_since) FROM nodes") == [(1,)])
+    await members.crash(a)
+    members.sql("INSERT INTO nodes SELECT 'x', 0, renewed_at - 1800, renewed_at, 1000, false, '' FROM nodes")
+    await until(lambda: members.sql("SELECT id FROM nodes") == [(b.id,)])
+
+
 async def test_a_jump_of_the_databases_clock_kills_nobody(members):
     a, b = await members.several(2)
     members.sql("UPDATE nodes SET renewed_at = renewed_at - 3600, steady_since = steady_since - 3600")

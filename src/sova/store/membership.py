@@ -21,12 +21,15 @@ SELECT
     (SELECT json_object_agg(name, node) FROM duties WHERE number > %(after)s),
     EXISTS (SELECT FROM asks WHERE node = %(node)s AND stage = 'asked' AND expires_at > {now})
 """
-# A node judges others only over time for which it has itself been renewing without a break. So when the database
-# comes back, or its clock jumps, every node has a whole lease in which to return.
+# Nodes are judged only over time for which some node has been renewing without a break. So when the database comes
+# back, or its clock jumps, every node has a whole lease in which to return. A node whose unbroken spell overlaps
+# another's counts from the start of that one, or a survivor that had just joined would keep the dead waiting.
 _RENEW = f"""
 WITH me AS (
     UPDATE nodes SET renewed_at = {NOW}, draining = %(draining)s, about = %(about)s, steady_since = CASE
-        WHEN %(steady)s AND {NOW} - renewed_at BETWEEN 0 AND lease / 3 THEN steady_since ELSE {NOW} END
+        WHEN %(steady)s AND {NOW} - renewed_at BETWEEN 0 AND lease / 3 THEN least(steady_since, (
+            SELECT min(steady_since) FROM nodes AS other WHERE other.renewed_at BETWEEN nodes.steady_since AND {NOW}
+        )) ELSE {NOW} END
     WHERE id = %(node)s RETURNING steady_since
 ), dead AS (
     DELETE FROM nodes WHERE id IN (
