@@ -210,6 +210,17 @@ async def test_a_task_goes_on_when_its_agent_will_not_cancel_it(served, agent, a
     assert output(await alice.sees(task, "completed")) == "done"
 
 
+async def test_a_cancel_whose_answer_was_lost_ends_a_paused_task_when_it_is_repeated(served, agent, alice):
+    task, turn = await alice.paused(agent)
+    agent.on["cancel"] = lambda request: request.refuse(-32002, "it cannot be canceled")
+    with pytest.raises(Refused, match="TASK_NOT_CANCELABLE"):
+        await alice.cancel(task)
+    over = turn.job.snapshot() | {"status": {"state": "TASK_STATE_CANCELED"}}
+    agent.on["subscribe"] = lambda request: request.refuse(-32004, "it has finished")
+    agent.on["get"] = lambda request: request.say(over)
+    assert state(await alice.cancel(task)) == "canceled"
+
+
 async def test_a_task_that_completes_during_a_cancel_stays_completed(served, agent, alice):
     task, turn = await alice.working(agent)
     agent.on["cancel"] = hold

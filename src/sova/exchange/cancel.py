@@ -1,10 +1,12 @@
 """Cancels a task, wherever it has got to."""
 
 import asyncio
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 from sova.directory.agent import Agent
+from sova.directory.endpoint import Endpoint
 from sova.exchange.conversations import stranded
 from sova.exchange.courier import Depot
 from sova.exchange.errand import RunErrand
@@ -23,7 +25,7 @@ from sova.model.errors import (
     Unavailable,
     Unreachable,
 )
-from sova.model.lifecycle import FINAL, PARKED, UNSENT, Delivery, State
+from sova.model.lifecycle import FINAL, PARKED, PAUSED, UNSENT, Delivery, State
 from sova.model.task import Event, Task
 
 NAMING_PATIENCE = 2.0
@@ -108,7 +110,7 @@ async def _ask(agent: Agent, run: Run, screen: Screen | None) -> Task | None:
     record = run.record
     try:
         async with asyncio.timeout(agent.settings.timeouts.reconnect):
-            theirs = await agent.endpoint(agent.pool.replica(record.replica), run.via).cancel(record.remote_id)
+            theirs = await _cancel_at(agent.endpoint(agent.pool.replica(record.replica), run.via), run)
     except TaskNotFound:
         return None
     except TimeoutError:
@@ -118,6 +120,20 @@ async def _ask(agent: Agent, run: Run, screen: Screen | None) -> Task | None:
     if theirs.id not in ("", record.remote_id):
         raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
     return theirs
+
+
+async def _cancel_at(endpoint: Endpoint, run: Run) -> Task:
+    """An earlier try may have worked, and its answer been lost. Of a paused task, nothing else would find that out."""
+    try:
+        return await endpoint.cancel(run.record.remote_id)
+    except NotCancelable:
+        if run.record.state in PAUSED:
+            with suppress(SovaError):
+                async with aclosing(endpoint.watch(run.record.remote_id)) as reports:
+                    for report in await anext(reports, ()):
+                        if type(report) is Task and report.status.state is State.CANCELED:
+                            return report
+        raise
 
 
 def _canceled(run: Run, why: str) -> Event:
