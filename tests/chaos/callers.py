@@ -36,8 +36,8 @@ class Errand:
             for name in (CALLERS[it % len(CALLERS)] for it in (number, number + 1))
         )
 
-    async def run(self):
-        [work] = self._chance.choices(list(KINDS), KINDS.values())
+    async def run(self, mix):
+        [work] = self._chance.choices(list(mix), mix.values())
         title = f"{work.__name__} {self._number} at {self._owner.agent}"
         try:
             async with asyncio.timeout(PATIENCE):
@@ -178,7 +178,7 @@ async def listen(client, history):
         await asyncio.sleep(POLL)
 
 
-KINDS = {
+MIX = {
     Errand.call: 58,
     Errand.forget: 8,
     Errand.poll: 3,

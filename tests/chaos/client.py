@@ -123,8 +123,9 @@ class Client:
         state = update["status"]["state"]
         if "sova.waitsUntil" not in update.get("metadata", ()):  # That one is only shown, and is no part of the task.
             stream.events.append(Event(event_id, "status", state, first))
-        sight = Sight(self.name, update["taskId"], state, asked_at, time.time(), reason=_reason(update))
-        self._history.sights.append(sight)
+        if state in FINAL:  # The others are of the past, on a stream that is catching up.
+            sight = Sight(self.name, update["taskId"], state, asked_at, time.time(), reason=_reason(update))
+            self._history.sights.append(sight)
         return state
 
     async def _call(self, method, params, task_id=None):

@@ -15,6 +15,8 @@ from tests.chaos.history import Fault
 
 ADOPTION_PATIENCE = 40.0
 START_ATTEMPTS = 10
+BREATHER = 0.7
+"""Seconds after a recovery in which a node gets work, so that the next fault has something to harm."""
 _IDS = "SELECT id FROM nodes WHERE about::json->>'listen' LIKE %s"
 _HELD = """SELECT (SELECT count(*) FROM nodes WHERE id = ANY(%s)),
     (SELECT count(*) FROM tasks WHERE node = ANY(%s) AND finished_at IS NULL AND delivery = ANY(%s))"""
@@ -61,6 +63,7 @@ class Saboteur:
             if node := self._nodes.get(blow.target):
                 await self._await_ready(node)
             fault.ended = min(fault.ended, time.time())
+            await asyncio.sleep(BREATHER)
 
     async def _kill(self, fault, hold):
         node = await self._take_out(fault, hold, lambda it: it.kill())

@@ -4,12 +4,12 @@ import asyncio
 import resource
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 
 from sova.cluster import Timing
-from tests.chaos.callers import AGENTS, CALLERS, IMPATIENCE, PATIENCE, POLL, Errand, key_of, listen
+from tests.chaos.callers import AGENTS, CALLERS, IMPATIENCE, MIX, PATIENCE, POLL, Errand, key_of, listen
 from tests.chaos.client import Client, Refused
 from tests.chaos.estate import estate
 from tests.chaos.faults import KINDS, Saboteur, plan
@@ -29,12 +29,13 @@ class Form:
     seed: int = 1
     lease: float = Timing().lease
     kinds: tuple[str, ...] = tuple(KINDS)
+    mix: dict = field(default_factory=MIX.copy)
     fenced: bool = True
 
 
 FULL = Form()
 SHORT = Form(faults=len(KINDS), tasks=400, rate=40, lease=2.4)
-UNFENCED = Form(faults=2, tasks=200, rate=80, lease=2.4, kinds=("pause a node",), fenced=False)
+UNFENCED = Form(faults=2, tasks=120, rate=40, lease=2.4, kinds=("pause a node",), mix={Errand.stream: 1}, fenced=False)
 
 
 async def trial(folder, form):
@@ -73,7 +74,7 @@ async def _storm(session, saboteur, history, form):
         while begun < form.tasks or not striking.done():
             await room.acquire()
             errand = Errand(session, history, form.seed, begun, longest=1.5 * form.lease)
-            group.create_task(errand.run()).add_done_callback(lambda _: room.release())
+            group.create_task(errand.run(form.mix)).add_done_callback(lambda _: room.release())
             begun, due = begun + 1, max(due + 1 / form.rate, time.monotonic() - 1)
             await asyncio.sleep(due - time.monotonic())
 
