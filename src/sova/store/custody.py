@@ -6,9 +6,9 @@ import sqlalchemy as sql
 
 from sova.model.lifecycle import ACTIVE, PARKED, Delivery
 from sova.store.database import Database
-from sova.store.nodes import gone
+from sova.store.nodes import alive, gone
 from sova.store.records import TaskRecord
-from sova.store.schema import outbox, pages, tasks
+from sova.store.schema import nodes, outbox, pages, tasks
 
 LAST_ID = sql.select(sql.func.max(pages.c.last_id)).where(pages.c.task_id == tasks.c.id).correlate(tasks)
 """Of a task's log."""
@@ -41,10 +41,12 @@ class Custody:
     async def take(self, node: str, seen: TaskRecord, *, by_force: bool = False) -> bool:
         """Fails if the task has moved since it was seen.
 
-        Without force it also fails if a live node has work to do for it, if only to tell a webhook.
+        Without force it also fails if a live node has work to do for it, if only to tell a webhook. A node that
+        has been taken for dead, and does not know it yet, has no force.
         """
         loose = (tasks.c.delivery == Delivery.IDLE) & (tasks.c.remote_id != "") & ~_IS_BEHIND
-        free = sql.true() if by_force else (tasks.c.node == node) | gone(tasks.c.node, node) | loose
+        is_member = alive(node) | ~sql.exists().select_from(nodes)  # On SQLite there are no rows.
+        free = is_member if by_force else (tasks.c.node == node) | gone(tasks.c.node, node) | loose
         return bool(await self._move(node, (tasks.c.id == seen.id) & (tasks.c.epoch == seen.epoch) & free))
 
     async def _move(self, node: str, which: sql.ColumnElement[bool]) -> list[str]:
