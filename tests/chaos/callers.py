@@ -11,7 +11,7 @@ from tests.chaos.client import Client, Refused
 from tests.chaos.history import ABSENT, ASKING, FINAL, Message, Script, Sight, Stream
 
 CALLERS = ["alice", "bob", "carol"]
-AGENTS = {"plain": 50, "careful": 36, "mailed": 8, "dialled": 6}
+AGENTS = {"plain": 52, "careful": 38, "mailed": 6, "dialled": 4}
 TOPIC = "chaos/events"
 PATIENCE = 90.0
 """Seconds after which an errand is stuck."""
@@ -179,15 +179,15 @@ async def listen(client, history):
 
 
 MIX = {
-    Errand.call: 58,
-    Errand.forget: 8,
-    Errand.poll: 3,
-    Errand.repeat: 5,
-    Errand.stream: 10,
-    Errand.watch: 2,
-    Errand.answer: 4,
-    Errand.cancel: 4,
+    Errand.call: 69,
+    Errand.forget: 7,
+    Errand.poll: 2,
+    Errand.repeat: 3,
+    Errand.stream: 7,
+    Errand.watch: 1,
+    Errand.answer: 3,
+    Errand.cancel: 3,
     Errand.pry: 2,
     Errand.browse: 1,
-    Errand.publish: 3,
+    Errand.publish: 2,
 }

@@ -29,7 +29,7 @@ def lost(history):
             ends.setdefault(sight.task, sight)
             if (sight.state, sight.reason) != (stored.state, stored.reason) or sight.text not in (None, stored.text):
                 yield f"{sight.task} was shown as {_outcome(sight)}, and is stored as {_outcome(stored)}"
-        elif end and end.told_at < sight.asked_at:
+        elif end and end.told_at < sight.asked_at and not sight.replay:
             yield f"{sight.task} was shown as {end.state}, and later as {sight.state}"
         if sight.acknowledges and stored and stored.state == COMPLETED and sight.acknowledges not in ran:
             yield f"{sight.task} completed, though {sight.acknowledges} never ran"

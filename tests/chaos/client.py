@@ -112,7 +112,7 @@ class Client:
     def _note(self, stream, event_id, result, asked_at, sent, *, first):
         if task := result.get("task"):
             sight = self._saw(task, asked_at, acknowledges=sent)
-            stream.task = sight.task
+            stream.task, sight.replay = sight.task, bool(sent)
             stream.events.append(Event(event_id, "task", sight.text, first))
             return sight.state
         if update := result.get("artifactUpdate"):

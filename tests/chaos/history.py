@@ -62,6 +62,8 @@ class Sight(Struct, gc=False):
     """Of the message that began it, if that was shown."""
     acknowledges: str = ""
     """The token of the message to which this was the reply."""
+    replay: bool = False
+    """The stream for a message begins with the task as the message found it, however late it is repeated."""
 
 
 class Event(Struct, gc=False):

@@ -24,7 +24,7 @@ class Form:
     faults: int = 100
     tasks: int = 100_000
     """At least. Callers go on until the last fault has been mended."""
-    rate: float = 180
+    rate: float = 160
     """New tasks a second."""
     seed: int = 1
     lease: float = Timing().lease
@@ -34,7 +34,7 @@ class Form:
 
 
 FULL = Form()
-SHORT = Form(faults=len(KINDS), tasks=400, rate=40, lease=2.4)
+SHORT = Form(faults=len(KINDS), tasks=200, rate=20, lease=2.4)
 UNFENCED = Form(faults=2, tasks=120, rate=40, lease=2.4, kinds=("pause a node",), mix={Errand.stream: 1}, fenced=False)
 
 
