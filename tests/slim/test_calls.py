@@ -37,7 +37,15 @@ def network(tmp_path_factory, stock):
         "own": {"name": "acme/ward/own", "take": "own/in", "give": ["own/out"], "caller": "ward"},
     }
     channels["own"]["members"] = ["test/ward/nurse"]
+    either = described(stock.url, "JSONRPC")
+    either["supportedInterfaces"] += described(f"slim://{agent.name}", SLIM)["supportedInterfaces"]
+    systems = {
+        name: {"slice": name, "callers": ["alice"], "roles": {"helper": {"agents": ["either"]}}}
+        for name in ("urllc", "mmtc")
+    }
     config = {
+        "slices": {name: {"profile": name} for name in systems},
+        "systems": systems,
         "slim": {"listen": address, "org": "acme", "secret": SECRET, "caller": "members", "channels": channels}
         | {"allow": ["test/agents/stock"]},
         "callers": {name: {"key": key} for name, key in KEYS.items()},
@@ -54,6 +62,7 @@ def network(tmp_path_factory, stock):
                 "description": described(agent.name, "slimrpc"),
                 "auth": {"bearer": "for-http-alone"},
             },
+            "either": {"url": stock.url, "description": either},
             "unlisted": {"description": described(f"{agent.name}-plain", "slimrpc")},
             "abroad": {"description": described(f"slim://{stock.grpc_address}/{agent.name}", SLIM)},
             "neither": {
@@ -215,6 +224,12 @@ def test_a_node_that_no_agent_needs_any_more_is_left(sova):
         assert dialled(PATIENCE)
         http.delete(url, headers=admin).raise_for_status()
         wait_until(lambda: not dialled(1), "Sova to stop dialling", 15)
+
+
+@pytest.mark.parametrize(("system", "runs_over_slim"), [("urllc", 1), ("mmtc", 0)])
+def test_a_plan_takes_slim_where_it_suits_the_slice(sova, agent, system, runs_over_slim):
+    assert text_of(send(sova, f"{system}.helper", sent := message("hello"))["task"]) == "hello"
+    assert agent.runs().get(sent["messageId"], 0) == runs_over_slim
 
 
 def test_a_cards_slim_name_is_a_further_way_that_is_shown_no_credential(sova, agent):
