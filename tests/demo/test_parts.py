@@ -9,7 +9,7 @@ from rich.console import Console
 
 from sova.demo import calls, link
 from sova.demo.calls import Calls, Figures, figures
-from sova.demo.city import EMERGENCY, RESEARCH, SIGNALS, Trip
+from sova.demo.city import ROLES, SIGNALS, Trip
 from sova.demo.story import Event, Story
 from sova.demo.view import View
 from sova.systems.plan import Member, Plan
@@ -41,7 +41,7 @@ def story():
     story.scenes, story._degraded_at = [began + 6 * it for it in range(6)], began + 18
     city.trips = [Trip(began + it / 10 - 0.01, began + it / 10 + 0.051, "", "", "bridge") for it in range(360)]
     for tick in range(360):
-        for role in (*EMERGENCY, *RESEARCH):
+        for role in ROLES:
             slow = role == SIGNALS and 180 <= tick <= 210
             city.calls.add(role, 0.205 if slow else 0.005, now=began + tick / 10 + 0.05)
     return story

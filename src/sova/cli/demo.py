@@ -103,10 +103,10 @@ def _show_findings(found: Findings) -> None:
 
     show("")
     rows = (
-        [role, *map(milliseconds, (found.calm[role].p99, it.p50, it.p99)), f"{it.calls:,}"]
+        [role, *map(milliseconds, (found.calm[role].p99, it.p50, it.p99)), f"{it.calls:,}", f"{it.failed:,}"]
         for role, it in found.flooded.items()
     )
-    show_table(("HOP, IN MS", "CALM P99", "FLOOD P50", "FLOOD P99", "CALLS"), rows, empty="")
+    show_table(("HOP, IN MS", "CALM P99", "FLOOD P50", "FLOOD P99", "CALLS", "FAILED"), rows, empty="")
     rebound = "was not rebound" if found.rebound is None else f"was rebound after {found.rebound:.1f} s"
     moved = "did not change link" if found.replanned is None else f"changed link after {found.replanned:.1f} s"
     again = "" if found.replanned is None else f" Later changes: {found.later_changes}."
@@ -124,7 +124,7 @@ def _invite(city: City) -> None:
         f"  {command_line('call', 'ambulance', 'A fall')}",
         f"  {command_line('call', 'study', 'Dust')}",
         f"  {command_line('systems')}",
-        f"The console is at {city.url}/console; its key is $SOVA_DATA/admin.key",
+        f"The console is {city.url}/console; its key is $SOVA_DATA/admin.key",
         f"For the contrast: {command_line('demo', *['--no-slices'] * city.slices)}",
     ]
     say("\n".join(lines))

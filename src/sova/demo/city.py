@@ -22,11 +22,13 @@ from sova.model import json
 from sova.model.errors import SovaError
 from sova.sdk.asynchronous import AsyncClient
 from sova.sdk.client import Sova
+from sova.sdk.results import TaskFailed
 from sova.systems.plan import Member
 from sova.systems.report import Report
 
 HOSPITAL, MAPS, ROADS, SIGNALS = EMERGENCY = ("sth.hospital", "sth.maps", "crc.roads", "sth.signals")
 RESEARCH = ("crc.sensors", "crc.analyst", "crc.critic", "crc.maps")
+ROLES = (*EMERGENCY, *RESEARCH)
 LINKS = {"GRPC": "radio", "JSONRPC": "fibre"}
 """To the signals, by the binding that each carries."""
 LAST = 10
@@ -107,6 +109,7 @@ class City:
         await self.look()
         self._background.repeat(self.look, every=LOOK_INTERVAL)
         await self._await("not every role has been filled", self._is_cast)
+        await self._await("the ambulance has not dialled in", self._background.spawn(self._meet_ambulance()).done)
         self.processes.start("researchers", "sova.demo.researchers", self.url, niceness=LAST, on_line=self._on_research)
         for crew in CREWS:
             self._background.spawn(self._drive(self._keys[crew]))
@@ -119,6 +122,10 @@ class City:
 
         module = "sova.demo.agents.sensors"
         self.processes.start(f"{kind}-sensors", module, self.url, kind, *names, niceness=niceness, on_line=count)
+
+    async def _meet_ambulance(self) -> None:
+        while (await self._admin.api("GET", "agents", "ambulance"))["availability"] != "up":  # noqa: ASYNC110
+            await asyncio.sleep(POLL)
 
     def _is_cast(self) -> bool:
         roles = [it for system in self.systems.values() for it in system.plan.roles.values()]
@@ -192,7 +199,9 @@ class City:
             report = (await client.call(application, text, timeout=CALL_PATIENCE)).data
         except SovaError as error:
             self._trouble = str(error)
-            self.calls.add(application, None, now=time.time())
+            self.calls.add(application, None, now=(now := time.time()))
+            if isinstance(error, TaskFailed) and (role := error.result.status.partition(":")[0]) in ROLES:
+                self.calls.add(role, None, now=now)
             return None
         self.calls.add(application, time.perf_counter() - began, now=(now := time.time()))
         for hop in report["hops"]:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from sova.demo import link
 from sova.demo.calls import Figures, figures
-from sova.demo.city import EMERGENCY, HOSPITAL, LINKS, RESEARCH, SIGNALS, City, Trip
+from sova.demo.city import HOSPITAL, LINKS, RESEARCH, ROLES, SIGNALS, City, Trip
 from sova.demo.settings import AIR_SENSORS, RESEARCHERS
 from sova.systems.system import Change
 
@@ -149,7 +149,7 @@ class Story:
             found.replanned, found.later_changes = changes[0].at - degraded, len(changes) - 1
             mended = max(degraded, *(it.ended for it in self.city.trips if it.began <= changes[0].at))
         found.watched = time.time() - degraded
-        for role in (*EMERGENCY, *RESEARCH):
+        for role in ROLES:
             spans = [(start, degraded), (mended, end)] if role == SIGNALS else [(start, end)]
             found.calm[role] = figures(calls.between(role, self.began, start))
             found.flooded[role] = figures([it for span in spans for it in calls.between(role, *span)])

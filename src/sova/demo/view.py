@@ -115,8 +115,8 @@ class View:
     def _bar(self, role: str, start: float, end: float) -> Text:
         if (key := (role, start, end)) not in self._bars:
             taken = figures(self._city.calls.between(role, start, end))
-            if taken.p99 is None:
-                self._bars[key] = Text("!", "red") if taken.failed else Text("·", "dim")
+            if taken.failed or taken.p99 is None:
+                self._bars[key] = Text("x", "bold red") if taken.failed else Text("·", "dim")
             else:
                 height = int(len(BARS) * log10(max(taken.p99, LOWEST) / LOWEST) / DECADES)
                 self._bars[key] = Text(BARS[min(height, len(BARS) - 1)], _colour(role, taken.p99))
