@@ -129,7 +129,7 @@ class City:
 
     def _is_cast(self) -> bool:
         roles = [it for system in self.systems.values() for it in system.plan.roles.values()]
-        filled = all(it.members and not it.problem for it in roles)
+        filled = len(roles) == len(ROLES) and all(it.members and not it.problem for it in roles)
         return filled and len(self.members("crc.sensors")) == len(AIR_SENSORS)
 
     async def _await(self, problem: str, condition: Callable[[], object]) -> None:
@@ -170,12 +170,12 @@ class City:
         draft.replace(self.folder / "gauge.json")
 
     async def look(self) -> None:
+        """The plan of `crc` is long, and is not asked for again once it is whole."""
         try:
-            answer = await self._admin.api("GET", "systems")
+            for name in ("sth",) if self.trips else ("sth", "crc"):
+                self.systems[name] = msgspec.convert(await self._admin.api("GET", "systems", name), Report)
         except SovaError as error:
             self._trouble = str(error)
-        else:
-            self.systems = {it.name: it for it in msgspec.convert(answer["systems"], list[Report])}
 
     async def _drive(self, key: str) -> None:
         async with AsyncClient(self.url, key) as crew:
