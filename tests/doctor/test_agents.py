@@ -21,6 +21,7 @@ from tests.peers import scripted
 from tests.peers.chat import AgUiAgent, ModelServer
 from tests.peers.mcp_servers import StockMcpServer
 from tests.peers.processes import Server, StockAgent, free_port_pair, require, running
+from tests.peers.runs import AconpServer
 from tests.peers.website import HANG, Answer, Website
 
 KEY = "a-key-that-is-long-enough"
@@ -39,6 +40,7 @@ def stock(tmp_path_factory):
         "mcp": StockMcpServer(folder),
         "openai": ModelServer(folder),
         "agui": AgUiAgent(folder),
+        "aconp": AconpServer(folder),
     }
     with running(*servers.values()):
         yield servers
@@ -120,6 +122,11 @@ async def test_an_agent_that_cannot_be_detected_is_not_taken_for_another_kind(do
     before = stock["agui"].runs()
     (await doctor(stock["agui"].url)).says("problem", "protocol", "--protocol agui")
     assert stock["agui"].runs() == before
+
+
+async def test_a_server_with_several_agents_says_how_to_name_one(doctor, stock):
+    (await doctor(stock["aconp"].url)).says("problem", "protocol", "end the URL with /agents/")
+    (await doctor(f"{stock['aconp'].url}/agents/talker", "--send", "hello")).says("ok", "aconp message", "completed")
 
 
 async def test_behind_sova_every_protocol_is_tried(doctor, serve, stock):

@@ -21,7 +21,7 @@ from sova.doctor.risks import is_plain
 from sova.doctor.visit import Visitor
 from sova.model.content import Message, Part, Request
 from sova.model.description import Description
-from sova.model.errors import AgentFault, SovaError, Unauthenticated
+from sova.model.errors import AgentFault, SovaError, Unauthenticated, Unreachable
 from sova.model.ids import new_id
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED
@@ -96,6 +96,8 @@ class Trial:
         self._visitor, self._protocols = visitor, protocols
         self._a2a = A2aTrial(visitor, channels)
         self._at_sova = self._is_named = False
+        self._objections: dict[str, SovaError] = {}
+        """By protocol. A server may refuse a strange request in any way, so they matter only if none answers."""
 
     async def run(self, protocol: str | None, send: str | None, patience: float) -> list[Finding]:
         self._is_named = protocol is not None
@@ -181,10 +183,12 @@ class Trial:
             return
         try:
             about = await self._endpoint(name, self._place(name), {}).describe()
-        except SovaError:
+        except SovaError as error:
             if self._at_sova or self._is_named:
                 raise
-            return  # As in detection, a server may refuse a strange request in any way.
+            if type(error) is Unreachable:
+                self._objections[name] = error
+            return
         yield ok(f"{about.name!r} answers, with {counted(len(about.skills), 'skill')}")
 
     async def _nothing(self, protocol: str | None) -> Findings:
@@ -195,6 +199,8 @@ class Trial:
         text = f"it does not answer in {protocol or 'any protocol'}, and a plain GET gives {answer.gist}"
         if answer.wants_credential:
             yield problem(text, "give a credential that it takes, with --key or --header")
+        elif name := next((it for it in PROTOCOLS if it in self._objections), ""):
+            yield failure(f"asked in {name}, {self._objections[name]}", "see the agent's log")
         else:
             remedy = "check the path; AG-UI shows only to a message, so try it with --protocol agui --send TEXT"
             yield answer.redirection("it") or problem(text, remedy)
