@@ -36,6 +36,11 @@ async def test_the_sdks_server_is_detected_and_called_by_the_a2a_client(serve, s
     )
 
 
+async def test_the_url_of_a_description_is_not_taken_for_that_of_a_card(sova, anp_server, alice):
+    await sova.serve(config={"agents": {"agent": f"{(await anp_server()).url}/ad.json"}})
+    assert output(await alice.send(parts=naming("act", text="hello"))) == "hello"
+
+
 async def test_between_two_anp_parties_results_and_codes_are_the_agents_own(serve, anp_server, alice):
     await serve(await anp_server())
     assert await rpc(alice, "add", {"a": 2**53, "b": 1}) == {"sum": 2**53 + 1}

@@ -13,7 +13,7 @@ from sova.protocols.a2a.outbound.calling import Calling, Way
 from sova.protocols.a2a.outbound.candidates import Candidate, candidates, card_urls, handshake_url, parse_url
 from sova.protocols.a2a.outbound.grpc import Channels, GrpcBinding
 from sova.protocols.a2a.outbound.http import Binding, JsonRpcBinding, RestBinding
-from sova.protocols.a2a.wire.card import WEBSOCKET, WELL_KNOWN, read_card, spoken_interfaces
+from sova.protocols.a2a.wire.card import WEBSOCKET, WELL_KNOWN, foreign_format, read_card, spoken_interfaces
 from sova.protocols.a2a.wire.shape import Malformed
 from sova.protocols.upstream import Reach, discreet, is_stream, origin_of, read_http_status
 
@@ -30,6 +30,7 @@ class A2AEndpoint(Calling):
         self._given, self._client, self._channels = URL(handshake_url(url)), reach.client, channels
         self._is_socket = handshake_url(url) != url
         """The operator named a WebSocket, so no other way is tried."""
+        self._detects = not settings.protocol
         self._replicated = len(settings.replicas) > 1
         self._over_slim = reach.ways_over_slim
         self._trusted = {origin_of(self._given)}
@@ -70,7 +71,9 @@ class A2AEndpoint(Calling):
         raise (Unreachable if ailing else NothingThere)(problem or f"it has no card at {WELL_KNOWN[0]}")
 
     def _learn(self, body: bytes, card_url: URL) -> Description:
-        description, _ = read_card(json.decode(body))
+        description, _ = read_card(card := json.decode(body))
+        if self._detects and (other := foreign_format(card)):
+            raise Malformed(f"it is another kind of document ({other})")
         self._adopt(description, card_url)
         return replace(description, original=body)
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sova.formats import a2a
 from sova.formats.a2a import GRPC, JSONRPC, REST
 from sova.formats.reader import Node
-from sova.formats.registry import finished
+from sova.formats.registry import Match, finished, named, recognise
 from sova.model.description import Authentication, Description, Interface
 from sova.model.json import Object
 from sova.protocols.a2a.wire.shape import Malformed
@@ -27,6 +27,14 @@ def read_card(card: Any) -> tuple[Description, list[Interface]]:
     description = finished(a2a.read_card(node), node)
     description.format = "a2a"
     return description, spoken_interfaces(description)
+
+
+def foreign_format(card: Object) -> str:
+    """Anything with a name can be read as a card. This is the format's title if it says that it is something else."""
+    node = Node(card)
+    if a2a.FORMAT.recognise(node) >= Match.SHAPED or not (name := recognise(node)):
+        return ""
+    return named(name).title if named(name).recognise(node) is Match.MARKED else ""
 
 
 def spoken_interfaces(description: Description) -> list[Interface]:
