@@ -6,7 +6,8 @@ import pytest
 from a2a import types
 from aiohttp import web
 
-from tests.agora.test_callers import DOCUMENT, HASH, INLINE, post, within
+from sova.exchange import errand
+from tests.agora.test_callers import DOCUMENT, HASH, INLINE, Shelf, post, within
 from tests.calls.harness import Refused, failure, output, said, state
 from tests.peers.behaviour import FAILURE
 from tests.peers.scripted import Server
@@ -74,6 +75,19 @@ async def test_a_listing_is_detected_and_its_documents_are_skills(serve, sova, c
     assert [it.id for it in sova.node.directory.get("agent").description.skills] == ["chat", "weather"]
 
 
+async def test_a_listed_document_that_could_not_be_fetched_is_asked_for_again(serve, sova, canned):
+    shelf = await Shelf().start()
+    canned.listing, shelf.stocked = {HASH: [f"{shelf.url}/right"]}, False
+    await serve(canned)
+    agent = sova.node.directory.get("agent")
+    assert [it.id for it in agent.description.skills] == ["chat"]
+    shelf.stocked, shelf.fetches = True, 0
+    for _ in range(2):
+        await sova.node.directory.roster.refresh(agent)
+    assert ([it.id for it in agent.description.skills], shelf.fetches) == (["chat", "weather"], 1)
+    await shelf.close()
+
+
 async def test_a_server_of_another_kind_is_sent_no_query(serve, sova, canned):
     await serve(canned)
     assert sova.node.directory.get("agent").description is None
@@ -103,3 +117,12 @@ async def test_a_forgotten_conversation_fails_once_and_then_begins_anew(serve, c
         states.append(state(await alice.send(contextId="ours")))
     assert states == ["completed", "failed", "completed"]
     assert [path for method, path in canned.requests if method == "POST"] == ["/", "/conversations/c1", "/"]
+
+
+async def test_a_conversation_goes_on_when_its_first_task_is_too_old_to_recall(serve, canned, alice, monkeypatch):
+    monkeypatch.setattr(errand, "MAX_RECALLED", 1)
+    await serve(canned, protocol="agora")
+    canned.answer = {"status": "success", "body": "hi", "conversationId": "c1"}, 200
+    for _ in range(3):
+        await alice.send(contextId="ours")
+    assert [path for method, path in canned.requests if method == "POST"] == ["/", *["/conversations/c1"] * 2]

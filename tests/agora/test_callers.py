@@ -16,7 +16,7 @@ from sova.protocols.agora.wire import documents
 from tests.calls.harness import state
 from tests.peers.agoras import sdk_client
 from tests.peers.behaviour import FAILURE, QUESTION, REFUSAL
-from tests.peers.scripted import Server
+from tests.peers.scripted import PATIENCE, Server
 
 DOCUMENT = "---\nname: Weather\ndescription: Forecasts\nmultiround: false\n---\nSend a city. `__import__('os')`"
 HASH = b64encode(hashlib.sha1(DOCUMENT.encode()).digest()).decode()
@@ -95,12 +95,51 @@ async def test_a_conversation_keeps_its_protocol_and_shows_the_document_once(sov
     assert [(await post(alice, "Bodø", within(first), **it))["body"] for it in ({}, INLINE)] == ["Bodø"] * 2
 
 
+async def test_a_retry_in_a_conversation_runs_once_whatever_its_first_try_changed(sova, stock, alice):
+    await sova.serve(stock)
+    path = within(await post(alice, "hello", multiround=True))
+    steps = [("ask me", {}), ("Oslo", {}), ("Bodø", INLINE), ("Vardø", {}), ("ask again", {})]
+
+    async def send_all():
+        keyed = (alice.but({"Idempotency-Key": str(number)}) for number in range(len(steps)))
+        return [(await post(it, body, path, **more))["taskId"] for it, (body, more) in zip(keyed, steps, strict=True)]
+
+    first = await send_all()
+    assert await send_all() == first
+    assert state(await alice.get({"id": first[-1]})) == "input-required"
+
+
+async def test_a_document_that_never_reached_the_agent_is_shown_again(sova, stock, agent, alice):
+    await sova.serve(stock)
+    path = within(await post(alice, "hello", multiround=True))
+    await agent.close()
+    await sova.serve(agent, protocol="a2a")
+    assert (await post(alice, "Oslo", path, **INLINE))["http"] == 503
+    await sova.serve(stock)
+    assert (await post(alice, "Oslo", path, **INLINE))["body"].endswith(DOCUMENT)
+
+
+async def test_a_conversation_in_a_document_that_has_changed_is_not_passed_on_as_prose(sova, agent, alice):
+    skill = {"id": "book", "name": "Book", "description": "Books a room", "tags": []}
+    agent.card["skills"] = [skill]
+    await sova.serve(agent)
+    async with alice.http("GET", "/agora/.wellknown") as response:
+        key = next(iter(await response.json()))
+    sending = asyncio.ensure_future(post(alice, '{"text": "Oslo"}', protocolHash=key, multiround=True))
+    (await agent.receive()).complete("done")
+    first = await sending
+    skill["description"] = "Books a table"
+    await sova.node.directory.roster.refresh(sova.node.directory.get("agent"))
+    answer = await asyncio.wait_for(post(alice, '{"text": "Bodø"}', within(first)), PATIENCE)
+    assert (answer["status"], answer["reason"]) == ("rejected", "PROTOCOL_REJECTED")
+
+
 class Shelf(Server):
-    fetches = 0
+    fetches, stocked = 0, True
 
     async def _handle(self, request):
         self.fetches += 1
-        return web.Response(text=DOCUMENT if request.path == "/right" else "something else")
+        return web.Response(text=DOCUMENT if self.stocked and request.path == "/right" else "something else")
 
 
 async def test_a_source_is_fetched_only_under_the_egress_policy_and_must_have_the_hash(sova, stock, alice):

@@ -19,8 +19,9 @@ from sova.net.client import Client, Route
 from sova.protocols.agora import NAME
 from sova.protocols.agora.sources import document_at
 from sova.protocols.agora.wire import envelope
+from sova.protocols.agora.wire.conversation import LOOK_BACK, Place, place_of, showing
 from sova.protocols.agora.wire.documents import Offers, read_hash
-from sova.protocols.agora.wire.envelope import DOCUMENT, HASH, NEGOTIATION, ProtocolRejected, Query
+from sova.protocols.agora.wire.envelope import DOCUMENT, HASH, NEGOTIATION, OFFERED, ProtocolRejected, Query
 from sova.protocols.chat.caller import HangUps, error_of, id_headers, question
 from sova.protocols.chat.content import shaped
 from sova.protocols.chat.native import speaks
@@ -31,7 +32,6 @@ from sova.telemetry import Access
 
 MAX_OFFERS = 64
 """Agents whose documents are kept at hand."""
-_FOLLOW = "\n\nThe message above follows this protocol. Answer just as it prescribes.\n\n"
 
 
 @dataclass(slots=True)
@@ -94,15 +94,18 @@ class HttpServer:
                 del self._offers[next(iter(self._offers))]
         return offers
 
-    async def _latest(self, ask: _Ask, conversation: str) -> Task:
-        page = await self._exchange.conversation(ask.caller, ask.agent, conversation, 1)
+    async def _latest(self, ask: _Ask, conversation: str, count: int) -> list[Task]:
+        page = await self._exchange.conversation(ask.caller, ask.agent, conversation, count)
         if not (conversation and page.tasks):
             raise errors.NotFound("there is no such conversation; begin one with `multiround: true`")
-        return page.tasks[0][1]
+        return [task for _, task in page.tasks]
 
     async def _close(self, ask: _Ask, conversation: str) -> None:
         ask.access.operation = "close"
-        if conversation != NEGOTIATION and (task := await self._latest(ask, conversation)).status.state not in FINAL:
+        if conversation == NEGOTIATION:
+            return
+        [task] = await self._latest(ask, conversation, 1)
+        if task.status.state not in FINAL:
             with suppress(errors.NotCancelable):
                 run = await self._exchange.task(ask.caller, ask.agent.name, task.id, "cancel")
                 await self._exchange.cancel(ask.caller, run)
@@ -113,21 +116,20 @@ class HttpServer:
         if conversation == NEGOTIATION or (query.protocol_hash == NEGOTIATION and not await self._is_native(ask)):
             ask.access.operation, ask.told["conversationId"] = NEGOTIATION, NEGOTIATION
             return await asyncio.to_thread((await self._offers_of(ask.agent)).proposal, query.body)
-        latest = None if conversation is None else await self._latest(ask, conversation)
-        message_id = keyed_message_id(ask.caller, ask.request.headers)
-        answers = latest.id if latest and _answers(latest, message_id) else ""
-        message, function = await self._message(ask, query, _protocol_of(latest), answers=bool(answers))
-        message.id, message.task_id = message_id, message.task_id or answers
+        message_id, place = keyed_message_id(ask.caller, ask.request.headers), Place({})
+        if conversation is not None:
+            place = place_of(message_id, await self._latest(ask, conversation, LOOK_BACK))
+        message, function = await self._message(ask, query, place)
+        message.id, message.task_id = message_id, message.task_id or place.answers
         message.context_id = conversation or message.context_id
-        return await self._send(ask, message, function, goes_on=query.multiround or latest is not None)
+        return await self._send(ask, message, function, goes_on=query.multiround or conversation is not None)
 
     async def _is_native(self, ask: _Ask) -> bool:
         return speaks(ask.agent, await self._exchange.describe(ask.agent), NAME)
 
-    async def _message(
-        self, ask: _Ask, query: Query, before: Object, *, answers: bool
-    ) -> tuple[Message, Function | None]:
-        """With the function that it calls, if its protocol is one of Sova's. `before` is the conversation's own."""
+    async def _message(self, ask: _Ask, query: Query, place: Place) -> tuple[Message, Function | None]:
+        """With the function that it calls, if its protocol is one of Sova's."""
+        before = place.protocol
         named = query.protocol_hash or before.get(HASH)
         if type(named) is not str:
             return Message(parts=[Part(query.body)]), None
@@ -135,9 +137,11 @@ class HttpServer:
             raise errors.InvalidParams("`protocolHash` must be null, `negotiation`, or a SHA-1 in base64 or hex")
         protocol: Object = {HASH: key}
         if offer := (await self._offers_of(ask.agent)).by_hash.get(key):
-            message = _called(offer.function, query.body, answers=answers)
-            message.metadata = {**(message.metadata or {}), NAME: protocol}
+            message = _called(offer.function, query.body, answers=bool(place.answers))
+            message.metadata = {**(message.metadata or {}), NAME: protocol | {OFFERED: True}}
             return message, offer.function
+        if key == before.get(HASH) and OFFERED in before:
+            raise ProtocolRejected(f"that protocol's skill has changed; take another from {envelope.LISTING}")
         parts = [Part(query.body)]
         if key in (NEGOTIATION, before.get(HASH)):  # The agent has been shown the document already.
             protocol = before if key == before.get(HASH) else protocol
@@ -146,7 +150,7 @@ class HttpServer:
         elif (skills := (await self._exchange.describe(ask.agent)).skills) and all(it.input_schema for it in skills):
             raise ProtocolRejected(f"the agent reads no prose; use a protocol from {envelope.LISTING} or a negotiation")
         else:
-            parts.append(Part(_FOLLOW + await self._document(query, key)))
+            parts.append(showing(await self._document(query, key)))
         return Message(parts=parts, metadata={NAME: protocol}), None
 
     async def _document(self, query: Query, key: str) -> str:
@@ -174,17 +178,6 @@ class HttpServer:
         if state is not State.COMPLETED:
             raise error_of(turn.status, run.task.metadata, run.record.id)
         return text_of(turn.parts)
-
-
-def _answers(latest: Task, message_id: str) -> bool:
-    """Whether a message belongs to the conversation's latest task. A retry does just as its first try did."""
-    ids = [it.id for it in latest.history]
-    return ids.index(message_id) > 0 if message_id in ids else latest.status.state in PAUSED
-
-
-def _protocol_of(latest: Task | None) -> Object:
-    metadata = latest.history[0].metadata if latest and latest.history else None
-    return it if metadata and type(it := metadata.get(NAME)) is dict else {}
 
 
 def _called(function: Function, body: str, *, answers: bool) -> Message:

@@ -53,7 +53,8 @@ class AgoraEndpoint(Endpoint):
         self._upstream, self._client, self._settings = Upstream(url, settings, reach), reach.client, settings
         self._options, self._given = Options.read(settings.options), described
         self._description: Description | None = None
-        self._listed: dict[str, list[str]] = {}
+        self._listed: dict[str, str] = {}
+        """The documents that it lists, by hash."""
         self._documents: dict[str, str] = {}
         """By the id of their skill."""
         self._known = bool(settings.protocol)
@@ -67,12 +68,15 @@ class AgoraEndpoint(Endpoint):
         if not (self._known or listing or await self._has_conversations()):
             raise errors.NothingThere("it neither lists Agora protocols nor has Agora's conversations")
         self._known = True
-        if self._description is None or listing != self._listed:
-            route = self._upstream.route
-            found = await asyncio.gather(*(document_at(it, key, self._client, route) for key, it in listing.items()))
-            self._description = await asyncio.to_thread(self._describing, [it for it in found if it])
-            self._listed = listing
+        found = await asyncio.gather(*(self._document(key, sources) for key, sources in listing.items()))
+        listed = {key: it for key, it in zip(listing, found, strict=True) if it}
+        if self._description is None or listed != self._listed:
+            self._description = await asyncio.to_thread(self._describing, list(listed.values()))
+            self._listed = listed
         return self._given or self._description
+
+    async def _document(self, key: str, sources: list[str]) -> str | None:
+        return self._listed.get(key) or await document_at(sources, key, self._client, self._upstream.route)
 
     async def _listing(self) -> dict[str, list[str]]:
         """Sources by hash. The SDK's server has no listing, but its 404 shows that it is up."""
@@ -117,7 +121,7 @@ class AgoraEndpoint(Endpoint):
         conversation = ""
         if self._options.conversations:
             query["multiround"] = True
-            memos = (it.memo for it in reversed(await errand.conversation()) if it.memo)
+            memos = (it.memo for it in reversed(await errand.conversation()) if it.memo and HASH in it.memo)
             conversation = next((it["id"] for it in memos if it[HASH] == query[HASH]), "")
         url = self._url(envelope.CONVERSATIONS + conversation) if conversation else self._upstream.url
         headers = _HEADERS | request.trace if request.trace else _HEADERS
@@ -150,10 +154,10 @@ class AgoraEndpoint(Endpoint):
         if type(outcome) is not str or (outcome == envelope.SUCCESS and said is None):
             raise errors.InvalidAgentResponse("the agent's answer lacks Agora's `status` or `body`")
         reports: list[Report] = []
-        if begun is not None and not conversation:
-            if type(begun) is not str or not _ID.fullmatch(begun):
+        if (current := conversation or begun) is not None:
+            if type(current) is not str or not _ID.fullmatch(current):
                 raise errors.InvalidAgentResponse("the agent's `conversationId` does not fit in a URL")
-            reports.append(Note(memo={HASH: key, "id": begun}))
+            reports.append(Note(memo={HASH: key, "id": current}))  # In every turn, as only the latest are recalled.
         if outcome == envelope.SUCCESS:
             part = Part(said) if type(said) is str else Part(data=said)
             reports.append(ArtifactUpdate(Artifact("answer", [part]), last_chunk=True))

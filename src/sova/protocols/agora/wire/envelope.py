@@ -13,8 +13,8 @@ SUCCESS, FAILURE, REJECTED = "success", "failure", "rejected"
 NEGOTIATION = "negotiation"
 """In place of a hash."""
 CONVERSATIONS, LISTING = "/conversations/", "/.wellknown"
-HASH, DOCUMENT = "protocolHash", "protocolDocument"
-"""The fields of `agora` in a message's metadata."""
+HASH, DOCUMENT, OFFERED = "protocolHash", "protocolDocument", "offered"
+"""The fields of `agora` in a message's metadata. The last marks a document of Sova's."""
 
 
 class ProtocolRejected(CallerFault, reason="PROTOCOL_REJECTED"): ...
