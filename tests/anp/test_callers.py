@@ -115,6 +115,9 @@ async def test_negotiation_selects_a_method_or_says_why_not(sova, agent, alice):
     assert result["selected"]["url"] == f"{sova.url}/agents/agent/anp"
     assert (await negotiate(alice, {"name": "hotel"}))["status"] == "needs_more_information"
     assert (await negotiate(alice, {"name": "sing"}))["selected"]["capability"] == "talk"
+    assert (await negotiate(alice, {"name": "hotel"}, requiredCapabilities=["talk"]))["selected"][
+        "capability"
+    ] == "talk"
     for body, code in (
         ({"constraints": {"allowNaturalLanguageFallback": False}}, 1601),
         ({"requiredCapabilities": ["fly"]}, 1601),

@@ -53,8 +53,8 @@ class Messenger:
         self.sent.append(params)
         return answer.get("error") or answer["result"]
 
-    async def say(self, did, text):
-        ids = dict.fromkeys(("operation_id", "message_id"), str(uuid4()))
+    async def say(self, did, text, message_id=None):
+        ids = dict.fromkeys(("operation_id", "message_id"), message_id or str(uuid4()))
         return await asyncio.to_thread(self.client.send_text, did, text, **ids)
 
     async def repeat(self, params):
@@ -80,18 +80,20 @@ async def test_the_sdk_and_a_stock_agent_converse_with_nothing_in_the_clear(caro
     assert not [it for it in (" secret", FAILURE) if it in json.dumps([answers, carol.sent])]
 
 
-async def test_a_retry_runs_once_and_a_replay_never_resets_a_session(carol, sova):
+async def test_a_retry_runs_once_even_after_a_restart_and_a_replay_never_resets_a_session(carol, sova):
     for text in ("first", "second"):
         answer = await carol.say(carol.to, text)
         retry = await carol.repeat(carol.sent[-1])
         assert carol.read(answer) == carol.read(retry)
-    await carol.say(carol.to, "third")
+    told = carol.read(await carol.say(carol.to, "third", "the-third"))
     init, second, third = carol.sent[1], carol.sent[3], carol.sent[-1]
     assert [(await carol.repeat(it))["code"] for it in (init, second)] == [4006, 4008]
     assert (await carol.repeat(init | {"body": init["body"] | {"session_id": "another"}}))["code"] == 4002
     await sova.restart()
     await asyncio.sleep(1)  # After a restart, a signature must be of a later second.
     assert [(await carol.repeat(it))["code"] for it in (init, third)] == [4002, 4005]
+    carol.sessions.delete_session(third["body"]["session_id"])
+    assert carol.read(await carol.say(carol.to, "third", "the-third")) == told
 
 
 async def test_a_session_is_its_callers_and_bad_messages_get_their_errors(carol, world):

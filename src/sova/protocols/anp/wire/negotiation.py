@@ -101,7 +101,7 @@ def negotiated(asked: Asked, ways: Sequence[Way], skills: Sequence[Skill], url: 
         }
     kinds = (it for it in (*asked.constraints.preferred_content_types, *way.content_types) if it in way.content_types)
     selected = {
-        "capability": found[0].id if found else OWN_TALK if any(it.id == TALK for it in skills) else TALK,
+        "capability": found[0].id if found else _talk(skills),
         "interface": way.id,
         "protocol": way.protocol,
         "profile": way.profile,
@@ -136,12 +136,18 @@ def _way(asked: Asked, ways: Sequence[Way]) -> Way:
 
 def _skills(asked: Asked, skills: Sequence[Skill]) -> list[Skill]:
     """Those that fit equally well. With none, the caller may talk."""
-    by_id, intent = {it.id: it for it in skills}, asked.intent
-    if lacking := [it for it in asked.required_capabilities if it not in by_id]:
+    by_id, intent, talk = {it.id: it for it in skills}, asked.intent, _talk(skills)
+    if lacking := [it for it in asked.required_capabilities if it not in by_id and it != talk]:
         raise Refusal("meta.no_matching_interface", f"the agent has no capability {clipped(lacking[0])!r}")
+    if asked.required_capabilities[:1] == [talk]:
+        return []
     if named := next((it for it in (*asked.required_capabilities, intent.name) if it in by_id), None):
         return [by_id[named]]
     found = fitting(" ".join((intent.name, *intent.intent_tags, intent.description)), skills)
     if not (found or asked.constraints.allow_natural_language_fallback):
         raise Refusal("meta.no_matching_interface", "none of the agent's capabilities fits the intent")
     return found
+
+
+def _talk(skills: Sequence[Skill]) -> str:
+    return OWN_TALK if any(it.id == TALK for it in skills) else TALK
