@@ -48,6 +48,32 @@ async def test_a_thread_is_its_owners_and_takes_one_run_at_a_time(served, agent,
     assert (await http("GET", f"{thread}/runs/{first}/wait")).body["output"]["errcode"] == 499
 
 
+async def test_of_runs_that_reach_a_thread_together_one_starts(served, agent, http):
+    agent.on["send"] = lambda turn: turn.accept()
+    runs = f"{AT}/threads/{uuid4()}/runs"
+    answers = await asyncio.gather(*(http("POST", runs, HI) for _ in range(4)))
+    assert sorted(it.status for it in answers) == [200, 409, 409, 409]
+
+
+async def test_a_thread_is_busy_though_another_of_its_runs_has_ended_since(served, agent, http):
+    runs = f"{AT}/threads/{uuid4()}/runs"
+    agent.on["send"] = lambda turn: turn.ask("Which?")
+    asking = (await http("POST", f"{runs}/wait", HI)).body["run"]["run_id"]
+    agent.on["send"] = lambda turn: turn.accept()
+    await http("POST", runs, HI)
+    assert (await http("POST", f"{runs}/{asking}/cancel")).status == 204
+    assert (await http("POST", runs, HI)).status == 409
+    assert (await http("GET", runs.removesuffix("/runs"))).body["status"] == "busy"
+
+
+async def test_a_retry_of_an_earlier_run_does_not_interrupt_a_later_one(served, agent, http):
+    agent.on["send"] = lambda turn: turn.accept()
+    runs, ask = f"{AT}/threads/{uuid4()}/runs", HI | {"multitask_strategy": "interrupt"}
+    first, second, again = [(await http("POST", runs, ask, headers={"Idempotency-Key": it})).body for it in "aba"]
+    assert again["run_id"] == first["run_id"]
+    assert (await http("GET", f"{runs}/{second['run_id']}")).body["status"] == "pending"
+
+
 async def test_an_id_does_not_give_away_an_agent_that_the_caller_may_not_call(sova, agent, http):
     callers = {"alice": {"key": KEYS["alice"]}, "bob": {"key": KEYS["bob"], "allow": ["other"]}}
     await sova.serve(agent, config={"callers": callers})

@@ -11,15 +11,18 @@ from tests.peers.scripted import Server
 
 
 class Canned(Server):
-    """Answers each `METHOD /path` in `routes` with a status and JSON, or with a list of events."""
+    """Answers each `METHOD /path` in `routes` with a status and JSON, with a list of events, or by a handler."""
 
     def __init__(self):
         super().__init__()
-        self.routes, self.asked = {}, []
+        self.routes, self.asked, self.bodies = {}, [], {}
 
     async def _handle(self, request):
         self.asked.append(route := f"{request.method} {request.path}")
         answer = self.routes.get(route, (404, {"code": "not_found", "message": "No", "detail": "No"}))
+        self.bodies[route] = await request.json() if request.can_read_body else None
+        if callable(answer):
+            return await answer(request)
         if type(answer) is list:
             return web.Response(
                 text="".join(f"data: {json.dumps(it)}\n\n" for it in answer), content_type="text/event-stream"

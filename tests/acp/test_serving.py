@@ -54,6 +54,15 @@ async def test_a_task_that_fails_after_some_output_is_a_failed_run(served, agent
     assert (await http("GET", f"{RUNS}/{events[0]['run']['run_id']}/events")).body["events"] == events
 
 
+async def test_a_session_may_bring_its_own_history_and_no_other(served, agent, http):
+    agent.on["send"] = echo
+    first = (await http("POST", RUNS, run())).body
+    session = (await http("GET", f"/agents/agent/acp/sessions/{first['session_id']}")).body
+    assert (await http("POST", RUNS, run(session=session))).body["status"] == "completed"
+    fork = await http("POST", RUNS, run(session=session | {"id": str(uuid4())}))
+    assert (fork.status, len(agent.turns)) == (422, 2)
+
+
 async def test_a_repeated_answer_is_sent_once_and_another_is_refused(served, agent, http):
     def answer(text):
         return {"await_resume": {"type": "message", "message": {"parts": [{"content": text}]}}, "mode": "async"}

@@ -39,7 +39,7 @@ from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id, new_id
 from sova.model.json import Object
-from sova.model.lifecycle import ACTIVE, FINAL, Delivery
+from sova.model.lifecycle import ACTIVE, FINAL, SETTLED, Delivery
 from sova.model.task import Event, Task
 from sova.net.client import Client
 from sova.security import standing
@@ -57,6 +57,7 @@ HEARTBEAT = 2.0
 """Seconds. Well under the 5 after which httpx, and so the Python SDK's client, gives up on a silent stream."""
 SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
+MAX_RECENT = 16
 FLUSH_PATIENCE = 5.0
 HALT_POLL = 0.02
 T = TypeVar("T")
@@ -317,6 +318,14 @@ class Exchange:
         """
         query = TaskQuery(owner=caller.owner, agent_id=agent.id if agent else None, context_id=context_id, limit=limit)
         return await read_page(self._store.tasks, query)
+
+    async def at_work(self, caller: Caller, agent: Agent | None, context_id: str) -> list[Run]:
+        """Those of a conversation's latest tasks that have not settled."""
+        agent_id = agent.id if agent else None
+        query = TaskQuery(owner=caller.owner, agent_id=agent_id, context_id=context_id, limit=MAX_RECENT, count_to=1)
+        records, _ = await self._store.tasks.search(query)
+        runs = [await self._runs.get(it.id) for it in records if it.state not in SETTLED]
+        return [it for it in runs if it and it.record.state not in SETTLED]  # The store may lag behind.
 
     async def cancel(self, caller: Caller, run: Run) -> Task:
         async def work() -> None:

@@ -1,8 +1,10 @@
 """AConP at `/agents/{name}/aconp` for one agent, and at `/aconp` for all. A run is a task."""
 
+import asyncio
 from contextlib import nullcontext
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
+from weakref import WeakValueDictionary
 
 from msgspec import UNSET, Meta, Struct
 
@@ -12,7 +14,7 @@ from sova.exchange.ticket import Feed
 from sova.model import errors, json
 from sova.model.call import Webhook
 from sova.model.json import Object
-from sova.model.lifecycle import SETTLED
+from sova.model.lifecycle import FINAL, SETTLED
 from sova.net.asgi import HttpRequest, headers_of
 from sova.protocols.aconp import NAME, lookup
 from sova.protocols.aconp.lookup import form_of, thread_id
@@ -44,6 +46,7 @@ class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.hang_ups = HangUps(site.exchange)
+        self._threads: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     async def serve(self, request: HttpRequest, name: str, path: str, access: Access) -> None:
         """An error is a bare JSON string."""
@@ -136,11 +139,14 @@ class HttpServer:
         message = form_of(agent).read(ask.input)
         if own := {key: it for key, it in (("config", ask.config), ("metadata", ask.metadata)) if it}:
             message.metadata = {NAME: own}
+        webhook = Webhook(ask.webhook, format=f"{NAME}/{agent.id}") if ask.webhook else None
         if thread:
             message.context_id = thread
-            await _make_way(desk, thread, ask.multitask_strategy or "reject")
-        webhook = Webhook(ask.webhook, format=f"{NAME}/{agent.id}") if ask.webhook else None
-        ticket = await desk.send(agent, message, webhook)
+            async with self._threads.setdefault((desk.caller.owner, thread), asyncio.Lock()):
+                await _make_way(desk, agent, thread, ask.multitask_strategy or "reject")
+                ticket = await desk.send(agent, message, webhook)
+        else:
+            ticket = await desk.send(agent, message, webhook)
         run = ticket.run
         if not manner:
             await ticket.answer(wait=False)
@@ -163,15 +169,23 @@ async def _agent(desk: Desk, agent_id: str | None) -> Agent:
     return await desk.agent(only.name)
 
 
-async def _make_way(desk: Desk, thread: str, strategy: str) -> None:
-    """For a new run on a thread whose latest is still at work, unless this is a repeat of that very one."""
+async def _make_way(desk: Desk, agent: Agent, thread: str, strategy: str) -> None:
+    """For a new run on a thread that has one at work, unless this is a repeat of one that the thread has."""
     if not is_uuid(thread):
         raise errors.InvalidParams("a thread's id must be a UUID")
-    for record, task in await desk.conversation(thread, 1):
-        if record.state not in SETTLED and task.history[0].id != desk.message_id:
-            if strategy != "interrupt":
-                raise Conflict(f"run {task.id} is at work on the thread; wait, or use the strategy `interrupt`")
-            await desk.exchange.cancel(desk.caller, (await desk.run(task.id, "cancel"))[0])
+    at_work = await desk.exchange.at_work(desk.caller, agent if desk.name else None, thread)
+    if at_work and desk.message_id:
+        earlier = await desk.conversation(thread, lookup.MAX_SEARCHED)
+        if any(task.history[0].id == desk.message_id for _, task in earlier):
+            return
+    for run in at_work:
+        if strategy != "interrupt":
+            raise Conflict(f"run {run.record.id} is at work on the thread; wait, or use the strategy `interrupt`")
+        try:
+            await desk.exchange.cancel(desk.caller, run)
+        except errors.NotCancelable:
+            if run.record.state not in FINAL:
+                raise
 
 
 async def _found(

@@ -20,8 +20,8 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import Task
 from sova.protocols.aconp import NAME
-from sova.protocols.aconp.telling import settings_of, write_descriptor, write_run, write_thread, write_values
-from sova.protocols.aconp.values import Form
+from sova.protocols.aconp.telling import write_descriptor, write_run, write_thread, write_values
+from sova.protocols.aconp.values import Form, settings_in
 from sova.protocols.chat.content import shaped
 from sova.protocols.runs.desk import MAX_PAGE, Desk, Offer, window
 from sova.protocols.runs.view import Conflict, is_uuid
@@ -101,7 +101,8 @@ async def search_runs(desk: Desk) -> list[Object]:
     body = await desk.request.json({})
     ask, page = shaped(body, _RunSearch, "the search"), window(body, USUAL_PAGE)
     name = (await desk.agent_by_id(ask.agent_id)).name if ask.agent_id else desk.name
-    found = (it for it in await _latest(desk, name) if _has(settings_of(it[1]).get("metadata"), ask.metadata))
+    latest = await _latest(desk, name)
+    found = (it for it in latest if _has(settings_in(it[1].history[0]).get("metadata"), ask.metadata))
     return [it for it in map(_run, found) if ask.status in (None, it["status"])][page]
 
 

@@ -2,8 +2,12 @@
 
 A run is made in the background and then joined, because a stream names its run only when the agent first speaks.
 Sova's name for it is its path, which holds the thread's id too.
+
+The reference server, `workflow-srv`, fails a background run on a thread and refuses any `stream_mode`. So it is sent
+stateless runs, and finds their thread in `config.configurable.thread_id`.
 """
 
+import asyncio
 from collections import deque
 from contextlib import aclosing, suppress
 from typing import Any
@@ -25,16 +29,27 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.settings import Settings
 from sova.model.task import MAX_TASK_BYTES, Status, Task
-from sova.net import sse
 from sova.protocols.aconp import NAME, VERSION
 from sova.protocols.aconp.reading import Descriptor, Outcome, Output, Reading, Run
-from sova.protocols.aconp.values import write_input
-from sova.protocols.runs.remote import JSON, NotKnown, Remote, choose, forgetting, read, require_question, segment
+from sova.protocols.aconp.values import settings_in, write_input
+from sova.protocols.runs.remote import (
+    JSON,
+    Listener,
+    NotKnown,
+    Remote,
+    choose,
+    forgetting,
+    read,
+    require_question,
+    segment,
+)
 from sova.protocols.runs.view import is_uuid
 from sova.protocols.upstream import Reach, is_stream, meet
 
 MAX_CANCELED = 1024
 """Runs that were told to stop. AConP has no status for that, so only this tells their end from a failure."""
+STOP_PATIENCE = 2.0
+"""Seconds for such a run to end, perhaps with a result. It is then canceled in the store, which outlasts a restart."""
 MAX_STREAMED = MAX_TASK_BYTES // 4
 """Each event repeats the values before it. Past this the outcome is only waited for, so that the task has room."""
 _STREAM = {"Accept": "text/event-stream"}
@@ -68,6 +83,7 @@ class AconpEndpoint(Endpoint):
         self._document: Object | None = None
         self._descriptor: Descriptor | None = None
         self._agent_id = ""
+        self._is_reference: bool | None = None
         self._canceled: deque[str] = deque(maxlen=MAX_CANCELED)
 
     async def describe(self) -> Description:
@@ -84,8 +100,20 @@ class AconpEndpoint(Endpoint):
         except (InvalidAgentResponse, formats.Unusable) as error:
             raise NothingThere(f"it has no AConP descriptor: {error}") from None
         assert self._description is not None
+        assert self._descriptor is not None
+        if self._is_reference is None and (self._descriptor.threads or "custom" in self._descriptor.modes):
+            self._is_reference = await self._has_openapi(agent_id)
         self._document, self._agent_id = document, agent_id
         return self._description
+
+    async def _has_openapi(self, agent_id: str) -> bool | None:
+        """Only the reference server has that route. None if it must be asked again."""
+        try:
+            return "openapi" in await self._remote.ask(Object, "GET", f"/agents/{segment(agent_id)}/openapi")
+        except (NothingThere, InvalidAgentResponse, errors.CallerFault):
+            return False
+        except errors.SovaError:
+            return None
 
     async def _find(self) -> str:
         """The URL may name the agent by its id or its name."""
@@ -93,7 +121,12 @@ class AconpEndpoint(Endpoint):
         if is_uuid(wanted):
             return wanted
         search = {"limit": 1000} | ({"name": wanted} if wanted else {})
-        found = await self._remote.ask(list[_Agent], "POST", "/agents/search", search)
+        try:
+            found = await self._remote.ask(list[_Agent], "POST", "/agents/search", search)
+        except errors.InvalidParams as error:
+            if wanted or "'name' or 'version'" not in str(error):  # The reference server's words.
+                raise
+            raise errors.Unreachable("its server lists no agents; end the URL with /agents/ and a name or id") from None
         found = [it for it in found if wanted in ("", it.metadata.ref.name)]
         if wanted and not found:
             raise NothingThere("its server has no agent of that name")
@@ -122,31 +155,32 @@ class AconpEndpoint(Endpoint):
             thread = message.context_id
         else:
             thread = (message.context_id or derived_id("thread", errand.task_id)) if about.threads else ""
-            runs = f"/threads/{segment(thread)}/runs" if thread else "/runs"
-            run = await self._create(runs, self._creation(message, about, thread), thread, headers)
+            body = self._creation(message, about, errand, thread)
+            at = "" if self._is_reference else thread
+            runs = f"/threads/{segment(at)}/runs" if at else "/runs"
+            body |= {"if_not_exists": "create"} if at else {"on_completion": "keep"}
+            run = await self._create(runs, body, at, headers)
             path = f"{runs}/{segment(run.run_id)}"
         yield [Task(Status(State.WORKING), path, thread)]
         async with aclosing(self._follow(path, about, joins=run.status == "pending")) as reports:
             async for batch in reports:
                 yield batch
 
-    def _creation(self, message: Message, about: Descriptor, thread: str) -> Object:
-        own = message.metadata.get(NAME) if message.metadata else None
-        given = {it: own[it] for it in ("config", "metadata") if it in own} if type(own) is dict else {}
+    def _creation(self, message: Message, about: Descriptor, errand: Errand, thread: str) -> Object:
+        given = settings_in(message)
         return {
             "agent_id": self._agent_id,
             "input": write_input(message, about.takes, self._options.text_field),
-            "config": {"configurable": {}},  # The reference server insists on one.
             **given,
+            "config": _config(given.get("config", {}), errand, thread if self._is_reference else ""),
             "on_disconnect": "continue",
-            **({"if_not_exists": "create"} if thread else {"on_completion": "keep"}),
-            **({"stream_mode": about.modes} if about.modes else {}),
+            **({"stream_mode": about.modes} if "custom" in about.modes and not self._is_reference else {}),
         }
 
     async def _create(self, runs: str, body: Object, thread: str, headers: dict[str, str]) -> Run:
         try:
             return await self._remote.ask(Run, "POST", runs, body, headers)
-        except NotKnown:  # The reference server takes no notice of `if_not_exists`.
+        except NotKnown:  # A server may take no notice of `if_not_exists`.
             if not thread:
                 raise
         await self._remote.ask(Object, "POST", "/threads", {"thread_id": thread, "if_exists": "do_nothing"})
@@ -167,9 +201,10 @@ class AconpEndpoint(Endpoint):
             try:
                 with await self._remote.open("GET", f"{path}/stream", headers=_STREAM) as response:
                     if is_stream(response) and await self._is_pending(path):
-                        parser, size = sse.Parser(MAX_TASK_BYTES), 0
-                        while not reading.over and (arrived := await response.events(parser)):
-                            if (size := size + sum(map(len, arrived))) > MAX_STREAMED:
+                        listener, size = Listener(response), 0
+                        while not reading.over and (arrived := await listener.events()) is not None:
+                            size += sum(map(len, arrived))
+                            if size > MAX_STREAMED or not (arrived or await self._is_pending(path)):
                                 break
                             yield [it for data in arrived for it in reading.take(read(data, Output))]
             except (errors.CallerFault, NothingThere):
@@ -203,12 +238,27 @@ class AconpEndpoint(Endpoint):
         except errors.SovaError as error:
             with suppress(ValueError):
                 self._canceled.remove(task_id)
-            if not isinstance(error, errors.Unsupported) or await self._is_pending(task_id):
+            if not isinstance(error, errors.Unsupported):
                 raise
-        working = Task(Status(State.WORKING), task_id)
-        if await self._is_pending(task_id):
-            return working
-        return await self._wait(task_id, Reading(about, self._remote.discreet)) or working
+            if await self._is_pending(task_id):
+                raise errors.NotCancelable(str(error)) from None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_PATIENCE):
+                if ended := await self._wait(task_id, Reading(about, self._remote.discreet)):
+                    return ended
+        return Task(Status(State.CANCELED if task_id in self._canceled else State.WORKING), task_id)
+
+
+def _config(given: Object, errand: Errand, thread: str) -> Object:
+    """LangGraph keeps its memory under `thread_id`, so one that a caller chooses is made its owner's alone."""
+    own = given.get("configurable") or {}
+    if type(own) is not dict:
+        return given
+    if own.get("thread_id") is not None:
+        thread = derived_id("named thread", errand.owner, errand.agent_id, str(own["thread_id"]))
+    if thread:
+        return given | {"configurable": own | {"thread_id": thread}}
+    return given or {"configurable": {}}  # The reference server insists on one.
 
 
 def _words_of(body: Any) -> str:

@@ -15,7 +15,7 @@ from sova.model.lifecycle import PAUSED, SETTLED, State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Task
 from sova.protocols import talk
 from sova.protocols.aconp import CANCELED, NAME
-from sova.protocols.aconp.values import SKILL, Form
+from sova.protocols.aconp.values import SKILL, Form, settings_in
 from sova.protocols.chat.caller import UNSUCCESSFUL, TaskCanceled, error_of, question
 from sova.protocols.chat.prose import Told
 from sova.protocols.runs.view import created_at, is_uuid, outputs, status_code
@@ -30,7 +30,7 @@ _INTERRUPTS: list[Object] = [
 _OPEN: Object = {"interrupt_payload": {"type": "object"}, "resume_payload": {"type": "object"}}
 _UPDATE = {"type": "object", "properties": {"output": _ANSWER, "progress": _ANSWER}}
 _CAPABILITIES = {"threads": True, "interrupts": True, "callbacks": True, "streaming": {"values": True, "custom": True}}
-_THREAD_STATUSES = {"pending": "busy", "interrupted": "interrupted", "error": "error", "timeout": "error"}
+_THREAD_STATUSES = {"interrupted": "interrupted", "error": "error", "timeout": "error"}
 _NEWLINES = [(it.encode(), rb"\u%04x" % ord(it)) for it in "\x85\u2028\u2029"]
 """The SDK ends a line of a stream at each of these."""
 
@@ -54,13 +54,6 @@ def run_status(task: Task, status: Status) -> str:
     return "success" if status.state is State.COMPLETED else "interrupted" if status.state in PAUSED else "pending"
 
 
-def settings_of(task: Task) -> Object:
-    """The `config` and `metadata` with which the run was created."""
-    metadata = task.history[0].metadata
-    own = metadata.get(NAME) if metadata else None
-    return {it: own[it] for it in ("config", "metadata") if type(own.get(it)) is dict} if type(own) is dict else {}
-
-
 def write_run(task: Task, status: Status, agent_id: str) -> Object:
     """Its `creation` leaves the input out, which may be large and which the caller has."""
     created = created_at(task.id)
@@ -70,7 +63,7 @@ def write_run(task: Task, status: Status, agent_id: str) -> Object:
         "created_at": created,
         "updated_at": task.status.timestamp or created,
         "status": run_status(task, status),
-        "creation": {"agent_id": agent_id, **settings_of(task)},
+        "creation": {"agent_id": agent_id, **settings_in(task.history[0])},
     }
     return run | {"thread_id": task.context_id} if is_uuid(task.context_id) else run
 
@@ -107,7 +100,8 @@ def write_thread(thread_id: str, tasks: Sequence[Task], values: Object, now: dat
     if not tasks:
         return thread
     last = tasks[-1]
-    status = _THREAD_STATUSES.get(run_status(last, last.status), "idle")
+    is_busy = any(it.status.state not in SETTLED for it in tasks)
+    status = "busy" if is_busy else _THREAD_STATUSES.get(run_status(last, last.status), "idle")
     times = {"created_at": created_at(tasks[0].id), "updated_at": last.status.timestamp}
     return thread | times | values | {"status": status}
 

@@ -58,6 +58,12 @@ class Form(NamedTuple):
         return values[0] if len(values) == 1 and type(values[0]) is dict else None
 
 
+def settings_in(message: Message) -> Object:
+    """The `config` and `metadata` of the run that it creates."""
+    own = message.metadata.get(NAME) if message.metadata else None
+    return {it: own[it] for it in ("config", "metadata") if type(own.get(it)) is dict} if type(own) is dict else {}
+
+
 def is_talk(schema: Object | None) -> bool:
     return _properties(schema).keys() >= _TALK
 

@@ -114,11 +114,20 @@ async def _create(desk: Desk) -> None:
     if session := ask.session:
         if ask.session_id not in (None, session.id):
             raise errors.InvalidParams("`session_id` is not the id of `session`")
-        own = f"{desk.base_url(NAME)}/runs/"
-        if session.state or not all(it.startswith(own) for it in session.history):
+        if session.state or not await _is_own_history(desk, session):
             raise errors.Unsupported("Sova fetches no session from elsewhere; send its messages in `input`")
     message.context_id = str(session.id if session else ask.session_id or "")
     await _answer(desk, await desk.send(agent, message), agent.name, ask.mode, resumed=False)
+
+
+async def _is_own_history(desk: Desk, session: _Session) -> bool:
+    """The agent remembers only the session's own runs. The oldest of them may have been purged."""
+    if not session.history:
+        return True
+    runs = f"{desk.base_url(NAME)}/runs"
+    own = {f"{runs}/{record.id}" for record, _ in await desk.conversation(str(session.id), MAX_HISTORY)}
+    is_here = all(it.startswith(f"{runs}/") for it in session.history)
+    return is_here and any(it.rpartition("/messages/")[0] in own for it in session.history)
 
 
 async def _resume(desk: Desk, run_id: str) -> None:

@@ -1,6 +1,5 @@
 """One replica of an ACP agent. Its runs have ids, so they are found again after a break."""
 
-import asyncio
 from contextlib import suppress
 
 from msgspec import Struct
@@ -17,16 +16,12 @@ from sova.model.description import Description, Interface
 from sova.model.errors import InvalidAgentResponse, NothingThere
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Task
-from sova.net import sse
 from sova.protocols.acp import NAME, VERSION
 from sova.protocols.acp.parts import USER, write_input, write_message
 from sova.protocols.acp.reading import Event, Reading, Run, read_run
 from sova.protocols.chat.stream import headers_for
-from sova.protocols.runs.remote import Remote, choose, forgetting, read, require_question, segment
+from sova.protocols.runs.remote import Listener, Remote, choose, forgetting, read, require_question, segment
 from sova.protocols.upstream import Reach, is_stream, meet
-
-FIRST_DOUBT, LAST_DOUBT = 0.1, 5.0
-"""Seconds of silence after which a stream's run is looked up. The SDK's server often fails to send its last events."""
 
 
 class _Listing(Struct):
@@ -91,13 +86,9 @@ class AcpEndpoint(Endpoint):
                 yield [read_run(read(await response.read(MAX_TASK_BYTES), Run), remote.discreet)]
                 return
             reading = Reading(message.task_id or response.headers.get("Run-ID", ""), remote.discreet)
-            parser, doubt = sse.Parser(MAX_TASK_BYTES), FIRST_DOUBT
+            listener = Listener(response)
             while not reading.over:
-                try:
-                    async with asyncio.timeout(doubt if reading.run_id else None):
-                        arrived = await response.events(parser)
-                except TimeoutError:
-                    doubt, arrived = min(2 * doubt, LAST_DOUBT), []
+                arrived = await listener.events()
                 for data in arrived or ():
                     reading.take(read(data, Event))
                 if not arrived and reading.run_id:

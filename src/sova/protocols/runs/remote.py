@@ -1,5 +1,6 @@
 """A server of runs over HTTP, and which of its agents is meant."""
 
+import asyncio
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from sova.model import errors, json
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.lifecycle import PAUSED
 from sova.model.task import MAX_TASK_BYTES
+from sova.net import sse
 from sova.net.client import Response
 from sova.protocols.chat.content import shaped
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, read_http_status
@@ -22,6 +24,8 @@ T = TypeVar("T")
 
 MAX_NAMED = 10
 MAX_WORDS = 2000
+FIRST_DOUBT, LAST_DOUBT = 0.1, 5.0
+"""Seconds of silence after which a stream's run is looked up. Both makers' servers can fail to send the last events."""
 JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 _AN_AGENT = re.compile(r"(.*)/agents(?:/([^/]+)(?:/descriptor)?)?")
 
@@ -79,9 +83,25 @@ class Remote:
         if status == 409 or (words and status == 403 and re.search(r"await|resume|terminal status", words)):
             # ACP's SDK says 403 for a run that is in the wrong state.
             return errors.Unsupported(f"the agent refused the request: {words or 'it conflicts with another'}")
+        if status == 500 and words == "Not implemented":  # As AConP's reference server has it.
+            return errors.Unsupported("the agent's server has not implemented that")
         if status == 404 and (words or response.length == 0):
             return NotKnown("it answered with HTTP status 404")
         return read_http_status(status)
+
+
+class Listener:
+    def __init__(self, response: Response) -> None:
+        self._response, self._parser, self._doubt = response, sse.Parser(MAX_TASK_BYTES), FIRST_DOUBT
+
+    async def events(self) -> list[bytes] | None:
+        """None at the stream's end, and empty when it is time to look the run up."""
+        try:
+            async with asyncio.timeout(self._doubt):
+                return await self._response.events(self._parser)
+        except TimeoutError:
+            self._doubt = min(2 * self._doubt, LAST_DOUBT)
+            return []
 
 
 class NotKnown(errors.NothingThere):
