@@ -26,6 +26,9 @@ async def test_bad_input_gets_a_bare_string_and_reaches_no_agent(served, agent, 
         ("POST", "/agents/search", {"offset": -1}, 422, "`offset`"),
         ("POST", f"{thread}/copy", None, 422, "cannot be changed, copied or deleted"),
         ("GET", "/runs/%00/wait", None, 404, "there is no task"),
+        ("GET", "/threads/mine", None, 404, "no such thread"),
+        ("GET", "/threads/%00/history", None, 404, "no such thread"),
+        ("GET", "/threads//runs", None, 404, "no such thread"),
         ("GET", "/store", None, 404, "no such operation"),
     ]:
         answer = await http(method, AT + path, body)

@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sova.model.content import Message, Part
+from sova.model.content import Artifact, Message, Part
 from sova.model.errors import InvalidAgentResponse, InvalidParams
 from sova.model.lifecycle import State
-from sova.model.task import Status, Task
+from sova.model.task import ArtifactUpdate, Status, Task
 from sova.protocols import talk
 from sova.protocols.aconp.reading import VALUES, Descriptor, Outcome, Output, Reading, Run
+from sova.protocols.aconp.telling import Stream
 from sova.protocols.aconp.values import Form, write_input
 from tests.wire.values import documents, seeded, texts, wire
 
@@ -41,6 +42,11 @@ def test_an_agents_own_field_is_not_taken_for_plain_talk():
     assert Form().read({"text": "hi"}).parts == [Part("hi")]
     for form in (Form({"properties": {"text": TEXT}}), Form({"type": "object"}, native=True)):
         assert form.read({"text": "hi"}).parts == [Part(data={"text": "hi"})]
+
+
+def test_chunks_that_arrive_together_are_one_piece_with_nothing_between_them():
+    stream = Stream(Task(Status(State.WORKING), "run"), Form(), ["custom"])
+    assert b'"text":"Oslo"' in stream.artifact(ArtifactUpdate(Artifact("a", [Part("Os"), Part("lo")])))
 
 
 @seeded(60)

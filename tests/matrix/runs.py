@@ -102,10 +102,17 @@ class AconpCaller(Caller):
     def _base(self):
         return f"/agents/{self.agent}/aconp"
 
+    async def _takes_talk(self):
+        """Otherwise its descriptor has the agent's own schema, in which `data` may mean something else."""
+        descriptor = (await self.http.get(f"{self.url}{self._base}/agents/{self.agent}/descriptor")).json()
+        return descriptor["specs"]["input"].get("properties", {}).keys() >= {"text", "data", "files"}
+
     async def call(self, turn):
         message, runs = turn.message, f"{self._base}/threads/{turn.context}/runs"
         given = {"text": message.text} if message.text else {"data": message.value} if message.value else {}
         given |= {"files": [{"bytes": b64encode(message.file).decode(), "mediaType": BYTES}]} if message.file else {}
+        if message.value and not await self._takes_talk():
+            given = message.value
         ask = {"input": given, "stream_mode": ["values", "custom"]}
         async for event in self.post(f"{runs}/{'stream' if turn.stream else 'wait'}", ask, _keyed(turn)):
             if type(event) is str:

@@ -1,6 +1,6 @@
 """AConP's searches, descriptors and threads.
 
-A thread is a context of the caller's, and Sova stores nothing of it but its runs. So each id is an empty thread until
+A thread is a context of the caller's, and Sova stores nothing of it but its runs. So each UUID is an empty thread until
 a run is made on it, and another owner's thread looks like that too.
 """
 
@@ -109,7 +109,7 @@ async def search_runs(desk: Desk) -> list[Object]:
 async def runs_of(desk: Desk, thread: str) -> list[Object]:
     desk.access.operation = "list"
     page = window(desk.request.query(), USUAL_PAGE)
-    return list(map(_run, reversed(await desk.conversation(thread, MAX_SEARCHED))))[page]
+    return list(map(_run, reversed(await _runs_on(desk, thread))))[page]
 
 
 async def new_thread(desk: Desk) -> Object:
@@ -118,7 +118,7 @@ async def new_thread(desk: Desk) -> Object:
     if ask.metadata:
         raise errors.Unsupported("Sova keeps no `metadata` for a thread; give it to the thread's runs")
     thread = str(ask.thread_id or new_id())
-    found = await desk.conversation(thread, MAX_SEARCHED)
+    found = await _runs_on(desk, thread)
     if found and ask.if_exists != "do_nothing":
         raise Conflict(f"thread {thread} exists already")
     return await _thread(desk, thread, found)
@@ -126,7 +126,7 @@ async def new_thread(desk: Desk) -> Object:
 
 async def thread(desk: Desk, wanted: str) -> Object:
     desk.access.operation = "thread"
-    return await _thread(desk, wanted, await desk.conversation(wanted, MAX_SEARCHED))
+    return await _thread(desk, wanted, await _runs_on(desk, wanted))
 
 
 async def search_threads(desk: Desk) -> list[Object]:
@@ -146,9 +146,17 @@ async def history(desk: Desk, wanted: str) -> list[Object]:
     desk.access.operation = "thread"
     query = desk.request.query()
     page, before = window(query, USUAL_PAGE), query.get("before", "").lower()
-    found = reversed(await desk.conversation(wanted, MAX_SEARCHED))
+    found = reversed(await _runs_on(desk, wanted))
     done = [it for it in found if it[0].state is State.COMPLETED and (not before or it[0].id < before)]
     return [{"checkpoint": {"checkpoint_id": it[0].id}, **await _values(desk, *it)} for it in done[page]]
+
+
+async def _runs_on(desk: Desk, thread: str) -> list[tuple[TaskRecord, Task]]:
+    """A context that was named in another protocol need not be a UUID."""
+    found = await desk.conversation(thread, MAX_SEARCHED)
+    if not (found or is_uuid(thread)):
+        raise errors.NotFound("there is no such thread; a thread's id is a UUID")
+    return found
 
 
 async def _latest(desk: Desk, name: str) -> list[tuple[TaskRecord, Task]]:

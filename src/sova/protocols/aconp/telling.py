@@ -12,6 +12,7 @@ from sova.model.description import Description, Skill
 from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import PAUSED, SETTLED, State
+from sova.model.round import joined
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Task
 from sova.protocols import talk
 from sova.protocols.aconp import CANCELED, NAME
@@ -125,7 +126,7 @@ class Stream:
         self._task.apply(update)
         parts, _ = self._told.news(update)
         self._size += sum(len(it.text or it.raw or json.encode(it)) for it in parts)
-        data = self._custom({"output": self._talk(parts)}) if parts and "custom" in self._modes else b""
+        data = self._custom({"output": self._talk(joined(parts))}) if parts and "custom" in self._modes else b""
         is_due = self._size <= SMALL_VALUES or self._size * 10 >= self._size_sent * 11
         return data + self._values() if parts and is_due and "values" in self._modes else data
 
