@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each has an environment of its own, because its pins clash with Sova's or with another's.
+PEERS := a2a-0.3 mcp-1 acp slim agora hf-discover
 NODE_PEERS := tests/peers/node
 
-.PHONY: demo test lint bench pins
+.PHONY: demo peers test lint bench pins
 
 demo: .venv/ready
 	$(BIN)/sova demo
 
-test: .venv/ready .venv-a2a-0.3/ready .venv-mcp-1/ready .venv-acp/ready .venv-slim/ready .venv-agora/ready .venv-hf-discover/ready $(NODE_PEERS)/node_modules/ready
+peers: $(PEERS:%=.venv-%/ready) $(NODE_PEERS)/node_modules/ready
+
+test: .venv/ready peers
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/ready
@@ -23,21 +27,16 @@ bench: .venv/ready
 PIN := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 pins:
 	$(PIN) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt
-	$(PIN) requirements/a2a-0.3.in -o requirements/a2a-0.3.txt
-	$(PIN) requirements/mcp-1.in -o requirements/mcp-1.txt
-	$(PIN) requirements/acp.in -o requirements/acp.txt
-	$(PIN) requirements/slim.in -o requirements/slim.txt
-	$(PIN) requirements/agora.in -o requirements/agora.txt
-	$(PIN) requirements/hf-discover.in -o requirements/hf-discover.txt
+	for it in $(PEERS); do $(PIN) requirements/$$it.in -o requirements/$$it.txt || exit; done
 
 .venv/ready: pyproject.toml requirements/dev.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -r requirements/dev.txt -e .
 	touch $@
 
-.venv-%/ready: requirements/%.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet -r $<
+.venv-%/ready: requirements/%.txt | .venv/ready
+	$(PYTHON) -m venv --without-pip $(@D)
+	$(BIN)/pip --python $(@D) install --quiet --no-compile --no-deps -r $<
 	touch $@
 
 $(NODE_PEERS)/node_modules/ready: $(NODE_PEERS)/package-lock.json

@@ -35,9 +35,9 @@ def test_a_folder_is_added_despite_bad_files_and_adding_it_again_duplicates_noth
     write("cards/a/broken.json", {"colour": "red"})
     Path("cards/a/binary.json").write_bytes(b"\x80")
     write("cards/catalogue.JSON", {"agents": [WEATHER, TRANSLATOR]})
-    write("cards/ledger.json", THING)
+    write("cards/ledger.json", ledger := THING | {"sova:protocol": "modbus"})
     write("cards/odd.json", card("Odd", "Untidy.", skills="none"))
-    write("cards/a/ledger.json", THING)
+    write("cards/a/ledger.json", ledger)
     write("cards/.git/hidden.json", card("Hidden", "Never added."))
     code, out, err = run("add", "cards")
     assert code == 1

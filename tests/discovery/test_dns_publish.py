@@ -30,7 +30,7 @@ def public(description):
 
 AGENTS = {
     "weather": public(WEATHER | {"skills": [{"id": "forecast", "name": "Forecast", "description": "x", "tags": []}]}),
-    "thing": public(THING),
+    "thing": public(THING | {"sova:protocol": "modbus"}),
     "secret": {"description": card("secret", "x")},
     "partner": {"description": card("partner", "x"), "visibility": "federated"},
 }

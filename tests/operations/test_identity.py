@@ -35,6 +35,7 @@ async def test_every_route_but_health_needs_an_identity(serve, mock, key):
     async with serve(agents={"a": mock.url}, callers=ALICE) as door:
         described = (await door.get("/api/openapi.json", KEY)).json()["paths"]
         routes = [(method.upper(), path) for path, methods in described.items() for method in methods]
+        routes = [it for it in routes if not it[1].startswith("/api/session")]  # Signing in is in the table of routes.
         routes += [(method, f"/agents/a{version}{path}") for _, method, path in ROUTES for version in ("", "/v1")]
         routes += [("GET", f"/agents/{name}{CARD}") for name in ("a", "absent")]
         routes += [("GET", it) for it in ("/", "/metrics", "/api/openapi.json", "/agents/a/.well-known/agent.json")]
@@ -142,9 +143,9 @@ async def test_a_first_try_is_for_direct_clients_only(serve, mock):
         assert b" 401 " in await reader.readline()
         writer.close()
         with pytest.raises(Unauthenticated):
-            await door.node.site.gate.identify(
-                SimpleNamespace(headers={}, client="192.0.2.1", port=port, old_http=False)
-            )
+            stranger = SimpleNamespace(headers={}, client="192.0.2.1", port=port, old_http=False, over_coap=False)
+            stranger.vouched = lambda: None
+            await door.node.site.gate.identify(stranger)
         assert mock.posts == []
 
         here = {"host": f"localhost:{port}", "origin": f"http://localhost:{port}"}

@@ -153,7 +153,8 @@ async def test_a_card_is_built_from_the_public_url_alone(serve, mock, version):
     async with serve(mock.url, public_url="https://sova.test/prefix/") as door:
         headers = {"a2a-version": version, "host": "forged.test", "x-forwarded-host": "forged.test"}
         answer = await door.get(f"/agents/mock{CARD}", door.admin, headers)
-    assert urls(answer.json()) == {"https://sova.test/prefix/agents/mock"}
+    schemes = ["https"] if version.startswith("0.") else ["https", "wss"]
+    assert urls(answer.json()) == {f"{it}://sova.test/prefix/agents/mock" for it in schemes}
     assert "127.0.0.1" not in answer.text
 
 
@@ -173,6 +174,7 @@ async def test_sova_behind_sova(serve, stock):
             card = (await outer.get(f"/agents/far{CARD}", outer.admin)).json()
             extended = (await outer.get("/agents/far/extendedAgentCard", outer.admin)).json()
             assert state(await outer.send("far", outer.admin)) == "COMPLETED"
-            assert urls(card) == urls(extended) == {f"{outer.url}/agents/far", str(outer.node.site.grpc)}
+            far = f"{outer.url}/agents/far"
+            assert urls(card) == urls(extended) == {far, far.replace("http", "ws"), str(outer.node.site.grpc)}
         hidden = (inner.url, str(inner.node.site.grpc), stock.url, stock.grpc_address)
         assert not [address for address in hidden if address in json.dumps([card, extended])]

@@ -64,7 +64,7 @@ async def steered(port, routes):
     from starlette.routing import Route
 
     app = Starlette(routes=[Route("/ready", lambda _: Response()), *routes])
-    await uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning")).serve()
+    await uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning", timeout_keep_alive=600)).serve()
 
 
 async def node(port):

@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -27,7 +28,9 @@ class Hall:
         self.slices = Slices()
         self.divide(**slices)
         self.pool = Pool(lambda: self.now)
-        self.pool.configure(dict.fromkeys(replicas), seats=seats, queue=queue, wait=wait)
+        self.pool.configure(
+            dict.fromkeys(replicas, SimpleNamespace(presence=None)), seats=seats, queue=queue, wait=wait
+        )
 
     def divide(self, **slices):
         self.slices.configure({name: SliceSettings.read(it) for name, it in slices.items()})

@@ -43,6 +43,20 @@ async def test_lower_slices_go_last_but_none_starves():
     assert (early.count("low"), early.count("least")) == (2, 2)
 
 
+async def test_a_request_that_gave_up_does_not_cost_its_caller_a_turn():
+    door = Door()
+    door.behind = True
+    gone = door.knock("low", "polite", 20)
+    await asyncio.sleep(0)
+    gone.cancel()
+    await asyncio.wait([gone])
+    waiting = asyncio.gather(door.knock("low", "flood", 50), door.knock("low", "polite"))
+    await asyncio.sleep(0)
+    door.behind = False
+    await waiting
+    assert door.entered.index(("low", "polite")) <= 1
+
+
 async def test_a_caller_does_not_wait_behind_anothers_flood():
     door = Door()
     await asyncio.gather(door.knock("low", "flood", 100), door.knock("low", "polite"))

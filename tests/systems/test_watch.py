@@ -46,6 +46,11 @@ def test_a_lasting_breach_is_acted_on_within_five_seconds(probing):
     assert causes[0][1] == "a takes 200ms by a2a/GRPC, over 50ms"
 
 
+def test_a_slow_probe_over_http_is_not_held_against_grpc():
+    both = Sight(transports={"a": frozenset({"grpc", "http"})})
+    assert watched(60, lambda _: 0.2, sight=lambda _: both, probing=True)[0] == []
+
+
 def test_spikes_and_a_rare_failure_change_nothing():
     rng = random.Random(3)
     causes, _ = watched(

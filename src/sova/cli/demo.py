@@ -124,7 +124,7 @@ def _invite(city: City) -> None:
         f"  {command_line('call', 'ambulance', 'A fall')}",
         f"  {command_line('call', 'study', 'Dust')}",
         f"  {command_line('systems')}",
-        f"The console is {city.url}/console; its key is $SOVA_DATA/admin.key",
+        f"  {command_line('console')}",
         f"For the contrast: {command_line('demo', *['--no-slices'] * city.slices)}",
     ]
     say("\n".join(lines))

@@ -75,7 +75,7 @@ class Turnstile:
             level = lower[self._turns // SPARE_EVERY % len(lower)]
         rota = self._rotas[level]
         caller, turn = waiter = rota.next({})
-        rota.remove(caller, waiter, served=True)
+        rota.remove(caller, waiter, served=not turn.done())
         if not rota:
             del self._rotas[level]
         if not turn.done():  # Otherwise it has given up.

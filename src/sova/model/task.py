@@ -101,7 +101,7 @@ class Entry(Value, array_like=True):
     id: int
     """Rises along a task's log, with a gap at each restart, and is never used twice."""
     event: Event
-    at: float = 0
+    at: float = 0.0
     """By Sova's clock. 0 in what was stored before format 0004."""
 
 

@@ -120,10 +120,13 @@ class Record:
             self.calls.add(seconds, now=now)
             self.rerouted = self.rerouted + 1 if rerouted else 0
 
-    def slowness(self, limit: float, *, now: float) -> float | None:
-        """A probe is the least that a call could take, so it speaks when there are no calls, and only against."""
+    def slowness(self, limit: float, *, probed: bool, now: float) -> float | None:
+        """A probe is the least that a call could take, so it speaks when there are no calls, and only against.
+
+        Unless the calls' own transport is `probed`, it says nothing about them.
+        """
         quiet = now - self.calls.sampled_at > BEAT * BEATS
-        beats = self.probes if quiet and self.probes.over(limit, now=now) else self.calls
+        beats = self.probes if probed and quiet and self.probes.over(limit, now=now) else self.calls
         return median(beats.past) if beats.over(limit, now=now) else None
 
 
@@ -217,7 +220,7 @@ class Watch:
         untried = any(not marks.get(("transport", role, agent, it), now=now) for it in others)
         failures = sum(record.failures) if intent.reliability else 0
         reliability = 1 - failures / (len(record.failures) or 1)
-        slowness = record.slowness(intent.latency, now=now) if intent.latency else None
+        slowness = record.slowness(intent.latency, probed="http" not in others, now=now) if intent.latency else None
         if record.rerouted >= MIN_FAILURES and untried:
             why = f"{agent} {marks.put(way, f'cannot be reached by {member.way}', now=now).why}"
         elif intent.reliability and failures >= MIN_FAILURES and reliability < intent.reliability:
