@@ -26,7 +26,7 @@ class Target(NamedTuple):
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        text = value.strip() if isinstance(value, str) else ""
+        text = str(value).strip() if isinstance(value, str | os.PathLike) else ""
         if text == "local":
             return cls("local", text)
         if re.match("https?://", text, re.IGNORECASE):
