@@ -19,6 +19,8 @@ from tests.matrix.scenarios import ASKING, SCENARIOS
 from tests.peers.processes import PATIENCE, Sova, running
 
 pytestmark = pytest.mark.timeout(600)  # The first test waits for them all.
+AT_ONCE = 100
+"""Pairs. With more, each would spend its patience waiting for the others."""
 
 
 @pytest.fixture(scope="module")
@@ -50,19 +52,19 @@ def outcomes(request, tmp_path_factory):
 
 async def _run_all(chosen, agents, url):
     async with http_client({"Authorization": f"Bearer {KEYS['alice']}", "A2A-Version": "1.0"}) as http:
-        start = asyncio.Barrier(len(chosen))
-        runs = (_run(Pair(*sides, agents[sides[1]], url, http), its, start) for sides, its in chosen.items())
+        start, room = asyncio.Barrier(len(chosen)), asyncio.Semaphore(AT_ONCE)
+        runs = (_run(Pair(*sides, agents[sides[1]], url, http), its, start, room) for sides, its in chosen.items())
         return dict(zip(chosen, await asyncio.gather(*runs), strict=True))
 
 
-async def _run(pair, chosen, start):
+async def _run(pair, chosen, start, room):
     outcomes = {}
     async with pair.caller:
         await pair.caller.greet()
         for scenario in SCENARIOS:
             await start.wait()
             if scenario in chosen:
-                async with pair.agent.asking if scenario in ASKING else contextlib.nullcontext():
+                async with pair.agent.asking if scenario in ASKING else contextlib.nullcontext(), room:
                     outcomes[scenario] = await _outcome(pair, scenario)
     return outcomes
 
