@@ -22,11 +22,13 @@ from sova.model import json
 from sova.model.errors import SovaError
 from sova.sdk.asynchronous import AsyncClient
 from sova.sdk.client import Sova
+from sova.sdk.results import TaskFailed
 from sova.systems.plan import Member
 from sova.systems.report import Report
 
 HOSPITAL, MAPS, ROADS, SIGNALS = EMERGENCY = ("sth.hospital", "sth.maps", "crc.roads", "sth.signals")
 RESEARCH = ("crc.sensors", "crc.analyst", "crc.critic", "crc.maps")
+ROLES = (*EMERGENCY, *RESEARCH)
 LINKS = {"GRPC": "radio", "JSONRPC": "fibre"}
 """To the signals, by the binding that each carries."""
 LAST = 10
@@ -107,6 +109,7 @@ class City:
         await self.look()
         self._background.repeat(self.look, every=LOOK_INTERVAL)
         await self._await("not every role has been filled", self._is_cast)
+        await self._await("the ambulance has not dialled in", self._background.spawn(self._meet_ambulance()).done)
         self.processes.start("researchers", "sova.demo.researchers", self.url, niceness=LAST, on_line=self._on_research)
         for crew in CREWS:
             self._background.spawn(self._drive(self._keys[crew]))
@@ -120,9 +123,13 @@ class City:
         module = "sova.demo.agents.sensors"
         self.processes.start(f"{kind}-sensors", module, self.url, kind, *names, niceness=niceness, on_line=count)
 
+    async def _meet_ambulance(self) -> None:
+        while (await self._admin.api("GET", "agents", "ambulance"))["availability"] != "up":  # noqa: ASYNC110
+            await asyncio.sleep(POLL)
+
     def _is_cast(self) -> bool:
         roles = [it for system in self.systems.values() for it in system.plan.roles.values()]
-        filled = all(it.members and not it.problem for it in roles)
+        filled = len(roles) == len(ROLES) and all(it.members and not it.problem for it in roles)
         return filled and len(self.members("crc.sensors")) == len(AIR_SENSORS)
 
     async def _await(self, problem: str, condition: Callable[[], object]) -> None:
@@ -163,12 +170,12 @@ class City:
         draft.replace(self.folder / "gauge.json")
 
     async def look(self) -> None:
+        """The plan of `crc` is long, and is not asked for again once it is whole."""
         try:
-            answer = await self._admin.api("GET", "systems")
+            for name in ("sth",) if self.trips else ("sth", "crc"):
+                self.systems[name] = msgspec.convert(await self._admin.api("GET", "systems", name), Report)
         except SovaError as error:
             self._trouble = str(error)
-        else:
-            self.systems = {it.name: it for it in msgspec.convert(answer["systems"], list[Report])}
 
     async def _drive(self, key: str) -> None:
         async with AsyncClient(self.url, key) as crew:
@@ -192,7 +199,9 @@ class City:
             report = (await client.call(application, text, timeout=CALL_PATIENCE)).data
         except SovaError as error:
             self._trouble = str(error)
-            self.calls.add(application, None, now=time.time())
+            self.calls.add(application, None, now=(now := time.time()))
+            if isinstance(error, TaskFailed) and (role := error.result.status.partition(":")[0]) in ROLES:
+                self.calls.add(role, None, now=now)
             return None
         self.calls.add(application, time.perf_counter() - began, now=(now := time.time()))
         for hop in report["hops"]:
