@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from sova.background import Background
+from sova.cluster.chore import Chore
 from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.exchange.carriers import Carriers
@@ -23,7 +24,7 @@ from sova.store.records import Fenced
 CARRY = "carry a task"
 LOOK_TICKS, GRACE_TICKS = 4, 2
 """Between looks for orphans, and for which one is left to the node whose share it is."""
-MAX_ADOPTED, MAX_LOADING = 500, 32
+MAX_ADOPTED, MAX_LOADING = 500, 128
 
 
 class Adoption:
@@ -37,6 +38,7 @@ class Adoption:
 
     async def start(self, chores: Background) -> None:
         await self._adopt(self._share(await self._custody.orphans(self._cluster.id)))
+        self._settling = Chore(self._settle, chores, retry=self._cluster.timing.tick)
         if self._cluster.shared:
             chores.repeat(self._look, every=LOOK_TICKS * self._cluster.timing.tick)
 
@@ -48,7 +50,7 @@ class Adoption:
                 orphans = await self._custody.orphans(self._cluster.id)
                 wanted = left.intersection(orphans).union(self._share(orphans))
                 if await self._adopt(sorted(wanted)) or self._runs.unsettled:
-                    await self._settle()
+                    self._settling.poke()  # On a busy node it takes seconds, for which the rest must not wait.
                 if not (left := set(orphans) - wanted):
                     return
                 await asyncio.sleep(GRACE_TICKS * self._cluster.timing.tick)

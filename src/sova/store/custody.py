@@ -31,7 +31,7 @@ class Custody:
         lost = sql.select(tasks.c.id).where(gone(tasks.c.node, node))
         hooked = lost.join(outbox, _HAS_WEBHOOK).where(tasks.c.delivery.not_in(sorted(PARKED)))
         query = sql.union(lost.where(IS_ACTIVE), hooked)
-        return sorted(await self._database.look(lambda connection: connection.scalars(query).all()))
+        return sorted(await self._database.look_first(lambda connection: connection.scalars(query).all()))
 
     async def adopt(self, node: str, task_ids: Sequence[str]) -> list[str]:
         """Returns those that no other node got first."""

@@ -49,6 +49,7 @@ class Database:
         self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.server else self.engine
         self._writer = ThreadPoolExecutor(1, "sova-writer")
         self._readers = ThreadPoolExecutor(READERS, "sova-reader")
+        self._express = ThreadPoolExecutor(1, "sova-express") if self.server else self._readers
 
     @property
     def _location(self) -> str:
@@ -70,6 +71,10 @@ class Database:
     async def look(self, work: Callable[[sql.Connection], T]) -> T:
         """For work that needs no cursor. On PostgreSQL it spares the two round trips of a transaction."""
         return await self._run(self._readers, lambda: _transact(self._single, work))
+
+    async def look_first(self, work: Callable[[sql.Connection], T]) -> T:
+        """Past the callers' reads, for adoption, which is needed just when a survivor is swamped with them."""
+        return await self._run(self._express, lambda: _transact(self._single, work))
 
     async def records(self, kind: type[T], query: sql.Select[Any]) -> list[T]:
         return await self.look(lambda connection: as_records(kind, connection.execute(query).all()))
@@ -105,6 +110,7 @@ class Database:
             raise StoreUnavailable(OUTAGE) from error
 
     async def close(self) -> None:
+        await asyncio.to_thread(self._express.shutdown)
         await asyncio.to_thread(self._readers.shutdown)
         await asyncio.to_thread(self._writer.shutdown)
         self.engine.dispose()

@@ -167,7 +167,8 @@ class Tasks:
     async def active(self, node: str = "") -> list[TaskRecord]:
         """The tasks that wait for an agent, oldest first. With a `node`, only its own."""
         query = tasks.select().where(IS_ACTIVE, tasks.c.node == node if node else sql.true())
-        return sorted(await self._database.records(TaskRecord, query), key=lambda record: record.id)
+        found = await self._database.look_first(lambda it: as_records(TaskRecord, it.execute(query).all()))
+        return sorted(found, key=lambda record: record.id)
 
     async def purge(self, *, finished_before: float, now: float) -> None:
         """Deletes old finished tasks, and the expired claims of any task that is not unfinished."""
