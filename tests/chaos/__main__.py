@@ -17,16 +17,16 @@ import uvloop
 
 from bench import report
 from tests.chaos import checker
-from tests.chaos.trial import FULL, SHORT, UNFENCED, trial
+from tests.chaos.trial import FULL, PAUSES, SHORT, UNFENCED, trial
 
-FORMS = {"full": FULL, "short": SHORT, "unfenced": UNFENCED}
+FORMS = {"full": FULL, "short": SHORT, "pauses": PAUSES, "unfenced": UNFENCED}
 MAX_SHOWN = 8
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
     add = parser.add_argument
-    add("form", nargs="?", choices=FORMS, default="full", help="`unfenced` has fencing switched off, and must fail")
+    add("form", nargs="?", choices=FORMS, default="full", help="`unfenced` is `pauses` with no fencing, and must fail")
     for name in "seed", "faults", "tasks", "rate":
         add(f"--{name}", type=int, help=f"in the full form, {getattr(FULL, name)}")
     add("--lease", type=float, help=f"seconds; in the full form, Sova's own {FULL.lease:g}")

@@ -13,8 +13,6 @@ from tests.chaos.history import ABSENT, ASKING, FINAL, Message, Script, Sight, S
 CALLERS = ["alice", "bob", "carol"]
 AGENTS = {"plain": 52, "careful": 38, "mailed": 6, "dialled": 4}
 TOPIC = "chaos/events"
-PATIENCE = 90.0
-"""Seconds after which an errand is stuck."""
 IMPATIENCE = 3.0
 """Seconds of silence after which half of the callers try again. The others are still there when a node wakes."""
 POLL = 0.4
@@ -36,11 +34,11 @@ class Errand:
             for name in (CALLERS[it % len(CALLERS)] for it in (number, number + 1))
         )
 
-    async def run(self, mix):
+    async def run(self, mix, patience):
         [work] = self._chance.choices(list(mix), mix.values())
         title = f"{work.__name__} {self._number} at {self._owner.agent}"
         try:
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(patience):
                 await work(self)
         except TimeoutError:
             self._history.abandoned.append(title)

@@ -4,12 +4,12 @@ import asyncio
 import resource
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import aiohttp
 
 from sova.cluster import Timing
-from tests.chaos.callers import AGENTS, CALLERS, IMPATIENCE, MIX, PATIENCE, POLL, Errand, key_of, listen
+from tests.chaos.callers import AGENTS, CALLERS, IMPATIENCE, MIX, POLL, Errand, key_of, listen
 from tests.chaos.client import Client, Refused
 from tests.chaos.estate import estate
 from tests.chaos.faults import KINDS, Saboteur, plan
@@ -30,12 +30,15 @@ class Form:
     lease: float = Timing().lease
     kinds: tuple[str, ...] = tuple(KINDS)
     mix: dict = field(default_factory=MIX.copy)
+    patience: float = 90
+    """Seconds after which an errand is stuck."""
     fenced: bool = True
 
 
 FULL = Form()
 SHORT = Form(faults=len(KINDS), tasks=200, rate=20, lease=2.4)
-UNFENCED = Form(faults=2, tasks=120, rate=40, lease=2.4, kinds=("pause a node",), mix={Errand.stream: 1}, fenced=False)
+PAUSES = Form(faults=2, tasks=120, rate=40, lease=2.4, kinds=("pause a node",), mix={Errand.stream: 1})
+UNFENCED = replace(PAUSES, fenced=False, patience=9)  # Tasks do stick, and waiting for them would show no more.
 
 
 async def trial(folder, form):
@@ -50,7 +53,7 @@ async def trial(folder, form):
         readers = [Client(session, history, name, key_of(name), agent) for name in CALLERS for agent in AGENTS]
         listening = group.create_task(listen(Client(session, history, "bob", key_of("bob"), "", IMPATIENCE), history))
         await _storm(session, Saboteur(it, history), history, form)
-        await _calm(readers, history)
+        await _calm(readers, history, form.patience / 3)
         listening.cancel()
         for reader in readers:
             await _read_back(reader, history)
@@ -74,15 +77,15 @@ async def _storm(session, saboteur, history, form):
         while begun < form.tasks or not striking.done():
             await room.acquire()
             errand = Errand(session, history, form.seed, begun, longest=1.5 * form.lease)
-            group.create_task(errand.run(form.mix)).add_done_callback(lambda _: room.release())
+            group.create_task(errand.run(form.mix, form.patience)).add_done_callback(lambda _: room.release())
             begun, due = begun + 1, max(due + 1 / form.rate, time.monotonic() - 1)
             await asyncio.sleep(due - time.monotonic())
 
 
-async def _calm(readers, history):
+async def _calm(readers, history, patience):
     """Waits for the tasks that nobody follows, and for the subscriber. The checker names what is still missing."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(PATIENCE / 3):
+        async with asyncio.timeout(patience):
             for reader in readers:
                 for state in SUBMITTED, WORKING:
                     while (await reader.page(status=state, pageSize=1))[0]:
