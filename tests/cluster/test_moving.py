@@ -1,11 +1,11 @@
-"""A node's whole state goes from SQLite to PostgreSQL, by a move or by a backup, and is served from there."""
+"""A node's whole state is moved from SQLite to PostgreSQL, and is served from there."""
 
 import asyncio
-import shutil
 
 import pytest
 
-from sova.home import Home
+from sova.config import Config
+from sova.doctor.store import StoreVisit
 from sova.model.errors import ConfigError
 from sova.store.backup import commands
 from tests.calls.harness import KEYS, Caller, Gateway, message, output, state
@@ -13,8 +13,7 @@ from tests.calls.harness import KEYS, Caller, Gateway, message, output, state
 CONTENT = bytes(range(256)) * 100
 
 
-@pytest.mark.parametrize("way", ["move", "backup"])
-async def test_nothing_is_lost_on_the_way(way, tmp_path, postgres, agent, session, seen):
+async def test_nothing_is_lost_on_the_way(tmp_path, postgres, agent, session, seen):
     sova, location = Gateway(tmp_path), postgres.new_database()
     alice = Caller(sova, session, "alice", seen)
 
@@ -33,17 +32,12 @@ async def test_nothing_is_lost_on_the_way(way, tmp_path, postgres, agent, sessio
         working, turn = await alice.working(agent)
         signing, audit = await api("GET", "/.well-known/jwks.json"), await api("GET", "/api/audit/verification")
 
-        if way == "move":
-            await sova.crash()
-            await asyncio.to_thread(commands.move, sova.home, location)
-            with pytest.raises(ConfigError, match="was moved to PostgreSQL"):
-                await sova.start()
-        else:
-            old, sova.home = sova.home, Home(tmp_path / "elsewhere")
-            await asyncio.to_thread(commands.back_up, "", old, tmp_path / "backup", allow_lost=False)
-            await sova.stop()
-            await asyncio.to_thread(commands.restore, tmp_path / "backup", location, sova.home)
-            shutil.copy(old.secret, sova.home.secret)
+        await sova.crash()
+        await asyncio.to_thread(commands.move, sova.home, location)
+        with pytest.raises(ConfigError, match="was moved to PostgreSQL"):
+            await sova.start()
+        with pytest.raises(ConfigError, match="was moved to PostgreSQL"):
+            list(StoreVisit(Config(), sova.home).findings())
         await sova.serve(agent, config={"store": location})
 
         assert not sova.home.store.exists()

@@ -56,6 +56,10 @@ async def test_the_doctor_tells_where_a_clusters_files_are(nodes, agent, session
     found = await findings(b.home)
     assert (found["cluster"].text, found["files"].level) == ("it has 2 nodes", "note")
     assert (await findings(b.home, in_store=f"{len(CONTENT)}B"))["files"].level == "warning"
+    for peer in (a, b):
+        await peer.crash(noticed=False)
+    nodes.sql("UPDATE nodes SET renewed_at = renewed_at - lease")
+    assert (await findings(a.home))["cluster"].text == "it has 0 nodes"
     monkeypatch.delenv("SOVA_SECRET")
     assert "only nodes with this data folder" in (await findings(a.home))["SOVA_SECRET"].text
 

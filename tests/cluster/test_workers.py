@@ -163,8 +163,8 @@ def test_a_call_in_progress_ends_well_and_no_worker_is_left(crew, stock, how):
         ({"slim": {"listen": "127.0.0.1:46357", "secret": "s" * 32}}, "cannot share the port of `slim.listen`"),
     ],
 )
-def test_what_cannot_be_shared_is_refused_with_the_way_out(config, words, tmp_path, postgres):
-    (path := tmp_path / "sova.yaml").write_text(json.dumps({"store": postgres.new_database()} | config))
+def test_what_cannot_be_shared_is_refused_with_the_way_out(config, words, tmp_path, tables):
+    (path := tmp_path / "sova.yaml").write_text(json.dumps({"store": tables} | config))
     with pytest.raises(ConfigError, match=words):
         run(path, "127.0.0.1:0", Home(tmp_path / "data"), [], workers=2)
     assert not (tmp_path / "data").exists()

@@ -5,6 +5,7 @@ import random
 import shutil
 import sqlite3
 import tracemalloc
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -156,6 +157,25 @@ def test_a_move_keeps_every_row_and_puts_the_old_store_aside(new_place, store_co
     old.home.moved.rename(old.home.store)
     assert old.rows() == rows
     assert "not empty" in store_command("move", new, fails=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_what_another_program_keeps_in_the_store_does_not_spoil_its_backups(kind, new_place, store_command):
+    source, target = new_place(kind).make().fill(), new_place()
+    source.run("CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER)")
+    source.run("ALTER TABLE keys ADD COLUMN remark TEXT")
+    assert f"from {'PostgreSQL' if source.location else source.where}" in store_command("backup", source, "backup")
+    assert f"to {target.where}" in store_command("restore", target, "backup")
+    assert target.rows() == source.rows()
+
+
+def test_a_move_is_refused_untouched_while_another_program_reads_the_store(new_place, store_command):
+    old = new_place().make().fill()
+    new = Place(old.home.path, new_place("postgresql").location)
+    with closing(sqlite3.connect(old.home.store)) as reader:
+        reader.execute("SELECT * FROM tasks").fetchall()
+        assert "database is locked" in store_command("move", new, fails=True)
+    assert structure(new.where) == []
 
 
 def test_a_move_that_fails_part_way_leaves_both_as_they_were(new_place, store_command):

@@ -39,6 +39,11 @@ def _contents(end: "End") -> str:
     return ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items() if count) or "nothing"
 
 
+def _named(location: str, home: Home) -> str:
+    """So that a forgotten --config shows."""
+    return "PostgreSQL" if location else str(home.store)
+
+
 def _tell_of_files(end: "End") -> None:
     if end.files_elsewhere:
         say(f"It leaves out the bytes of the files that are in a bucket: {end.files_elsewhere:,}.")
@@ -71,9 +76,9 @@ def backup(
     from sova.security.vault import given_secret
     from sova.store.backup import commands
 
-    home = Home(data)
-    end = commands.back_up(_begin(store, config), home, file, allow_lost=allow_lost_files)
-    show(f"Backed up {_contents(end)} to {file}")
+    home, location = Home(data), _begin(store, config)
+    end = commands.back_up(location, home, file, allow_lost=allow_lost_files)
+    show(f"Backed up {_contents(end)} from {_named(location, home)} to {file}")
     secret = home.secret if home.secret.exists() and not given_secret() else "SOVA_SECRET"
     say(f"It leaves out the config, the admin key and the secret. Keep {secret} too: no node starts without it.")
     _tell_of_files(end)
@@ -92,7 +97,8 @@ def restore(
 
     home, location = Home(data), _begin(store, config)
     heading, end = commands.restore(file, location, home)
-    show(f"Restored {_contents(end)}, as of {datetime.fromtimestamp(heading.made_at, UTC):%Y-%m-%dT%H:%M:%SZ}")
+    made_at = datetime.fromtimestamp(heading.made_at, UTC)
+    show(f"Restored {_contents(end)} to {_named(location, home)}, as of {made_at:%Y-%m-%dT%H:%M:%SZ}")
     _tell_of_files(end)
     if problem := secret_problem(commands.fact(location, home, SAMPLE), home.secret):
         say(f"No node can use this store yet: {problem}.")

@@ -12,9 +12,10 @@ from sova.security.vault import given_secret
 from sova.store.files.folder import Folder
 from sova.store.files.index import IN_STORE
 from sova.store.locks import NODE_LOCK
+from sova.store.nodes import NOW
 from sova.store.schema import files, nodes
 
-CONNECTIONS = 6
+CONNECTIONS = 7
 """The most that one node opens."""
 FILES_SOUGHT = 20
 NEARLY_FULL = 0.8
@@ -69,7 +70,7 @@ def standbys(named: str, commit: str, states: list[str | None] | None) -> Findin
 
 def members(connection: sql.Connection, home: Home, settings: FilesSettings) -> Iterator[Finding]:
     """For a store of this version's format."""
-    count = connection.scalar(sql.select(sql.func.count()).select_from(nodes)) or 0
+    count = connection.scalar(sql.select(sql.func.count()).where(nodes.c.renewed_at + nodes.c.lease > NOW)) or 0
     yield ok(f"it has {counted(count, 'node')}", subject="cluster")
     if not given_secret():
         text = "it is not set, so only nodes with this data folder can join"

@@ -30,7 +30,7 @@ class StoreVisit:
         if given and len(given) < GOOD_KEY:
             text = "it is short enough to be guessed by anyone who gets a copy of the store"
             yield warning(text, "for a new store, use `openssl rand -hex 32`", subject="SOVA_SECRET")
-        if not (self._location or self._home.store.exists()):
+        if not (self._location or self._home.sqlite_store().exists()):
             yield ok("there is none yet, and the first start makes one")
             return
         engine = postgresql_engine(self._location) if self._location else read_only(self._home.store)

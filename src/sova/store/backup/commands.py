@@ -15,6 +15,7 @@ from sova.store.backup.loading import put_together
 from sova.store.backup.pieces import End, Heading
 from sova.store.backup.reading import take_apart
 from sova.store.database import Database, postgresql_engine
+from sova.store.files.folder import sync_folder
 from sova.store.glance import read_only, refuse_newer
 from sova.store.migrations import format_of
 from sova.store.schema import REVISION, facts
@@ -50,11 +51,12 @@ def move(home: Home, location: str) -> End:
     with _explained("move the store"), _opened("", home) as engine, home.lock():
         if home.moved.exists():
             raise ConfigError(f"{home.moved} is left from an earlier move; delete it, or keep it elsewhere")
+        with closing(sqlite3.connect(home.store, timeout=0)) as connection:
+            connection.execute("PRAGMA journal_mode = DELETE")  # Folds the log in. First, since any reader fails it.
         with closing(take_apart(engine, home, with_files=False)) as pieces:
             end = put_together(pieces, location, home)
-        with closing(sqlite3.connect(home.store)) as connection:
-            connection.execute("PRAGMA journal_mode = DELETE")  # Folds the log into the file.
         home.store.rename(home.moved)
+        sync_folder(home.path)
         return end
 
 

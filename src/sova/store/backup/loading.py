@@ -117,7 +117,7 @@ class _Loader:
         match piece:
             case Table(name, columns):
                 if name not in self._tables or set(columns) != set(self._tables[name].c.keys()):
-                    raise ConfigError(f"the table {name!r} is not as Sova makes it; copy a store that has only Sova's")
+                    raise ConfigError(f"the table {name!r} is not as this Sova makes it; use the one that wrote it")
                 self._connection.execute(self._tables[name].delete())  # A step may have put rows in.
             case File(file_id):
                 (self._staged / file_id).touch(mode=0o600)

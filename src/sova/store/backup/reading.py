@@ -15,7 +15,7 @@ from sova.model.files import BLOCK
 from sova.store.backup.pieces import End, File, Gone, Heading, Pieces, Table
 from sova.store.files.folder import Folder
 from sova.store.files.index import IN_STORE
-from sova.store.migrations import format_of, tables_of
+from sova.store.migrations import format_of, tables_in
 from sova.store.schema import files
 
 
@@ -30,7 +30,7 @@ def take_apart(engine: sql.Engine, home: Home, *, with_files: bool = True, allow
             if (found := format_of(connection)) is None:
                 raise ConfigError("the store is empty; check --config and --data")
             yield Heading(found, time.time(), head)
-            for table in tables_of(connection):
+            for table in tables_in(found):
                 yield Table(name := str(table.name), [str(it.name) for it in table.c])
                 end.rows[name] = 0
                 for row in _rows(connection, sql.select(*map(_portable, table.c))):

@@ -49,6 +49,15 @@ def tables_of(connection: sql.Connection) -> list[sql.Table]:
     return [it for it in found.sorted_tables if it.name != _version.name]
 
 
+def tables_in(revision: str) -> list[sql.Table]:
+    """As Sova makes them for that format. A store may also have other programs' tables."""
+    if revision == REVISION:
+        return metadata.sorted_tables
+    with sql.create_engine("sqlite://", poolclass=sql.NullPool).begin() as connection:
+        upgrade(connection, revision)
+        return tables_of(connection)
+
+
 def upgrade(connection: sql.Connection, to: str = "head") -> None:
     from alembic import command, config
 
