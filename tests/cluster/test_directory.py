@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sova.directory import health
-from sova.model.errors import StoreUnavailable
+from sova.model.errors import StoreUnavailable, Unasked
 from sova.store import bulletins
 from tests.calls.harness import Refused, output, until
 from tests.cluster.counter import Counter, becomes, counters
@@ -113,6 +113,11 @@ async def test_a_rolling_restart_changes_each_agent_once(nodes, agent, quick_pro
     [relapsed] = await counters(nodes, 1, config=old)
     assert await b.names() == ["dropped", "fresh", "kept"]
     assert output(await b.peer.alice.but(agent="dropped").send("still here")) == "still here"
+    task = await a.peer.alice.but(agent="fresh").send()
+    with pytest.raises(Refused, match="NODE_UNAVAILABLE"):
+        await b.peer.alice.but(agent="fresh").send()
+    with pytest.raises(Unasked):
+        await b.peer.node.exchange.own_task(b.peer.node.site.gate.keyring.named("alice"), task["id"])
     with pytest.raises(Declined, match="comes from the config"):
         await b.put("fresh", description=WEATHER)
     for it in (relapsed, b):
@@ -150,7 +155,7 @@ async def test_a_renewal_outlasts_the_node_that_took_it(nodes):
     assert await a.names() == ["weather"]
 
 
-async def test_facts_that_are_patched_on_two_nodes_are_merged(nodes):
+async def test_facts_that_are_patched_on_two_nodes_are_merged_and_outlast_their_node(nodes):
     a, b = await counters(nodes, 2)
     await a.put("weather", description=WEATHER, facts={"resources": {"gpu": 1, "battery": 9}})
     await b.api("POST", "agents/weather/renew")
@@ -158,10 +163,13 @@ async def test_facts_that_are_patched_on_two_nodes_are_merged(nodes):
         a.api("PATCH", "agents/weather", {"facts": {"resources": {"gpu": 4}, "load": 0.5}}),
         b.api("PATCH", "agents/weather", {"facts": {"resources": {"battery": None, "memory": 8}}}),
     )
-    await asyncio.gather(a.directory.registry.flush(), b.directory.registry.flush())
     for it in (a, b):
         await it.finds("resource=gpu:4&resource=memory:8", "weather")
         assert (await it.get("weather"))["facts"] == {"resources": {"gpu": 4, "memory": 8}, "load": 0.5}
+
+    await b.api("PATCH", "agents/weather", {"facts": {"resources": {"gpu": 9}}})
+    await b.peer.crash()
+    await a.finds("resource=gpu:9", "weather")
 
 
 async def test_one_node_probes_the_others_learn_from_it_and_another_takes_over(nodes, agent, quick_probes):

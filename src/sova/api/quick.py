@@ -54,7 +54,10 @@ async def patch_facts(context: Context, name: str) -> Object:
     if type(patch) is not dict or patch.keys() != {"facts"}:
         raise InvalidParams('send a short patch such as {"facts": {"load": 0.5}}; all else is changed with PUT')
     lease = await context.directory.added.renew(name, context.caller)
-    return {"name": name, "ttl": lease.ttl, "facts": context.directory.registry.patch(name, lease, patch["facts"])}
+    facts = context.directory.registry.patch(name, lease, patch["facts"])
+    if patch["facts"].keys() - {"load"}:  # That comes with every heartbeat, and the next replaces it.
+        await context.directory.registry.store_patches()
+    return {"name": name, "ttl": lease.ttl, "facts": facts}
 
 
 class Route(NamedTuple):

@@ -1,8 +1,8 @@
 """Every entry, whether or not it has an `Agent`. A change goes to the store first, then the leases and the index.
 
 Facts and health change too often to wait for a commit, so they are seen at once and written a moment later. In a
-cluster, so are renewals. There a write may also be `Overtaken` by another node's, so whatever reads, decides and
-writes under the lock is `retried`.
+cluster, so are renewals, but a patch is stored before it is answered. There a write may also be `Overtaken` by another
+node's, so whatever reads, decides and writes under the lock is `retried`.
 """
 
 import asyncio
@@ -97,6 +97,7 @@ class Registry:
         """Told of each record that has been stored, with the one that it replaced."""
         self._renewed, self._called = set[str](), set[str]()
         """Of which the other nodes are yet to be told."""
+        self._storing, self._storings, self._stored = asyncio.Lock(), 0, 0
         self._background = Background()
 
     def start(self) -> None:
@@ -178,6 +179,17 @@ class Registry:
             # Load changes with every heartbeat, and would crowd all else out of the feed.
             self.patches.note(name, patch, in_feed=replace(after, load=before.load) != before)
         return after
+
+    async def store_patches(self) -> None:
+        """In a cluster, whose other nodes would serve on without them. Those who wait together share the write."""
+        if self._shared:
+            asked = self._storings
+            async with self._storing:
+                if self._stored <= asked:
+                    self.lead.cluster.require()
+                    self._storings += 1
+                    await self.flush(waiting=True)
+                    self._stored = self._storings
 
     def set_down(self, name: str, visibility: str, down: bool) -> None:
         self.ailments.report(name, visibility, down, {})

@@ -16,7 +16,7 @@ from sova.directory.endpoint import Connect
 from sova.directory.judge import Judge
 from sova.directory.lead import subject_of
 from sova.directory.registry import Registry, retried
-from sova.model.errors import ConfigError, StoreUnavailable
+from sova.model.errors import ConfigError, StoreUnavailable, Unasked
 from sova.security.policy import Target
 from sova.security.vault import Vault
 from sova.store.records import AgentRecord, Kind
@@ -70,8 +70,13 @@ class Roster:
     def holds_credentials(self) -> bool:
         return bool(self._with_credentials or (self.peers and self.peers.holds_credentials))
 
-    async def agent(self, name: str, wanted: Callable[[Target], bool] = lambda _: True) -> Agent | None:
-        """Wakes it if need be, but not for a caller to whom it is closed."""
+    async def agent(
+        self, name: str, wanted: Callable[[Target], bool] = lambda _: True, *, for_caller: bool = False
+    ) -> Agent | None:
+        """Wakes it if need be, but not for a caller to whom it is closed.
+
+        `for_caller` raises Unasked for one that only other nodes' configs name, as in a rolling restart.
+        """
         registry = self._registry
         if name not in self._agents and (record := await registry.record(name)) and not record.left_at:
             if not wanted(Target.of(name, record.visibility, record.trust, description_of(record))):
@@ -82,16 +87,24 @@ class Roster:
                     self.wake(record)
             if record and record.source == "system" and self.catch_up_on_roles:
                 await self.catch_up_on_roles()
+            if for_caller and record and name not in self._agents and await self._is_named_elsewhere(record):
+                raise Unasked(f"this node's config does not name the agent {name!r}, and another's does; try again")
         if (agent := self.get(name)) is None or not wanted(agent.target):
             return None
         agent.used_at = time.monotonic()
         return agent
 
-    async def by_id(self, agent_id: str) -> Agent | None:
+    async def _is_named_elsewhere(self, record: AgentRecord) -> bool:
+        await self._lead.read()
+        if record.source == "peer":
+            return self._lead.elsewhere(f"peers/{bytes(record.settings or b'').decode()}")
+        return self._lead.elsewhere(subject_of(record.name, record.source, record.identity))
+
+    async def by_id(self, agent_id: str, *, for_caller: bool = False) -> Agent | None:
         """If it is served, and can be called."""
         agent = self._by_id.get(agent_id)
         if agent is None and (name := (await self._registry.entries.names([agent_id])).get(agent_id)):
-            agent = await self.agent(name)
+            agent = await self.agent(name, for_caller=for_caller)
         return agent if agent and agent.id == agent_id and agent.pool.replicas else None
 
     def recruit(self, definition: Definition) -> Agent:

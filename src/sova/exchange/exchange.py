@@ -12,13 +12,12 @@ from msgspec.structs import replace
 
 from sova.background import Background
 from sova.cluster import Cluster
-from sova.cluster.cluster import ASK_PATIENCE
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
 from sova.directory.homes import Homes
 from sova.directory.roster import Roster
 from sova.exchange.adoption import Adoption
-from sova.exchange.cancel import call_off, cancel
+from sova.exchange.cancel import call_off
 from sova.exchange.carriers import Carriers
 from sova.exchange.conversations import Conversations
 from sova.exchange.courier import Depot, seat_within
@@ -35,6 +34,7 @@ from sova.exchange.roles import Role, Roles
 from sova.exchange.run import Run
 from sova.exchange.runs import Runs
 from sova.exchange.screen import Screen
+from sova.exchange.stopper import Stopper
 from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
@@ -44,7 +44,7 @@ from sova.model.content import Message
 from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id
 from sova.model.json import Object
-from sova.model.lifecycle import FINAL, SETTLED, Delivery, State
+from sova.model.lifecycle import FINAL, SETTLED
 from sova.model.task import Event, Task
 from sova.net.client import Client
 from sova.security import standing
@@ -56,16 +56,14 @@ from sova.store import Store
 from sova.store.records import Letter, TaskQuery
 from sova.telemetry import spans
 from sova.telemetry.metrics import Metrics
-from sova.telemetry.tracer import Tracer, sending
+from sova.telemetry.tracer import Tracer
 
 HEARTBEAT = 2.0
 """Seconds. Well under the 5 after which httpx, and so the Python SDK's client, gives up on a silent stream."""
 SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 MAX_RECENT = 16
-FLUSH_PATIENCE = 5.0
-HALT_POLL = 0.02
-STOP, DESCRIBE, PURGE = "stop a task", "describe an agent", "purge tasks"
+DESCRIBE, PURGE = "describe an agent", "purge tasks"
 T = TypeVar("T")
 
 
@@ -105,7 +103,6 @@ class Exchange:
         self._chores = Background()
         self.homes = homes = Homes(cluster, roster)
         self.mailroom = mailroom = Mailroom(self._runs, roster, homes, self._send_mail, self._call_off)
-        self._lodger = Lodger(homes, self._runs, roster, mailroom, self._rescan_soon)
         carriers.home_of = homes.home_of if cluster.shared else None
         conversations = Conversations(store.tasks)
         self.depot = Depot(conversations, metrics, retention, attester, warden, mailroom)
@@ -114,12 +111,13 @@ class Exchange:
         self._runs.clerks = (mailroom, self.notifier)
         self.pusher = Pusher(self._runs, carriers, store.outbox, client, vault, metrics, render)
         self._intake = Intake(self._runs, roster, carriers, self.depot, self.pusher, self.notifier, vault)
-        self._adoption = Adoption(self._runs, roster, self.depot, self.pusher, carriers)
-        carriers.rehome = self._rescan_soon
-        cluster.answer(STOP, self._on_stop)
+        self._adoption = Adoption(self._runs, roster, self.depot, self.pusher, carriers, self._chores)
+        self._lodger = Lodger(homes, self._runs, roster, mailroom, self._adoption.resume_soon)
+        self._stopper = stopper = Stopper(self._runs, roster, self.depot, self.pusher, carriers)
+        self.roles = Roles(self._runs, roster, warden, stopper.stop)
+        stopper.cancel_onward = self.roles.cancel_onward
+        self.drain, self.tethered_ended, self.halt = self._runs.drain, self._runs.tethered_ended, self._runs.halt
         cluster.answer(DESCRIBE, self._on_describe)
-        self.roles = Roles(self._runs, roster, warden, self.stop)
-        self._rescan_due, self._rescanning = False, asyncio.Lock()
 
     async def send(self, call: Call, *, cancellable: bool = True, terms: Terms = NO_TERMS) -> Ticket:
         """Returns once the message is durable. From then on the task goes on, whatever its caller does.
@@ -190,6 +188,7 @@ class Exchange:
         `asked` is all of the caller's that will be passed on. Unless it `reads`, the operation only serves calling,
         and is open to whoever may call any skill.
         """
+        self._cluster.require()  # It may not have heard that the caller's key is revoked.
         action: Action = "read" if reads else "call"
         agent = await self.warden.agent(caller, name, action)
         self.warden.authorize(caller, action, agent, "" if reads else None)
@@ -305,8 +304,9 @@ class Exchange:
     async def own_task(self, caller: Caller, task_id: str, action: Action = "get") -> tuple[Run, Agent]:
         """A task of this caller's, by Sova's id alone, and its agent."""
         run = await self._look_up(task_id) if is_id(task_id) else None
-        agent = await self._roster.by_id(run.record.agent_id) if run and run.record.owner == caller.owner else None
-        if run is None or agent is None:
+        if run is None or run.record.owner != caller.owner:
+            raise _no_task(task_id)
+        if (agent := await self._roster.by_id(run.record.agent_id, for_caller=True)) is None:
             raise _no_task(task_id)
         self._authorize_lookup(caller, action, agent)
         return run, agent
@@ -369,47 +369,15 @@ class Exchange:
         async def work() -> None:
             if agent := await self._roster.by_id(run.record.agent_id):
                 self.warden.authorize(caller, "cancel", agent)
-            await self.stop(run, trace)
+            await self._stopper.stop(run, trace)
 
         trace = self.tracer.context(caller.owner)
         await self._runs.background.shielded(work())
         return run.task
 
-    async def stop(self, run: Run, trace: dict[str, str] | None = None) -> None:
-        """Cancels it with nobody's leave, and then what its agent has asked of roles for it."""
-        if run.record.state in FINAL:
-            raise errors.NotCancelable(f"the task is already {run.record.state}", task_id=run.record.id)
-
-        async def there(node: str) -> None:
-            await self._cluster.ask(node, STOP, json.encode([run.record.id, trace]), patience=patience)
-            await self._runs.following.refresh(run)
-
-        agent = await self._roster.by_id(run.carrier_id)
-        patience = ASK_PATIENCE + (agent.settings.timeouts.reconnect if agent else 0)
-        await self.carriers.reach(run, agent, partial(self._stop_here, run, agent, trace), there)
-
-    async def _on_stop(self, body: bytes) -> bytes:
-        task_id, trace = json.decode_trusted(body)
-        if (run := await self._runs.get(task_id)) is None:
-            raise _no_task(task_id)
-        agent = await self._roster.by_id(run.carrier_id)
-        await self.carriers.reach(run, agent, partial(self._stop_here, run, agent, trace))
-        return b""
-
-    async def _stop_here(self, run: Run, agent: Agent | None, trace: dict[str, str] | None) -> None:
-        _, turn = run.turns()[-1]
-        if agent:
-            self.depot.attribute(agent, turn.caller)
-        if run.record.state is not State.CANCELED:  # Else an earlier try, whose answer was lost, has done that.
-            with sending(None, trace or turn.trace):
-                await cancel(run, agent, self.depot)
-        self.pusher.resume(run.record.id)
-        if agent and agent.settings.may_call:
-            await self.roles.cancel_onward(run, agent)
-
     async def start(self) -> None:
         """Takes up what the last run of Sova left unfinished, or in a cluster, its share of that."""
-        await self._adoption.start(self._chores)
+        await self._adoption.start()
         self._runs.following.start(self._chores)
         await self.mailroom.start()
         self._lodger.start()
@@ -427,17 +395,7 @@ class Exchange:
 
     def on_join(self, agent: Agent) -> None:
         """It may have tasks from before. Agents that join together share one look for them."""
-        self._rescan_soon()
-
-    def _rescan_soon(self) -> None:
-        if not self._rescan_due:
-            self._rescan_due = True
-            self._chores.spawn(self._rescan())
-
-    async def _rescan(self) -> None:
-        async with self._rescanning:
-            self._rescan_due = False
-            await self.resume()
+        self._adoption.resume_soon()
 
     async def resume(self) -> None:
         await self._adoption.resume()
@@ -459,27 +417,6 @@ class Exchange:
         await self.resume()
         await self.mailroom.sweep()
 
-    async def drain(self) -> None:
-        """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
-        self._runs.draining = True
-        await self._runs.heartbeat()
-
-    async def tethered_ended(self) -> None:
-        """Returns once no task is at work that would end with this node, whether or not its caller is waiting."""
-        while any(run.tethered and run.courier for run in self._runs.live()):  # noqa: ASYNC110
-            await asyncio.sleep(HALT_POLL)
-
-    async def halt(self) -> None:
-        """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""
-        self._runs.halted = True
-        await self._runs.heartbeat()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_PATIENCE):  # A commit under way may be the start of a send.
-                await asyncio.gather(*map(Run.await_commit, self._runs.live()))
-        # While the store cannot be written, no outcome can be recorded, so waiting would gain nothing.
-        while self._store.database.writable and any(map(_is_sending, self._runs.live())):  # noqa: ASYNC110
-            await asyncio.sleep(HALT_POLL)
-
     async def close(self) -> None:
         """Unfinished tasks stay as they are, for the next start."""
         await self._chores.close()
@@ -487,20 +424,7 @@ class Exchange:
         await self.mailroom.close()
         await self.pusher.close()
         await self.notifier.close()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(FLUSH_PATIENCE):
-                await asyncio.gather(*map(_put_down, self._runs.live()), return_exceptions=True)
-        await self._runs.background.close()
-
-
-def _is_sending(run: Run) -> bool:
-    return run.courier is not None and run.record.delivery is Delivery.DISPATCHING
-
-
-async def _put_down(run: Run) -> None:
-    async with run.lock:
-        run.dismiss_courier()
-        await run.flush()
+        await self._runs.close()
 
 
 def _no_task(task_id: str) -> errors.TaskNotFound:

@@ -34,7 +34,7 @@ class Warden:
                 refusal = _forbidden(action, name) if self._policy.shows(caller, target) else None
             return verdict.allowed
 
-        if (agent := await self._roster.agent(name, permitted)) is None:
+        if (agent := await self._roster.agent(name, permitted, for_caller=True)) is None:
             self.conduct.on_call(caller, name, refused=True)
             raise refusal or absent(name)
         return agent
