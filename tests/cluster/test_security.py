@@ -2,12 +2,15 @@
 
 import asyncio
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from yarl import URL
 
+from sova.cluster import Timing
 from sova.model.call import Voucher
+from sova.model.errors import StoreUnavailable
 from tests.calls.harness import Refused, state, until
 from tests.guards.test_conduct import flood, member
 from tests.mcp.test_login import LOGIN, knock
@@ -51,6 +54,29 @@ async def test_a_key_works_everywhere_at_once_and_its_revocation_ends_a_stream_e
     turn.complete("secret")
     with pytest.raises(Refused, match="revoked"):
         await stream.rest()
+
+
+async def test_a_revocation_whose_answer_was_lost_holds_on_the_node_that_made_it(nodes, agent, ask):
+    [peer] = await nodes.start(1, agent)
+    key, grant = (await ask(peer, "POST", "/api/keys", caller="carol"))["key"], await ask(peer, "POST", "/api/grants")
+    for statement, request, asked, credential in (
+        (b"DELETE FROM keys", ("DELETE", "/api/keys/carol"), {}, key),
+        (b"UPDATE facts", ("POST", "/api/signing-keys"), {"revoke": True}, grant["token"]),
+    ):
+        assert not await refused(caller := holding(peer, credential))
+        peer.wire.lose_answer(statement)
+        assert (await ask(peer, *request, **asked))["status"] == 503
+        await until(partial(refused, caller))
+
+
+async def test_a_node_that_could_not_hear_of_a_revocation_relays_nothing(nodes, agent):
+    nodes.timing = Timing(tick=0.05, lease=0.9)
+    [peer] = await nodes.start(1, agent)
+    peer.cut()
+    await until(lambda: not peer.cluster.ready)
+    with pytest.raises(StoreUnavailable):
+        async with peer.node.exchange.relay(peer.node.site.gate.keyring.named("alice"), "agent", seated=False):
+            pass
 
 
 async def test_keys_issued_at_once_all_stay_limited_when_their_entry_goes(nodes, agent, ask):

@@ -1,6 +1,7 @@
 """The primitives and their guarantees, as a node that is alone keeps them: with no store, timer or task."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from sova.model.errors import StoreUnavailable, Unasked
@@ -108,6 +109,22 @@ class Cluster:
         It never raises: while the store is away it returns early, and the version is stored when it is back.
         """
 
+    @asynccontextmanager
+    async def changing(self, name: str) -> AsyncIterator[None]:
+        """Round a write that must reach all nodes, such as a revocation. It ends with `changed`.
+
+        A write that raises may have been made all the same, so then this node reloads too.
+        """
+        try:
+            yield
+        except BaseException:
+            self._doubt(name)
+            raise
+        finally:
+            await self.changed(name)
+
+    def _doubt(self, name: str) -> None: ...
+
     async def catch_up(self, name: str) -> None:
         """Returns once this node has reloaded for every `changed(name)` that had returned, on any node, before.
 
@@ -130,8 +147,8 @@ class Cluster:
         """As `holder`, but asks the store."""
         return self.holder(duty)
 
-    async def take(self, duty: str) -> bool:
-        """Takes it if it is free, and says whether this node has it now. If not, `holder` says who does.
+    async def take(self, duty: str, *, patience: float = 0.0) -> bool:
+        """Takes it if it is free within `patience`, and says whether this node has it now. If not, see `holder`.
 
         It is kept until it is given up or seized, or this node goes. There is no round trip if it is held here
         already, so a periodic job runs once per cluster by starting with `if await cluster.take(...)`.

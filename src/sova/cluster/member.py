@@ -15,6 +15,7 @@ from sova.cluster.asking import Asking
 from sova.cluster.chore import Chore
 from sova.cluster.cluster import ASK_PATIENCE, Cluster, Job, Timing
 from sova.cluster.lease import Lease
+from sova.cluster.versions import Versions
 from sova.model.errors import ConfigError, StoreUnavailable
 from sova.store.asks import Asks
 from sova.store.database import Database
@@ -45,13 +46,9 @@ class Member(Cluster):
         self._stirred = asyncio.Event()
         self._on_members: list[Chore] = []
         self._on_expelled: list[Job] = []
-        self._reloads: dict[str, list[Chore]] = {}
-        self._versions: dict[str, int] = {}
-        self._loaded: dict[str, int] | None = None
-        """The versions for which reloads have been set going."""
+        self._versions = Versions(self._lease)
         self._swept = 0
         self._signals: dict[signals.Signal, None] = {}
-        self._unbumped: set[str] = set()
         self._unwanted: set[str] = set()
         self._looking = self._chore(self._look, rest=LOOK_GAP)
         self._sending = self._chore(self._send_signals, rest=GATHER)
@@ -91,12 +88,9 @@ class Member(Cluster):
         some_went, differs = bool(self.nodes - nodes), (nodes, serving) != (self.nodes, self.serving)
         self.nodes, self.serving = nodes, serving
         self._see_duties(view, recheck=view.whole or differs)
-        self._versions = view.versions
-        if self._loaded is None:
-            self._loaded = dict(view.versions)
-        elif some_went:
-            self._loaded = dict.fromkeys(self._reloads, -1)
-        self._reload()
+        self._versions.see(view.versions, some_went=some_went)
+        if self._started:
+            self._versions.reload()
         if view.asked and self._started:
             self._asking.poke()
         self._stir(members=differs)
@@ -166,50 +160,32 @@ class Member(Cluster):
     # Shared state
 
     def share(self, name: str, reload: Job) -> None:
-        self._reloads.setdefault(_version(name), []).append(Chore(reload, self._callbacks, retry=self.timing.tick))
+        self._versions.share(name, Chore(reload, self._callbacks, retry=self.timing.tick))
 
     async def changed(self, name: str) -> None:
-        self._unbumped.add(_version(name))
+        self._versions.changed(name)
         await self._try(self._owing)
+
+    def _doubt(self, name: str) -> None:
+        self._versions.doubt(name)
 
     async def catch_up(self, name: str) -> None:
         await self._try(self._looking)
-        for chore in self._reloads.get(_version(name), ()):
-            await chore.tried()
+        await self._versions.reloaded(name)
 
     async def _try(self, chore: Chore) -> None:
         chore.poke()
         if self.ready:
             await chore.tried()
 
-    def _reload(self) -> None:
-        if not self._started or self._loaded is None:
-            return
-        for name, chores in self._reloads.items():
-            if self._loaded.get(name, 0) != (number := self._versions.get(name, 0)):
-                self._loaded[name] = number
-                for chore in chores:
-                    chore.poke()
-
     async def _pay(self) -> None:
         """Stores what may not be forgotten: new versions, and duties that were given up."""
-        names, duties, node = self._unbumped, set(self._unwanted), self.id
-        self._unbumped = set()
-        try:
-            if names:
-                await self._lease.run(lambda it: self._lease.tell(self._skip_own, it.bump(names)))
-            if duties := duties & self._unwanted:
-                await self._lease.run(lambda it: it.give_up(duties, node))
-        except StoreUnavailable:
-            self._unbumped |= names
-            raise
+        await self._versions.bump()
+        duties, node = set(self._unwanted), self.id
+        if duties:
+            await self._lease.run(lambda it: it.give_up(duties, node))
         self._unwanted -= duties
         self._tell_others()
-
-    def _skip_own(self, bumped: dict[str, int]) -> None:
-        for name, number in bumped.items():
-            if self._loaded is not None and self._loaded.get(name, 0) == number - 1:
-                self._loaded[name] = number
 
     # Duties
 
@@ -227,9 +203,14 @@ class Member(Cluster):
         await self._lease.run(lambda _: None)
         return self.holder(duty)
 
-    async def take(self, duty: str) -> bool:
-        if not self.holds(duty):
+    async def take(self, duty: str, *, patience: float = 0.0) -> bool:
+        give_up_at = time.monotonic() + patience
+        while not self.holds(duty):
             await self._take(duty, seize=False)
+            if self.holds(duty) or (left := give_up_at - time.monotonic()) <= 0:
+                break
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._until(lambda: self.holder(duty) is None), left)
         return self.holds(duty)
 
     async def seize(self, duty: str) -> None:
@@ -297,8 +278,8 @@ class Member(Cluster):
         return True
 
     async def _sweep(self) -> None:
-        through, self._swept = self._swept, self._versions.get(DUTIES, 0)
-        await self._lease.run(lambda it: it.sweep(duties_through=through, age=SWEEP))
+        through, self._swept = self._swept, self._versions.latest.get(DUTIES, 0)
+        await self._lease.run(lambda it: it.sweep(duties_through=through))
 
     # Asks
 
@@ -325,7 +306,7 @@ class Member(Cluster):
 
     def start(self) -> None:
         self._started = self._asking.answering = True
-        self._reload()
+        self._versions.reload()
         self._stir(members=True)
 
     async def resign(self) -> None:
@@ -348,10 +329,6 @@ class Member(Cluster):
         await self._send_signals()
         await self._lease.close()
         await self._background.close()
-
-
-def _version(name: str) -> str:
-    return f"state:{name}"
 
 
 async def _run(job: Job) -> None:

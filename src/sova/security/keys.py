@@ -104,35 +104,31 @@ class Keyring:
         await self._mark_used()
         key = new_secret()
         record = KeyRecord(secrets.token_hex(6), caller, standing.name.lower(), hash_of(key), time.time())
-        async with self._changing:
+        async with self._cluster.changing(_STATE), self._changing:
             await self._mark_listed([record], self._entries)
             await self._catalog.add_key(record)
             self.issued.append(record)
             self._index()
-        await self._cluster.changed(_STATE)
         return record, key
 
     async def revoke(self, id_or_caller: str) -> list[KeyRecord]:
         """Revokes one key by its id, or all of a caller's."""
         await self.catch_up()
-        revoked = [record for record in self.issued if id_or_caller in (record.id, record.caller)]
-        if not revoked:
-            raise NotFound("no issued key has that id or caller; `sova keys` lists them")
-        try:
-            async with self._changing:
-                for record in revoked:
-                    await self._catalog.remove_key(record.id)
-                    self.issued = [other for other in self.issued if other.id != record.id]
-                    self._index()
-        finally:  # A commit may have been made though its answer was lost.
-            await self._cluster.changed(_STATE)
+        async with self._cluster.changing(_STATE), self._changing:
+            revoked = [record for record in self.issued if id_or_caller in (record.id, record.caller)]
+            if not revoked:
+                raise NotFound("no issued key has that id or caller; `sova keys` lists them")
+            for record in revoked:
+                await self._catalog.remove_key(record.id)
+                self.issued = [other for other in self.issued if other.id != record.id]
+                self._index()
         return revoked
 
     async def _mark_used(self) -> None:
         if not self.ever_used:
-            await self._catalog.set_fact(_EVER_KEYED, "true")
-            self.ever_used = True
-            await self._cluster.changed(_STATE)
+            async with self._cluster.changing(_STATE):
+                await self._catalog.set_fact(_EVER_KEYED, "true")
+                self.ever_used = True
 
     async def _mark_listed(self, keys: Sequence[KeyRecord], entries: Mapping[str, CallerSettings]) -> None:
         marks = {it.id: entries[it.caller].allow is not None for it in keys if it.caller in entries}

@@ -86,23 +86,21 @@ class Logins:
         token = replace(token, scope=token.scope or attempt.scope)
         about = agent, str(authority.agent), authority.issuer, authority.resource
         grant = Grant(*about, attempt.endpoint, revocation_url, token, new_id())
-        async with self._storing:
+        async with self._cluster.changing(_STATE), self._storing:
             await self._catalog.set_fact(key, self._seal(grant))
             self.held[key] = self._login(key, grant)
-        await self._cluster.changed(_STATE)
         return grant
 
     async def end(self, agent: str, route: Route, replicas: Sequence[str]) -> bool:
         """Also ends logins that were made under this name at other URLs. Returns whether all were revoked."""
         await self._cluster.catch_up(_STATE)
-        async with self._storing:
+        async with self._cluster.changing(_STATE), self._storing:
             ended = {key: it for key, it in self.held.items() if key == fact_of(replicas) or it.grant.agent == agent}
             if not ended:
                 raise NotFound(f"Sova is not signed in to {agent!r}")
             for key in ended:
                 await self._catalog.remove_fact(key)
                 del self.held[key]
-        await self._cluster.changed(_STATE)
         return all(await asyncio.gather(*(it.revoke(route) for it in ended.values())))
 
     async def close(self) -> None:

@@ -64,10 +64,8 @@ class Signer:
             earlier = [] if revoke else self._in_force(kept)
             return [new, *(Kept(it.private, it.created_at, it.retired_at or new.created_at) for it in earlier)]
 
-        try:
+        async with self._cluster.changing(_FACT):
             await self._revise(rotated)
-        finally:
-            await self._cluster.changed(_FACT)
         return self.holds(new.private["kid"])
 
     def _new_key(self) -> Kept:
