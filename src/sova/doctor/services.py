@@ -12,7 +12,7 @@ from logging.handlers import BufferingHandler
 from yarl import URL
 
 from sova.config import Config
-from sova.discovery.federation.follower import fetch_page, route_to
+from sova.discovery.federation.fetching import fetch_page, route_to
 from sova.discovery.federation.settings import PeerSettings
 from sova.discovery.federation.wire import Ask
 from sova.doctor.connection import connect, through

@@ -17,17 +17,17 @@ from sova.background import Background
 from sova.directory.lead import Lead
 from sova.discovery.federation import wire
 from sova.discovery.federation.exports import RENEWALS
+from sova.discovery.federation.fetching import fetch_page, route_to
 from sova.discovery.federation.imports import Imports, News, Usage, identity_of
 from sova.discovery.federation.offers import distance
 from sova.discovery.federation.settings import LONGEST_LEASE, MAX_SKEW, PeerSettings
 from sova.discovery.federation.wire import Ask, Charter, Item, Page, Refused, Signed, Statement
 from sova.model import json
 from sova.model.description import Facts
-from sova.model.errors import SovaError, Unreachable
+from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.settings import NAME
-from sova.net.client import Client, Route
-from sova.protocols.upstream import origin_of
+from sova.net.client import Client
 from sova.store.catalog import Catalog
 
 log = logging.getLogger(__name__)
@@ -35,18 +35,10 @@ log = logging.getLogger(__name__)
 State: TypeAlias = Literal["connecting", "syncing", "up", "down"]
 
 FACTS = "peers/"
-PATIENCE = 15.0
-"""Seconds for a page, beyond those for which the peer was asked to wait."""
 PACE = 0.05
 """Seconds between requests when there is no backlog, in which changes gather."""
 MIN_RETRY, MAX_RETRY = 0.1, 1.0
 LAPSE_INTERVAL = 0.25
-MAX_PAGE_BYTES = 4 * wire.PAGE_BYTES
-_PROBLEMS = {
-    401: "it does not know this node's `key`",
-    403: "it does not take this node for a peer; it needs `peer: true` in its `callers`",
-    404: "it does not federate at that `url`",
-}
 
 
 class Kept(Struct):
@@ -79,26 +71,6 @@ class Base(NamedTuple):
     charter_of: Callable[[str], Charter | None]
     """The latest that any peer has brought."""
     on_met: Callable[[], object]
-
-
-def route_to(peer: PeerSettings) -> Route:
-    key, own = peer.key.strip(), origin_of(URL(peer.url))
-    return Route(lambda url: origin_of(url) == own, {"Authorization": f"Bearer {key}"} if key else {}, peer.tls)
-
-
-async def fetch_page(client: Client, peer: URL, route: Route, ask: Ask) -> tuple[Page, int]:
-    """With its size in bytes."""
-    url, headers, asked = peer / wire.PATH[1:], {"Content-Type": "application/json"}, json.encode(ask)
-    try:
-        async with asyncio.timeout(ask.wait + PATIENCE):
-            with await client.request("POST", url, route, headers, asked, redirects=0) as response:
-                if (status := response.status) != 200:
-                    raise Unreachable(_PROBLEMS.get(status, f"it answered with HTTP status {status}"))
-                body = await response.read(MAX_PAGE_BYTES)
-    except TimeoutError:
-        raise Unreachable("it does not answer") from None
-    proof, credential = response.headers.get(wire.PROOF, ""), route.credentials.get("Authorization", "")
-    return wire.read_page(body, proof, asked, credential), len(body)
 
 
 class Follower:
