@@ -1,5 +1,7 @@
 """Several nodes in the test's own process, on one database, each with its own data folder and its own wire to it."""
 
+import time
+
 import psycopg
 
 from sova.cluster import Timing
@@ -46,6 +48,12 @@ class Peer(Gateway):
     def freeze(self):
         """Its lease is not renewed and it hears no notification. Its other connections work, as a zombie's would."""
         self.wire.hold(only_lease=True)
+
+    def lapse(self):
+        """As `freeze`, and spares a test the wait until it is unready."""
+        self.freeze()
+        time.sleep(0.02)  # For a renewal whose answer has passed the wire.
+        self.cluster._lease.good_until = 0.0
 
     def cut(self, *, silently=False):
         """Its connections to the database break or, `silently`, stop carrying anything."""

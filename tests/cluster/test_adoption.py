@@ -3,11 +3,13 @@
 import asyncio
 import json
 
+import psycopg
 import pytest
 
 from sova.exchange import push, run
 from tests.calls.harness import Refused, failure, gist, message, output, until
 from tests.peers.scripted import echo
+from tests.sockets.ends import dial_in
 
 
 def carriers(nodes):
@@ -30,6 +32,50 @@ async def test_a_dead_nodes_tasks_are_shared_among_the_living(nodes, agent):
         turn.complete("done")
         assert output(await b.alice.sees(task, "completed")) == "done"
     assert (len(agent.turns), len(listeners(agent))) == (20, 20)
+
+
+async def test_tasks_go_to_a_node_whose_config_names_their_agent(nodes, agent):
+    a, c = await nodes.start(2, agent)
+    await nodes.start(1)
+    for _ in range(12):
+        await a.alice.working(agent)
+    await a.crash()
+    await until(lambda: len(listeners(agent)) == 12)
+    assert {node for node, _ in carriers(nodes)} == {c.cluster.id}
+
+
+async def test_an_agent_that_has_yet_to_dial_in_again_holds_up_no_others_task(nodes, agent, session, monkeypatch):
+    monkeypatch.setattr("sova.directory.homes.REDIAL_PATIENCE", 600)
+    monkeypatch.setattr("sova.directory.homes.MOVE_PATIENCE", 600)
+    a, b = await nodes.start(2, agent, config={"agents": {"device": {"dial_in": "bob"}}})
+    device = await dial_in(session, a)
+    sending = a.alice.but(agent="device").send(wait=False)
+    named = {"id": "its-own", "contextId": "c", "status": {"state": "TASK_STATE_WORKING"}}
+    await device.say(id=(await device.hear())["id"], result={"task": named})
+    await sending
+    task, turn = await a.alice.working(agent)
+    await a.crash()
+    turn.complete("done")
+    assert output(await b.alice.sees(task, "completed")) == "done"
+
+
+async def test_a_task_that_was_first_stored_after_its_node_had_joined_anew_goes_on(nodes, agent):
+    [a] = await nodes.start(1, agent)
+    await a.alice.completed(agent)
+    earlier = a.cluster.id
+    async with a.node.exchange._adoption._looking:
+        with psycopg.connect(nodes.location) as blocker:
+            blocker.execute("LOCK TABLE claims")
+            sending = a.alice.send()
+            await until(lambda: nodes.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+            a.expel()
+            await until(lambda: a.cluster.ready and a.cluster.id != earlier)
+        turn = (await agent.receive()).accept()
+        await until(lambda: nodes.sql("SELECT 1 FROM tasks WHERE delivery = 'accepted'"))
+    await until(lambda: listeners(agent))
+    assert carriers(nodes)[-1] == (a.cluster.id, 1)
+    turn.complete("done")
+    assert (output(await sending), len(agent.turns)) == ("done", 2)
 
 
 async def test_a_node_that_stops_hands_over_what_is_at_work_and_what_is_queued(nodes, agent):

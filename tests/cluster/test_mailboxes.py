@@ -55,6 +55,18 @@ async def test_a_mailbox_moves_with_nothing_lost_reordered_or_run_twice(away, ag
     assert [output(await b.alice.sees(it, "completed")) for it in tasks] == texts(agent) == ["0", "1", "2", "3"]
 
 
+async def test_a_node_whose_config_lacks_the_agent_leaves_its_mailbox_to_one_that_has_it(away, agent, nodes):
+    [a] = await away(1)
+    await a.alice.send("0", contextId="talk")
+    [b] = await nodes.start(1)
+    await a.crash()
+    await until(lambda: list(b.node.exchange.homes))
+    await agent.start()
+    [c] = await nodes.start(1, agent, offline="queue")
+    last = await c.alice.send("1", contextId="talk")
+    assert (output(await c.alice.sees(last, "completed")), texts(agent)) == ("1", ["0", "1"])
+
+
 async def test_a_home_that_does_not_know_of_its_death_delivers_nothing(away, agent, nodes):
     a, b = await away(2)
     tasks = [await a.alice.send(str(n), contextId="talk") for n in range(2)]

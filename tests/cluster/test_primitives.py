@@ -219,3 +219,16 @@ async def test_an_asker_learns_whether_its_ask_may_have_run(members):
         await asking
     assert ran == [b"begun"]
     release.set()
+
+
+async def test_an_asker_that_slept_until_its_ask_was_swept_away_does_not_call_it_unrun(members, monkeypatch):
+    monkeypatch.setattr("sova.cluster.asking.KEPT", 0, raising=False)
+    a, b = await members.several(2)
+
+    async def act_and_go(_):
+        members.sql("DELETE FROM asks")
+        return b""
+
+    b.answer("act", act_and_go)
+    with pytest.raises(Unanswered):
+        await a.ask(b.id, "act", b"", patience=0.3)

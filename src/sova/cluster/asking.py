@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from sova.cluster.chore import Chore
 from sova.cluster.cluster import Cluster, Handler
 from sova.model.errors import Overloaded, SovaError, StoreUnavailable, Unanswered, Unasked, Unavailable
 from sova.model.ids import new_id
-from sova.store.asks import ANSWERED, ASKED, Ask, Asks, Round
+from sova.store.asks import ANSWERED, ASKED, KEPT, Ask, Asks, Round
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ class Asking:
         if len(self._awaited) >= MAX_ASKS:
             raise Overloaded("too many requests are waiting for other nodes; try again shortly")
         ask = Ask(new_id(), self._cluster.id, node, subject, body, patience)
-        self._new[ask.id] = ask
+        self._new[ask.id], kept_until = ask, time.monotonic() + patience + KEPT
         self._awaited[ask.id] = ended = asyncio.get_running_loop().create_future()
         self.poke()
         try:
@@ -71,9 +72,9 @@ class Asking:
         if ended.done() and (answer := ended.result()) is not None:
             self._finished.add(ask.id)
             return _opened(answer)
-        return await self._withdraw(ask)
+        return await self._withdraw(ask, kept_until)
 
-    async def _withdraw(self, ask: Ask) -> bytes:
+    async def _withdraw(self, ask: Ask, kept_until: float) -> bytes:
         try:
             stage, body = await self._table.withdraw(ask)
         except StoreUnavailable:
@@ -81,7 +82,7 @@ class Asking:
             raise Unanswered("the store went away while another node had the request, which may have acted") from None
         if stage == ANSWERED:
             return _opened(body)
-        if stage == ASKED:
+        if stage == ASKED and time.monotonic() < kept_until:  # One that was swept away looks the same.
             raise Unasked("the node that has this did not take the request; try again")
         raise Unanswered("the node that has this took the request and gave no answer, so it may have acted")
 

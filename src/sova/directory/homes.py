@@ -110,10 +110,23 @@ class Homes:
         return cluster.id
 
     def offer(self, agent_id: str) -> None:
-        """Becomes its home soon, unless it has one or would be better off elsewhere."""
-        cluster = self.cluster
-        if cluster.shared and not (cluster.holder(HOME + agent_id) or self._should_leave(agent_id)):
-            self._background.spawn(self._settle(agent_id, take=True))
+        """Becomes its home soon, unless it has one or would be better off elsewhere.
+
+        One that only other nodes' configs name is left to those, even if its home is here.
+        """
+        is_stranger = agent_id in self._here and self._roster.get_by_id(agent_id) is None
+        is_free = not (self.cluster.holder(HOME + agent_id) or self._should_leave(agent_id))
+        if self.cluster.shared and (is_free or is_stranger):
+            self._background.spawn(self._consider(agent_id))
+
+    async def _consider(self, agent_id: str) -> None:
+        try:
+            await self._roster.by_id(agent_id, for_caller=True)
+        except Unasked:
+            if agent_id in self._here:
+                await self.vacate(agent_id)
+        else:
+            await self._settle(agent_id, take=True)
 
     async def vacate(self, agent_id: str) -> None:
         """For one that needs a home no longer. It stays if that would cut a call off."""

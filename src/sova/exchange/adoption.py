@@ -19,7 +19,7 @@ from sova.exchange.runs import Runs
 from sova.exchange.transcript import failure
 from sova.model import errors
 from sova.model.lifecycle import ACTIVE, Delivery
-from sova.store.records import Fenced
+from sova.store.records import Fenced, TaskRecord
 
 CARRY = "carry a task"
 LOOK_TICKS, GRACE_TICKS = 4, 2
@@ -28,19 +28,22 @@ MAX_ADOPTED, MAX_LOADING = 500, 128
 
 
 class Adoption:
-    def __init__(self, runs: Runs, roster: Roster, depot: Depot, pusher: Pusher, carriers: Carriers) -> None:
+    def __init__(
+        self, runs: Runs, roster: Roster, depot: Depot, pusher: Pusher, carriers: Carriers, chores: Background
+    ) -> None:
         self._runs, self._roster, self._depot, self._pusher, self._carriers = runs, roster, depot, pusher, carriers
         self._cluster, self._custody = runs.cluster, runs.store.custody
-        self._looking = asyncio.Lock()
+        self._chores, self._looking = chores, asyncio.Lock()
+        self._settling = Chore(self._settle, chores, retry=self._cluster.timing.tick)
+        self.resume_soon = Chore(self.resume, chores, retry=self._cluster.timing.tick).poke
         carriers.on_taken = self._on_taken
         self._cluster.answer(CARRY, self._on_carry)
         self._cluster.on_members(self._look)
 
-    async def start(self, chores: Background) -> None:
+    async def start(self) -> None:
         await self._adopt(self._share(await self._custody.orphans(self._cluster.id)))
-        self._settling = Chore(self._settle, chores, retry=self._cluster.timing.tick)
         if self._cluster.shared:
-            chores.repeat(self._look, every=LOOK_TICKS * self._cluster.timing.tick)
+            self._chores.repeat(self._look, every=LOOK_TICKS * self._cluster.timing.tick)
 
     async def _look(self) -> None:
         """Each node takes its share at once, and soon after whatever another has left."""
@@ -77,7 +80,7 @@ class Adoption:
         """Gives a courier to each active task of this node's that has none. Those at work first, as they hold seats."""
         records = await self._runs.store.active(self._cluster.id)
         records.sort(key=lambda it: it.delivery is not Delivery.ACCEPTED)
-        idle = [it.id for it in records if not ((run := self._runs.in_memory(it.id)) and run.courier)]
+        idle = [it.id for it in records if not self._has_courier(it)]
         for at in range(0, len(idle), MAX_LOADING):
             for run in filter(None, await asyncio.gather(*map(self._runs.get, idle[at : at + MAX_LOADING]))):
                 if not run.carried and run.record.node == self._cluster.id:  # A commit of its was left in doubt.
@@ -87,14 +90,43 @@ class Adoption:
                 else:
                     await self._take_up(run)
 
-    async def _take_up(self, run: Run, *, passing_on: bool = True) -> None:
-        """If it needs a courier, it gets one here or at its agent's home."""
+    def _has_courier(self, stored: TaskRecord) -> bool:
+        """One from an earlier epoch, before this node was taken for dead, can record nothing."""
+        run = self._runs.in_memory(stored.id)
+        return bool(run and run.courier and run.record.epoch >= stored.epoch)
+
+    async def _take_up(self, run: Run) -> None:
+        """If it needs a courier, it gets one here, at its agent's home, or at a node that knows its agent."""
         if not self._is_unattended(run):
             return
-        agent = await self._roster.by_id(run.carrier_id)
-        if agent and passing_on and (home := await self._carriers.home_elsewhere(agent)):
-            self._runs.background.spawn(self._pass_on(run, home))
+        try:
+            agent = await self._roster.by_id(run.carrier_id, for_caller=True)
+        except errors.Unasked:
+            self._chores.spawn(self._offer_round(run))
             return
+        if self._cluster.shared:  # A home that is moving takes seconds, for which other agents' tasks must not wait.
+            self._chores.spawn(self._take_home(run, agent))
+        else:
+            await self._attend(run, agent)
+
+    async def _take_home(self, run: Run, agent: Agent | None) -> None:
+        with self._runs.settling():
+            if not (home := await self._carriers.home_elsewhere(agent)):
+                await self._attend(run, agent)
+            elif self._is_unattended(run):
+                run.lose()
+                await self._offer(run, home)
+
+    async def _offer_round(self, run: Run) -> None:
+        with self._runs.settling():
+            for node in self._cluster.serving - {self._cluster.id}:
+                with suppress(errors.Unasked):
+                    if self._is_unattended(run):
+                        await self._offer(run, node)
+                    await self._runs.following.refresh(run)
+                    return
+
+    async def _attend(self, run: Run, agent: Agent | None) -> None:
         async with run.lock:
             if self._is_unattended(run) and not self._runs.draining:
                 with suppress(Fenced):
@@ -111,10 +143,8 @@ class Adoption:
             cause = errors.AgentLost("the agent that had it is no longer served")
             await run.commit([failure(run.task, cause, now=datetime.now(UTC))], delivery=Delivery.DONE)
 
-    async def _pass_on(self, run: Run, home: str) -> None:
-        run.lose()
-        with self._runs.settling():
-            await self._cluster.ask(home, CARRY, f"{run.record.id} {run.record.epoch}".encode())
+    async def _offer(self, run: Run, node: str) -> None:
+        await self._cluster.ask(node, CARRY, f"{run.record.id} {run.record.epoch}".encode())
 
     async def _on_carry(self, body: bytes) -> bytes:
         """Only from the node that offers it, which has no courier for it."""
@@ -122,7 +152,7 @@ class Adoption:
         if self._runs.draining:
             raise errors.Unasked("the agent's node is stopping")
         run = await self._runs.get(task_id)
-        if run and await self._carriers.home_elsewhere(await self._roster.by_id(run.carrier_id)):
+        if run and await self._carriers.home_elsewhere(await self._roster.by_id(run.carrier_id, for_caller=True)):
             raise errors.Unasked("the agent has moved to another node")
         if run and run.record.epoch == int(epoch) and await self._runs.take(run, by_force=True):
             await self._on_taken(run)
@@ -130,4 +160,6 @@ class Adoption:
 
     async def _on_taken(self, run: Run) -> None:
         self._pusher.resume(run.record.id)
-        await self._take_up(run, passing_on=False)
+        if self._is_unattended(run):
+            with self._runs.settling():
+                await self._attend(run, await self._roster.by_id(run.carrier_id))

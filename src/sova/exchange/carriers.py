@@ -30,8 +30,6 @@ class Carriers:
         self.home_of: Callable[[Agent], Awaitable[str | None]] | None = None
         """The node that alone can serve an agent, if there is one."""
         self.on_taken: Callable[[Run], Awaitable[None]]
-        self.rehome: Callable[[], None]
-        """Has this node's active tasks that lack a courier looked at again."""
         self._runs, self._cluster = runs, runs.cluster
 
     async def home_elsewhere(self, agent: Agent | None) -> str:

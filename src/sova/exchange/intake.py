@@ -113,6 +113,7 @@ class Intake:
     async def _on_parcel(self, body: bytes) -> bytes:
         parcel = _decode_parcel(self._vault.open(body))
         if (agent := await self._roster.by_id(parcel.agent_id)) is None:
+            self._mailroom.homes.offer(parcel.agent_id)
             raise Unasked("the node that should carry the task does not serve its agent; try again")
         agent.on_call()
         run = await self._runs.get(parcel.task_id) if parcel.task_id else None

@@ -289,12 +289,12 @@ class Run:
 
     def lose(self) -> None:
         """From now on it follows the store, until it is this node's under a later epoch."""
-        was_carried, self.carried, self._lost_epoch = self.carried, False, self.record.epoch
+        self.carried, self._lost_epoch = False, self.record.epoch
         self.trail, self._stalled, self._steps = None, False, ()
         self.dismiss_courier()
         self._catch_up()
-        if was_carried:
-            self.runs.on_loss(self)
+        if not self.saved:  # What the store has of it, if anything, is loaded afresh.
+            self.runs.forget(self)
         self.wake()
 
     def catch_up(self, news: News) -> None:

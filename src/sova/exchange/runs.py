@@ -3,7 +3,7 @@
 import asyncio
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from sova.background import Background
 from sova.cluster import Cluster
@@ -13,12 +13,14 @@ from sova.exchange.run import Clerk, Run
 from sova.infrastructure.slices import Slices
 from sova.model.call import Via
 from sova.model.errors import SovaError, StoreUnavailable
-from sova.model.lifecycle import PARKED, State
+from sova.model.lifecycle import PARKED, Delivery, State
 from sova.model.task import Entry
 from sova.store.records import Claim, TaskRecord
 from sova.store.tasks import Tasks
 from sova.telemetry.tracer import Tracer
 
+FLUSH_PATIENCE = 5.0
+HALT_POLL = 0.02
 MAX_READ_DELAY = 2.0
 """Seconds. Callers who wait longer try again, and their retries would keep the store's readers behind for good."""
 
@@ -47,8 +49,6 @@ class Runs:
         self._live: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
         self._loading: dict[str, asyncio.Task[Run | None]] = {}
         self.following = Following(self)
-        self.on_lost: list[Callable[[Run], object]] = []
-        """Told of each Run that this node may no longer commit."""
         self.unsettled = False
         """The store may have tasks down as this node's that it is not carrying."""
 
@@ -60,11 +60,9 @@ class Runs:
         if self.cluster.shared and self.store.read_delay > MAX_READ_DELAY:
             raise StoreUnavailable("Sova's store is too far behind to look for the task; try again later")
 
-    def on_loss(self, run: Run) -> None:
-        if not run.saved:  # What the store has of it, if anything, is loaded afresh.
-            self._live.pop(run.record.id, None)
-        for tell in self.on_lost:
-            tell(run)
+    def forget(self, run: Run) -> None:
+        if self._live.get(run.record.id) is run:
+            del self._live[run.record.id]
 
     @contextmanager
     def settling(self) -> Iterator[None]:
@@ -144,3 +142,41 @@ class Runs:
         self.heartbeats += 1
         for run in self.live():
             run.wake()
+
+    async def drain(self) -> None:
+        """Ends the streams that would otherwise stay open for ever: those on paused tasks."""
+        self.draining = True
+        await self.heartbeat()
+
+    async def tethered_ended(self) -> None:
+        """Returns once no task is at work that would end with this node, whether or not its caller is waiting."""
+        while any(run.tethered and run.courier for run in self.live()):  # noqa: ASYNC110
+            await asyncio.sleep(HALT_POLL)
+
+    async def halt(self) -> None:
+        """Sends nothing more, and waits for the sends in progress, whose outcome would else be unknown."""
+        self.halted = True
+        await self.heartbeat()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_PATIENCE):  # A commit under way may be the start of a send.
+                await asyncio.gather(*map(Run.await_commit, self.live()))
+        # Without the store no outcome can be recorded, and without its lease a node holds its sends back for good.
+        while self.store.writable and self.cluster.ready and any(map(_is_sending, self.live())):  # noqa: ASYNC110
+            await asyncio.sleep(HALT_POLL)
+
+    async def close(self) -> None:
+        """Unfinished tasks stay as they are, for the next start."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FLUSH_PATIENCE):
+                await asyncio.gather(*map(_put_down, self.live()), return_exceptions=True)
+        await self.background.close()
+
+
+def _is_sending(run: Run) -> bool:
+    return run.courier is not None and run.record.delivery is Delivery.DISPATCHING
+
+
+async def _put_down(run: Run) -> None:
+    async with run.lock:
+        run.dismiss_courier()
+        await run.flush()

@@ -80,11 +80,8 @@ class Login(Bearer):
         return self.grant.token
 
     async def _take_duty(self) -> None:
-        give_up_at = time.monotonic() + TIMEOUT
-        while not await self._cluster.take(self._duty):
-            if time.monotonic() > give_up_at:
-                raise Unreachable("another node is renewing it, and has not finished")
-            await asyncio.sleep(self._cluster.timing.tick / 5)
+        if not await self._cluster.take(self._duty, patience=TIMEOUT):
+            raise Unreachable("another node is renewing it, and has not finished")
 
     async def _was_renewed(self, known: Token) -> bool:
         """By another node, and recently enough."""

@@ -11,6 +11,8 @@ from sova.store.nodes import NOW, alive
 from sova.store.schema import asks
 
 ASKED, TAKEN, ANSWERED = "asked", "taken", "answered"
+KEPT = 60.0
+"""Seconds past its patience, after which any node sweeps away one that its asker has left."""
 _ADD = (
     insert(asks)
     .values(stage=ASKED, expires_at=NOW + sql.bindparam("patience", type_=sql.Double))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sova.model.errors import ConfigError
+from sova.store.asks import KEPT
 from sova.store.locks import NODE_LOCK
 from sova.store.nodes import NOW
 from sova.store.postgresql import Server
@@ -58,7 +59,7 @@ UPDATE duties SET node = '', number = bump.number FROM bump WHERE name = ANY(%(d
 """
 _SWEEP = f"""
 WITH old AS (
-    DELETE FROM asks WHERE id IN (SELECT id FROM asks WHERE expires_at < {NOW} - %(age)s FOR UPDATE SKIP LOCKED)
+    DELETE FROM asks WHERE id IN (SELECT id FROM asks WHERE expires_at < {NOW} - {KEPT} FOR UPDATE SKIP LOCKED)
 )
 DELETE FROM duties WHERE name IN (
     SELECT name FROM duties WHERE number <= %(through)s AND node NOT IN (SELECT id FROM nodes) FOR UPDATE SKIP LOCKED
@@ -149,8 +150,8 @@ class Membership:
         statement = f"INSERT INTO versions SELECT unnest(%s::text[]), 1 {_BUMP} RETURNING name, number"
         return dict(self._connection.execute(statement, [sorted(names)]).fetchall())
 
-    def sweep(self, *, duties_through: int, age: float) -> None:
-        self._connection.execute(_SWEEP, {"through": duties_through, "age": age})
+    def sweep(self, *, duties_through: int) -> None:
+        self._connection.execute(_SWEEP, {"through": duties_through})
 
     def notify(self, payloads: list[str]) -> None:
         self._connection.execute(f"SELECT pg_notify('{CHANNEL}', it) FROM unnest(%s::text[]) AS it", [payloads])
