@@ -121,6 +121,23 @@ async def test_a_black_hole_holds_no_thread_for_long(members, monkeypatch):
     assert await a.database.read(lambda connection: connection.scalar(sql.select(1))) == 1
 
 
+async def test_a_server_that_is_heard_again_is_no_longer_taken_for_silent(members, monkeypatch):
+    database = (await members.join()).database
+
+    def time_out(**_):
+        monkeypatch.setattr(postgresql, "DOUBTING_PATIENCE", 0)
+        raise psycopg.OperationalError("connection timeout expired")
+
+    with database.server.connect() as survivor:
+        database.engine.dispose()
+        monkeypatch.setattr(postgresql.Connection, "connect", time_out)
+        with pytest.raises(psycopg.OperationalError):
+            database.server.connect()
+        monkeypatch.undo()
+        survivor.execute("SELECT 1")
+    assert await database.look(lambda connection: connection.scalar(sql.select(1))) == 1
+
+
 async def test_a_paused_node_loses_its_locks_and_learns_that_its_write_failed(members, monkeypatch):
     monkeypatch.setitem(postgresql.LIMITS, "idle_in_transaction_session_timeout", "100ms")
     a = await members.join()

@@ -3,17 +3,19 @@
 import asyncio
 import time
 
+import psycopg
 import pytest
+import sqlalchemy as sql
 from joserfc.jwk import ECKey
 
 from sova.model.errors import ConfigError
 from sova.node import stored_audit
-from tests.calls.harness import Refused, output, until
+from tests.calls.harness import KEYS, Refused, output, until
 from tests.calls.test_people import link_of
 from tests.identity.desk import trusting
 from tests.identity.test_tokens import proof
 from tests.peers.oidc import ScriptedIssuer, jwk_of, new_key
-from tests.peers.scripted import echo
+from tests.peers.scripted import PATIENCE, echo
 
 
 async def readiness(nodes, peer):
@@ -65,7 +67,7 @@ async def test_another_config_is_reported_until_it_is_the_same(nodes, agent, cap
 async def test_a_node_without_its_lease_is_unready_refuses_work_and_recovers(nodes, agent):
     agent.on["send"] = echo
     [a] = await nodes.start(1, agent)
-    a.freeze()
+    a.lapse()
     await becomes(nodes, a, "store unavailable")
     with pytest.raises(Refused, match="STORE_UNAVAILABLE"):
         await a.alice.send("refused")
@@ -75,6 +77,41 @@ async def test_a_node_without_its_lease_is_unready_refuses_work_and_recovers(nod
     await becomes(nodes, a, "ok")
     assert output(await a.alice.send("taken")) == "taken"
     assert [it.text for it in agent.turns] == ["taken"]
+
+
+async def test_a_node_without_its_lease_waits_for_no_send_when_it_stops(nodes, agent):
+    [a] = await nodes.start(1, agent)
+    sending = a.alice.send()
+    await agent.receive()
+    a.lapse()
+    await asyncio.wait_for(a.node.exchange.halt(), PATIENCE)
+    with pytest.raises(Refused, match="SHUTTING_DOWN"):
+        await sending
+
+
+async def test_a_transaction_that_waits_for_a_paused_nodes_lock_holds_up_no_call(nodes, agent):
+    agent.on["send"] = echo
+    [a] = await nodes.start(1, agent)
+    nodes.sql("INSERT INTO facts VALUES ('name', 'old')")
+    change = "UPDATE facts SET value = 'new' WHERE name = 'name'"
+    with psycopg.connect(nodes.location) as paused:
+        paused.execute(change)
+        waiting = asyncio.ensure_future(a.node.store.database.write(lambda it: it.execute(sql.text(change))))
+        assert (output(await a.alice.send("served")), waiting.done()) == ("served", False)
+    await waiting
+
+
+async def test_an_agents_address_that_leads_to_another_node_is_a_loop(nodes, agent):
+    [a] = await nodes.start(1, agent)
+    agent.on["send"], twin = echo, nodes.new()
+    await twin.serve(
+        agent, config={"agents": {"loop": {"url": f"{a.url}/agents/agent", "auth": {"bearer": KEYS["bob"]}}}}
+    )
+    with pytest.raises(Refused, match="AGENT_UNREACHABLE"):
+        await twin.alice.but(agent="loop").send()
+    assert not agent.turns
+    async with nodes.session.get(a.url, headers={"User-Agent": twin.node._client.user_agent}) as answer:
+        assert answer.status == 421
 
 
 async def test_a_stopping_node_is_unready_first_and_serves_while_there_is_another(nodes, agent):

@@ -41,7 +41,7 @@ class Catalog:
         if await self.fact(name) is None:  # Anyone may ask, and must not cause a commit by it.
             return None
         statement = facts.delete().where(facts.c.name == name).returning(facts.c.value)
-        value: str | None = await self._database.write(lambda connection: connection.scalar(statement))
+        value: str | None = await self._database.write_one(lambda connection: connection.scalar(statement))
         return value
 
     async def swap_fact(self, name: str, old: str | None, new: str) -> bool:
@@ -49,7 +49,7 @@ class Catalog:
         added = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
         swapped = facts.update().where(facts.c.name == name, facts.c.value == old).values(value=new)
         statement = (added if old is None else swapped).returning(facts.c.name)
-        return await self._database.write(lambda connection: connection.scalar(statement) is not None)
+        return await self._database.write_one(lambda connection: connection.scalar(statement) is not None)
 
     async def revise_fact(self, name: str, change: Callable[[str | None], str | None]) -> str | None:
         """Stores and returns what `change` makes of the value, asking it again if another node has written meanwhile.
@@ -83,7 +83,7 @@ class Catalog:
             .on_conflict_do_update(index_elements=[facts.c.name], set_={"value": sql.cast(raised, sql.Text)})
             .returning(facts.c.value)
         )
-        return int(await self._database.write(lambda connection: connection.execute(statement).scalar_one()))
+        return int(await self._database.write_one(lambda connection: connection.execute(statement).scalar_one()))
 
     async def remove_fact(self, name: str) -> None:
         await self._database.execute(facts.delete().where(facts.c.name == name))

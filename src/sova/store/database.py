@@ -48,6 +48,7 @@ class Database:
         """Makes connections to PostgreSQL."""
         self._single = self.engine.execution_options(isolation_level="AUTOCOMMIT") if self.server else self.engine
         self._writer = ThreadPoolExecutor(1, "sova-writer")
+        self._transactions = ThreadPoolExecutor(1, "sova-transaction") if self.server else self._writer
         self._readers = ThreadPoolExecutor(READERS, "sova-reader")
         self._express = ThreadPoolExecutor(1, "sova-express") if self.server else self._readers
 
@@ -80,7 +81,8 @@ class Database:
         return await self.look(lambda connection: as_records(kind, connection.execute(query).all()))
 
     async def write(self, work: Callable[[sql.Connection], T]) -> T:
-        return await self.on_writer(lambda: _transact(self.engine, work))
+        """For several statements. Only these can meet a paused node's locks, so they wait apart from other writes."""
+        return await self._write(self._transactions, lambda: _transact(self.engine, work))
 
     async def write_one(self, work: Callable[[sql.Connection], T]) -> T:
         """For a single statement. On PostgreSQL it commits by itself, so a node that is paused holds no lock."""
@@ -91,8 +93,11 @@ class Database:
         return await self.write_one(lambda connection: connection.execute(statement).rowcount)
 
     async def on_writer(self, work: Callable[[], T]) -> T:
+        return await self._write(self._writer, work)
+
+    async def _write(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         try:
-            result = await self._run(self._writer, work)
+            result = await self._run(thread, work)
         except StoreUnavailable as error:
             if self.writable and isinstance(error.__cause__, self.outages):  # Not if it only lost a race.
                 log.error("the store cannot be written, so new work is refused: %s", error.__cause__)
@@ -110,9 +115,8 @@ class Database:
             raise StoreUnavailable(OUTAGE) from error
 
     async def close(self) -> None:
-        await asyncio.to_thread(self._express.shutdown)
-        await asyncio.to_thread(self._readers.shutdown)
-        await asyncio.to_thread(self._writer.shutdown)
+        for threads in {self._express, self._readers, self._transactions, self._writer}:
+            await asyncio.to_thread(threads.shutdown)
         self.engine.dispose()
 
 

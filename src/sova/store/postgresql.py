@@ -41,13 +41,14 @@ class Server:
 
     def __init__(self, engine: sql.Engine) -> None:
         self._parameters = {"target_session_attrs": "read-write", **engine.dialect.create_connect_args(engine.url)[1]}
-        self.doubted_at = 0.0
-        self._silent_until = 0.0
+        self.doubted_at = self.heard_at = 0.0
+        """The second is of any connection."""
+        self._silent_at = self._silent_until = 0.0
         sql.event.listen(engine, "do_connect", lambda *_: self._connect_unless_silent())
 
     def _connect_unless_silent(self) -> "Connection":
         """Or each call that is queued for a thread would wait its own turn, and then its own timeout."""
-        if time.monotonic() < self._silent_until:
+        if self.heard_at < self._silent_at and time.monotonic() < self._silent_until:
             raise psycopg.OperationalError("the server does not answer")
         return self.connect()
 
@@ -61,11 +62,9 @@ class Server:
             connection = Connection.connect(autocommit=True, **self._parameters | parameters)
         except psycopg.OperationalError:
             if (waited := time.monotonic() - began) >= DOUBTING_PATIENCE:
-                self._silent_until = (
-                    began + 2 * waited + 1
-                )  # Past the lease's next attempt, which ends it or renews it.
+                self._silent_at = began + waited
+                self._silent_until = self._silent_at + waited + 1  # Past the lease's next attempt.
             raise
-        self._silent_until = 0.0
         connection.server, connection.patience, connection.heard_at = self, patience, time.monotonic()
         try:
             connection.execute("; ".join(f"SET {name} = '{value}'" for name, value in LIMITS.items()))
@@ -93,7 +92,7 @@ class Connection(psycopg.Connection[Any]):
             wanted = next(steps)
             while True:
                 if ready := (yield wanted):
-                    since = self.heard_at = time.monotonic()
+                    since = self.heard_at = self.server.heard_at = time.monotonic()
                 elif time.monotonic() - since > self._patience_now():
                     self.pgconn.finish()
                     raise psycopg.OperationalError("the server has stopped answering")

@@ -179,13 +179,15 @@ class Tasks:
         old, expired = old.with_for_update(skip_locked=True), expired.with_for_update(skip_locked=True, of=claims)
 
         def delete_batch(connection: sql.Connection) -> bool:
-            ids, keys = connection.scalars(old).all(), connection.scalars(expired).all()
+            ids = connection.scalars(old).all()
             for column in (pages.c.task_id, steps.c.task_id, outbox.c.log, mail.c.task_id, tasks.c.id):
                 connection.execute(sql.delete(column.table).where(column.in_(ids)))
-            connection.execute(claims.delete().where(claims.c.key.in_(keys)))
-            return PURGE_BATCH in (len(ids), len(keys))
+            return len(ids) == PURGE_BATCH
 
         while await self._database.write(delete_batch):
+            pass
+        # In a statement of their own, since a commit may need one of them while this node is paused.
+        while await self._database.execute(claims.delete().where(claims.c.key.in_(expired))) >= PURGE_BATCH:
             pass
 
 
