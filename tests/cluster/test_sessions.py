@@ -2,9 +2,12 @@
 
 import asyncio
 import sys
+from uuid import uuid4
 
 import pytest
 
+from sova.net.asgi import HttpRequest
+from sova.telemetry import Access
 from tests.calls.harness import KEYS, output, state, until
 from tests.cluster.balancer import Balancer
 from tests.mcp.hosts import ASKABLE, ERAS, HANDSHAKE, Failed, Gateway, answering, messages, texts
@@ -111,6 +114,41 @@ async def test_a_clients_own_retry_at_another_node_does_not_run_again(nodes, age
     async with await post(b, 1) as response:
         assert "it was not run again" in await response.text()
     assert len(agent.turns) == 1
+
+
+async def test_of_runs_that_reach_a_thread_on_two_nodes_together_one_starts(nodes, agent):
+    peers = await nodes.start(2, agent)
+    agent.on["send"] = lambda turn: turn.accept()
+
+    async def run(peer, thread):
+        async with peer.alice.http("POST", f"/aconp/threads/{thread}/runs", json={"input": {"text": "hi"}}) as answer:
+            return answer.status
+
+    for thread in uuid4(), uuid4(), uuid4():
+        assert sorted(await asyncio.gather(*(run(it, thread) for it in peers))) == [200, 409]
+
+
+async def test_a_request_is_not_served_again_because_its_hang_up_cannot_be_passed_on(nodes, monkeypatch):
+    monkeypatch.setattr("sova.protocols.handover.SEARCH_PATIENCE", 0.2)
+    a, b = await nodes.start(2)
+    served = []
+
+    async def serve(request, _):
+        served.append(request)
+        await request.start_stream()
+        await request.write(b"unread", more=True)
+        await request.disconnected()
+
+    async def stall(message):
+        if "body" in message:
+            raise TimeoutError
+
+    b.node.site.handover.serve = serve
+    del b.cluster._handlers["http.hang up"]
+    scope = {"method": "POST", "raw_path": b"/", "query_string": b"", "headers": []}
+    request, where = HttpRequest(scope, asyncio.Event().wait, stall), lambda: asyncio.sleep(0, b.cluster.id)
+    assert await a.node.site.handover.passed(request, None, Access.start("", ""), b"", where)
+    assert len(served) == 1
 
 
 async def test_long_polls_miss_and_repeat_nothing(nodes, front, thing, session):  # noqa: F811

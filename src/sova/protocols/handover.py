@@ -202,7 +202,8 @@ class Handover:
         except Unanswered:
             raise _lost(access) from None
         except TimeoutError:  # The client has stopped reading.
-            await self._cluster.ask(node, _HANG_UP, name)
+            with suppress(SovaError):  # As Unasked, it would have the request served again.
+                await self._cluster.ask(node, _HANG_UP, name)
         finally:
             left.cancel()
 

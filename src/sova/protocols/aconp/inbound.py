@@ -1,7 +1,8 @@
 """AConP at `/agents/{name}/aconp` for one agent, and at `/aconp` for all. A run is a task."""
 
 import asyncio
-from contextlib import nullcontext
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 from weakref import WeakValueDictionary
@@ -13,6 +14,7 @@ from sova.exchange.run import Run, fold
 from sova.exchange.ticket import Feed
 from sova.model import errors, json
 from sova.model.call import Webhook
+from sova.model.ids import digest
 from sova.model.json import Object
 from sova.model.lifecycle import FINAL, SETTLED
 from sova.net.asgi import HttpRequest, headers_of
@@ -46,7 +48,7 @@ class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site = site
         self.hang_ups = HangUps(site.exchange)
-        self._threads: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._threads: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def serve(self, request: HttpRequest, name: str, path: str, access: Access) -> None:
         """An error is a bare JSON string."""
@@ -142,7 +144,7 @@ class HttpServer:
         webhook = Webhook(ask.webhook, format=f"{NAME}/{agent.id}") if ask.webhook else None
         if thread:
             message.context_id = thread
-            async with self._threads.setdefault((desk.caller.owner, thread), asyncio.Lock()):
+            async with self._alone_on(desk.caller.owner, thread):
                 await _make_way(desk, agent, thread, ask.multitask_strategy or "reject")
                 ticket = await desk.send(agent, message, webhook)
         else:
@@ -159,6 +161,18 @@ class HttpServer:
             writer = Stream(before_turn(run.task, run.log, desk.message_id), form_of(agent), modes)
             await request.stream(frames(await ticket.feed(), writer, desk.access))
             return None
+
+    @asynccontextmanager
+    async def _alone_on(self, owner: str, thread: str) -> AsyncIterator[None]:
+        """Runs that reach a thread together, on any nodes, start one after the other."""
+        cluster, duty = self._site.cluster, f"thread/{digest(owner, thread).hex()}"
+        async with self._threads.setdefault(duty, asyncio.Lock()):
+            try:
+                if not await cluster.take(duty, patience=2 * cluster.timing.lease):
+                    raise Conflict("another run is being started on the thread; wait for it")
+                yield
+            finally:
+                await cluster.give_up(duty)
 
 
 async def _agent(desk: Desk, agent_id: str | None) -> Agent:
