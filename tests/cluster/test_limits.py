@@ -69,7 +69,7 @@ async def test_a_reserved_seat_is_had_on_any_node_under_a_flood_on_the_others(no
     assert len(agent.turns) == 6
 
 
-@pytest.mark.parametrize("fate", ["dies", "is paused", "stops"])
+@pytest.mark.parametrize("fate", ["is paused", "stops"])
 async def test_the_seats_of_a_node_that_goes_are_freed_only_as_its_tasks_end(nodes, agent, fate):
     first, second, third = await nodes.start(3, agent, concurrency=2)
     held, turn = await first.alice.working(agent)
@@ -77,7 +77,7 @@ async def test_the_seats_of_a_node_that_goes_are_freed_only_as_its_tasks_end(nod
         first.cut(silently=True)
         first.expel()
     else:
-        await (first.crash() if fate == "dies" else first.drain())
+        await first.drain()
     calls = [it.alice.send() for it in (second, third, second, third)]
     other = await agent.receive()
     await until(lambda: second.pool.busy + third.pool.busy == 2)

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 from yarl import URL
 
-from sova.cluster import Timing
 from sova.model.call import Voucher
 from sova.model.errors import StoreUnavailable
 from tests.calls.harness import Refused, state, until
@@ -63,14 +62,14 @@ async def test_a_revocation_whose_answer_was_lost_holds_on_the_node_that_made_it
         (b"DELETE FROM keys", ("DELETE", "/api/keys/carol"), {}, key),
         (b"UPDATE facts", ("POST", "/api/signing-keys"), {"revoke": True}, grant["token"]),
     ):
-        assert not await refused(caller := holding(peer, credential))
+        caller = holding(peer, credential)
+        assert not await refused(caller)
         peer.wire.lose_answer(statement)
         assert (await ask(peer, *request, **asked))["status"] == 503
         await until(partial(refused, caller))
 
 
 async def test_a_node_that_could_not_hear_of_a_revocation_relays_nothing(nodes, agent):
-    nodes.timing = Timing(tick=0.05, lease=0.9)
     [peer] = await nodes.start(1, agent)
     peer.cut()
     await until(lambda: not peer.cluster.ready)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sql
 
@@ -99,8 +99,7 @@ class _Loader:
 
     def load(self, pieces: Pieces) -> End:
         last: Any = None
-        group: Iterable[Any]
-        for kind, group in groupby(pieces, type):
+        for kind, group in groupby(cast("Iterable[Any]", pieces), type):
             if kind is list:
                 self._insert(last, group)
             elif kind is bytes:
