@@ -73,7 +73,7 @@ class Nodes:
     def __init__(self, postgres, location, folder, session, seen):
         self.postgres, self.session, self.seen = postgres, session, seen
         self.location, self.timing = location, TIMING
-        self.all, self._folder = [], folder
+        self.all, self._folder, self._connections = [], folder, {}
 
     def new(self):
         """A node that starts at its `serve`."""
@@ -94,9 +94,11 @@ class Nodes:
         await until(lambda: all(it.ready and it.nodes == {other.id for other in running} for it in running))
 
     def sql(self, statement, *values):
-        with psycopg.connect(self.location, autocommit=True) as connection:
-            cursor = connection.execute(statement, values or None)
-            return cursor.fetchall() if cursor.description else None
+        """Tests poll with it, and a new connection is a new process of the server's."""
+        if self.location not in self._connections:
+            self._connections[self.location] = psycopg.connect(self.location, autocommit=True, prepare_threshold=None)
+        cursor = self._connections[self.location].execute(statement, values or None)
+        return cursor.fetchall() if cursor.description else None
 
     def expel(self, node):
         self.sql("DELETE FROM nodes WHERE id = %s", node)
@@ -107,3 +109,5 @@ class Nodes:
         for peer in self.all:
             await peer.stop()
             peer.wire.close()
+        for connection in self._connections.values():
+            connection.close()

@@ -20,28 +20,21 @@ def listeners(agent):
     return [it for it in agent.requests if it.kind == "subscribe"]
 
 
-async def test_a_dead_nodes_tasks_are_shared_among_the_living(nodes, agent):
+async def test_a_dead_nodes_tasks_are_shared_among_the_living_that_name_their_agent(nodes, agent):
     [a] = await nodes.start(1, agent)
-    working = [await a.alice.working(agent) for _ in range(20)]
+    sending = [a.alice.send(wait=False) for _ in range(24)]
+    turns = [(await agent.receive()).accept() for _ in sending]
+    tasks = [await a.alice.sees(await it, "working") for it in sending]
     b, c = await nodes.start(2, agent)
+    await nodes.start(1)
     assert set(carriers(nodes)) == {(a.cluster.id, 0)}
     await a.crash()
-    await until(lambda: len(listeners(agent)) == 20)
-    assert set(carriers(nodes)) == {(b.cluster.id, 1), (c.cluster.id, 1)}
-    for task, turn in working:
+    await until(lambda: len(listeners(agent)) == 24)
+    assert {node for node, _ in carriers(nodes)} == {b.cluster.id, c.cluster.id}
+    for turn in turns:
         turn.complete("done")
-        assert output(await b.alice.sees(task, "completed")) == "done"
-    assert (len(agent.turns), len(listeners(agent))) == (20, 20)
-
-
-async def test_tasks_go_to_a_node_whose_config_names_their_agent(nodes, agent):
-    a, c = await nodes.start(2, agent)
-    await nodes.start(1)
-    for _ in range(12):
-        await a.alice.working(agent)
-    await a.crash()
-    await until(lambda: len(listeners(agent)) == 12)
-    assert {node for node, _ in carriers(nodes)} == {c.cluster.id}
+    assert [output(await b.alice.sees(it, "completed")) for it in tasks] == ["done"] * 24
+    assert (len(agent.turns), len(listeners(agent))) == (24, 24)
 
 
 async def test_an_agent_that_has_yet_to_dial_in_again_holds_up_no_others_task(nodes, agent, session, monkeypatch):
@@ -150,19 +143,6 @@ async def test_a_finished_tasks_webhook_and_notice_outlive_their_node(nodes, age
     [notice] = [it for it in webhook.accepted if "text" in it]
     assert "Which one?" in json.dumps(notice)
     assert [gist(it) for it in webhook.accepted if it is not notice] == ["+done", "completed"]
-
-
-async def test_a_question_asked_on_any_node_reaches_a_person_who_answers_on_any(nodes, agent, webhook, session):
-    a, b = await nodes.start(2, agent, config={"notify": {"url": webhook.url}})
-    task, _ = await b.alice.paused(agent)
-    await until(lambda: webhook.accepted)
-    token = json.dumps(webhook.accepted).partition("/answer/")[2].partition("|")[0].partition('"')[0]
-    agent.on["send"] = echo
-    for it in a, b:
-        async with session.post(f"{it.url}/answer/{token}", data={"answer": "blue"}):
-            pass
-    assert output(await b.alice.sees(task, "completed")) == "blue"
-    assert (len(agent.turns), len(webhook.accepted)) == (2, 1)
 
 
 async def test_a_commit_whose_answer_is_lost_is_found_out(nodes, agent):

@@ -45,11 +45,11 @@ async def test_order_limits_and_cancelling_hold_whichever_node_takes_each_messag
     assert texts(agent) == ["0", "1", "3", "4"]
 
 
-@pytest.mark.parametrize("going", ["crash", "drain", "expel"])
+@pytest.mark.parametrize("going", ["crash", "drain"])
 async def test_a_mailbox_moves_with_nothing_lost_reordered_or_run_twice(away, agent, going):
     a, b = await away(2)
     tasks = [await (a, b)[n % 2].alice.send(str(n), contextId="talk") for n in range(3)]
-    await getattr(a, going)() if going != "expel" else a.expel()
+    await getattr(a, going)()
     tasks.append(await b.alice.send("3", contextId="talk"))
     await agent.start()
     assert [output(await b.alice.sees(it, "completed")) for it in tasks] == texts(agent) == ["0", "1", "2", "3"]

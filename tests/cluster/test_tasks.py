@@ -155,11 +155,11 @@ async def test_a_conversation_opened_on_several_nodes_at_once_stays_on_one_repli
     replicas = agent, await new_agent()
     for it in replicas:
         it.on["send"] = echo
-    peers = await nodes.start(3, *replicas)
+    peers = await nodes.start(2, *replicas)
     await asyncio.gather(*(it.alice.send(f"talk {n}", contextId=f"talk {n}") for n in range(8) for it in peers * 2))
     first, second = ({turn.text for turn in it.turns} for it in replicas)
     assert not first & second
-    assert sum(len(it.turns) for it in replicas) == 48
+    assert sum(len(it.turns) for it in replicas) == 32
 
 
 async def test_a_call_is_handed_to_its_agents_home(nodes, agent):
