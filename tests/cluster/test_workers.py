@@ -76,7 +76,7 @@ def stock(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory, postgres, stock):
-    config = {"store": postgres.new_database(), "agents": {"echo": stock.url}}
+    config = {"store": postgres.new_database(), "agents": {"echo": stock.url}, "drain_notice": "1ms"}
     with Crew(tmp_path_factory.mktemp("crew"), config) as crew:
         yield crew
 
