@@ -92,7 +92,7 @@ class Connector:
             self._tokens = RelayedTokens(self.url)
             self._node = node = await stack.enter_async_context(Node(config, home, relayed=self._tokens))
             depot = node.exchange.depot
-            depot.retry_window, depot.unique_ids, depot.title = config.retention, True, "the agent's connector"
+            depot.retry_window, depot.unique_ids = config.retention, True
             depot.files.forward = Forwarder(depot.files, self.url, self._route).link
             self._client, self._background = Client(), Background()
             stack.push_async_callback(self._client.close)

@@ -155,6 +155,8 @@ class Node:
         )
         files = Files(FileIndex(store.database), Folder(home.files), vault.key_for("files"), client, reach.route)
         exchange.depot.files, files.base_url = files, self._base_url
+        if self._relayed:
+            exchange.depot.title = "the agent's connector"
         stack.push_async_callback(files.close)
         stack.push_async_callback(exchange.close)
         topics = Topics(store, exchange, directory.roster, policy, audit, slices)

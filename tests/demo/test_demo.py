@@ -61,7 +61,7 @@ def test_the_story_is_told_and_the_city_then_serves_until_sigterm(tmp_path):
         assert any("Sova:" in it and " is down" in it for it in told)
         assert any("Sova:" in it and "signals takes" in it for it in told)
 
-        export, ambulance, _, systems = (shlex.split(it) for it in told if it.startswith("  "))
+        export, ambulance, _, systems, _ = (shlex.split(it) for it in told if it.startswith("  "))
         data = export[1].removeprefix("SOVA_DATA=")
         assert json.loads(run(ambulance, data))["route"] == "tunnel"
         sth, crc = json.loads(run([*systems, "--json"], data))["systems"]

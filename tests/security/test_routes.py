@@ -159,6 +159,7 @@ TABLE = {
     "GET /v1": NO_ROUTE,
     "POST /agents/{agent}/openai": NO_ROUTE,
     "POST /agents/{agent}/coap": NOT_SERVED,  # tests/coap/test_identity.py walks its routes over UDP.
+    "POST /agents/{agent}/mqtt": NOT_SERVED,  # tests/mqtt walks its methods through a broker.
     "POST /agents/{agent}/slim": NOT_SERVED,  # tests/slim/test_identity.py walks its methods through a node.
     "GET /v1/models": CALLERS,
     **each("GET", "/v1/models/{agent} /agents/{agent}/openai/v1/models /agents/{agent}/openai/models/{agent}", AGENT),
