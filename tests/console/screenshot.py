@@ -1,6 +1,6 @@
 """Takes the README's picture from a running Sova, such as that of `sova demo`.
 
-python -m tests.console.screenshot URL [--key KEY | --data FOLDER] [--page systems] [--out docs/console.png]
+python -m tests.console.screenshot URL [--key KEY] [--page systems] [--out docs/console.png]
 
 URL is a sign-in link, or else Sova's address, for which `sova console` makes one.
 """
