@@ -119,7 +119,8 @@ class Courier:
         leave_request()
         turn, via = self._turn, self._run.via
         self._depot.attribute(self._agent, turn.caller, self._run.record.id, turn.deadline, via.role if via else "")
-        wished.set(Wish(via.binding) if via and via.binding else None)
+        if via or wished.get():
+            wished.set(Wish(via.binding) if via and via.binding else None)
         try:
             try:
                 if not self._recorder.accepted:

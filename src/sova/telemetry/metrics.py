@@ -6,13 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sova.model.lifecycle import SETTLED, State
+from sova.telemetry.series import Count, Counts, Spread, Spreads
 
 CONTENT_TYPE = b"text/plain; version=0.0.4; charset=utf-8"
 OTHER = "(other)"
@@ -29,7 +30,7 @@ _BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300, 1800)
 _BRIEF_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 Readings = Callable[[], Iterable[tuple[Sequence[str], float]]]
-M = TypeVar("M", prometheus.Counter, prometheus.Histogram)
+M = TypeVar("M", Count, Spread)
 
 
 class _Read(Collector):
@@ -55,16 +56,22 @@ class _Shown(Collector):
             yield family
 
 
+class _Family(Protocol[M]):
+    series: dict[tuple[str, ...], M]
+
+    def labels(self, *values: str) -> M: ...
+
+
 class _Bounded(dict[tuple[str, ...], M], Generic[M]):
     """Sova's own labels come from fixed sets. This holds a plugin to that too."""
 
-    def __init__(self, metric: M) -> None:
-        self._metric: M = metric
+    def __init__(self, family: _Family[M]) -> None:
+        self._family: _Family[M] = family
 
     def __missing__(self, labels: tuple[str, ...]) -> M:
         if len(self) >= MAX_LABELLED:
-            return self._metric.labels(*[OTHER] * len(labels))
-        return self.setdefault(labels, self._metric.labels(*labels))
+            return self._family.labels(*[OTHER] * len(labels))
+        return self.setdefault(labels, self._family.labels(*labels))
 
     def __call__(self, *labels: str) -> M:
         return self[labels]
@@ -78,13 +85,13 @@ class _Families:
         self.duplicates = self.counter("duplicates", "Repeated messages that were not run again.", "agent")
         self.seconds = self.histogram("agent", "Time from sending a message to its task's pause or end.", "agent")
 
-    def counter(self, name: str, meaning: str, *labels: str) -> prometheus.Counter:
-        return prometheus.Counter(f"sova_{name}", meaning, labels, registry=self._registry)
+    def counter(self, name: str, meaning: str, *labels: str) -> Counts:
+        self._registry.register(counts := Counts(f"sova_{name}", meaning, labels))
+        return counts
 
-    def histogram(
-        self, name: str, meaning: str, *labels: str, buckets: Sequence[float] = _BUCKETS
-    ) -> prometheus.Histogram:
-        return prometheus.Histogram(f"sova_{name}_seconds", meaning, labels, buckets=buckets, registry=self._registry)
+    def histogram(self, name: str, meaning: str, *labels: str, buckets: Sequence[float] = _BUCKETS) -> Spreads:
+        self._registry.register(spreads := Spreads(f"sova_{name}_seconds", meaning, labels, buckets))
+        return spreads
 
 
 class AgentMetrics:
@@ -106,9 +113,9 @@ class AgentMetrics:
     def remove(self) -> None:
         families = self._families
         for family in (families.retries, families.duplicates, families.seconds):
-            family.remove(self._name)
+            del family.series[(self._name,)]
         for state in self._turns:
-            families.turns.remove(self._name, state.value)
+            del families.turns.series[self._name, state.value]
 
 
 class Metrics:
@@ -124,9 +131,11 @@ class Metrics:
         self.held = _Bounded(make.histogram("held", "Time waited by the requests that the gateway held back.", "slice"))
         self._requests = _Bounded(make.counter("requests", "Requests answered.", "protocol", "operation", "outcome"))
         self.pushes = _Bounded(make.counter("pushes", "Attempts to notify a webhook.", "outcome"))
-        self.embedded = make.counter("embedded", "Descriptions embedded.")
-        self.commits = make.histogram("commit", "Time that the store took for a commit.", buckets=_BRIEF_BUCKETS)
-        self._lag = make.histogram("loop_lag", "How late the event loop ran a timer.", buckets=_BRIEF_BUCKETS)
+        self.embedded = prometheus.Counter("sova_embedded", "Descriptions embedded.", registry=self._registry)
+        self.commits = make.histogram(
+            "commit", "Time that the store took for a commit.", buckets=_BRIEF_BUCKETS
+        ).labels()
+        self._lag = make.histogram("loop_lag", "How late the event loop ran a timer.", buckets=_BRIEF_BUCKETS).labels()
 
     def of(self, agent: str, source: str) -> AgentMetrics:
         """Ask anew each time, since an idle agent's are removed."""

@@ -122,8 +122,9 @@ class Tracer:
 def leave_request() -> None:
     """For an asyncio task that outlives the request or call that started it, and may be about another."""
     spans.current.set(None)
-    spans.outgoing.set(None)
-    onward.set(NOTHING_ONWARD)
+    if onward.get() is not NOTHING_ONWARD or spans.outgoing.get() is not None:
+        spans.outgoing.set(None)
+        onward.set(NOTHING_ONWARD)
 
 
 @contextmanager
