@@ -2,13 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 from sova.model.errors import SovaError, StoreUnavailable
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
+
+STRIDE = 16
+"""Items of a long job that are dealt with before calls get their turn."""
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """Spreads the work on them over passes of the event loop. Others run meanwhile, and must not change `items`."""
+    for count, item in enumerate(items, 1):
+        yield item
+        if not count % STRIDE:
+            await asyncio.sleep(0)
 
 
 class Background:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from sova.background import paced
 from sova.directory.agent import Agent, Availability
 from sova.directory.definition import callable_interfaces, decode_facts, description_of
 from sova.directory.feed import Batch
@@ -107,7 +108,7 @@ class Listings:
         return [found[name] for name in sorted(found)[:limit] if not stop or name <= stop], stop
 
     async def _shown(self, records: Iterable[AgentRecord], caller: Caller) -> AsyncIterator[Listing]:
-        for listing in map(self.of, records):
+        async for listing in paced(map(self.of, records)):
             if not listing.record.left_at and self._shows(caller, listing.target):
                 yield listing
             if self._policy.has_rules:
@@ -146,7 +147,7 @@ class Listings:
                     f"Only the best {MAX_LIMIT:,} matches were checked against the rules; narrow the search for more."
                 )
         ranked = sorted(live.values(), key=lambda it: -it[1])
-        candidates = [it.candidate(relevance, conduct.reputations.of(it.record.id)) for it, relevance in ranked]
+        candidates = [it.candidate(score, conduct.reputations.of(it.record.id)) async for it, score in paced(ranked)]
         chosen = select(candidates, now=now)[:limit]
         return Found(indexer.search.mode, indexer.note or note, [(live[it.name][0], it) for it in chosen])
 

@@ -5,8 +5,10 @@ import itertools
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 
+from sova.background import paced
 from sova.directory.directory import Directory
 from sova.discovery.federation.federation import Federation
+from sova.discovery.pacing import quick_switching
 from sova.security.conduct.conduct import Conduct
 from sova.security.policy import HELD
 from sova.security.trust.levels import reaches
@@ -63,9 +65,11 @@ class Composer:
         candidates, lacking, seats = {}, {}, dict[str, Supply]()
         for role, its in system.settings.roles.items():
             found = system.found[role]
-            objections = {it.name: self._objection(system, its, it, refused, now) for it in found.candidates}
+            objections = {
+                it.name: self._objection(system, its, it, refused, now) async for it in paced(found.candidates)
+            }
             candidates[role] = [
-                self._marked(system, role, it, now) for it in found.candidates if not objections[it.name]
+                self._marked(system, role, it, now) async for it in paced(found.candidates) if not objections[it.name]
             ]
             lacking[role] = next((f"{name} {why}" for name, why in objections.items() if why), found.lacking)
             for it in candidates[role] if its.seats else ():
@@ -81,7 +85,8 @@ class Composer:
                 links.append(link._replace(doubt=mark.why) if (mark := marks.get(key, now=now)) else link)
         lacking |= dict.fromkeys(wanted if taken else (), taken)
         world = World(candidates, links, seats, self._provision.outset.slices, lacking)
-        return await asyncio.to_thread(make_plan, system.name, system.settings, world, system.plan)
+        with quick_switching:
+            return await asyncio.to_thread(make_plan, system.name, system.settings, world, system.plan)
 
     def _objection(
         self, system: System, role: RoleSettings, it: Candidate, refused: Mapping[Key, str], now: float

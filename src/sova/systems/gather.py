@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
+from sova.background import paced
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.settings import Timeouts
 from sova.exchange.roles import asker
@@ -79,7 +80,8 @@ class Gatherer(Endpoint):
             except SovaError as error:
                 memo.refusals[member] = str(error)
 
-        await asyncio.gather(*map(call, list(self._role.members)))
+        spawn = self._roles.runs.background.spawn
+        await asyncio.gather(*[spawn(call(it)) async for it in paced(list(self._role.members))])
         if run.record.state in FINAL:
             await asyncio.gather(*map(self._roles.dismiss, (await self._runs(memo)).values()))
 
@@ -127,7 +129,7 @@ class Gatherer(Endpoint):
             said = Message(new_id(), Role.AGENT, question.parts if question else [], metadata=by)
             yield [StatusUpdate(Status(State.INPUT_REQUIRED, said))]
         else:
-            yield _gathered(runs, memo.refusals)
+            yield await _gathered(runs, memo.refusals)
 
     async def cancel(self, task_id: str) -> Task:
         self._canceling.add(task_id)
@@ -158,11 +160,11 @@ def _memo(run: Run) -> Memo:
     return msgspec.convert(next(memos, {"tasks": {}, "refusals": {}}), Memo)
 
 
-def _gathered(runs: dict[str, Run], refusals: dict[str, str]) -> list[Report]:
+async def _gathered(runs: dict[str, Run], refusals: dict[str, str]) -> list[Report]:
     """Files are artifacts named after their member, and all else is in one data part."""
     answers: dict[str, Object] = {name: {"state": State.FAILED.value, "problem": it} for name, it in refusals.items()}
     files: list[Report] = []
-    for member, run in runs.items():
+    async for member, run in paced(runs.items()):
         turns, state = rounds(run.log), run.record.state
         answer = answers.setdefault(member, {"state": state.value, "task": run.record.id})
         said = run.task.status.message.parts if run.task.status.message else []

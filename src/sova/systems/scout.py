@@ -1,12 +1,12 @@
 """Asks the directory who could fill a role."""
 
-import asyncio
 import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from sova.background import paced
 from sova.directory.detour import detours
 from sova.directory.directory import Directory
 from sova.directory.listings import Listing
@@ -30,9 +30,6 @@ NAMED_STEP, MAX_STEPS = 0.05, 12
 FOREIGN = 0.02
 MIN_MEASURED, MEASURED_FOR = 3, 60.0
 """Calls, and seconds since the last, for an agent's latency to count as known."""
-
-STRIDE = 16
-"""Hits that are weighed before calls get their turn."""
 
 _PLANNER = Caller("sova", "planner", Standing.ADMIN)
 
@@ -87,15 +84,13 @@ class Scout:
         only = replace(role.filter, names=names) if names else role.filter
         hits = (await self._directory.listings.find(role.need, only, limit, _PLANNER)).matches
         candidates, objections, poor = [], [], []
-        for at, (listing, choice) in enumerate(it for it in hits if it[0].record.source != "system"):
+        async for listing, choice in paced(it for it in hits if it[0].record.source != "system"):
             if choice.name not in role.agents and not fits(role.need, listing):
                 poor.append(f"{choice.name} is the next best match for its need, and too poor a one unless it is named")
             elif objection := self._objection(listing, role, intent):
                 objections.append(f"{choice.name} {objection}")
             else:
                 candidates.append(self._candidate(listing, choice, role))
-            if at % STRIDE == STRIDE - 1:
-                await asyncio.sleep(0)
         terms = " has its `resources` and `location` and" if role.resources or role.location != Place() else ""
         fitting = "meets its need" if role.need else "is among its `agents`"
         lacking = [*objections, *poor, f"no {'other ' * bool(candidates)}agent that is up{terms} {fitting}"][0]
