@@ -37,6 +37,9 @@ log = logging.getLogger(__name__)
 WATCH_INTERVAL = 0.5
 MAX_GREETED = 20
 MAX_FILES = 1 << 20
+THRESHOLDS = (50_000, 3, 10)
+"""The collector's. Even a young pass looks at every call in flight, so a lower one makes pauses more frequent and
+hardly shorter. A burst of some hundred calls stays under this one."""
 
 
 def run(path: Path | None, listen: str | None, home: Home, agents: list[str]) -> None:
@@ -147,6 +150,7 @@ async def _stay_connected(connector: "Connector") -> None:
 
     async def work() -> None:
         async with connector:
+            gc.freeze()  # Or each full pass of the collector holds up calls to look at all that has been loaded.
             await connector.connected()
             show(f"Dialled in. The agent is at {connector.url}/agents/{connector.name}")
             await connector.run()
@@ -173,7 +177,7 @@ async def _serve(node: Node, reloader: _Reloader) -> None:
         _greet(node)
         # What has been loaded lives for good, and a call makes few cycles, so the collector can look less often.
         gc.freeze()
-        gc.set_threshold(20_000, 10, 10)
+        gc.set_threshold(*THRESHOLDS)
 
         await signals.get()
         log.info("draining for up to %g seconds; a second signal stops at once", node.config.drain)
