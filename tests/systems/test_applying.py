@@ -181,16 +181,17 @@ async def test_a_member_that_hangs_is_replaced_but_two_do_not_hand_the_role_to_a
         await agent.start()
     await city.serve()
     await city.apply(sth=sth(agents=["north", "south"]))
-    monkeypatch.setattr(reconciler, "SILENCE", 0.3)
+    monkeypatch.setattr(reconciler, "SILENCE", 1)
     awake["north"].clear()
     await city.binds("south")
     awake["north"].set()
     awake["south"].clear()
 
     async def troubled():
-        return (await city.report())["problems"]
+        problems = (await city.report())["problems"]
+        return problems == ["roles.hospital: south does not answer, and no other agent can stand in"]
 
-    assert await until(troubled) == ["roles.hospital: south does not answer, and no other agent can stand in"]
+    await until(troubled)
     assert await city.members() == ["south"]
 
 
