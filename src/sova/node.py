@@ -181,6 +181,8 @@ class Node:
         )
         files = Files(store, Folder(home.files), vault.key_for("files"), client, reach.route)
         exchange.depot.files, files.base_url = files, self._base_url
+        if self._relayed:
+            exchange.depot.title = "the agent's connector"
         stack.push_async_callback(files.close)
         await files.load(cluster)
         stack.push_async_callback(exchange.close)
