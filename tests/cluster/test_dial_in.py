@@ -10,6 +10,7 @@ from bench.cable import Cable
 from sova import connector as connector_module
 from sova.connector import Connector
 from tests.calls.harness import KEYS, Refused, output, state, until
+from tests.peers.scripted import PATIENCE
 from tests.sockets.ends import CARD, dial_in
 
 
@@ -80,7 +81,7 @@ async def test_a_doubtful_message_follows_it_while_its_old_socket_looks_open(nod
     assert again["params"] == request["params"]
     await new.complete(again, "21 degrees")
     assert output(await sending) == "21 degrees"
-    while (frame := await old.socket.receive()).type is not aiohttp.WSMsgType.CLOSE:
+    while (frame := await old.socket.receive(PATIENCE)).type is not aiohttp.WSMsgType.CLOSE:
         pass
     assert (frame.data, entry(a).availability) == (code, "up")
 

@@ -210,7 +210,8 @@ class Member(Cluster):
             if self.holds(duty) or (left := give_up_at - time.monotonic()) <= 0:
                 break
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._until(lambda: self.holder(duty) is None), left)
+                async with asyncio.timeout(left):
+                    await self._until(lambda: self.holder(duty) is None)
         return self.holds(duty)
 
     async def seize(self, duty: str) -> None:

@@ -106,7 +106,8 @@ class Homes:
             if time.monotonic() > give_up_at:
                 raise Unreachable("it is moving to another node, and has not arrived yet")
             with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), cluster.timing.tick)
+                async with asyncio.timeout(cluster.timing.tick):
+                    await news.wait()
         return cluster.id
 
     def offer(self, agent_id: str) -> None:
