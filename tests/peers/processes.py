@@ -26,7 +26,9 @@ ROOT = Path(__file__).parents[2]
 PATIENCE = 30  # Seconds. Only a failing test waits this long, so it suits the slowest CI machine.
 
 # Below the ports that the kernel gives to outgoing connections, so none is taken during a restart.
-_PORTS = range(20000, 32000, 2)
+# Each of pytest's workers has its own, or two could choose one that neither has bound yet.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = range(20000, 32000, 2)[_WORKER :: int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))]
 _untried_ports = itertools.cycle(random.sample(_PORTS, len(_PORTS)))
 _http = httpx.Client(trust_env=False, timeout=PATIENCE, headers={"Connection": "close"})
 

@@ -15,6 +15,7 @@ from fastapi.routing import iter_route_contexts
 import sova
 from sova.api import front, quick
 from sova.api.management import Management
+from sova.cluster import Cluster
 from sova.discovery import mechanism
 from sova.discovery.federation import wire as federation
 from sova.infrastructure.reservation import CALLBACKS
@@ -128,7 +129,7 @@ _MCP_PARAMS = {
 
 
 def _of_mcp():
-    server = mcp.HttpServer(SimpleNamespace(vault=None))
+    server = mcp.HttpServer(SimpleNamespace(vault=None, cluster=Cluster()))
     listed = [*tools.DIRECTORY_TOOLS, *tools._INFRASTRUCTURE.values()]
     places = {
         "directory": (server._directory, "/mcp", "agent", {it.run.__name__: it for it in listed}),
