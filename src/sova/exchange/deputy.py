@@ -24,7 +24,8 @@ from sova.security.standing import delegated
 from sova.store.records import Letter
 
 
-class MayHaveRun(Unsupported, reason="MAY_HAVE_RUN"): ...
+class MayHaveRun(Unsupported, reason="MAY_HAVE_RUN"):
+    """The dead letter may have reached its agent, so it is sent again only by force."""
 
 
 class Deputy:

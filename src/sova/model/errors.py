@@ -32,75 +32,95 @@ class SovaError(Exception):
         return cls._by_reason.get(reason, SovaError)
 
 
-class ConfigError(SovaError, reason="INVALID_SETTING"): ...
+class ConfigError(SovaError, reason="INVALID_SETTING"):
+    """A setting is wrong. The message names the key and the likely fix."""
 
 
 class CallerFault(SovaError): ...
 
 
-class MalformedJson(CallerFault, reason="JSON_PARSE_ERROR"): ...
+class MalformedJson(CallerFault, reason="JSON_PARSE_ERROR"):
+    """The body is not JSON."""
 
 
-class InvalidRequest(CallerFault, reason="INVALID_REQUEST"): ...
+class InvalidRequest(CallerFault, reason="INVALID_REQUEST"):
+    """The request is not in the protocol's form, or its body did not arrive whole."""
 
 
-class TooLarge(CallerFault, reason="TOO_LARGE"): ...
+class TooLarge(CallerFault, reason="TOO_LARGE"):
+    """A request, task or file is past a limit, which the message names."""
 
 
-class UnknownMethod(CallerFault, reason="METHOD_NOT_FOUND"): ...
+class UnknownMethod(CallerFault, reason="METHOD_NOT_FOUND"):
+    """The protocol has no such method."""
 
 
-class InvalidParams(CallerFault, reason="INVALID_PARAMS"): ...
+class InvalidParams(CallerFault, reason="INVALID_PARAMS"):
+    """A parameter is missing, or has a value that cannot be used."""
 
 
-class Unauthenticated(CallerFault, reason="UNAUTHENTICATED"): ...
+class Unauthenticated(CallerFault, reason="UNAUTHENTICATED"):
+    """The request has no credential, or one that is refused."""
 
 
-class Forbidden(CallerFault, reason="FORBIDDEN"): ...
+class Forbidden(CallerFault, reason="FORBIDDEN"):
+    """The caller is known, and may not do this."""
 
 
 class Blocked(Forbidden, reason="BLOCKED"):
-    """By a guard."""
+    """A guard refused the message, or the agent's description."""
 
 
 class MessageBlocked(Blocked):
     """For what its caller sent, and not for the agent's description."""
 
 
-class Quarantined(Forbidden, reason="QUARANTINED"): ...
+class Quarantined(Forbidden, reason="QUARANTINED"):
+    """The caller is in quarantine, until that runs out or an admin releases it."""
 
 
-class NotFound(CallerFault, reason="NOT_FOUND"): ...
+class NotFound(CallerFault, reason="NOT_FOUND"):
+    """There is no such agent, address or entry, or none that the caller may see."""
 
 
-class CursorExpired(CallerFault, reason="CURSOR_EXPIRED"): ...
+class CursorExpired(CallerFault, reason="CURSOR_EXPIRED"):
+    """What followed the cursor is no longer kept. Start again without it."""
 
 
-class Misdirected(CallerFault, reason="MISDIRECTED"): ...
+class Misdirected(CallerFault, reason="MISDIRECTED"):
+    """The request came from Sova itself, as when an agent's URL leads back to it."""
 
 
-class TaskNotFound(CallerFault, reason="TASK_NOT_FOUND"): ...
+class TaskNotFound(CallerFault, reason="TASK_NOT_FOUND"):
+    """There is no such task, or it has been purged, or it is another owner's."""
 
 
-class NotCancelable(CallerFault, reason="TASK_NOT_CANCELABLE"): ...
+class NotCancelable(CallerFault, reason="TASK_NOT_CANCELABLE"):
+    """The task has finished, or its agent will not stop it."""
 
 
-class Unsupported(CallerFault, reason="UNSUPPORTED_OPERATION"): ...
+class Unsupported(CallerFault, reason="UNSUPPORTED_OPERATION"):
+    """The agent or the protocol cannot do this, or not in the task's present state."""
 
 
-class PushNotSupported(CallerFault, reason="PUSH_NOTIFICATION_NOT_SUPPORTED"): ...
+class PushNotSupported(CallerFault, reason="PUSH_NOTIFICATION_NOT_SUPPORTED"):
+    """A2A's error for a webhook that cannot be set."""
 
 
-class ContentTypeNotSupported(CallerFault, reason="CONTENT_TYPE_NOT_SUPPORTED"): ...
+class ContentTypeNotSupported(CallerFault, reason="CONTENT_TYPE_NOT_SUPPORTED"):
+    """The body or a part has a media type that Sova or the agent does not take."""
 
 
-class NoExtendedDescription(CallerFault, reason="EXTENDED_AGENT_CARD_NOT_CONFIGURED"): ...
+class NoExtendedDescription(CallerFault, reason="EXTENDED_AGENT_CARD_NOT_CONFIGURED"):
+    """The agent has no extended card."""
 
 
-class ExtensionRequired(CallerFault, reason="EXTENSION_SUPPORT_REQUIRED"): ...
+class ExtensionRequired(CallerFault, reason="EXTENSION_SUPPORT_REQUIRED"):
+    """The agent requires an A2A extension that the request did not ask for."""
 
 
-class VersionNotSupported(CallerFault, reason="VERSION_NOT_SUPPORTED"): ...
+class VersionNotSupported(CallerFault, reason="VERSION_NOT_SUPPORTED"):
+    """That version of the protocol is not served."""
 
 
 class Unavailable(SovaError):
@@ -108,7 +128,8 @@ class Unavailable(SovaError):
     """Seconds."""
 
 
-class Unreachable(Unavailable, reason="AGENT_UNREACHABLE"): ...
+class Unreachable(Unavailable, reason="AGENT_UNREACHABLE"):
+    """No replica could be reached, or their breakers are open."""
 
 
 class NothingThere(Unreachable):
@@ -116,19 +137,23 @@ class NothingThere(Unreachable):
 
 
 class Expired(Unreachable, reason="MESSAGE_EXPIRED"):
-    """It waited in a mailbox for as long as it might."""
+    """The message waited in a mailbox for as long as it might, and never reached the agent."""
 
 
-class Overloaded(Unavailable, reason="OVERLOADED"): ...
+class Overloaded(Unavailable, reason="OVERLOADED"):
+    """A rate, queue or mailbox is at its limit, the wait for a seat ran out, or the agent said 429."""
 
 
-class AgentQuarantined(Unavailable, reason="AGENT_QUARANTINED"): ...
+class AgentQuarantined(Unavailable, reason="AGENT_QUARANTINED"):
+    """The agent is in quarantine, until that runs out or an admin releases it."""
 
 
-class GuardUnavailable(Unavailable, reason="GUARD_UNAVAILABLE"): ...
+class GuardUnavailable(Unavailable, reason="GUARD_UNAVAILABLE"):
+    """A guard that fails closed could not check the message."""
 
 
-class StoreUnavailable(Unavailable, reason="STORE_UNAVAILABLE"): ...
+class StoreUnavailable(Unavailable, reason="STORE_UNAVAILABLE"):
+    """The disk is full, or the database is away."""
 
 
 class Unasked(Unavailable, reason="NODE_UNAVAILABLE"):
@@ -136,7 +161,7 @@ class Unasked(Unavailable, reason="NODE_UNAVAILABLE"):
 
 
 class ShuttingDown(Unavailable, reason="SHUTTING_DOWN"):
-    """The task may be under way, but a retry finds it by its message id and starts nothing new."""
+    """Sova is restarting. The task may be under way: subscribe to it, or send the same message again."""
 
 
 class AgentFault(SovaError): ...
@@ -154,11 +179,12 @@ class AgentError(AgentFault, reason="AGENT_ERROR"):
     """The agent reported a failure of its own."""
 
 
-class InvalidAgentResponse(AgentFault, reason="INVALID_AGENT_RESPONSE"): ...
+class InvalidAgentResponse(AgentFault, reason="INVALID_AGENT_RESPONSE"):
+    """The answer was not in the agent's protocol, or was past a limit."""
 
 
 class ResultBlocked(AgentFault, reason="RESULT_BLOCKED"):
-    """By a guard."""
+    """A guard withheld what the agent answered."""
 
 
 class ResultUnchecked(ResultBlocked):
@@ -169,4 +195,5 @@ class AgentLost(AgentFault, reason="AGENT_LOST"):
     """The agent accepted the task, then vanished or forgot it."""
 
 
-class DeadlineExceeded(AgentFault, reason="DEADLINE_EXCEEDED"): ...
+class DeadlineExceeded(AgentFault, reason="DEADLINE_EXCEEDED"):
+    """The turn took longer than `timeouts.task`, or than the task for which it was called."""

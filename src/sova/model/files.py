@@ -31,10 +31,12 @@ class FileHabits(Settings, frozen=True, kw_only=True):
             raise ValueError("`link_above` makes links, and `links: false` refuses them; remove one")
 
 
-class OverQuota(TooLarge, reason="OVER_QUOTA"): ...
+class OverQuota(TooLarge, reason="OVER_QUOTA"):
+    """The caller has as many files, or as many bytes in them, as it may keep."""
 
 
-class StorageFull(SovaError, reason="STORAGE_FULL"): ...
+class StorageFull(SovaError, reason="STORAGE_FULL"):
+    """Sova has no room for more files."""
 
 
 class FileNotKept(AgentFault, reason="FILE_NOT_KEPT"):

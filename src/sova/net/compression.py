@@ -34,7 +34,8 @@ _SIGNATURES = (b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"B
 """Of compressed files, which are often sent as plain bytes."""
 
 
-class UnknownCoding(InvalidRequest, reason="UNKNOWN_CODING"): ...
+class UnknownCoding(InvalidRequest, reason="UNKNOWN_CODING"):
+    """The body has a `Content-Encoding` that Sova does not read."""
 
 
 def chosen(accepted: str) -> str | None:

@@ -44,7 +44,7 @@ _TALK = Skill(TALK, "Talk", "Sends the agent any message. With `taskId`, it answ
 
 
 class InputRequired(CallerFault, reason="INPUT_REQUIRED"):
-    """A function whose output has a schema of its own has no room for a question."""
+    """The agent has asked a question, for which this way of calling has no room. The task waits."""
 
 
 class _File(Struct, rename={"media_type": "mediaType", "raw": "bytes"}, forbid_unknown_fields=True):

@@ -10,7 +10,8 @@ LEASE = 15
 """Seconds."""
 
 
-class ReservationRefused(CallerFault, reason="RESERVATION_REFUSED"): ...
+class ReservationRefused(CallerFault, reason="RESERVATION_REFUSED"):
+    """The seats that a peer asks for cannot be reserved."""
 
 
 class Booking(NamedTuple):

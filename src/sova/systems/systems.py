@@ -42,7 +42,8 @@ CATCH_UP_PATIENCE = 1.0
 """Seconds. Following may be waiting for the very planning that has asked for it."""
 
 
-class IntentRefused(CallerFault, reason="INTENT_REFUSED"): ...
+class IntentRefused(CallerFault, reason="INTENT_REFUSED"):
+    """A system's intent cannot be met. The message says what is short."""
 
 
 class Systems:

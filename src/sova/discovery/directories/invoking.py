@@ -22,7 +22,8 @@ from sova.protocols.site import keyed_message_id, trace_of
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 
 
-class InputRequired(Conflict, reason="INPUT_REQUIRED"): ...
+class InputRequired(Conflict, reason="INPUT_REQUIRED"):
+    """The agent has asked a question, for which this way of calling has no room. The task waits."""
 
 
 def offered(window: Window, listing: Listing, url: str) -> Description:

@@ -35,13 +35,15 @@ MAX_STREAMS = 64
 
 
 class NotOffered(CallerFault, reason="NOT_IMPLEMENTED"):
-    """The API has it, and Sova does not."""
+    """A directory's API has that operation, and Sova does not."""
 
 
-class WrongMethod(CallerFault, reason="METHOD_NOT_ALLOWED"): ...
+class WrongMethod(CallerFault, reason="METHOD_NOT_ALLOWED"):
+    """A directory's API does not take that method at that path."""
 
 
-class Conflict(CallerFault, reason="CONFLICT"): ...
+class Conflict(CallerFault, reason="CONFLICT"):
+    """In a directory's API, the name is taken, or the entry was registered through another API."""
 
 
 _STATUS: dict[type[SovaError], int] = {NotOffered: 501, WrongMethod: 405, Conflict: 409, AgentFault: 502}

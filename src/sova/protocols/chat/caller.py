@@ -24,14 +24,16 @@ WATCH_AFTER = 0.25
 UNSUCCESSFUL = frozenset({State.FAILED, State.REJECTED, State.CANCELED})
 
 
-class TaskRejected(CallerFault, reason="TASK_REJECTED"): ...
+class TaskRejected(CallerFault, reason="TASK_REJECTED"):
+    """The agent rejected the task, in a protocol that has no such state."""
 
 
-class TaskCanceled(CallerFault, reason="TASK_CANCELED"): ...
+class TaskCanceled(CallerFault, reason="TASK_CANCELED"):
+    """The task was canceled, in a protocol that has no such state."""
 
 
 class TaskQueued(CallerFault, reason="TASK_QUEUED"):
-    """For a caller that can be given nothing but a result. It must not send the message again."""
+    """The task waits in a mailbox, in a protocol that can give only a result. Do not send it again."""
 
 
 def error_of(status: Status, metadata: Object | None, task_id: str) -> SovaError:

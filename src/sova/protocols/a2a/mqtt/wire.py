@@ -22,10 +22,12 @@ GATEWAY, GATEWAY_RUN = "a2a-sova-gateway", "a2a-sova-run"
 UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 
 
-class Expired(errors.Unavailable, reason="REQUEST_EXPIRED"): ...
+class Expired(errors.Unavailable, reason="REQUEST_EXPIRED"):
+    """Over MQTT, the request expired before Sova could take it."""
 
 
-class BadTransport(errors.InvalidRequest, reason="TRANSPORT_PROTOCOL_ERROR"): ...
+class BadTransport(errors.InvalidRequest, reason="TRANSPORT_PROTOCOL_ERROR"):
+    """Over MQTT, the request lacks what the binding requires, or has a reply topic that it may not use."""
 
 
 # These codes mean other things in core A2A, so it is the name that counts.

@@ -17,7 +17,8 @@ HASH, DOCUMENT, OFFERED = "protocolHash", "protocolDocument", "offered"
 """The fields of `agora` in a message's metadata. The last marks a document of Sova's."""
 
 
-class ProtocolRejected(CallerFault, reason="PROTOCOL_REJECTED"): ...
+class ProtocolRejected(CallerFault, reason="PROTOCOL_REJECTED"):
+    """In Agora, the protocol document cannot be had, or the agent cannot follow it."""
 
 
 class Query(Struct, rename="camel"):

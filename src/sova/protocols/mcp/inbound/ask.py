@@ -29,6 +29,8 @@ _SESSIONLESS = Client(rpc.HANDSHAKE[2])
 
 
 class Withdrawn(RpcError, reason="REQUEST_WITHDRAWN"):
+    """In MCP, the caller canceled its request."""
+
     def __init__(self) -> None:
         super().__init__("the request was canceled", _REQUEST_CANCELLED)
 

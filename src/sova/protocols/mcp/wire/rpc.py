@@ -38,7 +38,7 @@ QUESTION_LIFE = 3600.0
 
 
 class RpcError(SovaError, reason="MCP_ERROR"):
-    """An error that is in MCP's terms already."""
+    """An error in MCP's own terms, with its JSON-RPC code."""
 
     def __init__(self, message: str, code: int = INTERNAL_ERROR, data: Any = None, *, task_id: str = "") -> None:
         super().__init__(message, task_id=task_id)
