@@ -18,7 +18,6 @@ from bench import Failure, report, servers
 from bench.options import Options
 from bench.sections import (
     backlog,
-    bindings,
     cluster,
     console,
     cpu,
@@ -48,9 +47,9 @@ SECTIONS = {
     "latency": latency.run,
     "streams": streams.run,
     "start": start.run,
-    "sizes": sizes.run,
+    "sizes": sizes.texts,
+    "events": sizes.events,
     "files": files.run,
-    "bindings": bindings.run,
     "wire": wire.run,
     "security": security.run,
     "tracing": tracing.run,

@@ -98,7 +98,7 @@ class JsonRpcCaller(HttpCaller):
 
 
 class JsonRpc03Caller(JsonRpcCaller):
-    """Blocking calls without a script only."""
+    """It sends no script."""
 
     version = "0.3"
 
@@ -106,26 +106,33 @@ class JsonRpc03Caller(JsonRpcCaller):
         parts = [{"kind": "text", "text": call.text}]
         message = {"kind": "message", "messageId": message_id, "role": "user", "parts": parts}
         params = {"message": message, "configuration": {"blocking": True}}
-        return await self._rpc("message/send", message_id, params, self._upgrade)
+        method = "message/stream" if call.stream else "message/send"
+        return await self._rpc(method, message_id, params, self._upgrade, stream=call.stream)
 
     @staticmethod
-    def _upgrade(task: Json) -> Json:
-        return {"task": task | {"status": {"state": f"TASK_STATE_{task['status']['state'].upper()}"}}}
+    def _upgrade(event: Json) -> Json:
+        if event["kind"] == "artifact-update":
+            return {"artifactUpdate": event}
+        status = {"state": f"TASK_STATE_{event['status']['state'].upper()}"}
+        return {"task" if event["kind"] == "task" else "statusUpdate": event | {"status": status}}
 
 
 class RestCaller(HttpCaller):
-    """Blocking calls only."""
-
     async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
-        return await self._post("/message:send", call.params(message_id), lambda reply: reply)
+        verb = "stream" if call.stream else "send"
+        return await self._post(f"/message:{verb}", call.params(message_id), lambda reply: reply, stream=call.stream)
 
 
 class GrpcCaller:
-    """Blocking calls only, to the port after the address's."""
+    """To the port after the address's."""
 
     def __init__(self, address: Address) -> None:
         # Channels to one address would otherwise share a connection.
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
+        options = [
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.max_receive_message_length", -1),
+        ]
         self._channel = grpc.aio.insecure_channel(f"{HOST}:{address.port + 1}", options)
         self._stub = a2a_pb2_grpc.A2AServiceStub(self._channel)
         self._tenant = address.agent
@@ -142,8 +149,11 @@ class GrpcCaller:
         request = ParseDict(call.params(message_id), a2a_pb2.SendMessageRequest(tenant=self._tenant))
         try:
             sent_at = perf_counter()
-            reply = await self._stub.SendMessage(request, metadata=self._metadata)
+            if call.stream:
+                replies = [it async for it in self._stub.SendStreamingMessage(request, metadata=self._metadata)]
+            else:
+                replies = [await self._stub.SendMessage(request, metadata=self._metadata)]
             seconds = perf_counter() - sent_at
-            return fold([MessageToDict(reply)]), seconds
+            return fold(map(MessageToDict, replies)), seconds
         except (grpc.aio.AioRpcError, KeyError, ValueError) as error:
             raise Failure(f"no task from gRPC: {error}") from error

@@ -19,12 +19,16 @@ class Script(msgspec.Struct, frozen=True, omit_defaults=True):
     """How the upstream is to behave. It travels as the message's metadata."""
 
     seconds: float = 0  # Work this long, or until `POST /release`, before answering.
-    chunks: int = 1  # Stream the artifact in this many pieces.
-    echo: bool = False  # Answer with the message's text instead of the canned one.
+    echo: bool = False  # Answer with the message's text instead of the canned one, in a chunk for each line.
+    times: int = 1  # Repeat the answer.
     remember: bool = False  # Count the run and keep the task. A task that takes time is always remembered.
 
-    def chunk(self, text: str) -> str:
-        return text if self.echo else CANNED_TEXT
+    def answer(self, text: str) -> str:
+        return (text if self.echo else CANNED_TEXT) * self.times
+
+
+def chunks(text: str) -> list[str]:
+    return text.splitlines(keepends=True) if "\n" in text else [text]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +41,7 @@ class Call:
     @property
     def answer(self) -> str:
         """The text of the artifact that the finished task must hold."""
-        script = self.script or Script()
-        return script.chunk(self.text) * script.chunks
+        return (self.script or Script()).answer(self.text)
 
     def params(self, message_id: str) -> Json:
         """The call as A2A 1.0's `SendMessageRequest`."""

@@ -1,30 +1,54 @@
-"""The upstream's agents that say a text back, one in each protocol but A2A. Each answers in one write."""
+"""The upstream's agents that say a text back, one in each protocol but A2A. Each answers in one write.
+
+Those that stream send each line as an event.
+"""
 
 from collections.abc import Callable
 
 from bench import runs
-from bench.calls import Json
+from bench.calls import Json, chunks
 
-STATELESS = "2026-07-28"
+STATELESS, HANDSHAKE = "2026-07-28", "2025-11-25"
 MODEL = "echo"
 TOOL = "mcp"
 """As its agent is named, so that one MCP request suits every agent."""
 
-Answer = Json | list[Json | bytes] | str
-"""A JSON document, a stream of events, or plain text."""
+Answer = Json | list[Json | bytes] | str | None
+"""A JSON document, a stream of events, plain text, or a bare 202."""
 
 _ARGUMENTS = {"type": "object", "properties": {"message": {"type": "string"}}, "required": ["message"]}
 
 
 def mcp(request: Json) -> Answer:
+    """Of the stateless era. A text of several lines comes as progress first, if that is asked for."""
+    reply = {"jsonrpc": "2.0", "id": request["id"]}
     match request["method"]:
         case "tools/call":
-            result = {"content": [{"type": "text", "text": request["params"]["arguments"]["message"]}]}
+            text, token = request["params"]["arguments"]["message"], request["params"]["_meta"].get("progressToken")
+            reply["result"] = {"resultType": "complete", "content": [{"type": "text", "text": text}]}
+            if token is None or len(lines := chunks(text)) == 1:
+                return reply
+            steps = ({"progressToken": token, "progress": at, "message": it} for at, it in enumerate(lines))
+            return [*({"jsonrpc": "2.0", "method": "notifications/progress", "params": it} for it in steps), reply]
         case "tools/list":
             result = {"tools": [{"name": TOOL, "inputSchema": _ARGUMENTS}]}
         case _:
             result = {"supportedVersions": [STATELESS], "capabilities": {"tools": {}}}
-    return {"jsonrpc": "2.0", "id": request["id"], "result": {"resultType": "complete", **result}}
+    return reply | {"result": {"resultType": "complete", **result}}
+
+
+def old_mcp(request: Json) -> Answer:
+    """Of the handshake era, with no sessions."""
+    if "id" not in request:
+        return None
+    reply = {"jsonrpc": "2.0", "id": request["id"]}
+    match request["method"]:
+        case "initialize":
+            server = {"serverInfo": {"name": TOOL, "version": "1"}, "capabilities": {"tools": {}}}
+            return reply | {"result": {"protocolVersion": HANDSHAKE, **server}}
+        case "tools/call" | "tools/list":
+            return mcp(request)
+    return reply | {"error": {"code": -32601, "message": "Method not found"}}
 
 
 def chat(request: Json) -> Answer:
@@ -35,8 +59,9 @@ def chat(request: Json) -> Answer:
         choice = {"index": 0, "message": said, "finish_reason": "stop"}
         return {**head, "object": "chat.completion", "choices": [choice], **usage}
     head["object"] = "chat.completion.chunk"
+    deltas = (said | {"content": it} for it in chunks(said["content"]))
     return [
-        {**head, "choices": [{"index": 0, "delta": said, "finish_reason": None}]},
+        *({**head, "choices": [{"index": 0, "delta": it, "finish_reason": None}]} for it in deltas),
         {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]},
         {**head, "choices": [], **usage},
         b"[DONE]",
@@ -48,7 +73,10 @@ def run(request: Json) -> Answer:
     return [
         {"type": "RUN_STARTED", **ids},
         {"type": "TEXT_MESSAGE_START", **message, "role": "assistant"},
-        {"type": "TEXT_MESSAGE_CONTENT", **message, "delta": request["messages"][-1]["content"]},
+        *(
+            {"type": "TEXT_MESSAGE_CONTENT", **message, "delta": it}
+            for it in chunks(request["messages"][-1]["content"])
+        ),
         {"type": "TEXT_MESSAGE_END", **message},
         {"type": "RUN_FINISHED", **ids},
     ]
@@ -74,6 +102,7 @@ _AD = {"protocolType": "ANP", "name": "Echo", "interfaces": [{"protocol": "openr
 
 ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"POST", b"/mcp"): mcp,
+    (b"POST", b"/old-mcp"): old_mcp,
     (b"GET", b"/v1/models"): lambda _: {"object": "list", "data": [{"id": MODEL}]},
     (b"POST", b"/v1/chat/completions"): chat,
     (b"POST", b"/agui"): run,

@@ -1,4 +1,7 @@
-"""A caller for each protocol but A2A. Each sends a call's text and no script, so its agent must be one that echoes."""
+"""A caller for each protocol but A2A. Each sends a call's text and no script, so its agent must be one that echoes.
+
+WoT, ANP and Agora have no streams.
+"""
 
 from collections.abc import Callable
 
@@ -8,7 +11,7 @@ from bench import Failure
 from bench.callers import Address, HttpCaller
 from bench.calls import COMPLETED, Call, Json
 from bench.connection import Connection
-from bench.echoes import STATELESS
+from bench.echoes import HANDSHAKE, STATELESS
 from bench.replies import Task, sse_data
 
 _META = {"io.modelcontextprotocol/protocolVersion": STATELESS, "io.modelcontextprotocol/clientCapabilities": {}}
@@ -27,7 +30,7 @@ class _Caller(HttpCaller):
         response = await self.connection.request("POST", path, self._headers + headers, msgspec.json.encode(request))
         try:
             documents = [response.body] if response.body.startswith(b"{") else sse_data(response.body)
-            succeeded, text = read(list(map(msgspec.json.decode, documents)))
+            succeeded, text = read([msgspec.json.decode(it) for it in documents if it != b" [DONE]"])
             if response.status != 200 or not succeeded:
                 raise ValueError("it is no success")
         except (msgspec.DecodeError, LookupError, TypeError, ValueError) as error:
@@ -36,7 +39,9 @@ class _Caller(HttpCaller):
 
 
 class McpCaller(_Caller):
-    """Of the stateless era, at the agent's own address."""
+    """Of the stateless era, at the agent's own address. To stream is to ask for progress."""
+
+    version, meta = STATELESS, _META
 
     async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
         def read(messages: list[Json]) -> tuple[bool, str]:
@@ -45,24 +50,29 @@ class McpCaller(_Caller):
             return succeeded, "".join(block["text"] for block in result["content"])
 
         headers = (
-            f"Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: {STATELESS}\r\n"
+            f"Accept: application/json, text/event-stream\r\nMCP-Protocol-Version: {self.version}\r\n"
             f"Mcp-Method: tools/call\r\nMcp-Name: {self._agent}\r\n"
         )
-        params = {"name": self._agent, "arguments": {"message": call.text}, "_meta": _META}
+        meta = self.meta | {"progressToken": message_id} if call.stream else self.meta
+        params = {"name": self._agent, "arguments": {"message": call.text}, "_meta": meta}
         request = {"jsonrpc": "2.0", "id": message_id, "method": "tools/call", "params": params}
         return await self._ask(f"{self._path}/mcp", headers, request, read)
 
 
-class ChatCaller(_Caller):
-    """Blocking calls only."""
+class OldMcpCaller(McpCaller):
+    """Of the handshake era, in no session."""
 
+    version, meta = HANDSHAKE, {}
+
+
+class ChatCaller(_Caller):
     async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
         def read(completions: list[Json]) -> tuple[bool, str]:
-            [choice] = completions[0]["choices"]
-            text, _, _handle = choice["message"]["content"].partition("\n\n[//]: # (sova:")
-            return choice["finish_reason"] == "stop", text
+            choices = [choice for it in completions for choice in it["choices"]]
+            said = "".join(it["delta" if call.stream else "message"].get("content") or "" for it in choices)
+            return choices[-1]["finish_reason"] == "stop", said.partition("\n\n[//]: # (sova:")[0]
 
-        request = {"model": self._agent, "messages": [{"role": "user", "content": call.text}]}
+        request = {"model": self._agent, "messages": [{"role": "user", "content": call.text}], "stream": call.stream}
         return await self._ask("/v1/chat/completions", "", request, read)
 
 
@@ -94,20 +104,27 @@ class AgUiCaller(_Caller):
 
 class AcpCaller(_Caller):
     async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
-        def read(runs: list[Json]) -> tuple[bool, str]:
-            text = "".join(part["content"] for it in runs[0]["output"] for part in it["parts"])
-            return runs[0]["status"] == "completed", text
+        def read(events: list[Json]) -> tuple[bool, str]:
+            run = events[-1]["run"] if call.stream else events[0]
+            return run["status"] == "completed", "".join(
+                part["content"] for it in run["output"] for part in it["parts"]
+            )
 
         request = {"agent_name": self._agent, "input": [{"role": "user", "parts": [{"content": call.text}]}]}
+        request["mode"] = "stream" if call.stream else "sync"
         return await self._ask(f"{self._path}/acp/runs", "", request, read)
 
 
 class AconpCaller(_Caller):
-    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
-        def read(outcomes: list[Json]) -> tuple[bool, str]:
-            return outcomes[0]["run"]["status"] == "success", outcomes[0]["output"]["values"]["text"]
+    """Its streams are in the mode `values`."""
 
-        return await self._ask(f"{self._path}/aconp/runs/wait", "", {"input": {"text": call.text}}, read)
+    async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
+        def read(events: list[Json]) -> tuple[bool, str]:
+            end = events[-1] if call.stream else events[0]["run"] | events[0]["output"]
+            return end["status"] == "success", end["values"]["text"]
+
+        path = f"{self._path}/aconp/runs/{'stream' if call.stream else 'wait'}"
+        return await self._ask(path, "", {"input": {"text": call.text}}, read)
 
 
 class AnpCaller(_Caller):

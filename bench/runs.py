@@ -2,7 +2,7 @@
 
 from uuid import uuid4
 
-from bench.calls import Json
+from bench.calls import Json, chunks
 
 ACONP_ID = "00000000-0000-4000-8000-000000000000"
 MANIFEST = {"name": "echo", "description": "Echo", "input_content_types": ["*/*"], "output_content_types": ["*/*"]}
@@ -18,12 +18,15 @@ _waiting: dict[bytes, Json] = {}
 def acp_run(request: Json) -> list[Json | bytes]:
     """The events that the SDK's server sends, which hold the text three times."""
     run = {"run_id": str(uuid4()), "session_id": request.get("session_id") or str(uuid4()), "agent_name": "echo"}
-    message = {"role": "agent/echo", "parts": request["input"][0]["parts"]}
+    message = {
+        "role": "agent/echo",
+        "parts": [{"content": it} for it in chunks(request["input"][0]["parts"][0]["content"])],
+    }
     return [
         {"type": "run.created", "run": run | {"status": "created", "output": []}},
         {"type": "run.in-progress", "run": run | {"status": "in-progress", "output": []}},
         {"type": "message.created", "message": message | {"parts": []}},
-        {"type": "message.part", "part": message["parts"][0]},
+        *({"type": "message.part", "part": it} for it in message["parts"]),
         {"type": "message.completed", "message": message},
         {"type": "run.completed", "run": run | {"status": "completed", "output": [message]}},
     ]

@@ -18,30 +18,29 @@ from paho.mqtt.properties import Properties
 
 from bench import Failure
 from bench.callers import Address
-from bench.calls import Call, Json
+from bench.calls import COMPLETED, Call, Json
 from bench.connection import HOST
 from bench.process import POLL_SECONDS, START_SECONDS, Server, free_port
 from bench.replies import Task, fold
 from bench.servers import find_program
 
 
-def _request(message_id: str, params: Json) -> bytes:
-    return msgspec.json.encode({"jsonrpc": "2.0", "id": message_id, "method": "SendMessage", "params": params})
+def _request(message_id: str, call: Call, params: Json) -> bytes:
+    method = "SendStreamingMessage" if call.stream else "SendMessage"
+    return msgspec.json.encode({"jsonrpc": "2.0", "id": message_id, "method": method, "params": params})
 
 
-def _task(reply: bytes | str, message_id: str) -> Task:
+def _task(replies: list[bytes | str], message_id: str) -> Task:
     try:
-        body = msgspec.json.decode(reply)
-        if body["id"] != message_id:
-            raise ValueError("the reply is to another request")
-        return fold([body["result"]])
+        bodies = list(map(msgspec.json.decode, replies))
+        if {it["id"] for it in bodies} != {message_id}:
+            raise ValueError("a reply is to another request")
+        return fold(it["result"] for it in bodies)
     except (msgspec.DecodeError, KeyError, TypeError, ValueError) as error:
-        raise Failure(f"no task ({error!r}) in {reply!r:.600}") from error
+        raise Failure(f"no task ({error!r}) in {replies[-1]!r:.600}") from error
 
 
 class SocketCaller:
-    """Blocking calls only."""
-
     def __init__(self, session: aiohttp.ClientSession, websocket: aiohttp.ClientWebSocketResponse) -> None:
         self._session, self._websocket = session, websocket
 
@@ -49,22 +48,24 @@ class SocketCaller:
     async def open(cls, address: Address) -> Self:
         session = aiohttp.ClientSession(headers={"Authorization": f"Bearer {address.key}", "A2A-Version": "1.0"})
         url = f"ws://{HOST}:{address.port}/agents/{address.agent}"
-        return cls(session, await session.ws_connect(url, protocols=["a2a.v1"]))
+        return cls(session, await session.ws_connect(url, protocols=["a2a.v1"], max_msg_size=0))
 
     async def close(self) -> None:
         await self._websocket.close()
         await self._session.close()
 
     async def send(self, call: Call, message_id: str) -> tuple[Task, float]:
-        request, sent_at = _request(message_id, call.params(message_id)).decode(), perf_counter()
+        request, sent_at = _request(message_id, call, call.params(message_id)).decode(), perf_counter()
         await self._websocket.send_str(request)
-        reply = await self._websocket.receive()
+        replies = [await self._websocket.receive_str()]
+        while call.stream and "ws/StreamEnd" not in (reply := await self._websocket.receive_str()):
+            replies.append(reply)
         seconds = perf_counter() - sent_at
-        return _task(reply.data, message_id), seconds
+        return _task(replies, message_id), seconds
 
 
 class MqttCaller:
-    """Blocking calls only, with QoS 1, through the broker at the address."""
+    """With QoS 1, through the broker at the address."""
 
     def __init__(self, address: Address) -> None:
         options = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)]
@@ -88,10 +89,12 @@ class MqttCaller:
         properties.ResponseTopic, properties.CorrelationData = self._replies, secrets.token_bytes(8)
         properties.UserProperty = ("a2a-authorization", f"Bearer {self._address.key}")
         topic, sent_at = f"$a2a/v1/request/default/sova/{self._address.agent}", perf_counter()
-        await self._client.publish(topic, _request(message_id, params), qos=1, properties=properties)
-        reply = await anext(self._client.messages)
+        await self._client.publish(topic, _request(message_id, call, params), qos=1, properties=properties)
+        replies = [(await anext(self._client.messages)).payload]
+        while call.stream and b'"result"' in replies[-1] and COMPLETED.encode() not in replies[-1]:
+            replies.append((await anext(self._client.messages)).payload)
         seconds = perf_counter() - sent_at
-        return _task(reply.payload, message_id), seconds
+        return _task(replies, message_id), seconds
 
 
 class Mosquitto(Server):

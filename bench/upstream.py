@@ -22,7 +22,7 @@ import msgspec
 import uvloop
 
 from bench import echoes, runs
-from bench.calls import COMPLETED, WORKING, Json, Script
+from bench.calls import COMPLETED, WORKING, Json, Script, chunks
 from bench.connection import HOST
 
 JSON_HEAD = b"HTTP/1.1 %b\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
@@ -53,8 +53,7 @@ class Job:
     def __init__(self, task_id: str, script: Script, text: str) -> None:
         self.id = task_id
         self._context_id = f"context-{task_id}"
-        self._chunk = script.chunk(text)
-        self._chunks = script.chunks
+        self._answer = script.answer(text)
         self.finished = False
         self.on_finish: list[Callable[[], None]] = []
 
@@ -66,15 +65,15 @@ class Job:
     def snapshot(self) -> Json:
         task: Json = {"id": self.id, "contextId": self._context_id, "status": {"state": WORKING}}
         if self.finished:
-            task |= {"status": {"state": COMPLETED}, "artifacts": [_artifact(self._chunk * self._chunks)]}
+            task |= {"status": {"state": COMPLETED}, "artifacts": [_artifact(self._answer)]}
         return task
 
     def closing_events(self) -> list[Json]:
         ids = {"taskId": self.id, "contextId": self._context_id}
-        update = ids | {"artifact": _artifact(self._chunk)}
+        pieces = chunks(self._answer)
         events = [
-            {"artifactUpdate": update | {"append": number > 0, "lastChunk": number == self._chunks - 1}}
-            for number in range(self._chunks)
+            {"artifactUpdate": ids | {"artifact": _artifact(it), "append": at > 1, "lastChunk": at == len(pieces)}}
+            for at, it in enumerate(pieces, 1)
         ]
         return [*events, {"statusUpdate": ids | {"status": {"state": COMPLETED}}}]
 
@@ -126,6 +125,8 @@ def _event_chunk(data: Json | bytes) -> bytes:
 
 
 def _response(answer: echoes.Answer) -> bytes:
+    if answer is None:
+        return JSON_HEAD % (b"202 Accepted", 0)
     if type(answer) is list:
         return b"".join((SSE_HEAD, *map(_event_chunk, answer), LAST_CHUNK))
     if type(answer) is str:

@@ -29,7 +29,7 @@ from bench.sections.floods import CASES, EMERGENCY_KEY, RAMP, SLICED, UNLOADED, 
 LINK_MBIT, SHAPED_MBIT, BUFFER_MS = 20, 19, 100
 WORK = 0.03
 BULK_CONNECTIONS, EMERGENCY_CONNECTIONS = 8, 2
-BULK = Call("x" * 8000, Script(echo=True, chunks=32))
+BULK = Call("x" * 7999 + "\n", Script(echo=True, times=32))
 BULK_KEY = "a-key-for-research"
 GATEWAY, CALLERS = "10.9.1", "10.9.2"
 

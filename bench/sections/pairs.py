@@ -4,53 +4,16 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean, median
 
 from bench import Failure, report, servers
-from bench.callers import JsonRpcCaller
 from bench.calls import Call, Script
-from bench.connection import HOST
 from bench.load import CONNECTIONS, Load
 from bench.options import Options
-from bench.other_callers import (
-    AconpCaller,
-    AcpCaller,
-    AgoraCaller,
-    AgUiCaller,
-    AnpCaller,
-    ChatCaller,
-    McpCaller,
-    WotCaller,
-)
 from bench.process import Server
-from bench.runs import ACONP_ID
+from bench.protocols import A2A, AGENTS, CALLERS, gateway
 
 MOST_TIMES_A2A = 1.5
-A2A = "A2A"
-CALLERS = {
-    A2A: JsonRpcCaller,
-    "MCP": McpCaller,
-    "OpenAI-style": ChatCaller,
-    "AG-UI": AgUiCaller,
-    "WoT": WotCaller,
-    "ACP": AcpCaller,
-    "AConP": AconpCaller,
-    "ANP": AnpCaller,
-    "Agora": AgoraCaller,
-}
-AGENTS = {  # Each one's protocol, which is also its name, and its path at the upstream.
-    A2A: ("a2a", "/echo"),
-    "MCP": ("mcp", "/mcp"),
-    "OpenAI-style": ("openai", "/v1"),
-    "AG-UI": ("agui", "/agui"),
-    "OpenAPI": ("openapi", "/openapi.json"),
-    "WoT": ("wot", "/thing"),
-    "ACP": ("acp", "/acp/agents/echo"),
-    "AConP": ("aconp", f"/aconp/agents/{ACONP_ID}"),
-    "ANP": ("anp", "/anp"),
-    "Agora": ("agora", "/agora"),
-}
 TEXT_BYTES = {"400 B": 400, "64 KiB": 64 * 2**10}
 PASSES = 3  # In a round. Short turns keep a pair close in time to what it is compared with, as the machine drifts.
 SHARE_OF_SECONDS = 1 / 20  # For one turn, of which a pass has 70.
@@ -79,12 +42,6 @@ async def run(options: Options) -> None:
                 costs[case].append((fmean(it[case][0] for it in passes), fmean(it[case][1] for it in passes)))
             shutil.rmtree(options.folder / "data")
     report.table(["Text", "Caller", "Agent", "CPU a call, µs", "Ratio", "Target"], _rows(costs))
-
-
-def gateway(folder: Path, upstream: Server) -> Server:
-    origin = f"http://{HOST}:{upstream.address.port}"
-    agents = {protocol: {"url": origin + path, "protocol": protocol} for protocol, path in AGENTS.values()}
-    return servers.sova(folder, upstream, config={"agents": agents})
 
 
 def load(sova: Server, size: str, caller: str, agent: str) -> Load:

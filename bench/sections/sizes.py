@@ -1,41 +1,75 @@
-"""How the cost of a call grows with the size of a part and the length of a stream."""
+"""How the cost of a call grows with the size of its text and the length of its stream, in each protocol."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from statistics import median
 
 from bench import report, servers
 from bench.calls import Call, Script
 from bench.load import Load, compare
 from bench.options import Options
+from bench.protocols import A2A, EVERY_AGENT, EVERY_CALLER, gateway
+from bench.transports import Mosquitto, MqttCaller
 
-PART_BYTES = {"400 B": 400, "64 KiB": 64 * 2**10, "1 MiB": 2**20, "10 MiB": 10 * 2**20}
-CHUNK_COUNTS = (10, 1000, 100_000)
-BYTES_A_ROUND = 200 * 2**20  # Sova stores what it carries, so this bounds the disk that a run takes.
+TEXT_BYTES = {"400 B": 400, "64 KiB": 2**16, "1 MiB": 2**20, "16 MiB": 2**24 - 2**12}  # The rest is the envelope's.
+EVENTS = (1, 1000, 10_000, 100_000)
+LINE = "A line of the answer\n"
+MQTT = "A2A MQTT"
+UNSTREAMED = ("WoT", "ANP", "Agora", "OpenAPI")
+MOST_GROWTH = 1.5
+SHARE_OF_SECONDS = 1 / 10  # For one turn, of which a round has a hundred.
+BYTES_A_TURN = 32 * 2**20  # Sova stores what it carries, so this bounds the disk that a run takes.
 
 
-async def run(options: Options) -> None:
-    report.heading(
-        "Large parts and long streams",
-        f"One connection; {options.rounds} x {options.seconds:g} s. A part goes to the agent and comes back. "
-        "The CPU of `direct` is the upstream's own.",
+async def texts(options: Options) -> None:
+    report.heading("Large texts", _method(options, "A text goes to the agent and comes back", "byte"))
+    calls = {label: Call("x" * size, Script(echo=True)) for label, size in TEXT_BYTES.items()}
+    await _measure(options, calls, [*EVERY_CALLER, MQTT], list(EVERY_AGENT))
+
+
+async def events(options: Options) -> None:
+    what = f"The agent streams lines of {len(LINE)} bytes, and the caller gets a stream"
+    report.heading("Long streams", _method(options, what, "event"))
+    calls = {f"{count:,}": Call(LINE * count, Script(echo=True), stream=True) for count in EVENTS}
+    callers = [it for it in (*EVERY_CALLER, MQTT) if it not in UNSTREAMED]
+    await _measure(options, calls, callers, [it for it in EVERY_AGENT if it not in (*UNSTREAMED, "AConP")])
+
+
+def _method(options: Options, what: str, unit: str) -> str:
+    return (
+        f"{what}. Each cell is the gateway's CPU for a call, in ms, on one connection; {options.rounds} x "
+        f"{options.seconds * SHARE_OF_SECONDS:.2g} s, or one call if that is longer. Growth is the cost of each {unit} "
+        f"in the last column against that in the one before, and should be at most {MOST_GROWTH}."
     )
-    echo = Script(echo=True)
-    cases = {f"part of {label}": Call("x" * size, echo) for label, size in PART_BYTES.items()}
-    cases |= {f"{count:,} chunks": Call(script=Script(chunks=count), stream=True) for count in CHUNK_COUNTS}
-    async with servers.running(options.folder, options.among("direct", "nginx", "sova")) as running:
+
+
+async def _measure(options: Options, calls: Mapping[str, Call], callers: list[str], agents: list[str]) -> None:
+    async with AsyncExitStack() as stack:
+        upstream = await stack.enter_async_context(servers.upstream(options.folder))
+        broker = await stack.enter_async_context(Mosquitto(options.folder, "max_queued_messages 0"))
+        sova = await stack.enter_async_context(gateway(options.folder, upstream, mqtt=broker.url))
+        nginx = await stack.enter_async_context(servers.nginx(options.folder, upstream))
+
+        def through_sova(caller: str, agent: str) -> Load:
+            door, binding = (broker, MqttCaller) if caller == MQTT else (sova, EVERY_CALLER[caller])
+            return Load(replace(door.address, agent=EVERY_AGENT[agent][0]), sova.pid, binding=binding)
+
+        pairs = [(it, A2A) for it in callers] + [(A2A, it) for it in agents]
+        ways = {("nginx", ""): Load(nginx.address, nginx.pid)} | {it: through_sova(*it) for it in pairs}
         loads = {
-            (case, target): Load(
-                server.address, server.pid, call, connections=1, max_calls=BYTES_A_ROUND // len(call.answer)
-            )
-            for case, call in cases.items()
-            for target, server in running.items()
+            (way, size): replace(load, call=call, connections=1, max_calls=BYTES_A_TURN // len(call.text))
+            for way, load in ways.items()
+            for size, call in calls.items()
         }
-        samples = await compare(loads, seconds=options.seconds, rounds=options.rounds)
-    report.table(
-        ["Call", "Target", "Time a call, ms", "CPU a call, ms"],
-        (
-            [
-                *case,
-                report.spread([sample.p50_ms for sample in taken]),
-                report.spread([sample.cpu_us / 1e3 for sample in taken]),
-            ]
-            for case, taken in samples.items()
-        ),
-    )
+        samples = await compare(loads, seconds=options.seconds * SHARE_OF_SECONDS, rounds=options.rounds)
+    *_, large, largest = (len(it.text) for it in calls.values())
+
+    def row(way: tuple[str, str]) -> list[str]:
+        costs = [median(it.cpu_us / 1e3 for it in samples[way, size]) for size in calls]
+        growth = (costs[-1] / largest) / (costs[-2] / large)
+        shown = report.number(growth)
+        wall = report.number(median(it.p50_ms for it in samples[way, list(calls)[-1]]))
+        return [*way, *map(report.number, costs), f"**{shown}**" if growth > MOST_GROWTH else shown, wall]
+
+    report.table(["Caller", "Agent", *calls, "Growth", "The last one's time, ms"], map(row, ways))

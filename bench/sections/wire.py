@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 from uuid import uuid4
 
 from bench import Failure, coap, report, servers
-from bench.callers import Address, Caller, GrpcCaller, JsonRpcCaller, RestCaller
+from bench.callers import Address, Caller, GrpcCaller, JsonRpc03Caller, JsonRpcCaller, RestCaller
 from bench.calls import Call
 from bench.load import CONNECTIONS, Load, compare, connect, together
 from bench.options import Options
@@ -35,6 +35,7 @@ async def run(options: Options) -> None:
         sova = await stack.enter_async_context(servers.sova(options.folder, agent, config=config))
         transports = {
             BASELINE: (JsonRpcCaller, sova.address),
+            "0.3 JSON-RPC": (JsonRpc03Caller, sova.address),
             "HTTP+JSON": (RestCaller, sova.address),
             "gRPC": (GrpcCaller, sova.address),
             "WebSocket": (SocketCaller, sova.address),
