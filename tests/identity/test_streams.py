@@ -8,7 +8,7 @@ import pytest
 from a2a import types
 
 from sova.exchange import exchange
-from sova.protocols.chat import caller as chat
+from sova.protocols import hang_ups
 from sova.protocols.mcp.wire import rpc as mcp
 from tests.calls.harness import KEYS, message, state
 from tests.identity.desk import bearer, rpc, trusting
@@ -33,7 +33,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(exchange, "HEARTBEAT", 0.02)
     monkeypatch.setattr("sova.api.changes.HEARTBEAT", 0.02)
     monkeypatch.setattr("sova.protocols.mcp.inbound.ask.HEARTBEAT", 0.02)
-    monkeypatch.setattr(chat, "WATCH_AFTER", 0)
+    monkeypatch.setattr(hang_ups, "WATCH_AFTER", 0)
 
 
 async def opened(desk, path, headers, body):

@@ -22,6 +22,8 @@ class Plugin:
     """What an agent's `options` may hold."""
     detection: ClassVar[int | None] = None
     """Its turn, lowest first, to be tried on a URL whose protocol is not given. None for never."""
+    site: Site
+    """Once it has been attached."""
 
     def __init__(self, reach: Reach) -> None:
         self.reach = reach
@@ -39,7 +41,8 @@ class Plugin:
         return ()
 
     def attach(self, site: Site) -> None:
-        """Comes before its first request."""
+        """Comes before its first request. A command that only calls agents, such as the doctor, never attaches it."""
+        self.site = site
 
     async def listen(self) -> None:
         """Opens any listeners of its own, if it was loaded when the node started."""

@@ -110,6 +110,7 @@ class Protocols:
     async def close(self) -> None:
         if self._site is not None:
             await self._site.handover.close()
+            await self._site.hang_ups.close()
         for plugin in self.loaded.values():
             await plugin.close()
         await self._reach.close()

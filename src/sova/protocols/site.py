@@ -15,11 +15,13 @@ from sova.directory.added import Added
 from sova.directory.listings import Listings
 from sova.exchange.exchange import Exchange
 from sova.exchange.files.links import reached_by
+from sova.exchange.ticket import Ticket
 from sova.exchange.topics.topics import Topics
 from sova.infrastructure.overview import Overview
 from sova.infrastructure.slices import Slice, Slices
 from sova.infrastructure.turnstile import Turnstile
-from sova.model.call import Caller, principal_of
+from sova.model.call import Call, Caller, Webhook, principal_of
+from sova.model.content import Message, Request
 from sova.model.description import Interface
 from sova.model.errors import SovaError, Unauthenticated
 from sova.model.ids import derived_id
@@ -30,6 +32,7 @@ from sova.net.asgi import HttpRequest
 from sova.net.mqtt import Broker
 from sova.net.tls import ServerTls
 from sova.protocols.handover import HANDED, Handover
+from sova.protocols.hang_ups import HangUps
 from sova.security.audit import Audit
 from sova.security.gate import Gate
 from sova.security.identity.shown import Shown
@@ -80,9 +83,10 @@ class Site:
     """Each gives further A2A interfaces for the card of the agent with that name."""
 
     handover: Handover = field(init=False)
+    hang_ups: HangUps = field(init=False)
 
     def __post_init__(self) -> None:
-        self.handover = Handover(self.cluster, self.vault)
+        self.handover, self.hang_ups = Handover(self.cluster, self.vault), HangUps(self.exchange)
         self.gate.identities.tls = self.tls
 
     @property
@@ -106,6 +110,22 @@ class Site:
         request.confirm = partial(self.gate.confirm, shown)
         self.treat(request, its)
         return caller
+
+    async def send(
+        self,
+        caller: Caller,
+        agent: str,
+        message: Message,
+        request: HttpRequest,
+        access: Access,
+        webhook: Webhook | None = None,
+    ) -> Ticket:
+        """Gives an agent the message that a request holds, with the request's `Idempotency-Key` and trace context."""
+        message.id = message.id or keyed_message_id(caller, request.headers)
+        call = Call(caller, agent, Request(message, trace=trace_of(request.headers)), webhook=webhook)
+        ticket = await self.exchange.send(call, cancellable=False)
+        access.task = ticket.run.record.id
+        return ticket
 
     async def _take_over(self, request: HttpRequest, access: Access) -> Caller:
         caller: Caller | None = request.scope[HANDED]

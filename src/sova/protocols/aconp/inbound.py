@@ -21,7 +21,7 @@ from sova.net.asgi import HttpRequest, headers_of
 from sova.protocols.aconp import NAME, lookup
 from sova.protocols.aconp.lookup import form_of, thread_id
 from sova.protocols.aconp.telling import Stream, write_output, write_run
-from sova.protocols.chat.caller import HangUps, frames
+from sova.protocols.chat.caller import frames
 from sova.protocols.chat.content import shaped
 from sova.protocols.runs.desk import Desk
 from sova.protocols.runs.view import Conflict, before_turn, is_uuid, standing, status_code
@@ -47,7 +47,6 @@ class _Create(Struct):
 class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self.hang_ups = HangUps(site.exchange)
         self._threads: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def serve(self, request: HttpRequest, name: str, path: str, access: Access) -> None:
@@ -153,7 +152,7 @@ class HttpServer:
         if not manner:
             await ticket.answer(wait=False)
             return _run(run)
-        with nullcontext() if ask.on_disconnect == "continue" else self.hang_ups.watched(request, run):
+        with nullcontext() if ask.on_disconnect == "continue" else self._site.hang_ups.watched(request, run):
             if manner == "wait":
                 await ticket.answer()
                 return _outcome(run, agent)

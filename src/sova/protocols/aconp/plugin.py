@@ -1,6 +1,7 @@
 """Joins the parts of AConP to a node."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from sova.directory.settings import AgentSettings
 from sova.exchange.push import Notice
@@ -13,14 +14,12 @@ from sova.protocols.aconp.inbound import HttpServer
 from sova.protocols.aconp.outbound import AconpEndpoint, AconpOptions
 from sova.protocols.aconp.telling import write_run
 from sova.protocols.plugin import Plugin
-from sova.protocols.site import Site
 from sova.telemetry import Access
 
 
 class Aconp(Plugin):
     Options = AconpOptions
     detection = 70
-    _http: HttpServer | None = None
 
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> AconpEndpoint:
         return AconpEndpoint(url, settings, described, self.reach)
@@ -31,13 +30,9 @@ class Aconp(Plugin):
             run = write_run(task, task.status, webhook.format.partition("/")[2])
             yield Notice(entries[-1].id, {"Content-Type": "application/json"}, json.encode(run))
 
-    def attach(self, site: Site) -> None:
-        self._http = HttpServer(site)
+    @cached_property
+    def _http(self) -> HttpServer:
+        return HttpServer(self.site)
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
-        assert self._http is not None
         await self._http.serve(request, agent, path, access)
-
-    async def close(self) -> None:
-        if self._http is not None:
-            await self._http.hang_ups.close()

@@ -6,7 +6,6 @@ from sova.net.asgi import HttpRequest
 from sova.protocols.acp import inbound
 from sova.protocols.acp.outbound import AcpEndpoint
 from sova.protocols.plugin import Plugin
-from sova.protocols.site import Site
 from sova.telemetry import Access
 
 
@@ -16,8 +15,5 @@ class Acp(Plugin):
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> AcpEndpoint:
         return AcpEndpoint(url, settings, described, self.reach)
 
-    def attach(self, site: Site) -> None:
-        self._site = site
-
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
-        await inbound.serve(self._site, request, agent, path, access)
+        await inbound.serve(self.site, request, agent, path, access)

@@ -65,6 +65,4 @@ class Anp(Plugin):
         await http.serve(self._service, request, agent, path, access)
 
     async def close(self) -> None:
-        if self._service is not None:
-            await self._service.hang_ups.close()
         await self._resolver.close()

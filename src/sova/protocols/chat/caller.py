@@ -1,26 +1,20 @@
-"""A caller that waits on its connection for one turn, and has no other way to say stop than to hang up."""
+"""A caller that waits on its connection for one turn: how it is told of the turn, and of a failure."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
 from typing import Protocol
 
-from sova.background import Background
-from sova.exchange.exchange import Exchange
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
 from sova.model.content import Message
 from sova.model.errors import AgentError, AgentFault, CallerFault, SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED, State
-from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Turn
-from sova.net.asgi import Headers, HttpRequest
+from sova.model.task import ArtifactUpdate, Status, StatusUpdate
+from sova.net.asgi import Headers
 from sova.protocols.chat.prose import text_of
 from sova.protocols.site import explained
 from sova.telemetry import Access
 
-WATCH_AFTER = 0.25
-"""Seconds. Watching for a hang-up takes a task, which a quicker call is spared."""
 UNSUCCESSFUL = frozenset({State.FAILED, State.REJECTED, State.CANCELED})
 
 
@@ -99,41 +93,3 @@ def _moved(update: StatusUpdate, writer: Writer, run: Run, *, last: bool) -> byt
     if last:
         return writer.ending(status, update.metadata)
     return writer.progress(status.message) if status.message else b""
-
-
-class HangUps:
-    """Cancels the task of a caller that has left, unless its `Idempotency-Key` says that it may come back."""
-
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange, self._background = exchange, Background()
-
-    @contextmanager
-    def watched(self, request: HttpRequest, run: Run, on_gone: Callable[[], None] = lambda: None) -> Iterator[None]:
-        if "idempotency-key" in request.headers or run.record.state in SETTLED:
-            yield
-            return
-        timer = asyncio.get_running_loop().call_later(WATCH_AFTER, self._watch, request, run, len(run.log), on_gone)
-        try:
-            yield
-        finally:
-            if run.record.state in SETTLED or run.put_off:
-                timer.cancel()
-
-    def _watch(self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]) -> None:
-        if not run.runs.halted:
-            self._background.spawn(self._cancel_when_gone(request, run, position, on_gone))
-
-    async def _cancel_when_gone(
-        self, request: HttpRequest, run: Run, position: int, on_gone: Callable[[], None]
-    ) -> None:
-        await request.disconnected()
-        over = run.record.state in SETTLED or run.put_off or run.runs.halted
-        if over or any(type(it.event) is Turn for it in run.log[position:]):
-            return
-        on_gone()
-        if run.sender is not None:
-            with suppress(SovaError):  # Nobody is left to tell.
-                await self._exchange.cancel(run.sender, run)
-
-    async def close(self) -> None:
-        await self._background.close()

@@ -11,15 +11,15 @@ from sova.directory.listings import absent
 from sova.exchange.run import Run
 from sova.exchange.ticket import Ticket
 from sova.model import errors
-from sova.model.call import Call, Caller, Webhook
-from sova.model.content import Message, Request
+from sova.model.call import Caller, Webhook
+from sova.model.content import Message
 from sova.model.description import Description, Interface
 from sova.model.ids import is_id, slug
 from sova.model.lifecycle import PAUSED
 from sova.model.task import Task
 from sova.net.asgi import HttpRequest
 from sova.protocols.runs.view import Conflict
-from sova.protocols.site import Site, keyed_message_id, trace_of
+from sova.protocols.site import Site, keyed_message_id
 from sova.security.policy import Action
 from sova.store.records import TaskRecord
 from sova.telemetry import Access
@@ -115,10 +115,7 @@ class Desk:
 
     async def send(self, agent: Agent, message: Message, webhook: Webhook | None = None) -> Ticket:
         message.id = self.message_id
-        request = Request(message, trace=trace_of(self.request.headers))
-        ticket = await self.exchange.send(Call(self.caller, agent.name, request, webhook=webhook), cancellable=False)
-        self.access.task = ticket.run.record.id
-        return ticket
+        return await self.site.send(self.caller, agent.name, message, self.request, self.access, webhook)
 
     async def resume(self, run: Run, agent: Agent, message: Message) -> Ticket:
         """Only a run that has asked takes an answer, though the answer that it had may be repeated."""

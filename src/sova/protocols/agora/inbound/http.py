@@ -9,8 +9,8 @@ from msgspec import UNSET
 
 from sova.directory.agent import Agent
 from sova.model import errors, json
-from sova.model.call import Call, Caller
-from sova.model.content import Message, Part, Request
+from sova.model.call import Caller
+from sova.model.content import Message, Part
 from sova.model.json import Object
 from sova.model.lifecycle import FINAL, PAUSED, State
 from sova.model.task import Task
@@ -22,11 +22,11 @@ from sova.protocols.agora.wire import envelope
 from sova.protocols.agora.wire.conversation import LOOK_BACK, Place, place_of, showing
 from sova.protocols.agora.wire.documents import Offers, read_hash
 from sova.protocols.agora.wire.envelope import DOCUMENT, HASH, NEGOTIATION, OFFERED, ProtocolRejected, Query
-from sova.protocols.chat.caller import HangUps, error_of, id_headers, question
+from sova.protocols.chat.caller import error_of, id_headers, question
 from sova.protocols.chat.content import shaped
 from sova.protocols.chat.native import speaks
 from sova.protocols.chat.prose import text_of
-from sova.protocols.site import Site, explained, keyed_message_id, trace_of
+from sova.protocols.site import Site, explained, keyed_message_id
 from sova.protocols.talk import Function, result_of
 from sova.telemetry import Access
 
@@ -49,7 +49,6 @@ class HttpServer:
     def __init__(self, site: Site, client: Client) -> None:
         self._site, self._exchange, self._client = site, site.exchange, client
         self._offers: dict[str, Offers] = {}
-        self.hang_ups = HangUps(site.exchange)
 
     async def serve(self, request: HttpRequest, name: str, path: str, access: Access) -> None:
         told: Object = {}
@@ -159,11 +158,10 @@ class HttpServer:
         raise ProtocolRejected("no source that Sova may fetch has a document with that hash; send it as a data URI")
 
     async def _send(self, ask: _Ask, message: Message, function: Function | None, *, goes_on: bool) -> str:
-        call = Call(ask.caller, ask.agent.name, Request(message, trace=trace_of(ask.request.headers)))
-        ticket = await self._exchange.send(call, cancellable=False)
+        ticket = await self._site.send(ask.caller, ask.agent.name, message, ask.request, ask.access)
         run = ticket.run
-        ask.access.task, ask.headers = run.record.id, id_headers(run)
-        with self.hang_ups.watched(ask.request, run):
+        ask.headers = id_headers(run)
+        with self._site.hang_ups.watched(ask.request, run):
             await ticket.answer()
         turn = ticket.round()
         state = turn.status.state

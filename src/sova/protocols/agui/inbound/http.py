@@ -16,7 +16,7 @@ from sova.protocols.agui.inbound.interrupts import Resumed, resumed
 from sova.protocols.agui.inbound.writers import CANCELLED, PartWriter, RunWriter
 from sova.protocols.agui.wire.events import without_nulls
 from sova.protocols.agui.wire.input import RunInput, Said, as_part, read_content
-from sova.protocols.chat.caller import HangUps, frames, id_headers
+from sova.protocols.chat.caller import frames, id_headers
 from sova.protocols.chat.content import History, add_background, add_history, shaped
 from sova.protocols.chat.native import lift, speaks
 from sova.protocols.site import Site, trace_of
@@ -33,7 +33,6 @@ class HttpServer:
 
     def __init__(self, site: Site) -> None:
         self._site, self._exchange = site, site.exchange
-        self.hang_ups = HangUps(site.exchange)
 
     async def serve(self, request: HttpRequest, name: str, path: str, access: Access) -> None:
         caller = await self._site.identify(request, access)
@@ -45,7 +44,7 @@ class HttpServer:
             await request.stream(_once(writer.opening() + writer.finished(CANCELLED)))
             return
         access.task = ticket.run.record.id
-        with self.hang_ups.watched(request, ticket.run):
+        with self._site.hang_ups.watched(request, ticket.run):
             await request.stream(frames(await ticket.feed(), writer, access), id_headers(ticket.run))
 
     async def _send(self, http: HttpRequest, caller: Caller, name: str) -> tuple[Ticket | None, RunWriter]:

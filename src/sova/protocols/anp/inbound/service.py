@@ -11,8 +11,8 @@ from sova.exchange.run import Run
 from sova.exchange.ticket import Ticket
 from sova.formats.reader import clipped
 from sova.model import errors
-from sova.model.call import Call, Caller
-from sova.model.content import Message, Request
+from sova.model.call import Caller
+from sova.model.content import Message
 from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED, State
@@ -24,9 +24,9 @@ from sova.protocols.anp.outbound.replies import Replies
 from sova.protocols.anp.wire import negotiation, rpc
 from sova.protocols.anp.wire.description import method_named, methods_of
 from sova.protocols.anp.wire.rpc import Refusal, Rpc
-from sova.protocols.chat.caller import UNSUCCESSFUL, HangUps, error_of, id_headers
+from sova.protocols.chat.caller import UNSUCCESSFUL, error_of, id_headers
 from sova.protocols.chat.content import shaped
-from sova.protocols.site import Site, keyed_message_id, trace_of
+from sova.protocols.site import Site
 from sova.protocols.talk import OWN_TALK, TALK, Function, answer, result_of
 from sova.telemetry import Access
 
@@ -66,7 +66,7 @@ class _Wanted(Struct):
 
 class Service:
     def __init__(self, site: Site, replies: Replies, sessions: "Callable[[], Sessions]") -> None:
-        self.site, self.replies, self.hang_ups = site, replies, HangUps(site.exchange)
+        self.site, self.replies = site, replies
         self._exchange, self._sessions = site.exchange, sessions
         self._own = {
             rpc.START: self._start,
@@ -102,15 +102,13 @@ class Service:
         return function or Function()
 
     async def _send(self, ask: Ask, message: Message) -> Ticket:
-        message.id = message.id or keyed_message_id(ask.caller, ask.request.headers)
-        call = Call(ask.caller, ask.agent, Request(message, trace=trace_of(ask.request.headers)))
-        ticket = await self._exchange.send(call, cancellable=False)
-        ask.access.task, ask.headers = ticket.run.record.id, id_headers(ticket.run)
+        ticket = await self.site.send(ask.caller, ask.agent, message, ask.request, ask.access)
+        ask.headers = id_headers(ticket.run)
         return ticket
 
     async def _settled(self, ask: Ask, message: Message) -> Ticket:
         ticket = await self._send(ask, message)
-        with self.hang_ups.watched(ask.request, ticket.run):
+        with self.site.hang_ups.watched(ask.request, ticket.run):
             await ticket.answer()
         return ticket
 

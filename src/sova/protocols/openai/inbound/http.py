@@ -13,7 +13,7 @@ from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.net.asgi import Headers, HttpRequest, headers_of, status_of
 from sova.protocols.chat import prose
-from sova.protocols.chat.caller import HangUps, frames, id_headers
+from sova.protocols.chat.caller import frames, id_headers
 from sova.protocols.chat.content import INSTRUCTING, add_background, shaped
 from sova.protocols.chat.native import lift, speaks
 from sova.protocols.openai import NAME
@@ -34,7 +34,7 @@ _ABOUT_THE_CALL = ("messages", "stream", "stream_options")
 class HttpServer:
     def __init__(self, site: Site) -> None:
         self._site, self._exchange = site, site.exchange
-        self.hang_ups, self._retries = HangUps(site.exchange), Retries(site.cluster)
+        self._retries = Retries(site.cluster)
 
     async def serve(self, request: HttpRequest, agent: str, path: str, access: Access) -> None:
         try:
@@ -81,7 +81,7 @@ class HttpServer:
             sent = run.turns()[-1][1].request.message
             self._retries.on_hang_up(caller.owner, run.record.agent_id, request.headers, sent, run.record.id)
 
-        with self.hang_ups.watched(request, run, on_gone):
+        with self._site.hang_ups.watched(request, run, on_gone):
             if streams:
                 await request.stream(frames(await ticket.feed(), answer, access), id_headers(run))
             else:
