@@ -13,6 +13,8 @@ from typing import ClassVar
 
 
 class SovaError(Exception):
+    """With no more particular reason, it is a fault in Sova, whose log has the cause."""
+
     reason: ClassVar[str] = "INTERNAL_ERROR"
     """The stable name that callers, logs and metrics see."""
 
@@ -36,7 +38,8 @@ class ConfigError(SovaError, reason="INVALID_SETTING"):
     """A setting is wrong. The message names the key and the likely fix."""
 
 
-class CallerFault(SovaError): ...
+class CallerFault(SovaError):
+    """The request is wrong, and sending it again will not help."""
 
 
 class MalformedJson(CallerFault, reason="JSON_PARSE_ERROR"):
@@ -124,6 +127,8 @@ class VersionNotSupported(CallerFault, reason="VERSION_NOT_SUPPORTED"):
 
 
 class Unavailable(SovaError):
+    """Nothing reached the agent, so the same request may be sent again."""
+
     retry_after = 1.0
     """Seconds."""
 
