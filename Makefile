@@ -4,7 +4,7 @@ BIN := .venv/bin
 PEERS := a2a-0.3 mcp-1 acp slim agora hf-discover
 NODE_PEERS := tests/peers/node
 
-.PHONY: demo peers test lint bench chaos pins
+.PHONY: demo peers test lint docs bench chaos pins
 
 demo: .venv/ready
 	$(BIN)/sova demo
@@ -19,6 +19,10 @@ lint: .venv/ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites docs/reference/ from the code.
+docs: .venv/ready
+	$(BIN)/python -m docs.generate
 
 bench: .venv/ready
 	$(BIN)/python -m bench

@@ -7,11 +7,10 @@ import ast
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from importlib.metadata import EntryPoint
 from itertools import pairwise
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 import msgspec
 
@@ -23,16 +22,46 @@ from sova.doctor.forms import FORMS, choice
 from sova.doctor.meanings import ANYWHERE, MEANINGS
 from sova.infrastructure.driver import installed_drivers
 from sova.infrastructure.service import NetworkDriver, Service
+from sova.infrastructure.settings import Share
 from sova.model.json import Object
 from sova.model.settings import SECONDS, Duration, Settings, Size
 from sova.net.address import Address, HttpUrl
+from sova.net.egress import Block
 from sova.security.guards.settings import GuardsSettings, installed_guards
+from sova.security.rights import Right
 from sova.systems.manifest import Intent, SystemSettings
 
 DIALECT = "http://json-schema.org/draft-07/schema#"
 """The latest that every version of yaml-language-server knows."""
 _EMPTY = {"type": "null"}
 """An empty value means the default."""
+
+
+Groups = Mapping[str, type[Settings]]
+
+
+class PlugIns(NamedTuple):
+    """The settings that the installed plug-ins take, by their names."""
+
+    protocols: Groups
+    sources: Groups
+    publishing: Groups
+    guards: Groups
+    drivers: Groups
+
+    @classmethod
+    def installed(cls) -> "PlugIns":
+        protocols, mechanisms, guards, drivers = (
+            {name: entry.load() for name, entry in entries.items()}
+            for entries in (installed_protocols(), mechanism.installed(), installed_guards(), installed_drivers())
+        )
+        return cls(
+            {name: it.Options for name, it in protocols.items()},
+            {name: it.Finding for name, it in mechanisms.items()},
+            {name: it.Publishing for name, it in mechanisms.items()},
+            {name: it.takes for name, it in guards.items()},
+            {name: it.takes for name, it in drivers.items() if issubclass(it, NetworkDriver)},
+        )
 
 
 def config_schema() -> Object:
@@ -45,6 +74,7 @@ class _Writer:
     def __init__(self) -> None:
         self.definitions: dict[str, Object] = {}
         self._names: dict[type, str] = {}
+        self._plug_ins = PlugIns.installed()
 
     def value(self, kind: Any) -> Object:
         origin, arguments = get_origin(kind), get_args(kind)
@@ -62,7 +92,7 @@ class _Writer:
         if issubclass(kind, Settings):
             return self._reference(kind)
         if kind is Service:
-            return self._services()
+            return self._kinds("driver", self._plug_ins.drivers)
         if kind is GuardsSettings:
             return self._guards()
         return FORMS.get(kind) or (FORMS[HttpUrl] if issubclass(kind, HttpUrl) else {})
@@ -75,31 +105,32 @@ class _Writer:
         return {"$ref": f"#/definitions/{self._names[kind]}"}
 
     def group(self, kind: type[Settings]) -> Object:
-        fields, told = msgspec.structs.fields(kind), dict(_docstrings(kind))
+        fields, told = msgspec.structs.fields(kind), meanings(kind)
         values = {it.name: self._special(kind, it.name) or self.value(it.type) for it in fields}
         properties = {}
         for it in fields:
-            about = f"{_meaning(kind, it.name)} {told.get(it.name, '')}".strip()
-            about = about or values[it.name].get("description") or ANYWHERE.get(it.name, "")
+            about = {"description": told[it.name]} if it.name in told else {}
+            default = {} if (written := written_default(it.default)) is None else {"default": written}
             value = values[it.name] if it.required else _or_empty(values[it.name])
             # In draft 7, whatever stands beside a reference is ignored.
             value = {"allOf": [value]} if "$ref" in value else value
-            properties[it.name] = value | ({"description": about} if about else {}) | _default(it.default)
+            properties[it.name] = value | about | default
         required = [it.name for it in fields if it.required and it.name != "guard"]  # See `_guards`.
         whole: Object = {"type": ["object"], "properties": properties, "additionalProperties": False}
         whole = whole | {"required": required} if required else _or_empty(whole)
-        short = dict(_short_forms(kind, values))
+        short = {form: values[name] if name else {"const": False} for form, name in short_forms(kind)}
         # Not `anyOf`, for which an editor would report a mistake in a short form as one of type.
         cases = [{"if": {"type": name}, "then": it} for name, it in short.items()]
         if kind is AgentSettings:
-            options = _plug_ins(installed_protocols(), lambda it: it.Options)
-            cases += [_when("protocol", name, self._options(it)) for name, it in options.items()]
+            cases += self._options("protocol", self._plug_ins.protocols)
+        if kind is SourceSettings:
+            cases += self._options("via", self._plug_ins.sources)
         return whole | {"type": [*whole["type"], *short], "allOf": cases} if cases else whole
 
     def _special(self, kind: type[Settings], name: str) -> Object | None:
         """For the settings whose type does not tell what they take."""
         if (kind, name) == (Config, "publish"):
-            sections = _plug_ins(mechanism.installed(), lambda it: it.Publishing)
+            sections = self._plug_ins.publishing
             properties = {key: {"anyOf": [self._reference(it), {"type": "boolean"}]} for key, it in sections.items()}
             return {"type": ["object"], "properties": properties, "additionalProperties": False}
         if (kind, name) == (AgentSettings, "protocol"):
@@ -112,22 +143,19 @@ class _Writer:
             return {"anyOf": [FORMS[str], self._reference(Intent)]}
         return None
 
-    def _options(self, kind: type[Settings]) -> Object:
-        return {"properties": {"options": self._reference(kind)}}
+    def _options(self, key: str, kinds: Groups) -> list[Object]:
+        """`key` names the plug-in that takes `options`."""
+        return [_when(key, name, {"properties": {"options": self._reference(it)}}) for name, it in kinds.items()]
 
-    def _kinds(self, key: str, kinds: Mapping[str, type[Settings]]) -> Object:
+    def _kinds(self, key: str, kinds: Groups) -> Object:
         """Settings in which `key` names the plug-in that takes the rest. That name alone is their short form."""
         cases = [_when(key, name, self._reference(it)) for name, it in kinds.items()]
         whole = {"type": "object", "required": [key], "properties": {key: choice(*kinds)}, "allOf": cases}
         return {"anyOf": [whole, choice(*kinds)]}
 
-    def _services(self) -> Object:
-        drivers = _plug_ins(installed_drivers(), lambda it: it.takes if issubclass(it, NetworkDriver) else None)
-        return self._kinds("driver", drivers)
-
     def _guards(self) -> Object:
         """One that is named after its kind need not say so again."""
-        guards = _plug_ins(installed_guards(), lambda it: it.takes)
+        guards = self._plug_ins.guards
         named = self._kinds("guard", guards)
         own = {name: {"anyOf": [self._reference(it), named]} for name, it in guards.items()}
         return {"type": ["object"], "properties": own, "additionalProperties": named}
@@ -135,10 +163,6 @@ class _Writer:
 
 def _meaning(kind: type, name: str) -> str:
     return next(filter(None, (MEANINGS.get(it.__name__, {}).get(name) for it in kind.__mro__)), "")
-
-
-def _plug_ins(entries: Mapping[str, EntryPoint], takes: Callable[[Any], Any]) -> dict[str, type[Settings]]:
-    return {name: kind for name, entry in entries.items() if (kind := takes(entry.load()))}
 
 
 def _by_name(value: Object) -> Object:
@@ -155,24 +179,31 @@ def _or_empty(schema: Object) -> Object:
     return {"anyOf": [*schema.get("anyOf", [schema]), _EMPTY]} if schema else schema
 
 
-def _short_forms(kind: type[Settings], values: Mapping[str, Object]) -> Iterator[tuple[str, Object]]:
-    """By JSON type. They are found by asking `expand` where it puts a value of each type."""
+def short_forms(kind: type[Settings]) -> Iterator[tuple[str, str]]:
+    """Each JSON type that may stand for the group, and the setting that it gives. A bare `false` gives none.
+
+    They are found by asking `expand` where it puts a value of each type.
+    """
     for sample, json_type in (("?", "string"), (["?"], "array"), (12345, "integer")):
         if isinstance(whole := kind.expand(sample), Mapping):
-            yield from ((json_type, values[name]) for name, it in whole.items() if it == sample)
+            yield from ((json_type, name) for name, it in whole.items() if it == sample)
     if isinstance(whole := kind.expand(False), Mapping) and False not in whole.values():
-        yield "boolean", {"const": False}
+        yield "boolean", ""
 
 
-def _docstrings(kind: type) -> Iterator[tuple[str, str]]:
-    """Those under its fields, which Python itself drops."""
+def meanings(kind: type[Settings]) -> dict[str, str]:
+    """The docstrings under its fields, which Python itself drops."""
+    found = {
+        it.name: m for it in msgspec.structs.fields(kind) if (m := _meaning(kind, it.name) or ANYWHERE.get(it.name))
+    }
     for owner in reversed([it for it in kind.__mro__ if issubclass(it, Settings)]):
         with suppress(OSError):  # A plug-in may come without its source.
             body = _classes(inspect.getmodule(owner)).get(owner.__name__, [])
             for field, after in pairwise(body):
                 match field, after:
                     case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                        yield name, " ".join(text.split())
+                        found[name] = " ".join(text.split())
+    return found
 
 
 @functools.cache
@@ -180,13 +211,18 @@ def _classes(module: types.ModuleType) -> dict[str, list[ast.stmt]]:
     return {it.name: it.body for it in ast.parse(inspect.getsource(module)).body if isinstance(it, ast.ClassDef)}
 
 
-def _default(value: Any) -> Object:
+def written_default(value: Any) -> Any:
+    """As it would stand in the file. None for one that is empty, or is not a plain value."""
     if isinstance(value, Duration):
         unit = next((it for it in reversed(SECONDS) if value % SECONDS[it] == 0), "ms")
-        return {"default": f"{value / SECONDS[unit]:g}{unit}"}
+        return f"{value / SECONDS[unit]:g}{unit}"
     if isinstance(value, Size):
         power = next(it for it in (3, 2, 1, 0) if value % 1024**it == 0)
-        return {"default": f"{value // 1024**power}{('B', 'KiB', 'MiB', 'GiB')[power]}"}
-    if isinstance(value, Address):
-        return {"default": str(value)}
-    return {"default": value} if type(value) in (bool, int, str) and value != "" else {}
+        return f"{value // 1024**power}{('B', 'KiB', 'MiB', 'GiB')[power]}"
+    if isinstance(value, Block):
+        return str(value.network)
+    if type(value) is tuple:
+        return [written_default(it) for it in value] or None
+    if type(value) in (bool, int, float):
+        return value
+    return (str(value) or None) if isinstance(value, str | Address | Right | Share) else None
