@@ -213,8 +213,6 @@ def _settings_of(agent: Local) -> AgentSettings:
     given: Any = {"python": source_of(agent)} if callable(agent) else agent
     settings = AgentSettings.read({"python": given} if isinstance(given, str) and names_file(given) else given)
     settings = with_hosted({_LOCAL: settings}, ())[_LOCAL]
-    if settings.files.fetch == "try":  # Its own URL would be of no use at the far end.
-        settings = replace(settings, files=replace(settings.files, fetch="plain"))
     return replace(settings, may_call=EVERYTHING) if settings.auth.identity and settings.replicas else settings
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import time
+from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
@@ -14,7 +15,7 @@ from sova.model import json
 from sova.model.call import Call
 from sova.model.content import Message, Part, Request
 from sova.protocols.mcp.wire.content import read_blocks, restored
-from tests.calls.harness import KEYS, Refused, failure, message, said, state, until
+from tests.calls.harness import KEYS, Gateway, Refused, failure, message, said, state, until
 from tests.files.shelf import ALL_BYTES, MIB, noise, on_disk, results, serving, with_file
 from tests.peers.scripted import echo
 
@@ -36,6 +37,16 @@ async def answered(alice, agent, *parts, sent="hello"):
         turn.chunk(part)
     turn.complete()
     return await sending
+
+
+@asynccontextmanager
+async def inner_gateway(agent, folder):
+    inner = Gateway(folder / "inner")
+    await inner.serve(agent, config={"anonymous": True})
+    try:
+        yield inner
+    finally:
+        await inner.stop()
 
 
 @pytest.fixture
@@ -200,12 +211,19 @@ async def test_a_file_at_the_agents_own_address_becomes_a_link(sova, new_agent, 
     assert (await hers.ask("GET")).json["files"] == []
 
 
+async def test_an_agent_on_a_websocket_has_its_own_address_hidden_too(sova, agent, alice, tmp_path):
+    async with inner_gateway(agent, tmp_path) as inner:
+        await sova.serve(url=f"ws{inner.url.removeprefix('http')}/agents/agent")
+        task = await answered(alice, agent, {"url": f"{inner.url}/out/a"})
+    assert failure(task) == "FILE_NOT_KEPT"
+
+
 async def test_a_file_behind_the_agents_auth_needs_the_setting(sova, agent, alice, hers):
     async def guarded(http):
         return web.Response(status=200 if http.headers.get("Authorization") == "Bearer its-key" else 401, body=b"kept")
 
     serving(agent, guarded)
-    await sova.serve(agent, auth={"bearer": "its-key"}, files={"fetch": "plain"})
+    await sova.serve(agent, auth={"bearer": "its-key"})
     task = await answered(alice, agent, {"url": f"{agent.url}/out/a"})
     assert failure(task) == "FILE_NOT_KEPT" and "`files.fetch: authenticated`" in said(task)
     await sova.serve(agent, auth={"bearer": "its-key"}, files={"fetch": "authenticated"}, config=habits(links=False))
@@ -217,19 +235,24 @@ async def test_a_file_behind_the_agents_auth_needs_the_setting(sova, agent, alic
     "refusal",
     [{"status": 401}, {"content_type": "text/html", "text": "Sign in"}, {"content_type": "multipart/x-mixed-replace"}],
 )
-async def test_by_default_a_url_that_gives_sova_no_file_is_passed_on(sova, new_agent, alice, seen, caplog, refusal):
+async def test_a_url_that_gives_no_file_is_shown_only_if_the_operator_asks(
+    sova, new_agent, alice, seen, caplog, refusal
+):
     async def guarded(_):
         return web.Response(**refusal)
 
     agent = await new_agent(streaming=False)
     asked, part = serving(agent, guarded), {"url": f"{agent.url}/out/report.pdf"}
-    await sova.serve(agent, auth={"bearer": "its-key"})
+    await sova.serve(agent)
+    task = await answered(alice, agent, part)
+    assert failure(task) == "FILE_NOT_KEPT" and "files.fetch" in said(task) and str(agent.port) not in said(task)
+    await sova.serve(agent, files={"fetch": "try"})
     task, turn = await alice.working(agent)
     turn.chunk(part)
     await until(lambda: "was passed on" in caplog.text)
     turn.complete()
     assert results(await alice.sees(task, "completed")) == [part]
-    assert len(asked) == 1 and on_disk(sova) == []
+    assert len(asked) == 2 and on_disk(sova) == []
     seen.clear()
 
 
@@ -274,7 +297,7 @@ async def test_a_fetch_that_breaks_off_is_tried_again_and_one_over_the_quota_fai
         return response
 
     asked = serving(agent, flaky)
-    await sova.serve(agent, files={"fetch": "plain"}, config={"files": {"quota": "1.5MiB"}})
+    await sova.serve(agent, config={"files": {"quota": "1.5MiB"}})
     [part] = results(await answered(alice, agent, {"url": f"{agent.url}/out/a"}))
     assert await hers.get(part["url"]) == noise(MIB)
     task = await answered(alice, agent, {"url": f"{agent.url}/out/b"})

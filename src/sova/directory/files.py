@@ -8,11 +8,9 @@ from sova.net.address import HttpUrl
 
 class AgentFiles(FileHabits, frozen=True, kw_only=True):
     upload: bool = False
-    """Each message tells it where it may upload results."""
-    fetch: Literal["try", "plain", "authenticated", "never"] = "try"
-    """How a file at its own address is fetched. Its `auth` may open more than the caller should see.
-
-    With `try`, a URL that gives no file is passed on, since the caller may have a way to open it that Sova has not.
-    """
+    """Each message tells it where it may upload results, in `metadata["sova.upload"]`."""
+    fetch: Literal["try", "plain", "authenticated", "never"] = "plain"
+    """How Sova fetches a file at the agent's own address: `plain` with no credential, `authenticated` with its `auth`.
+    `try` passes the URL on if that fails, and `never` always does; both show callers the agent's address."""
     sova_url: HttpUrl | None = None
-    """Where it reaches Sova, if not where callers do."""
+    """Where it reaches Sova to fetch and upload files, if not at `public_url`."""

@@ -15,10 +15,10 @@ from sova.exchange.files.links import plain
 from sova.exchange.files.porter import UPLOAD_KEY
 from sova.model import json
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, TooLarge, Unavailable
-from sova.model.files import BLOCK, PATH, in_words
+from sova.model.files import BLOCK, PATH, Upload, in_words
 from sova.model.task import Turn
 from sova.net.asgi import STALL_TIMEOUT
-from sova.net.client import Route, Upload
+from sova.net.client import Route
 from sova.store.files.index import FileRecord
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,7 @@
 """Files that an agent serves itself, at an address that its callers must not see and mostly cannot reach."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 
 from yarl import URL
@@ -17,15 +18,13 @@ from sova.net.client import Client, Response, Route
 
 async def located(files: Files, agent: Agent, replica: Replica, text: str) -> tuple[URL, Route] | None:
     """Where and how to fetch it. None for a URL that is not the agent's own."""
-    url, home, how = _parsed(text), _parsed(replica.url), agent.settings.files.fetch
+    url, home, how = _parsed(text), _served_at(replica.url), agent.settings.files.fetch
     if url is None or home is None or how == "never":
         return None
     if LINK.fullmatch(text) and (route := (await replica.endpoint.resolved()).route_to_file(url)):
         return url, route
-    replicas = {it.origin() for it in map(_parsed, agent.pool.replicas) if it}
-    named = (
-        {it.origin() for it in map(_parsed, (way.url for way in agent.whole.interfaces)) if it} if agent.whole else ()
-    )
+    replicas = {it.origin() for it in map(_served_at, agent.pool.replicas) if it}
+    named = {it.origin() for way in (agent.whole.interfaces if agent.whole else ()) if (it := _served_at(way.url))}
     if url.origin() not in replicas:
         if not (url.origin() in named or (_is_nowhere(url) and url.port == home.port)):
             return None
@@ -37,6 +36,11 @@ async def located(files: Files, agent: Agent, replica: Replica, text: str) -> tu
     if how != "authenticated":
         route = Route(route.trusts, {}, route.tls, route.connect_timeout)
     return url, route
+
+
+def _served_at(text: str) -> URL | None:
+    """A WebSocket's server has its files on the same port."""
+    return _parsed(re.sub("(?i)^ws(?=s?://)", "http", text))
 
 
 def _parsed(text: str) -> URL | None:
@@ -72,9 +76,9 @@ def require_file(media_type: str, *, announced: str) -> None:
     """`announced` is the type and name that the agent gave it."""
     media_type = media_type.lower()
     if media_type.startswith(("multipart/x-mixed-replace", "text/event-stream")):
-        raise InvalidAgentResponse("it is a live stream, which has no end")
+        raise InvalidAgentResponse("it is a live stream, which has no end; `files.fetch: try` passes such links on")
     if media_type.startswith("text/html") and "htm" not in announced.lower():
-        raise InvalidAgentResponse("the agent answers for it with a web page, perhaps one for signing in")
+        raise InvalidAgentResponse("the agent answers for it with a web page; `files.fetch: try` passes such links on")
 
 
 async def chunks(response: Response) -> AsyncIterator[bytes]:
