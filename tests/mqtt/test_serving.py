@@ -129,6 +129,18 @@ async def test_what_came_while_sova_or_its_link_was_away_is_answered(serve, sova
     assert gists(await hers.rest()) == ["+done", "completed"]
 
 
+async def test_a_stream_goes_on_when_an_agent_that_was_away_returns(serve, sova, hers, agent):
+    await serve(settings={"offline": "queue"})
+    await agent.stop()
+    await hers.post("SendMessage", new())
+    await hers.next()
+    assert "The agent is away" in str(await hers.next())
+    agent.on["send"] = lambda turn: turn.complete("done")
+    await agent.start()
+    await sova.node.directory.get("agent").probe()
+    assert gists(await hers.rest())[-2:] == ["+done", "completed"]
+
+
 async def test_sova_serves_http_while_its_broker_is_away(sova, agent, alice, broker):
     broker.stop()
     await sova.serve(agent, config={"mqtt": {"url": broker.url, "org": ORG}})

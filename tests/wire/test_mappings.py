@@ -138,6 +138,12 @@ def test_a_time_is_read_to_the_microsecond_if_it_can_be_placed(text, moment):
 def test_snake_case_is_read_too():
     update = V10.read_update({"status_update": {"task_id": "t", "status": {"state": 3}}})
     assert update == StatusUpdate(Status(State.COMPLETED), "t")
+    hook = {"task_id": "t", "push_notification_config": {"url": "https://a.example"}}
+    assert V03.read_task_webhook(hook)[0] == V10.read_task_id(hook) == "t"
+    send = V01.read_send({"id": "t", "session_id": "c", "history_length": 2, "message": {"role": "user"}})
+    assert (send.message.context_id, send.options.history_length) == ("c", 2)
+    task = V01.read_update({"task_id": "t", "session_id": "c", "status": "working"})
+    assert (task.id, task.context_id) == ("t", "c")
 
 
 @pytest.mark.parametrize("text", ["+/8=", "-_8", "+/\r\n8="])
@@ -206,3 +212,10 @@ def test_0_1_numbers_the_artifacts_of_a_whole_task_without_searching_for_each():
     task = Task(Status(State.WORKING), "t", "c", {name: Artifact(name) for name in "abc"})
     *chunks, _ = V01.write_update(task, Task(task.status, "t", "c"), last=False)
     assert [chunk["artifact"]["index"] for chunk in chunks] == [0, 1, 2]
+
+
+def test_0_1_numbers_the_artifacts_of_a_stream_without_looking_through_the_task():
+    task = Task(Status(State.WORKING), "t", "c", {"a": Artifact("a")})
+    write = V01.writer(task)
+    chunks = [write(ArtifactUpdate(Artifact(name)), task, last=False)[0] for name in "bacb"]
+    assert [chunk["artifact"]["index"] for chunk in chunks] == [1, 0, 2, 1]

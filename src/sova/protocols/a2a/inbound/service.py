@@ -58,13 +58,14 @@ class Stream:
 
     def __init__(self, ask: Ask, feed: Feed) -> None:
         self.feed = feed
-        self._dialect, self._task = ask.dialect, _as_named(ask, feed.run, feed.run.task)
+        self._task = _as_named(ask, feed.run, feed.run.task)
+        self._write = ask.dialect.writer(self._task)
 
     def __aiter__(self) -> AsyncIterator[list[tuple[int, Object]]]:
         return self
 
     async def __anext__(self) -> list[tuple[int, Object]]:
-        write, task = self._dialect.write_update, self._task
+        write, task = self._write, self._task
         items = await self.feed.__anext__()
         batch: list[tuple[int, Object]] = []
         for item in items:
@@ -145,9 +146,7 @@ class Service:
         return run
 
     async def _get(self, ask: Ask) -> Object:
-        history_length = field(
-            ask.params, "history_length" if "history_length" in ask.params else "historyLength", COUNT
-        )
+        history_length = field(ask.params, "historyLength", COUNT)
         run = await self._find(ask, ask.dialect.read_task_id(ask.params))
         return _write_task(ask, run, run.task.view(history_length=history_length))
 

@@ -23,6 +23,7 @@ from sova.protocols.a2a.mqtt.reply import Reply
 from sova.protocols.a2a.mqtt.wire import BadTransport, Spot
 from sova.protocols.a2a.wire import V10, dialect_of
 from sova.protocols.a2a.wire.operation import Operation
+from sova.protocols.a2a.wire.shape import ANY, field
 from sova.protocols.site import Site, explained
 from sova.telemetry import Access
 
@@ -121,10 +122,10 @@ class Responder:
         if reply.rpc.dialect is not V10 or dialect_of(given.get("a2a-version", V10.version)) is not V10:
             raise errors.VersionNotSupported("over MQTT, Sova speaks only A2A 1.0")
         if operation in _SENDS and type(sent := params.get("message")) is dict:
-            if wire.CONTEXT in given and given[wire.CONTEXT] != sent.get("contextId"):
+            if wire.CONTEXT in given and given[wire.CONTEXT] != field(sent, "contextId", ANY):
                 raise BadTransport(f"{wire.CONTEXT} is not the message's `contextId`")
             options = params.get("configuration")
-            if not (type(options) is dict and "returnImmediately" in options):
+            if type(options) is not dict or field(options, "returnImmediately", ANY) is None:
                 operation = Operation.STREAM  # The stock requester sends SendMessage, and waits for a stream.
         if operation is Operation.LIST and mqtt.AUTHORIZATION not in given:
             raise errors.Forbidden(f"clients with no key share one caller, so listing needs {mqtt.AUTHORIZATION}")
@@ -133,7 +134,10 @@ class Responder:
     def _make_room(self, caller: Caller) -> None:
         principal, work = principal_of(caller.owner), asyncio.current_task()
         if len(self._open) >= MAX_OPEN or self._held[principal] >= MAX_OPEN_FOR_ONE:
-            raise errors.Overloaded("too many requests over MQTT are waiting for their answers; try again later")
+            raise errors.Overloaded(
+                f"a caller may wait for {MAX_OPEN_FOR_ONE:,} answers over MQTT, and all for {MAX_OPEN:,}; "
+                "try again later, and send mail with `returnImmediately`"
+            )
         assert work is not None
         self._open[work] = principal
         self._held[principal] += 1
@@ -200,4 +204,4 @@ def _settle(taken: asyncio.Future[None]) -> None:
 
 
 def _named_task(params: Object) -> str:
-    return str(params.get("taskId") or params.get("task_id") or params.get("id") or "")
+    return str(field(params, "taskId", ANY) or params.get("id") or "")

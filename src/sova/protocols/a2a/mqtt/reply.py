@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+from sova.exchange.ticket import Feed
 from sova.model import json
 from sova.model.errors import Overloaded, SovaError
 from sova.model.json import Object
@@ -80,6 +81,8 @@ class Reply:
                 return
             if not await self.say(*items):
                 return
+            if batch and stream.feed.ended:  # The agent is away, and no silence would tell a requester to stop waiting.
+                stream.feed = Feed.subscribe(stream.feed.run, until=SETTLED, after=batch[-1][0])
 
     def _message(self, body: Object) -> Message:
         properties, result = self.properties, body.get("result")

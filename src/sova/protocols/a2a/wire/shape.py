@@ -1,6 +1,7 @@
 """One table says how a JSON object maps to a model type, and serves for both reading and writing."""
 
 import binascii
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -126,6 +127,7 @@ class Shape(Generic[T]):
                 target[UNKNOWN] = clashes
 
 
+@functools.cache
 def snake_case(key: str) -> str:
     return re.sub("[A-Z]", lambda upper: "_" + upper[0].lower(), key)
 
@@ -143,7 +145,7 @@ def annotate(written: Object, key: str, note: Any) -> None:
 
 def field(source: Object, key: str, codec: Codec, *, required: bool = False) -> Any:
     """One field of an object that needs no shape of its own. None if it is absent."""
-    value = source.get(key)
+    value = source[key] if key in source else source.get(snake_case(key))
     if value is None or value == "":
         if required:
             raise Malformed("is required", key)

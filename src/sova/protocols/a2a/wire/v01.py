@@ -3,8 +3,8 @@
 It has no message ids, no bare messages, and neither `rejected` nor `auth-required`.
 """
 
-from collections.abc import Mapping, Sequence
-from operator import indexOf
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,7 +15,19 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Update
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
-from sova.protocols.a2a.wire.shape import COUNT, ID, TEXTS, UNKNOWN, Codec, Shape, annotate, choice, field
+from sova.protocols.a2a.wire.shape import (
+    ANY,
+    COUNT,
+    ID,
+    TEXTS,
+    UNKNOWN,
+    Codec,
+    Shape,
+    annotate,
+    choice,
+    field,
+    snake_case,
+)
 from sova.protocols.a2a.wire.v03 import Dialect03, part_codec
 from sova.protocols.a2a.wire.v10 import ANY_STATE
 
@@ -23,6 +35,7 @@ _NEAREST_STATE = {State.REJECTED: State.FAILED, State.AUTH_REQUIRED: State.INPUT
 _TRUE_STATE = "sova.state"
 """The metadata key for a state that was written as the nearest one."""
 _IDS = ("id", "taskId", "sessionId")
+_CAMEL_CASE = {snake_case(it): it for it in _IDS}
 _OPTIONS = ("historyLength", "acceptedOutputModes", "pushNotification")
 
 
@@ -62,7 +75,7 @@ class Dialect01(Dialect03):
 
     def read_send(self, params: Object) -> Send:
         send = self.send.read(params)
-        if options := {key: params[key] for key in _OPTIONS if key in params}:
+        if options := {key: params[key] for key in (*_OPTIONS, *map(snake_case, _OPTIONS)) if key in params}:
             send.options = self._options.read(options)
         send.alias = self.read_task_id(params)
         send.message.task_id = ""
@@ -83,7 +96,7 @@ class Dialect01(Dialect03):
 
     def read_update(self, source: Object) -> Update:
         """Rewrites it as 0.3 would have it."""
-        source = dict(source)
+        source = {_CAMEL_CASE.get(key, key): it for key, it in source.items()}
         task_id = source.pop("taskId", None)
         task_id = source.pop("id", None) or task_id
         if "sessionId" in source:
@@ -91,7 +104,7 @@ class Dialect01(Dialect03):
         if type(source.get("status")) is str:
             source["status"] = {"state": source["status"]}
         if type(source.get("artifact")) is dict:
-            placing = {key: source["artifact"].get(key) for key in ("append", "lastChunk")}
+            placing = {key: field(source["artifact"], key, ANY) for key in ("append", "lastChunk")}
             return self.artifact_update.read(
                 {**placing, **source, "taskId": task_id, "artifact": _placed(source["artifact"])}
             )
@@ -110,16 +123,24 @@ class Dialect01(Dialect03):
             artifact["index"] = index
         return written | self.write_task_id(task.id)
 
-    def write_update(self, update: Update, task: Task, *, last: bool) -> list[Object]:
+    def writer(self, task: Task) -> Callable[..., list[Object]]:
+        return partial(self.write_update, indexes=_indexes(task))
+
+    def write_update(
+        self, update: Update, task: Task, *, last: bool, indexes: dict[str, int] | None = None
+    ) -> list[Object]:
         """A stream holds only updates, so a whole task becomes its artifacts and then its status."""
         items = []
         if isinstance(update, Task):
+            if indexes is not None:
+                indexes |= _indexes(update)
             items = [self._write_chunk(ArtifactUpdate(it), index) for index, it in enumerate(update.artifacts.values())]
             update = StatusUpdate(update.status, metadata=update.metadata, unknown=update.unknown)
         elif isinstance(update, Message):
             update = StatusUpdate(replace(task.status, message=update))
         if isinstance(update, ArtifactUpdate):
-            items.append(self._write_chunk(update, indexOf(task.artifacts, update.artifact.id)))
+            indexes = _indexes(task) if indexes is None else indexes
+            items.append(self._write_chunk(update, indexes.setdefault(update.artifact.id, len(indexes))))
         else:
             written = self.status_update.write(replace(update, task_id="", context_id=""))
             items.append(_with_true_state(written, update.status.state) | {"final": last})
@@ -134,6 +155,10 @@ class Dialect01(Dialect03):
 
     def write_task_webhook(self, task_id: str, webhook: Webhook) -> Object:
         return {**self.write_task_id(task_id), "pushNotificationConfig": self.write_webhook(webhook)}
+
+
+def _indexes(task: Task) -> dict[str, int]:
+    return {name: index for index, name in enumerate(task.artifacts)}
 
 
 def _placed(artifact: Object) -> Object:

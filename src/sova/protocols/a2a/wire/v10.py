@@ -1,6 +1,6 @@
 """A2A 1.0. The older dialects are written as their differences from this one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -265,6 +265,10 @@ class Dialect:
             written["taskId"], written["contextId"] = task.id, task.context_id
         return [self.wrap(key, written, last=last)]
 
+    def writer(self, task: Task) -> Callable[..., list[Object]]:
+        """`write_update`, for all the updates of one stream."""
+        return self.write_update
+
     def wrap(self, key: str, written: Object, *, last: bool) -> Object:
         return {key: written}
 
@@ -303,8 +307,7 @@ class Dialect:
 
     def read_webhook_id(self, params: Object) -> tuple[str, str]:
         """The ids of a task and, if it is given, of one of its webhooks."""
-        task_id = field(params, "task_id", ID) or field(params, "taskId", ID, required=True)
-        return task_id, field(params, "id", ID) or ""
+        return field(params, "taskId", ID, required=True), field(params, "id", ID) or ""
 
     def write_webhooks(self, task_id: str, webhooks: list[Webhook]) -> Any:
         return {"configs": [self.write_task_webhook(task_id, webhook) for webhook in webhooks]}
