@@ -170,7 +170,9 @@ async def test_over_mqtt_a_caller_is_answered_once_and_only_in_its_own_place(sov
 TALK, BEARER = "$wot/v1/default/sova/agent/actions/talk", {"a2a-authorization": f"Bearer {KEYS['alice']}"}
 
 
-async def test_an_action_that_the_broker_delivers_again_after_a_crash_runs_once(sova, agent, alice, tmp_path):
+async def test_an_action_that_is_delivered_again_runs_once_however_late(sova, agent, alice, tmp_path, monkeypatch):
+    monkeypatch.setattr(mqtt, "REDELIVERY", 0)
+    monkeypatch.setattr(mqtt, "SETTLE_EVERY", 0.01)
     agent.on["send"] = lambda turn: turn.complete("done")
     with Mosquitto(tmp_path) as broker:
         async with Wire(broker) as wire, broker.client() as client:
@@ -186,8 +188,9 @@ async def test_an_action_that_the_broker_delivers_again_after_a_crash_runs_once(
             for text in ('"toggle"', '"last"'):
                 await client.publish(TALK, text, properties=BEARER)
             await until(lambda: "last" in [it.text for it in agent.turns])
-            await until(lambda: not sova.node.site.mqtt._inbox._owed)
+            assert await sova.node.site.mqtt.settled()
             assert len(await alice.tasks()) == 3
+            await until(lambda: sova.node.site.topics.catalog.fact("wot.mqtt.settled"))
             await sova.stop()
 
 

@@ -170,6 +170,14 @@ class Broker:
             self._asked[self._link.unsubscribe("sova/nothing")] = answered = self._loop.create_future()
             await answered
 
+    async def settled(self) -> bool:
+        """Whether the broker has had the acknowledgement of all that it sent before this call. It waits for that."""
+        link = self._link
+        await self.caught_up()
+        await self._inbox.worked_off()
+        await self.caught_up()
+        return self.connected and self._link is link and not self._inbox.paused
+
     async def publish(self, message: Message, *, patience: float = PATIENCE) -> bool:
         """With QoS 1, across reconnections. Returns False if the broker says that nobody subscribes.
 

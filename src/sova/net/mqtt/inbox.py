@@ -35,6 +35,8 @@ class Inbox:
         self._held_back: Link | None = None
         self._owed: deque[tuple[Link, int, asyncio.Task[None] | None]] = deque()
         self._recent: dict[int, tuple[int, asyncio.Task[None]]] = {}
+        self._passed, self._progress = 0, asyncio.Event()
+        """Messages of QoS 1 that are neither early nor owed any more."""
         self.paused = False
         """What has not been begun stays with the broker, for the next start."""
 
@@ -60,6 +62,9 @@ class Inbox:
             if not (self.paused or link.ended.done()):  # Otherwise the broker sends it again.
                 self._owed.append((link, arrival.id, self._work_on(arrival.message)))
                 self._acknowledge()
+            else:
+                self._passed += 1
+        self._progress.set()
         if self._held_back and self._bytes_early <= MAX_BYTES_EARLY // 2:
             self._held_back.hold_back(False)
             self._held_back = None
@@ -101,6 +106,14 @@ class Inbox:
                     return
                 link.acknowledge(number)
             self._owed.popleft()
+            self._passed += 1
+
+    async def worked_off(self) -> None:
+        """Returns when each message that has come so far is acknowledged, or is left to the broker to send again."""
+        last = self._passed + len(self._early) + len(self._owed)
+        while self._passed < last:
+            self._progress.clear()
+            await self._progress.wait()
 
     async def close(self) -> None:
         self.paused = True

@@ -27,7 +27,11 @@ from sova.telemetry import Access
 MIN_UNIQUE = 16
 """Bytes of Correlation Data that can stand for a message id. Anything shorter may be a counter, which starts over."""
 REDELIVERY = 600.0
-"""Seconds for which the broker's number for a message names its task. Later it may be another message's."""
+"""Seconds for which the broker's number for a message names its task although the message has been acknowledged, as a
+broker that crashes may forget. Later the number may be another message's."""
+SETTLE_EVERY = 2.0
+_SETTLED = "wot.mqtt.settled"
+"""The fact that holds a time before which the message of every task has been acknowledged."""
 MAX_WAITING = 4096
 """Requests of one caller that wait for their answers."""
 
@@ -36,6 +40,8 @@ class MqttServer:
     def __init__(self, service: Service, broker: Broker, background: Background) -> None:
         self._service, self._site, self._broker, self._background = service, service.site, broker, background
         self._waiting = Tally()
+        self._unsettled = False
+        background.repeat(self._settle, every=SETTLE_EVERY)
         broker.subscribe(f"{mqtt_root(broker.settings)}/+/actions/+", self._take)
 
     async def _take(self, message: Message) -> None:
@@ -82,16 +88,33 @@ class MqttServer:
     async def _send(self, message: Message, call: Call) -> Ticket:
         """One with no id is known by the broker's number, should Sova stop before it has acknowledged the message."""
         exchange, said = self._site.exchange, call.request.message
-        if message.number and not (said.id or said.task_id):
-            said.id, call.alias_is_new = new_id(), True
-            call.alias = derived_id(message.topic, str(message.number), content=message.payload)
-            if message.again:
-                with suppress(errors.TaskNotFound):
-                    run = await exchange.task(call.caller, call.agent, call.alias, "call")
-                    position, _ = run.turns()[0]
-                    if time.time() - run.record.created_at < REDELIVERY and not never_left(run, position):
-                        return Ticket(run, position)
-        return await exchange.send(call)
+        if not message.number or said.id or said.task_id:
+            return await exchange.send(call)
+        said.id, call.alias_is_new = new_id(), True
+        call.alias = derived_id(message.topic, str(message.number), content=message.payload)
+        try:
+            return (await self._first_delivery(call) if message.again else None) or await exchange.send(call)
+        finally:
+            self._unsettled = True
+
+    async def _first_delivery(self, call: Call) -> Ticket | None:
+        try:
+            run = await self._site.exchange.task(call.caller, call.agent, call.alias, "call")
+        except errors.TaskNotFound:
+            return None
+        position, _ = run.turns()[0]
+        since = min(time.time() - REDELIVERY, float(await self._site.topics.catalog.fact(_SETTLED) or 0))
+        return Ticket(run, position) if run.record.created_at > since and not never_left(run, position) else None
+
+    async def _settle(self) -> None:
+        if self._unsettled:
+            self._unsettled, began, noted = False, time.time(), False
+            try:
+                if await self._broker.settled():
+                    await self._site.topics.catalog.set_fact(_SETTLED, str(began))
+                    noted = True
+            finally:
+                self._unsettled |= not noted
 
     async def _answer(self, message: Message, topic: str, invoked: Invoked, access: Access, held: ExitStack) -> None:
         try:
