@@ -180,3 +180,16 @@ async def test_on_postgresql(sova, agent, alice):
         assert (await alice.publish("a"))["position"] == 5
         await alice.http("DELETE", "topics/_groups/g")
         await sova.stop()
+
+
+async def test_a_topic_with_few_subscribers_does_not_wait_while_a_crowd_rests(sova, agent, alice, monkeypatch):
+    monkeypatch.setattr(log, "FREE_WAKES", 1)
+    monkeypatch.setattr(log.Log, "_rest", lambda *_: None)
+    monkeypatch.setattr("sova.exchange.topics.topics.HEARTBEAT", 3600)
+    await serve(sova, agent)
+    *crowd, single = [await alice.stream(it) for it in ("busy", "busy", "quiet")]
+    await until(lambda: all(it.idle for it in sova.node.site.topics.log.places))
+    await alice.publish("busy")
+    await asyncio.gather(*(it.next() for it in crowd))
+    await alice.publish("quiet", "at once")
+    assert (await single.next())["text"] == "at once"

@@ -6,7 +6,7 @@ its head, and an event that is missing has been purged.
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias, cast
 
 from sova.background import Background
@@ -28,8 +28,8 @@ RECENT_BYTES = 4 << 20
 """Of the latest events, which are read without the store. With their frames they take about three times as much."""
 PAGE = 512
 FREE_WAKES, REST_RATIO, MAX_REST = 10, 2, 0.25
-"""After waking more than a few readers, the log wakes none for twice as long as those took, up to so many seconds. One
-write then carries many events, and publishers and calls have most of the time."""
+"""After waking more than a few readers, the log wakes no crowd for twice as long as those took, up to so many seconds.
+One write then carries many events, and publishers and calls have most of the time. A topic with a few never waits."""
 LOOK_GAP = 0.005
 """Seconds between reads of what other nodes have published."""
 _CHANNEL = "topics"
@@ -212,11 +212,12 @@ class Log:
                 count += 1
             del self._recent[:count]
 
-    def _rouse(self, places: Iterable[Place], position: int) -> None:
+    def _rouse(self, places: Collection[Place], position: int) -> None:
+        few = len(places) <= FREE_WAKES
         for it in places:
             if it.idle:
                 it.idle, it.position = False, max(it.position, position)
-                self._due.append(it)
+                it.wake() if few else self._due.append(it)
 
     def _wake(self) -> None:
         due, self._due = self._due, []
