@@ -1,6 +1,5 @@
 """The options that client commands share."""
 
-import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
@@ -40,11 +39,12 @@ class Session:
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
     def run(self, work: "Callable[[Sova], Awaitable[T]]") -> T:
+        import asyncio
+
         from sova.sdk.client import Sova
 
         async def connected() -> T:
-            async with Sova(*self.locate()) as sova:
-                return await work(sova)
+            return await work(Sova(*self.locate()))
 
         return asyncio.run(connected())
 

@@ -38,9 +38,6 @@ log = logging.getLogger(__name__)
 WATCH_INTERVAL = 0.5
 MAX_GREETED = 20
 MAX_FILES = 1 << 20
-THRESHOLDS = (50_000, 3, 10)
-"""The collector's. Even a young pass looks at every call in flight, so a lower one makes pauses more frequent and
-hardly shorter. A burst of some hundred calls stays under this one."""
 
 
 def run(path: Path | None, listen: str | None, home: Home, agents: list[str], workers: int = 1) -> None:
@@ -200,9 +197,8 @@ async def _serve(node: Node, reloader: _Reloader, worker: Worker | None) -> None
         chores.repeat(lambda: reloader.check(node), every=WATCH_INTERVAL)
         if worker is None or worker.is_first:
             _greet(node)
-        # What has been loaded lives for good, and a call makes few cycles, so the collector can look less often.
-        gc.freeze()
-        gc.set_threshold(*THRESHOLDS)
+        gc.collect(1)
+        gc.freeze()  # What has been loaded lives for good, so the collector need not look at it again.
 
         signalled = chores.spawn(signals.get())
         causes = [signalled, *([chores.spawn(worker.dismissed())] if worker else [])]

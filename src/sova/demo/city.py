@@ -70,7 +70,7 @@ class City:
             self._launch(stack)
             await self._await("Sova has not started", self.home.is_serving)
             self.url = self.home.url.read_text().strip()
-            self._admin = await stack.enter_async_context(Sova(self.url, self.home.admin_key.read_text()))
+            self._admin = Sova(self.url, self.home.admin_key.read_text())
             self._background = Background()
             stack.push_async_callback(self._background.close)
             await self._populate()

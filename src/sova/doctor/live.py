@@ -51,8 +51,7 @@ async def _node(where: Whereabouts, config: Config, client: Client, unasked: Col
         yield note(
             f"it does not listen at {config.listen}", "restart it, or give the --listen that it was started with"
         )
-    async with Sova(*where) as sova:
-        listed = await sova.api("GET", "agents", limit=MAX_ASKED)
+    listed = await Sova(*where).api("GET", "agents", limit=MAX_ASKED)
     for agent in listed["agents"]:
         name = agent["name"]
         is_news = name not in config.agents or name in unasked or agent["visibility"] == "held"

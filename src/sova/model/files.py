@@ -1,6 +1,8 @@
 """What both ends know of the files that Sova keeps: their links, their errors, and how a party wants them."""
 
 import re
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
 
 from sova.model.errors import AgentFault, SovaError, TooLarge
 from sova.model.json import MAX_REQUEST_BYTES
@@ -16,6 +18,14 @@ MAX_INLINE = MAX_REQUEST_BYTES * 3 // 4
 """Of all the files in a message. Base64 makes them a third larger."""
 BLOCK = 2**20
 """Bytes that are read or written at a time, so that the trip to a thread is a small part of the cost."""
+
+
+class Upload(NamedTuple):
+    """A body that is sent as it is read."""
+
+    chunks: Callable[[], AsyncIterator[bytes]]
+    """From the start each time, because a redirect has it sent again."""
+    size: int
 
 
 class FileHabits(Settings, frozen=True, kw_only=True):

@@ -12,10 +12,10 @@ import os
 import secrets
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -25,6 +25,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.model.files import Upload
 from sova.model.trace import onward
 from sova.net import lane, sse
 from sova.net.address import HttpUrl
@@ -72,14 +73,6 @@ class Route:
     """Headers that say who is calling."""
     sign: Callable[[str, URL, bytes], Mapping[str, str]] | None = None
     """Headers that prove a request, given its method, URL and body. An upload is not signed."""
-
-
-class Upload(NamedTuple):
-    """A body that is sent as it is read."""
-
-    chunks: Callable[[], AsyncIterator[bytes]]
-    """From the start each time, because a redirect has it sent again."""
-    size: int
 
 
 class Response:

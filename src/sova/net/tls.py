@@ -10,9 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding
-
 from sova.model.paths import located
 from sova.model.settings import BadSetting, Settings
 
@@ -127,6 +124,9 @@ class Renewals:
 
 def _leaf(content: bytes) -> bytes:
     """Without the rest of its chain, or a key that shares its file."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
     return x509.load_pem_x509_certificates(content)[0].public_bytes(Encoding.PEM)
 
 

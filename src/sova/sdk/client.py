@@ -5,12 +5,12 @@ import ssl
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, Self, TypeVar
+from importlib.metadata import entry_points
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
 from yarl import URL
 
-from sova.directory.settings import installed_protocols
 from sova.model import json
 from sova.model.content import Message
 from sova.model.errors import (
@@ -22,14 +22,18 @@ from sova.model.errors import (
     SovaError,
     Unreachable,
 )
+from sova.model.files import Upload
 from sova.model.json import Object
 from sova.model.task import MAX_TASK_BYTES, Update
 from sova.net import sse
-from sova.net.client import Client, Response, Route, Upload
 from sova.net.compression import CODINGS
 from sova.net.tls import ClientTls
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.operation import Send
+from sova.sdk.request import Answer, request
+
+if TYPE_CHECKING:
+    from sova.net.client import Client
 
 T = TypeVar("T")
 
@@ -38,33 +42,22 @@ RECONNECT = 30.0
 MAX_CONSIDERED = 50
 """Search results, of which the best may be only listed."""
 _MAX_ANSWER = 2 * MAX_TASK_BYTES
+_ACCEPTED = {"Accept-Encoding": ", ".join(CODINGS)}
 
 
 class Sova:
     def __init__(self, url: str, key: str | None = None, tls: ClientTls | None = None) -> None:
-        self.url = url.rstrip("/")
-        credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-        origin = URL(url).origin()
-        self._route = Route(lambda target: target.origin() == origin, credentials, tls)
-        self._headers = {
-            "Content-Type": "application/json",
-            "A2A-Version": V10.version,
-            "Accept-Encoding": ", ".join(CODINGS),
-        }
+        self.url, self._tls = url.rstrip("/"), tls
+        self._credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
+        self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
+        self._connections: Client | None = None
 
-    def over(self, connections: Client, on_behalf_of: str = "") -> Self:
-        """In place of entering it, with connections that someone else closes."""
-        self._client = connections
+    def over(self, connections: "Client", on_behalf_of: str = "") -> Self:
+        """With connections that are kept, and that someone else closes. Otherwise each request has its own."""
+        self._connections = connections
         if on_behalf_of:
             self._headers["Sova-On-Behalf-Of"] = on_behalf_of
         return self
-
-    async def __aenter__(self) -> Self:
-        self._client = Client()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._client.close()
 
     async def api(
         self, method: str, *path: str, body: Object | None = None, **query: str | int | list[str] | None
@@ -74,7 +67,7 @@ class Sova:
         with self._reaching(), await self._request(method, url, body, {}) as response:
             if "Sova-Version" not in response.headers:
                 raise self._not_sova()
-            data = await response.read(_MAX_ANSWER)
+            data = await read_whole(response)
         return self._decode(data) if response.status != 204 else None
 
     @asynccontextmanager
@@ -85,7 +78,7 @@ class Sova:
         headers: Mapping[str, str] = {},
         body: Upload | None = None,
         query: Mapping[str, str] = {},
-    ) -> AsyncIterator[Response]:
+    ) -> AsyncIterator[Answer]:
         """One request whose body or answer is streamed. Raises the error that Sova reported."""
         with (
             self._reaching(),
@@ -95,7 +88,8 @@ class Sova:
 
     async def best(self, need: str) -> Object:
         """The search result for the best agent that Sova can call."""
-        found = await self.api("GET", "search", q=need, protocol=list(installed_protocols()), limit=MAX_CONSIDERED)
+        spoken = sorted(entry_points(group="sova.protocols").names)
+        found = await self.api("GET", "search", q=need, protocol=spoken, limit=MAX_CONSIDERED)
         if (best := next((it for it in found["results"] if it["callable"]), None)) is None:
             why = f" ({found['note']})" if "note" in found else ""
             raise NotFound(f"no agent that Sova can call meets that need{why}; `sova agents` lists them")
@@ -112,8 +106,8 @@ class Sova:
             page = await self.api(
                 "GET", "tasks", agent=agent, state=state and str(state), dead=int(dead), limit=size, cursor=cursor
             )
-            tasks, cursor = tasks + page["tasks"], page["cursor"]
-            if not cursor or len(tasks) >= limit:
+            tasks += page["tasks"]
+            if not (cursor := page["cursor"]) or len(tasks) >= limit:
                 return tasks, page["total"]
 
     def send(self, agent: str, message: Message) -> AsyncGenerator[Update, None]:
@@ -149,7 +143,7 @@ class Sova:
         while True:
             try:
                 with self._reaching(), await self._request(method, url, body, {"Content-Type": content_type}) as answer:
-                    self._decode(data := await answer.read(_MAX_ANSWER))
+                    self._decode(data := await read_whole(answer))
                     return data
             except (_NoNode, _Broken, ShuttingDown, Overloaded) as error:
                 expected = isinstance(error, _Broken | ShuttingDown) or (give_up_at and isinstance(error, _NoNode))
@@ -212,21 +206,27 @@ class Sova:
 
     async def _request(
         self, method: str, url: URL, body: Object | Upload | bytes | None, headers: Mapping[str, str]
-    ) -> Response:
+    ) -> Answer:
         headers = {**self._headers, **headers}
-        response = await self._client.request(
-            method, url, self._route, headers, json.encode(body) if isinstance(body, dict) else body
-        )
+        response = await self._send(method, url, headers, json.encode(body) if isinstance(body, dict) else body)
         if response.status < 300:
             return response
         with response:
-            data = await response.read(_MAX_ANSWER)
+            data = await read_whole(response)
         try:
             raise _Reported(_error(json.decode_trusted(data)))
         except (ValueError, LookupError, TypeError):
             if response.status in (502, 503, 504):
                 raise Unreachable(f"its proxy answers with HTTP status {response.status}") from None
             raise self._not_sova(f"with HTTP status {response.status}") from None
+
+    async def _send(self, method: str, url: URL, headers: dict[str, str], body: Upload | bytes | None) -> Answer:
+        if self._connections is None:
+            return await request(method, url, headers | self._credentials, body, self._tls)
+        from sova.net.client import Route
+
+        route = Route(lambda target: target.origin() == url.origin(), self._credentials, self._tls)
+        return await self._connections.request(method, url, route, headers | _ACCEPTED, body)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -269,6 +269,15 @@ class _Left(Exception):
 class _Reported(Exception):
     def __init__(self, error: SovaError) -> None:
         self.error = error
+
+
+async def read_whole(answer: Answer) -> bytes:
+    data = bytearray()
+    while chunk := await answer.chunk():
+        data += chunk
+        if len(data) > _MAX_ANSWER:
+            raise InvalidAgentResponse("the answer is longer than any of Sova's")
+    return bytes(data)
 
 
 def _error(body: Object) -> SovaError:

@@ -11,24 +11,22 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias
 from urllib.parse import unquote
 
 from sova.model import json
 from sova.model.content import Message, Part
 from sova.model.errors import InvalidParams, OutcomeUnknown, SovaError, Unavailable
-from sova.model.files import ANY_BYTES, BLOCK, LINK
+from sova.model.files import ANY_BYTES, BLOCK, LINK, Upload
 from sova.model.json import Object
-from sova.net.client import Response, Upload
 from sova.protocols.python.values import File
-from sova.sdk.client import RECONNECT, Sova
+from sova.sdk.client import RECONNECT, Sova, read_whole
 from sova.sdk.messages import Pending
 
 Source: TypeAlias = File | bytes | str | os.PathLike[str]
 FileRef: TypeAlias = Part | str
 """A part that links to a file, the link, or the file's id."""
 
-_MAX_JSON = 4 * 2**20
 _PAUSE = 0.25
 
 
@@ -46,7 +44,7 @@ async def upload(sova: Sova, source: Source, *, name: str = "", media_type: str 
         size = file.seek(0, os.SEEK_END)
         body, headers = Upload(partial(_blocks, file, size), size), {"Content-Type": media_type}
         async with sova.exchange("POST", "files", headers=headers, body=body, query={"name": name}) as response:
-            kept = await _json(response)
+            kept = json.decode(await read_whole(response))
     return Part(url=kept["url"], filename=name, media_type=media_type)
 
 
@@ -117,7 +115,7 @@ async def listing(sova: Sova) -> Object:
     cursor = ""
     while True:
         async with sova.exchange("GET", "files", query={"cursor": cursor}) as response:
-            page = await _json(response)
+            page = json.decode(await read_whole(response))
         files += page["files"]
         if not (cursor := page.pop("cursor")):
             return {**page, "files": files}
@@ -137,10 +135,6 @@ def _token_in(file: FileRef) -> Mapping[str, str]:
     """That with which an agent was sent the link, since the file is not its own."""
     match = LINK.fullmatch((file.url or "") if isinstance(file, Part) else file)
     return {"token": match["token"]} if match and match["token"] else {}
-
-
-async def _json(response: Response) -> Any:
-    return json.decode(await response.read(_MAX_JSON))
 
 
 @contextmanager

@@ -1,0 +1,129 @@
+"""One request to Sova on a connection of its own, for commands.
+
+`net.client` keeps connections, and a command has no use for that. Loading it, with aiohttp and the system's
+authorities, would take longer than all else that the command does.
+"""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Protocol, Self
+
+import h11
+from multidict import CIMultiDict
+from yarl import URL
+
+from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.model.files import BLOCK, Upload
+from sova.net.compression import zstd
+from sova.net.tls import ClientTls
+
+CONNECT_TIMEOUT = 5.0
+
+
+class Answer(Protocol):
+    status: int
+    headers: Mapping[str, str]
+
+    async def chunk(self) -> bytes:
+        """What has arrived, or nothing at the end."""
+
+    def __enter__(self) -> "Answer": ...
+
+    def __exit__(self, failure: type[BaseException] | None, /, *_: object) -> None: ...
+
+
+async def request(
+    method: str, url: URL, headers: Mapping[str, str], body: bytes | Upload | None, tls: ClientTls | None
+) -> Answer:
+    """Raises as `net.client` does: Unreachable if it cannot have arrived, and OutcomeUnknown if it may have."""
+    sent = {"Host": url.host_port_subcomponent or "", "User-Agent": "sova", "Accept-Encoding": "zstd", **headers}
+    if method != "GET":
+        sent["Content-Length"] = str(body.size if isinstance(body, Upload) else len(body or b""))
+    head = h11.Request(method=method, target=url.raw_path_qs, headers=[(k, v.strip()) for k, v in sent.items()])
+    return await _Exchange(*await _connect(url, tls), head, body).begun()
+
+
+async def _connect(url: URL, tls: ClientTls | None) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    context = (tls or ClientTls()).context() if url.scheme == "https" else None
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            return await asyncio.open_connection(url.raw_host, url.port, ssl=context, limit=BLOCK)
+    except ssl.SSLError as error:
+        raise Unreachable("the TLS handshake failed; check the certificates") from error
+    except (socket.gaierror, UnicodeError) as error:
+        raise Unreachable("its name does not resolve") from error
+    except OSError as error:
+        raise Unreachable(os.strerror(error.errno).lower() if error.errno else "no connection could be made") from error
+
+
+class _Exchange:
+    """It reads while it sends, because Sova may refuse a body before it has all of it."""
+
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, head: h11.Request, body: bytes | Upload | None
+    ) -> None:
+        self._reader, self._writer, self._http = reader, writer, h11.Connection(h11.CLIENT)
+        writer.write(self._http.send(head))
+        self._sending = asyncio.ensure_future(self._send(body))
+        self._unpacker: zstd.ZstdDecompressor | None = None
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+
+    async def _send(self, body: bytes | Upload | None) -> None:
+        try:
+            with suppress(OSError):  # The answer, or its absence, tells why.
+                if isinstance(body, Upload):
+                    async for block in body.chunks():
+                        self._writer.write(block)
+                        await self._writer.drain()
+                elif body:
+                    self._writer.write(body)
+        except Exception as error:  # noqa: BLE001 - the reader raises it
+            self._reader.set_exception(error)
+
+    async def begun(self) -> Self:
+        try:
+            while not isinstance(head := await self._event("before any answer"), h11.Response):
+                pass
+        except BaseException:
+            self.__exit__(None)
+            raise
+        self.status = head.status_code
+        self.headers = CIMultiDict((name.decode(), value.decode("latin-1")) for name, value in head.headers)
+        if self.headers.get("Content-Encoding") == "zstd":
+            self._unpacker = zstd.ZstdDecompressor()
+        return self
+
+    async def _event(self, when: str) -> Any:
+        try:
+            while (event := self._http.next_event()) is h11.NEED_DATA:
+                self._http.receive_data(await self._reader.read(BLOCK))
+        except (h11.RemoteProtocolError, OSError) as error:
+            if isinstance(error, OSError) or self._http.trailing_data[1]:
+                raise OutcomeUnknown(f"the connection broke {when}") from error
+            raise InvalidAgentResponse("the answer is not HTTP") from error
+        return event
+
+    async def chunk(self) -> bytes:
+        data, unpacker = b"", self._unpacker
+        while not data and self._http.their_state is h11.SEND_BODY:
+            if unpacker is None or unpacker.needs_input or unpacker.eof:
+                event = await self._event("during the answer")
+                data = bytes(event.data) if isinstance(event, h11.Data) else b""
+            if unpacker and not unpacker.eof:
+                try:
+                    data = unpacker.decompress(data, BLOCK)
+                except zstd.ZstdError as error:
+                    raise InvalidAgentResponse("the answer is not zstd") from error
+        return data
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, /, *_: object) -> None:
+        self._sending.cancel()
+        self._writer.transport.abort()
