@@ -10,7 +10,7 @@ from yarl import URL
 
 from sova.discovery import crawler as crawling
 from sova.discovery.crawler import Cache, Crawler, Page
-from sova.discovery.robots import Robots
+from sova.discovery.robots import MAX_RULES, Robots
 from sova.model.errors import Unreachable
 from sova.net.client import Client, Route
 from sova.net.egress import EgressSettings
@@ -40,6 +40,7 @@ def trusting(website, **fields):
         ("User-agent: *\nDisallow: /\nAllow: /.well-known/", "/.well-known/a", "/a"),
         ("User-agent: *\nDisallow: /*.json$", "/a.json?x", "/b/a.json"),
         ("User-agent: *\nDisallow: /a\n\nuser-agent: x\nUSER-AGENT: Sova\nDisallow: /b", "/a", "/b"),
+        ("User-agent: *\nDisallow: /a\nUser-agent: Sova/0.3\nDisallow: /b%2A", "/b1", "/b*"),
         ("\ufeffUser-agent: *\rAllow: /a\rDisallow: /a\rDisallow: /%7Eb # No", "/a", "/~b"),
         (
             "Disallow: /a\nUser-agent: sova\nDisallow:\nUser-agent: x\nDisallow: /\nUser-agent: sova\nDisallow: /b",
@@ -50,6 +51,29 @@ def trusting(website, **fields):
 )
 def test_robots_are_read_as_rfc_9309_has_it(text, allowed, forbidden):
     assert [Robots(text).allows(URL(f"http://host.invalid{it}")) for it in (allowed, forbidden)] == [True, False]
+
+
+def test_no_rule_of_robots_is_passed_over():
+    url, rules = URL("http://host.invalid/last"), "User-agent: *\n" + "Disallow: /a\n" * (MAX_RULES - 1)
+    assert not Robots(f"{rules}Disallow: /last").allows(url)
+    assert Robots(f"{rules}Disallow: /last\nUser-agent: sova").allows(url)
+    with pytest.raises(Unreachable, match="more than 5,000 rules"):
+        Robots(f"{rules}Disallow: /b\nDisallow: /last")
+
+
+@pytest.mark.parametrize(
+    ("header", "links"),
+    [
+        (
+            '</a>; rel="next-archive", </b,c>;REL = "Prev next"',
+            [("/a", "next-archive"), ("/b,c", "prev"), ("/b,c", "next")],
+        ),
+        ('</a>; title="x; rel=next, <b>"; rel=ard; rel=next', [("/a", "ard")]),
+        ('</a>; title="\\"", </b>; rel=next, </c', [("/b", "next")]),
+    ],
+)
+def test_links_are_read_as_rfc_8288_has_them(header, links):
+    assert Page(URL("http://host.invalid"), 200, {"link": header}, b"", False).links == links
 
 
 def test_a_wildcard_matches_as_a_regular_expression_would():

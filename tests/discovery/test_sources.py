@@ -128,6 +128,38 @@ async def test_an_unchanged_source_writes_nothing_even_after_a_restart(start, we
         assert (await refresh(desk), saved, website.statuses[-3:]) == (("ok", 2), [], [304] * 3)
 
 
+@pytest.mark.parametrize("kind", ["folder", "domain"])
+async def test_a_large_source_is_parsed_again_only_when_it_or_its_entries_have_changed(
+    start, website, tmp_path, monkeypatch, kind
+):
+    def publish(count, about="Does a job."):
+        cards = [agent(f"A{it}", about if it == 7 else "Waits.") for it in range(count)]
+        whole = catalog(*({"identifier": f"urn:air:a.b:{it['name']}", "data": it} for it in cards))
+        website.pages["/.well-known/ard.json"] = whole
+        (tmp_path / "set" / "all.json").write_text(json.dumps(whole))
+
+    async def look():
+        looks.clear()
+        return *await refresh(desk), len(looks)
+
+    looks, real = [], sources.look
+    monkeypatch.setattr(sources, "look", lambda *it: looks.append(it) or real(*it))
+    monkeypatch.setattr(sources, "AGENTS_AN_INPUT", 1)
+    (tmp_path / "set").mkdir()
+    publish(30)
+    async with start(sources={"set": {"target": "./set" if kind == "folder" else website.url, "accept": True}}) as desk:
+        await refresh(desk)
+        publish(30)
+        assert await look() == ("ok", 30, 0)
+        await desk.remove("a3")
+        assert await look() == ("ok", 30, 1)
+        publish(30, "Repeats.")
+        assert (await look(), await desk.find("repeats")) == (("ok", 30, 1), ["a7"])
+        website.pages["/robots.txt"], website.pages["/more.json"] = "Agentmap: /more.json", agent("More")
+        (tmp_path / "set" / "more.json").write_text(json.dumps(agent("More")))
+        assert (await look(), await look()) == (("ok", 31, 1), ("ok", 31, 0))
+
+
 async def test_names_are_stable_and_never_anothers(start, websites):
     one, two = websites(), websites()
     async with start() as desk:

@@ -107,6 +107,9 @@ class Discovered:
             lambda: {identity: replace(self._open(sealed), name=name) for name, identity, sealed in rows}
         )
 
+    async def count(self, source: str) -> int:
+        return await self._registry.entries.count_of(SOURCE_OWNER + source)
+
     async def namesake(self, find: Find) -> str | None:
         """The name under which the operator has that very agent already, by its URL or by its description."""
         about = find.description

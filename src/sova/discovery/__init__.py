@@ -11,6 +11,7 @@ survey.py     trying every mechanism that applies, and following links
 merging.py    telling which sightings are of one agent
 looking.py    a source's settings, and one look at it
 sources.py    keeping the directory in step with sources
+witness.py    telling that a source has not changed, without parsing it
 pacing.py     keeping all this out of the way of calls
 window.py     the directory as the world may see it
 publisher.py  loading mechanisms, and routing to them

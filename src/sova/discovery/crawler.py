@@ -1,19 +1,23 @@
 """Fetching from strangers: by the egress policy, robots.txt and a rate for each host, within limits, and cached."""
 
 import asyncio
+import copy
+import hashlib
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 from yarl import URL
 
 from sova import formats
 from sova.discovery.robots import Robots
+from sova.discovery.witness import Witness
 from sova.model import json
-from sova.model.errors import AgentFault, CallerFault, InvalidAgentResponse, Unreachable
+from sova.model.errors import AgentFault, CallerFault, SovaError, Unreachable
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.client import MAX_REDIRECTS, Client, Route
 
@@ -26,6 +30,8 @@ MAX_ROBOTS_BYTES = 512 * 1024
 MAX_CACHED_BYTES = 64 * 1024 * 1024
 MAX_FRESHNESS = 3600
 _VALIDATORS = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
+_LINK = re.compile(r'<([^<>]*)>((?:[^<",]|"(?:[^"\\]|\\.)*+")*+)')
+_PARAMETER = re.compile(r';\s*+([^\s;=]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"|([^\s;]*+))')
 
 
 class Page(NamedTuple):
@@ -42,9 +48,18 @@ class Page(NamedTuple):
         return frozenset({"tls"} if self.secure else ())
 
     @property
-    def link_header(self) -> str:
-        """All of them, since it may be repeated."""
-        return ", ".join(value for name, value in self.headers.items() if name.lower() == "link")
+    def is_ailing(self) -> bool:
+        """Its status says nothing of whether the document is there."""
+        return self.status >= 500 or self.status in (408, 429)
+
+    @property
+    def links(self) -> list[tuple[str, str]]:
+        """The target and relation of each, from every `Link` header, as RFC 8288 has them."""
+        found = []
+        for link in _LINK.finditer(", ".join(it for name, it in self.headers.items() if name.lower() == "link")):
+            relations = (it[2] or it[3] or "" for it in _PARAMETER.finditer(link[2]) if it[1].lower() == "rel")
+            found += [(link[1], it) for it in next(relations, "").lower().split()]
+        return found
 
     def json(self) -> Any:
         """None if it is not JSON."""
@@ -88,6 +103,21 @@ def _weight(page: Page) -> int:
     return len(page.body) + 2048
 
 
+async def _mark(page: Page | None) -> Hashable:
+    """All that a mechanism reads of it."""
+    if page is None:
+        return None
+    content = (await asyncio.to_thread(hashlib.sha256, page.body)).digest()
+    return page.url, page.status, page.secure, page.headers.get("Content-Type"), tuple(page.links), content
+
+
+async def _asked_again(ask: Callable[["Crawler"], Awaitable[Page | None]], crawler: "Crawler") -> Hashable:
+    try:
+        return await _mark(await ask(crawler))
+    except SovaError as error:
+        return str(error)
+
+
 @dataclass(slots=True)
 class _Host:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -106,11 +136,18 @@ class Crawler:
         self.client, self.route = client, route
         self._cache = cache or Cache()
         self._hosts: dict[URL, _Host] = {}
+        self.witness: Witness[Crawler] | None = None
+
+    def before(self, witness: "Witness[Crawler]") -> Self:
+        """The same crawler, but that it notes each answer there."""
+        twin = copy.copy(self)
+        twin.witness = witness
+        return twin
 
     async def get(self, url: URL, headers: Mapping[str, str] = {}, *, limit: int = formats.MAX_BYTES) -> Page | None:
         """None if there is no such document, or it is not for crawlers. Raises Unreachable if that cannot be told."""
         page = await self.request("GET", url, headers, limit=limit)
-        if page is not None and (page.status >= 500 or page.status in (408, 429)):
+        if page is not None and page.is_ailing:
             raise Unreachable(f"it answered with HTTP status {page.status}")
         return page if page is not None and page.status == 200 else None
 
@@ -125,6 +162,23 @@ class Crawler:
         redirects: int = MAX_REDIRECTS,
     ) -> Page | None:
         """Whatever the status. None if robots.txt forbids it, which binds only where the operator did not send Sova."""
+
+        def ask(crawler: Crawler) -> Awaitable[Page | None]:
+            return crawler._follow(method, url, headers, body, limit, redirects)
+
+        if self.witness is None:
+            return await ask(self)
+        try:
+            page = await ask(self)
+        except SovaError as error:
+            self.witness.note(partial(_asked_again, ask), str(error))
+            raise
+        self.witness.note(partial(_asked_again, ask), await _mark(page))
+        return page
+
+    async def _follow(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, limit: int, redirects: int
+    ) -> Page | None:
         secure = True
         for _ in range(redirects + 1):
             secure = secure and url.scheme == "https"
@@ -156,9 +210,9 @@ class Crawler:
 
     async def _fetch_robots(self, url: URL) -> Robots:
         page = await self._fetch("GET", url, {}, None, MAX_ROBOTS_BYTES, follow=True)
-        if page.status >= 500 or page.status == 429:
+        if page.is_ailing:
             raise Unreachable(f"its robots.txt answered with HTTP status {page.status}")
-        return await asyncio.to_thread(Robots, page.body.decode(errors="replace") if page.status == 200 else "")
+        return await asyncio.to_thread(Robots, page.body.decode(errors="replace") if page.status < 300 else "")
 
     async def _fetch(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, limit: int, *, follow: bool = False
@@ -179,11 +233,9 @@ class Crawler:
                 hops = MAX_REDIRECTS if follow else 0
                 with await self.client.request(method, url, self.route, sent, body, redirects=hops) as response:
                     page = Page(url, response.status, response.headers, await response.read(limit), False)
-        except InvalidAgentResponse as error:
-            raise Unreachable(str(error)) from None
         except (AgentFault, TimeoutError) as error:
             raise Unreachable(str(error) or f"it did not answer within {TIMEOUT:g} seconds") from None
-        control = page.headers.get("Cache-Control", "")
+        control = page.headers.get("Cache-Control", "").lower()
         page = known if known and page.status == 304 else page
         if shareable and page.status == 200:
             self._cache.put(url, page, control)

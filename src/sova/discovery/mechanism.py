@@ -48,6 +48,8 @@ class Mechanism:
     """What its section of `publish` may hold."""
     settings: Any
     """That section, while it serves a request."""
+    steady: ClassVar[bool] = False
+    """What it finds follows from the answers to `crawler.request` alone, so while those are the same it is not run."""
 
     def applies(self, target: Target) -> bool:
         """Whether to try it on a target that names no mechanism."""

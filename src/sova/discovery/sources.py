@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, aclosing, suppress
+from typing import NamedTuple
 
 from sova.background import Background
 from sova.directory.discovered import Discovered, Find, Kept, Terms
@@ -14,12 +15,14 @@ from sova.discovery.crawler import Cache, Crawler
 from sova.discovery.looking import Look, SourceSettings, look
 from sova.discovery.mechanism import Mechanism
 from sova.discovery.pacing import light_collecting, quick_switching, release
-from sova.discovery.survey import Problem, applicable
+from sova.discovery.survey import LARGE, Problem, applicable
 from sova.discovery.window import Window
+from sova.discovery.witness import Witness
 from sova.model.errors import NotFound, SovaError
 from sova.model.json import Object
 from sova.net.address import without_query
 from sova.net.client import Client
+from sova.security.trust.appraisal import Presented
 
 __all__ = ["SourceSettings", "Sources"]
 
@@ -33,6 +36,18 @@ RETRY = 60.0
 WATCH_RETRY = 10.0
 REST = 0.25
 """Seconds between two looks, however much news there is."""
+AGENTS_AN_INPUT = 20
+"""With fewer, fetching costs more than parsing, and a source that has changed would be fetched twice for no gain."""
+
+
+class _Settled(NamedTuple):
+    """A look that need not be made again while its inputs, and the number of its entries, stay the same."""
+
+    witness: Witness[Crawler]
+    problems: list[Problem]
+    entries: int
+    signed: list[Find]
+    """These are judged again all the same, since a key may have come or gone."""
 
 
 def _terms(name: str, settings: SourceSettings) -> Terms:
@@ -69,6 +84,7 @@ class _Source:
         self.name, self.settings = name, settings
         self.state: Object = {"state": "waiting", "agents": None, "looked_at": None, "problems": []}
         self._discovered, self._client, self._cache = discovered, client, Cache()
+        self._settled: _Settled | None = None
         self._due = asyncio.Event()
         self._next_look = asyncio.Event()
         """Is set at the end of the next look to begin."""
@@ -84,7 +100,7 @@ class _Source:
 
     async def _keep_up(self) -> None:
         mechanisms = await asyncio.to_thread(lambda: {name: mechanism.load(name) for name in mechanism.installed()})
-        watchers = Background()
+        watchers, self._settled = Background(), None  # Another node may have looked meanwhile.
         try:
             for name in applicable(self.settings.target, mechanisms):
                 watchers.spawn(self._watch(name, mechanisms[name]))
@@ -138,14 +154,32 @@ class _Source:
 
     async def _follow(self, on_large: Callable[[], None]) -> tuple[list[Problem], bool]:
         """With whether any agent was seen."""
-        discovered, seen = self._discovered, await look(self.settings, self._crawler(), on_large)
-        kept, found = await discovered.kept(self.name), bool(seen.agents)
+        discovered, terms = self._discovered, _terms(self.name, self.settings)
+        settled, self._settled = self._settled, None
+        if settled and await self._holds(settled):
+            await discovered.put(
+                terms, settled.signed, await discovered.kept(self.name, [it.identity for it in settled.signed])
+            )
+            self._settled = settled
+            return settled.problems, True
+        seen = await look(self.settings, self._crawler(), on_large)
+        kept, found, findings = await discovered.kept(self.name), bool(seen.agents), seen.findings
         finds, gone = await asyncio.to_thread(_plan, seen, kept)
         await discovered.withdraw(self.name, gone)  # First, so that an agent which has moved can have its name again.
-        names = await discovered.put(_terms(self.name, self.settings), finds, kept)
-        self.state["agents"] = len(kept) - len(gone) + await asyncio.to_thread(sum, (it not in kept for it in names))
-        await asyncio.to_thread(release, finds, seen.agents, seen.findings.seen, kept)
-        return seen.findings.problems, found
+        await discovered.put(terms, finds, kept)
+        self.state["agents"] = entries = await discovered.count(self.name)
+        signed = await asyncio.to_thread(list, (it for it in finds if Presented(it.description.original).has_evidence))
+        is_worth_it = len(finds) >= AGENTS_AN_INPUT * len(findings.witness) and len(signed) <= LARGE
+        if found and is_worth_it and self.settings.target.kind in ("domain", "url", "file"):
+            self._settled = _Settled(findings.witness, findings.problems, entries, signed)
+        await asyncio.to_thread(release, finds, seen.agents, findings.seen, kept)
+        return findings.problems, found
+
+    async def _holds(self, it: _Settled) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.timeout):
+                return await self._discovered.count(self.name) == it.entries and await it.witness.holds(self._crawler())
+        return False
 
     async def close(self) -> None:
         await self._background.close()

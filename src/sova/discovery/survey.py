@@ -3,15 +3,17 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from sova.discovery import mechanism
 from sova.discovery.crawler import Crawler
 from sova.discovery.mechanism import Lead, Mechanism, Sighting, Unclear
 from sova.discovery.target import Target
+from sova.discovery.witness import Witness
 from sova.model.errors import SovaError
 from sova.model.ids import digest
 from sova.model.settings import BadSetting, Duration, Settings
@@ -70,6 +72,7 @@ class Findings:
     """Each with its mechanism."""
     pointers: defaultdict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """For each step, all those that pointed to it. A trail has only the one that happened to be first."""
+    witness: Witness[Crawler] = field(default_factory=Witness)
 
     def steps_to(self, seen: Seen) -> set[str]:
         """On every way to it, unless those are very many."""
@@ -103,6 +106,24 @@ def _step(name: str, target: Target) -> str:
 
 def _place(lead: Lead) -> tuple[Target, frozenset[str]]:
     return lead.target._replace(media_type=""), lead.proofs
+
+
+def _mark(result: Sighting | Lead | None) -> Hashable:
+    if isinstance(result, Sighting):
+        about = result.description
+        return result.where, result.proofs, tuple(about.interfaces), digest(content=about.original)
+    return result and (result.target, result.proofs, _mark(result.about))
+
+
+async def _tried_again(it: Mechanism, target: Target, options: Any, crawler: Crawler) -> Hashable:
+    marks: set[Hashable] = set()
+    try:
+        async with aclosing(it.find(target, crawler, options)) as results:
+            async for result in results:
+                marks.add(_mark(result))
+    except SovaError as error:
+        marks.add(str(error))
+    return frozenset(marks)
 
 
 def applicable(target: Target, mechanisms: Mapping[str, Mechanism]) -> list[str]:
@@ -143,9 +164,9 @@ class Survey:
         if not is_new:
             return
         if len(way.trail) > limits.depth:
-            problem = f"it is more than {limits.depth} links away"
+            problem = f"it is more than {limits.depth} links away; raise `depth`"
         elif len(self._visited) >= limits.places:
-            problem = f"it comes after the first {limits.places:,} places"
+            problem = f"it comes after the first {limits.places:,} places; raise `places`"
         elif target.via and target.via not in self._mechanisms:
             problem = f"the mechanism {target.via} is not installed"
         else:
@@ -171,29 +192,36 @@ class Survey:
         """Whether it found anything."""
         it, target, count = self._mechanisms[name], lead.target, 0
         onward = _Way(way.credited or name, (*way.trail, step := _step(name, target)))
+        witness, marks, options = self.findings.witness, set[Hashable](), self._options.get(name)
         try:
             if asyncio.get_running_loop().time() >= self._deadline:
                 raise TimeoutError
-            given = self._options.get(name)
-            finding = it.find(target, self._crawler, given if isinstance(given, Settings) else it.Finding.read(given))
+            options = options if isinstance(options, Settings) else it.Finding.read(options)
+            finding = it.find(target, self._crawler.before(witness) if it.steady else self._crawler, options)
             async with asyncio.timeout_at(self._deadline), aclosing(finding) as results:
                 async for result in results:
                     count += 1
+                    if not it.steady:
+                        marks.add(_mark(result))
                     if not self._take(result, lead, onward):
                         break
                     if count % BREATHE_EVERY == 0:
                         await asyncio.sleep(0)
                 else:
                     return count > 0
-        except Unclear as error:
-            self._complain(name, target, str(error), unclear=not (count or target.via))
         except SovaError as error:
-            self._complain(name, target, str(error))
+            marks.add(str(error))
+            self._complain(name, target, str(error), unclear=isinstance(error, Unclear) and not (count or target.via))
         except TimeoutError:
-            self._complain(name, target, f"it was not done within {self._limits.timeout:g} seconds")
+            witness.is_whole = False
+            self._complain(name, target, f"it was not done within {self._limits.timeout:g} seconds; raise `timeout`")
         except Exception:
+            witness.is_whole = False
             log.exception("the mechanism %s failed inside Sova", name)
             self._complain(name, target, "Sova failed to read it; its log has the cause")
+        finally:
+            if not it.steady:
+                witness.note(partial(_tried_again, it, target, options), frozenset(marks))
         self.findings.unfinished.add(step)
         return count > 0
 
@@ -211,7 +239,7 @@ class Survey:
         self._size += len(seen.sighting.description.original)
         if len(self.findings.seen) >= limits.agents or self._size > limits.megabytes << 20:
             problem = f"it lists more than {limits.agents:,} agents or {limits.megabytes:,} MiB"
-            self._complain(seen.mechanism, target, problem)
+            self._complain(seen.mechanism, target, f"{problem}; raise `agents` or `megabytes`")
             return False
         self.findings.seen.append(seen)
         if len(self.findings.seen) == LARGE:

@@ -41,6 +41,7 @@ class Options(Settings, frozen=True, kw_only=True):
 
 class A2aRegistry(Mechanism):
     Finding = Options
+    steady = True
 
     def applies(self, target: Target) -> bool:
         return target.url is not None and target.url.host in _HOSTS and not target.url.suffix

@@ -168,7 +168,7 @@ class AgentDirectory(Api):
         if front.status != 200 or lookup is None:
             raise Unclear(f"its {WELL_KNOWN} names no lookup")
         first, harvest = lookup.update_query(present(asdict(options))), asking.Harvest()
-        async for page, document in asking.pages(first, partial(asking.ask, crawler), asking.next_link):
+        async for page, document in asking.pages(first, partial(asking.ask, crawler), asking.linked):
             for summary in asking.items_of(document, "agents"):
                 source, whole = await _whole(summary, page, crawler)
                 for sighting in await harvest.of(source, [whole]):

@@ -1,7 +1,6 @@
 """Reading another directory. Whatever may have been missed is an error, so that nothing is taken to be gone."""
 
 import asyncio
-import re
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -10,7 +9,7 @@ from yarl import URL
 from sova import formats
 from sova.discovery.crawler import Crawler, Page
 from sova.discovery.documents.links import MAX_PAGES, web_address
-from sova.discovery.documents.reading import resolved
+from sova.discovery.documents.reading import next_link
 from sova.discovery.mechanism import Sighting, Unclear
 from sova.discovery.target import Target
 from sova.model import json
@@ -19,8 +18,6 @@ from sova.model.errors import Unreachable
 from sova.model.json import Object
 
 T = TypeVar("T")
-
-_NEXT = re.compile(r'<([^<>]*)>[^<]*?;\s*rel\s*=\s*"?next\b', re.IGNORECASE)
 
 
 class Absent(Unclear):
@@ -50,8 +47,7 @@ async def ask(crawler: Crawler, url: URL, body: Object | None = None) -> Page:
     if page is None:
         raise Unclear("its robots.txt forbids asking it")
     if page.status != 200:
-        is_ailing = page.status >= 500 or page.status in (408, 429)
-        kind = Absent if page.status in (404, 405, 501) else Unreachable if is_ailing else Unclear
+        kind = Absent if page.status in (404, 405, 501) else Unreachable if page.is_ailing else Unclear
         raise kind(f"it answered with HTTP status {page.status}")
     return page
 
@@ -70,9 +66,8 @@ def text_at(value: Any, *keys: str) -> str:
     return value if type(value) is str else ""
 
 
-def next_link(page: Page, document: Any) -> URL | None:
-    match = _NEXT.search(page.link_header)
-    return resolved(page.url, match[1]) if match else None
+def linked(page: Page, document: Any) -> URL | None:
+    return next_link(page)
 
 
 async def pages(

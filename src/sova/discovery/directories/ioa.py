@@ -21,6 +21,7 @@ class Options(Settings, frozen=True, kw_only=True):
 
 class Ioa(Mechanism):
     Finding = Options
+    steady = True
 
     async def find(self, target: Target, crawler: Crawler, options: Options) -> AsyncGenerator[Sighting, None]:
         base, sought = asking.base_of(target), {"sender": "sova", "capabilities": options.capabilities}

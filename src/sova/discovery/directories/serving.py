@@ -119,6 +119,7 @@ class Route(NamedTuple):
 class Api(Mechanism):
     routes: Sequence[Route] = ()
     shows_peers_more: ClassVar[bool] = False
+    steady = True
 
     def __init__(self) -> None:
         self._turns = {"read": Turns(), "stream": Turns(MAX_STREAMS, MAX_STREAMS)}

@@ -14,7 +14,7 @@ from sova.discovery.crawler import Crawler, Page
 from sova.discovery.directories import asking, registering
 from sova.discovery.directories.serving import Api, Ask, NotOffered, Reply, Route, moment, scan
 from sova.discovery.documents.cards import as_thing
-from sova.discovery.documents.reading import resolved
+from sova.discovery.documents.reading import next_link, resolved
 from sova.discovery.mechanism import Sighting, Unclear
 from sova.discovery.target import Target
 from sova.discovery.window import PAGE, WORLD
@@ -187,7 +187,7 @@ async def _listing(target: Target, crawler: Crawler) -> URL:
 
 
 def _next(page: Page, document: Any) -> URL | None:
-    return asking.next_link(page, document) or resolved(page.url, asking.text_at(document, "next"))
+    return next_link(page) or resolved(page.url, asking.text_at(document, "next"))
 
 
 def _without_registration(thing: Object) -> Object:

@@ -1,7 +1,9 @@
 """A curated set: descriptions and catalogues in a file, or in the files of a folder."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import hashlib
+from collections.abc import AsyncGenerator, Hashable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +32,22 @@ def _files(top: Path) -> list[Path]:
     return found
 
 
-def _read(path: Path) -> reading.Reading:
+def _content(path: Path) -> tuple[bytes, bytes]:
+    """With its digest."""
     with path.open("rb") as file:
-        return reading.read(Page(URL(path.as_uri()), 200, {}, file.read(formats.MAX_BYTES + 1), False))
+        return (data := file.read(formats.MAX_BYTES + 1)), hashlib.sha256(data).digest()
+
+
+async def _marks(top: Path, _: Crawler) -> Hashable:
+    try:
+        return await asyncio.to_thread(lambda: tuple((it, _content(it)[1]) for it in _files(top)))
+    except OSError:
+        return None
 
 
 class Files(Mechanism):
+    steady = True
+
     def applies(self, target: Target) -> bool:
         path = Path(target.text)
         is_set = target.kind == "file" and not (path / "oci-layout").exists()
@@ -44,14 +56,23 @@ class Files(Mechanism):
     async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[Sighting | Lead, None]:
         if target.kind != "file":
             raise NotFound("this mechanism reads a file or a folder")
-        gap = ""
+        top, gap, marks = Path(target.text), "", []
         try:
-            for path in await asyncio.to_thread(_files, Path(target.text)):
-                read = await asyncio.to_thread(_read, path)
+            for path in await asyncio.to_thread(_files, top):
+                try:
+                    data, mark = await asyncio.to_thread(_content, path)
+                except OSError as error:  # It must not hide the files after it.
+                    gap = gap or f"cannot read {error.filename!r}: {error.strerror}"
+                    continue
+                marks.append((path, mark))
+                read = await asyncio.to_thread(reading.read, Page(URL(path.as_uri()), 200, {}, data, False))
                 for result in read.results:
                     yield result
                 gap = gap or (f"{path.name!r}: {read.gap}" if read.gap else "")
         except OSError as error:
             gap = f"cannot read {error.filename!r}: {error.strerror}"
+        finally:
+            if crawler.witness is not None:
+                crawler.witness.note(partial(_marks, top), tuple(marks))
         if gap:
             raise Unreachable(gap)

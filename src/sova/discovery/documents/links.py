@@ -33,7 +33,7 @@ async def fetched(url: URL, crawler: Crawler) -> Page | None:
         raise Unclear("its robots.txt forbids fetching it")
     if page.status in _ABSENT:
         return None
-    if page.status >= 500 or page.status in (408, 429):
+    if page.is_ailing:
         raise Unreachable(f"it answered with HTTP status {page.status}")
     return page
 
@@ -83,6 +83,7 @@ class Published(Mechanism):
 class WellKnown(Published):
     paths: ClassVar[Sequence[str]]
     """The first that holds a document is read."""
+    steady = True
 
     def applies(self, target: Target) -> bool:
         return is_site(target)
@@ -123,6 +124,8 @@ def web_address(target: Target) -> URL:
 class Document(Mechanism):
     """The URL itself, or a domain's home page."""
 
+    steady = True
+
     def applies(self, target: Target) -> bool:
         return target.url is not None
 
@@ -136,6 +139,7 @@ class Document(Mechanism):
 
 class Robots(WellKnown):
     paths = ("/robots.txt",)
+    steady = False
 
     async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[Sighting | Lead, None]:
         url = web_address(target)

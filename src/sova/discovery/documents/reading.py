@@ -33,11 +33,13 @@ MAX_POINTERS = 100
 MAX_HTML = 256 * 1024
 """Links are in a page's head."""
 
+_BARE_REGISTRY = "application/ai-registry"
+"""ARD allows it too."""
 _RELATIONS = {"ard", "ai-catalog", "api-catalog", "service-desc"}
 _CATALOGS = (ai_catalog.MEDIA_TYPE, LINKSET)
 _LISTS = ("entries", "linkset", "items", "services")
 _READABLE = re.compile(r"|(application|text)/(.*\b)?(json|yaml|openapi)")
-_LINK = re.compile(r'<([^<>]*)>[^<]*?;\s*rel\s*=\s*(?:"([^"<]*)"|([\w.-]+))', re.IGNORECASE)
+_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _ITSELF = ("localhost", "127.0.0.1", "0.0.0.0", "::", "::1")
 
 
@@ -50,11 +52,11 @@ class Reading(NamedTuple):
 
 
 def read(page: Page) -> Reading:
-    linked = [(it[1], it[2] or it[3] or "") for it in _LINK.finditer(page.link_header)]
-    is_html = "html" in page.headers.get("Content-Type", "") and not page.body.lstrip().startswith((b"{", b"["))
+    linked = page.links
+    is_html = "html" in page.headers.get("Content-Type", "").lower() and not _JSON.match(page.body)
     if is_html:
         linked += _Head(page.body[:MAX_HTML].decode(errors="replace")).links
-    pointers = [href for href, relation in linked if _RELATIONS.intersection(relation.lower().split())]
+    pointers = list(dict.fromkeys(href for href, relation in linked if relation in _RELATIONS))
     results: list[Sighting | Lead] = [it for href in pointers[:MAX_POINTERS] if (it := lead(page.url, Link(href)))]
     if is_html:
         return Reading(results, gap=None if results else Unclear("it is a web page that links to no catalogue"))
@@ -69,12 +71,15 @@ def read(page: Page) -> Reading:
         found[0].original = page.body
     for description in found:
         results += _told(description, page, listed=lists)
-    following = node.url("next") or next((href for href, relation in linked if relation.lower() == "next"), "")
     skipped = next((it for first in found[:1] for it in first.oddities if it.startswith("an entry was skipped")), "")
-    onward = resolved(page.url, following)
+    onward = resolved(page.url, node.url("next")) or next_link(page)
     # A catalogue may also nest its next page, for readers that know of no pages.
     results = [it for it in results if not (isinstance(it, Lead) and it.target.text == str(onward))]
     return Reading(results, onward, Unclear(skipped) if skipped else None)
+
+
+def next_link(page: Page) -> URL | None:
+    return next((resolved(page.url, href) for href, relation in page.links if relation == "next"), None)
 
 
 def resolved(base: URL, href: str) -> URL | None:
@@ -86,6 +91,7 @@ def resolved(base: URL, href: str) -> URL | None:
 def lead(base: URL, link: Link, about: Sighting | None = None) -> Lead | None:
     """None if it is not to something that Sova reads."""
     url, media_type = resolved(base, link.url), link.media_type.partition(";")[0].strip().lower()
+    media_type = REGISTRY if media_type == _BARE_REGISTRY else media_type
     via = "ard" if media_type == REGISTRY else DOCUMENT
     if url is None or via not in mechanism.installed() or not _READABLE.fullmatch(media_type):
         return None
@@ -101,7 +107,11 @@ def _told(description: Description, page: Page, *, listed: bool) -> Iterator[Sig
         description.original = json.encode({"linkset": [json.decode(description.original)]})
         about = sighting if description.interfaces else None  # With no endpoint, it is the catalogue's own entry.
     elif listed and not description.interfaces:
-        about = None if any(it.media_type.startswith((*_CATALOGS, REGISTRY)) for it in description.links) else sighting
+        about = (
+            None
+            if any(it.media_type.startswith((*_CATALOGS, _BARE_REGISTRY)) for it in description.links)
+            else sighting
+        )
     else:
         yield from _directory(description, page) or [sighting]
         return
@@ -142,7 +152,8 @@ class _Head(HTMLParser):
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "link":
-            self.links.append((dict(attrs).get("href") or "", dict(attrs).get("rel") or ""))
+            given = dict(attrs)
+            self.links += [((given.get("href") or "").strip(), it) for it in (given.get("rel") or "").lower().split()]
 
 
 ACCEPT = ", ".join(("application/json", *_CATALOGS, a2a.MEDIA_TYPE, mcp.CARD_MEDIA_TYPE, "*/*;q=0.5"))
