@@ -200,8 +200,10 @@ class Connector:
 def connect(agent: Local, url: str | None = None, key: str | None = None, **options: Any) -> None:
     """Runs a `Connector`, whose options it takes, until Ctrl-C."""
 
+    given: Any = {"python": source_of(agent, shares_loop=False)} if callable(agent) else agent
+
     async def run() -> None:
-        async with Connector(agent, url, key, **options) as connector:
+        async with Connector(given, url, key, **options) as connector:
             await connector.run()
 
     with suppress(KeyboardInterrupt):

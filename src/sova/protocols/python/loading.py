@@ -29,6 +29,9 @@ _given: dict[Source, "Hosted"] = {}
 
 
 class Hosted:
+    shares_loop = False
+    """It is part of an async program, whose own event loop the node runs on and whose objects it may use."""
+
     def __init__(self, source: Source, function: Callable[..., Any], declared: Declared) -> None:
         self.function, self.name = function, check_name(declared.name)
         self.place = f"{source.file}:{source.function}"
@@ -83,11 +86,12 @@ def agents_in(source: Source) -> list[Hosted]:
     return [_hosted(Source(source.file, name), module) for name in own.values()]
 
 
-def source_of(function: Callable[..., Any]) -> Source:
+def source_of(function: Callable[..., Any], *, shares_loop: bool = True) -> Source:
     if not (declared := getattr(function, MARK, None)):
         raise ConfigError(f"{getattr(function, '__name__', function)!r} is not an agent; put @sova.agent above it")
     source = Source(Path(f"<program {id(function)}>"), declared.name)
     _given[source] = _checked(source, function)
+    _given[source].shares_loop = shares_loop
     return source
 
 
