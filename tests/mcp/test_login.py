@@ -253,6 +253,18 @@ async def test_metadata_that_cannot_be_trusted_is_refused(node, resource, author
         assert (await door.get("/oauth/client.json")).status_code == 404
 
 
+async def test_a_server_with_no_metadata_has_its_endpoints_at_the_default_paths(node):
+    async def challenge(request):
+        return web.Response(status=401, headers={"WWW-Authenticate": 'Bearer error="invalid_token"'})
+
+    app = web.Application()
+    app.router.add_route("*", "/v1/mcp", challenge)
+    async with TestServer(app) as agent, node(str(agent.make_url("/v1/mcp"))) as door:
+        assert "set `auth` if the agent takes a fixed key" in (await begin(door)).json()["error"]["message"]
+        url = URL((await begin(door, client_id="sova")).json()["url"])
+        assert url.with_query(None) == agent.make_url("/authorize")
+
+
 async def test_callers_reach_the_servers_tools_once_sova_is_signed_in(serve, server):  # noqa: F811
     async def run(*words):
         with started(*words, "--data", door.node.home.path) as command:

@@ -17,6 +17,7 @@ from sova.security.tokens import TIMEOUT, ask
 _RESOURCE = "/.well-known/oauth-protected-resource"
 _OAUTH = "/.well-known/oauth-authorization-server"
 _OPENID = "/.well-known/openid-configuration"
+_DEFAULT_PATHS = {"authorization": "/authorize", "token": "/token", "registration": "/register"}
 _PARAMETER = re.compile(r'([\w-]{1,40}) ?= ?(?:"((?:\\.|[^"\\])*)"|([^\s,"]+))')
 _KNOCKS = (("GET", None), ("POST", b'{"jsonrpc":"2.0","id":0,"method":"ping"}'))
 _KNOCK_HEADERS = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
@@ -65,6 +66,9 @@ async def discover(client: Client, route: Route, replicas: Sequence[str]) -> Aut
     # A server of MCP 2025-03-26 has no such metadata, and is its own authorization server.
     issuer = _secure([*_words(about.get("authorization_servers")), origin][0], agent, "authorization server")
     metadata = await _first(client, outward, _metadata_urls(URL(issuer)), "token_endpoint")
+    if challenge and not (about or metadata):  # MCP 2025-03-26 then prescribes these paths, and PKCE.
+        metadata = {f"{name}_endpoint": origin + place for name, place in _DEFAULT_PATHS.items()}
+        metadata |= {"issuer": origin, "code_challenge_methods_supported": ["S256"]}
     if not metadata:
         raise Unsupported("the agent names no authorization server with metadata; if it takes a fixed key, set `auth`")
     if str(metadata.get("issuer")).removesuffix("/") != issuer.removesuffix("/"):

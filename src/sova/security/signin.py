@@ -122,6 +122,8 @@ async def _identity(client: Client, route: Route, authority: Authority, wishes: 
     wanted = client_metadata(wishes.redirect_uri) | {"token_endpoint_auth_method": method}
     body = json.encode(wanted | {"scope": scope} if scope else wanted)
     status, answer = await ask(client, route, registration, {"Content-Type": "application/json"}, body)
+    if status in (401, 403, 404, 405) and "error" not in answer:
+        raise Unsupported("Sova cannot register itself; give --client-id, or set `auth` if the agent takes a fixed key")
     if status not in (200, 201) or not answer.get("client_id"):
         raise OAuthError("to register Sova", answer)
     method = str(answer.get("token_endpoint_auth_method") or with_secret)
