@@ -30,10 +30,12 @@ from bench.sections import (
     intermittent,
     latency,
     pairs,
+    scale,
     security,
     sizes,
     slices,
     slim,
+    soak,
     start,
     streams,
     systems,
@@ -63,10 +65,12 @@ SECTIONS = {
     "topics": topics.run,
     "directory": directory.run,
     "console": console.run,
+    "scale": scale.run,
     "federation": federation.run,
     "slices": slices.run,
     "systems": systems.run,
     "demo": demo.run,
+    "soak": soak.run,
 }
 
 
@@ -80,7 +84,7 @@ def parse_arguments() -> argparse.Namespace:
         "--targets",
         type=lambda names: names.split(","),
         default=",".join(servers.TARGETS),
-        help="what cpu and sizes compare (default: %(default)s)",
+        help="what cpu and files compare (default: %(default)s)",
     )
     add("--streams", type=int, default=5000, help="streams to hold open (default: %(default)s)")
     add("--task-seconds", type=float, default=30, help="length of crash's slow tasks (default: %(default)s)")
@@ -100,6 +104,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--devices", type=int, default=10_000, help="agents that dial in (default: %(default)s)")
     add("--messages", type=int, default=10_000, help="sent to the intermittent agent (default: %(default)s)")
     add("--fan-out", type=int, default=1000, help="events, and subscribers to them (default: %(default)s)")
+    add("--soak-minutes", type=float, default=30, help="length of the soak (default: %(default)s)")
     add("--plot", type=Path, help="a file for the plot that slices draws, such as docs/slices.svg")
     # Not /tmp, which is often in memory, where an fsync is free.
     add("--folder", type=Path, default="/var/tmp", help="where data and logs go (default: %(default)s)")
@@ -118,6 +123,7 @@ def parse_arguments() -> argparse.Namespace:
             arguments.fan_out,
             arguments.devices,
             arguments.messages,
+            arguments.soak_minutes,
             *arguments.entries,
             *arguments.megabytes,
         )
@@ -144,6 +150,7 @@ async def run_section(name: str, arguments: argparse.Namespace) -> bool:
         entries=arguments.entries,
         megabytes=arguments.megabytes,
         leases=arguments.leases,
+        soak_minutes=arguments.soak_minutes,
         plot=arguments.plot,
     )
     try:

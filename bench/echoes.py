@@ -115,5 +115,6 @@ ROUTES: dict[tuple[bytes, bytes], Callable[[Json], Answer]] = {
     (b"POST", b"/agora"): lambda query: {"status": "success", "body": query["body"], "conversationId": "one"},
     (b"GET", b"/openapi.json"): lambda _: _DOCUMENT,
     (b"GET", b"/thing"): lambda _: _THING,
+    (b"POST", b"/hook"): lambda _: None,
     (b"POST", b"/api"): lambda request: request["message"],
 }

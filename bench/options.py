@@ -18,6 +18,7 @@ class Options:
     fan_out: int
     devices: int
     messages: int
+    soak_minutes: float
     plot: Path | None
 
     def among(self, *targets: str) -> list[str]:

@@ -1,5 +1,7 @@
 """What a process uses, with all its threads and descendants."""
 
+import time
+
 import psutil
 
 from bench import Failure
@@ -14,12 +16,17 @@ def tree(pid: int) -> list[psutil.Process]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """User and system time, in steps of 10 ms, including that of children that have ended."""
+    """User and system time, including that of children that have ended."""
     try:
-        times = [process.cpu_times() for process in tree(pid)]
-    except psutil.NoSuchProcess:  # A child has just ended, and its time has gone to its parent.
+        return sum(map(_spent, tree(pid)))
+    except (psutil.NoSuchProcess, OSError):  # A child has just ended, and its time has gone to its parent.
         return cpu_seconds(pid)
-    return sum(spent.user + spent.system + spent.children_user + spent.children_system for spent in times)
+
+
+def _spent(process: psutil.Process) -> float:
+    clock = ~process.pid << 3 | 2  # As clock_getcpuclockid(3) makes it. /proc counts only in steps of 10 ms.
+    times = process.cpu_times()
+    return time.clock_gettime(clock) + times.children_user + times.children_system
 
 
 def resident_bytes(pid: int) -> int:

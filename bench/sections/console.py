@@ -15,8 +15,6 @@ from bench.sections.directory import Client, await_loading, client_of
 from sova.home import Home
 
 MOST_MS = 300
-TASKS_AN_AGENT = 10
-MOST_AGENTS = 100_000
 PAGE = 50
 COUNT_TO = 1000
 """As the pages ask."""
@@ -76,8 +74,7 @@ async def visit(client: Client, row: str, path: str, rounds: int) -> list[tuple[
 
 
 async def run(options: Options) -> None:
-    agents = min(options.entries[-1], MOST_AGENTS)
-    tasks, home = TASKS_AN_AGENT * agents, Home(options.folder / "data")
+    (agents, tasks), home = data.size(options), Home(options.folder / "data")
     report.heading(
         "Console",
         f"{agents:,} agents and {tasks:,} tasks are written into SQLite, and Sova is started on it with search by "

@@ -13,6 +13,7 @@ from itertools import islice
 import msgspec
 import sqlalchemy as sql
 
+from bench.options import Options
 from bench.sections import directory_entries as entries
 from sova.home import Home
 from sova.model import json
@@ -25,6 +26,7 @@ from sova.security.vault import Vault, kept_secret
 from sova.store import Store, schema
 from sova.store.records import AgentRecord, Letter, TaskRecord
 
+MOST_AGENTS, TASKS_AN_AGENT = 100_000, 10
 BATCH = 10_000
 BUSY_AGENT, EARLY_AGENT, QUIET_AGENT = map(entries.name, (1, 2, 3))
 CALLERS = ("busy", "early", "quiet")
@@ -87,6 +89,12 @@ def _audit(vault: Vault, blocks: int) -> Iterator[tuple[object, ...]]:
         block = chain.next_block(vault.key_for("audit"), head, line * AUDIT_ENTRIES, now=now)
         head = chain.Head(block.number, block.seal)
         yield msgspec.structs.astuple(block)
+
+
+def size(options: Options) -> tuple[int, int]:
+    """How many agents and tasks a full node has."""
+    agents = min(options.entries[-1], MOST_AGENTS)
+    return agents, TASKS_AN_AGENT * agents
 
 
 async def seed(home: Home, location: str, *, agents: int, tasks: int) -> None:

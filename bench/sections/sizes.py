@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from statistics import median
 
-from bench import report, servers
+from bench import Failure, report, servers
 from bench.calls import Call, Script
-from bench.load import Load, compare
+from bench.load import Load
 from bench.options import Options
 from bench.protocols import A2A, EVERY_AGENT, EVERY_CALLER, gateway
 from bench.transports import Mosquitto, MqttCaller
@@ -15,7 +15,7 @@ from bench.transports import Mosquitto, MqttCaller
 TEXT_BYTES = {"400 B": 400, "64 KiB": 2**16, "1 MiB": 2**20, "16 MiB": 2**24 - 2**12}  # The rest is the envelope's.
 EVENTS = (1, 1000, 10_000, 100_000)
 LINE = "A line of the answer\n"
-MQTT = "A2A MQTT"
+MQTT, MQTT_BYTES = "A2A MQTT", 4 * 2**20
 UNSTREAMED = ("WoT", "ANP", "Agora", "OpenAPI")
 MOST_GROWTH = 1.5
 SHARE_OF_SECONDS = 1 / 10  # For one turn, of which a round has a hundred.
@@ -40,7 +40,7 @@ def _method(options: Options, what: str, unit: str) -> str:
     return (
         f"{what}. Each cell is the gateway's CPU for a call, in ms, on one connection; {options.rounds} x "
         f"{options.seconds * SHARE_OF_SECONDS:.2g} s, or one call if that is longer. Growth is the cost of each {unit} "
-        f"in the last column against that in the one before, and should be at most {MOST_GROWTH}."
+        f"in the largest against that in the next largest, and should be at most {MOST_GROWTH}."
     )
 
 
@@ -57,19 +57,28 @@ async def _measure(options: Options, calls: Mapping[str, Call], callers: list[st
 
         pairs = [(it, A2A) for it in callers] + [(A2A, it) for it in agents]
         ways = {("nginx", ""): Load(nginx.address, nginx.pid)} | {it: through_sova(*it) for it in pairs}
-        loads = {
-            (way, size): replace(load, call=call, connections=1, max_calls=BYTES_A_TURN // len(call.text))
-            for way, load in ways.items()
-            for size, call in calls.items()
-        }
-        samples = await compare(loads, seconds=options.seconds * SHARE_OF_SECONDS, rounds=options.rounds)
-    *_, large, largest = (len(it.text) for it in calls.values())
+        rows = [[*way, *await _cells(way, load, calls, options)] for way, load in ways.items()]
+    report.table(["Caller", "Agent", *calls, "Growth", "The largest's time, ms"], rows)
 
-    def row(way: tuple[str, str]) -> list[str]:
-        costs = [median(it.cpu_us / 1e3 for it in samples[way, size]) for size in calls]
-        growth = (costs[-1] / largest) / (costs[-2] / large)
-        shown = report.number(growth)
-        wall = report.number(median(it.p50_ms for it in samples[way, list(calls)[-1]]))
-        return [*way, *map(report.number, costs), f"**{shown}**" if growth > MOST_GROWTH else shown, wall]
 
-    report.table(["Caller", "Agent", *calls, "Growth", "The last one's time, ms"], map(row, ways))
+async def _cells(way: tuple[str, str], load: Load, calls: Mapping[str, Call], options: Options) -> list[str]:
+    most = MQTT_BYTES if way[0] == MQTT else float("inf")
+    loads = [
+        replace(load, call=it, connections=1, max_calls=BYTES_A_TURN // len(it.text))
+        for it in calls.values()
+        if len(it.text) < most
+    ]
+    seconds = options.seconds * SHARE_OF_SECONDS
+    try:
+        await loads[0].run(seconds)
+        rounds = [[await it.run(seconds) for it in loads] for _ in range(options.rounds)]
+    except Failure as failure:
+        raise Failure(f"{way}: {failure}") from failure
+    costs = [median(it.cpu_us / 1e3 for it in samples) for samples in zip(*rounds, strict=True)]
+    growth = (costs[-1] / len(loads[-1].call.text)) / (costs[-2] / len(loads[-2].call.text))
+    return [
+        *map(report.number, costs),
+        *["refused"] * (len(calls) - len(loads)),
+        f"**{growth:.2f}**" if growth > MOST_GROWTH else f"{growth:.2f}",
+        report.number(median(it[-1].p50_ms for it in rounds)),
+    ]
