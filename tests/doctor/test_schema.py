@@ -15,7 +15,7 @@ from sova.doctor.meanings import MEANINGS
 from sova.doctor.schema import config_schema
 from sova.model.errors import ConfigError
 from sova.model.settings import Settings
-from tests.operations.test_docs import EXAMPLES
+from tests.docs.pages import EXAMPLES
 
 SCHEMA = config_schema()
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)

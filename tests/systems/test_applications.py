@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.calls.harness import Refused, failure, output, said, state, until
-from tests.operations.test_docs import PAGES, ROOT
+from tests.docs.pages import PAGES, ROOT
 from tests.peers.scripted import echo, hold
 from tests.python.conftest import own_environment, write  # noqa: F401
 

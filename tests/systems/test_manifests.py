@@ -11,7 +11,7 @@ import pytest
 from sova import config
 from sova.model.errors import ConfigError
 from sova.systems.manifest import Intent, RoleSettings, SystemSettings
-from tests.operations.test_docs import PAGES, ROOT
+from tests.docs.pages import PAGES, ROOT
 
 HEAD = "systems:\n  sth:\n    roles:\n      hospital:\n        need: allocate emergency beds\n"
 
