@@ -300,3 +300,26 @@ async def test_a_role_that_takes_all_follows_the_directory_without_waiting_for_i
     await city.binds("north", "south")
     await north.stop()
     await city.binds("south")
+
+
+@pytest.mark.parametrize("intent", [{"latency": "90ms", "throughput": "20Mbit/s"}, {"throughput": "20Mbit/s"}])
+async def test_a_refused_change_never_lets_go_of_what_the_system_holds(city, operator, intent):
+    await city.add("north")
+    await city.serve(infrastructure=mobile(operator, bandwidth="50Mbit/s", delay="10ms") | TRUNK)
+    await city.apply(sth=sth({"latency": "90ms", "throughput": "2Mbit/s"}))
+    [held] = city.gateway.node.keeper
+    assert held.record.service == "trunk"
+    operator.starts_as = "UNAVAILABLE"
+    with pytest.raises(Declined, match="INTENT_REFUSED"):
+        await city.apply(sth=sth(intent))
+    assert operator.calls
+    assert list(city.gateway.node.keeper) == [held]
+
+
+async def test_a_service_that_has_room_for_one_slice_passes_from_the_old_to_the_new(city, operator):
+    await city.add("north")
+    await city.serve(infrastructure=mobile(operator))
+    await city.apply(sth=sth({"latency": "90ms"}))
+    applied = await city.apply(sth=sth({"latency": "90ms", "priority": 5}))
+    assert applied["plan"]["slices"]["sth.urllc-5"]["service"] == "mobile"
+    assert len(operator.held) == len(stored(city.gateway)) == 1

@@ -109,7 +109,9 @@ class Office:
         await self._book()
 
     async def _free(self, agent: str) -> float:
-        return (await self._provision.seats(agent, self._provision.plans)).free
+        """Whichever way an apply that is under way turns out."""
+        it = self._provision
+        return min([(await it.seats(agent, plans)).free for plans in (it.plans, {**it.plans, **it.trying})])
 
     async def _book(self) -> None:
         await self._provision.book()

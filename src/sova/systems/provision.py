@@ -3,13 +3,12 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from sova.directory.roster import Roster
-from sova.infrastructure.driver import Demand, DriverError, Standing
+from sova.infrastructure.driver import Demand, Driver, DriverError, Recipe, Standing
 from sova.infrastructure.reservation import Reservation
 from sova.infrastructure.services import Services
 from sova.infrastructure.settings import Bandwidth, SliceSettings
@@ -28,36 +27,100 @@ GRANT_PATIENCE, GRANT_POLL = 5.0, 0.05
 Plans = Mapping[str, Plan]
 
 
+class _Ask(NamedTuple):
+    """One reservation that a plan needs."""
+
+    key: Key
+    supplier: str
+    """The service, or the peer."""
+    service: str
+    driver: Driver
+    demand: Demand
+    recipe: Recipe
+
+
 class Provision:
     def __init__(self, services: Services, roster: Roster, client: Client, outset: Outset) -> None:
         self.outset, self.guests = outset, Guests()
         self.plans: Plans = {}
+        self.trying: Plans = {}
+        """Those that are being asked for, and do not run yet."""
         self.foreseen: Mapping[str, Wanted] = {}
         """Slices that calls may use before there is a plan."""
         self._services, self._roster, self._client = services, roster, client
         self._abroad: dict[tuple[str, str], Reservation] = {}
         """By role, in full, and member."""
+        self._tried: dict[Reservation, str] = {}
+        """With their suppliers."""
         self._booked_at: set[str] = set()
         self._leaving: list[Reservation] = []
 
-    def hold(self, plans: Plans, *, lingering: bool = False) -> None:
-        """Asks for all that these need, and gives up the rest. While `lingering`, slices stay for their calls."""
+    def hold(self, plans: Plans) -> None:
+        """Asks for all that these need, and gives up the rest, whatever was tried."""
         slices = self._services.slices
-        bare = {name: replace(it, uses=(), bandwidth=None) for name, it in slices.planned.items() if lingering}
-        bare |= {name: SlicePlan(it.profile, it.priority).settings for name, it in self.foreseen.items()}
-        self.plans = plans
+        bare = {name: SlicePlan(it.profile, it.priority).settings for name, it in self.foreseen.items()}
+        before, self.plans, self.trying = self._held(self.plans) | self._tried, plans, {}
         slices.planned = bare | {name: it.settings for plan in plans.values() for name, it in plan.slices.items()}
         slices.configure(slices.given)
         touched = self._services.follow_slices()
-        wanted = {(role, it.agent): it for role, it in _members(plans) if it.peer in self.outset.peers}
-        leaving = [self._abroad.pop(it) for it in self._abroad.keys() - wanted.keys()]
-        for reservation in leaving:
-            reservation.want(None)
-        for (role, agent), member in wanted.items():
-            driver, demand = self._driver(member), Demand(role, replicas=member.seats)
-            self._abroad[role, agent] = held = self._services.keeper.hold(agent, driver, demand, driver.recipe)
-            held.follows = [*held.follows, *leaving]  # They may be all that the peer allows.
-        self._leaving = [it for it in (*self._leaving, *leaving, *touched) if it.demand is None and not it.gone]
+        self._abroad = {(it.demand.holder, it.service): self._ask(it) for it in self._at_peers(plans)}
+        held, self._tried = self._held(plans), {}
+        leaving = {it: supplier for it, supplier in before.items() if it not in held}
+        _give_up(leaving, in_favour_of=held)
+        self._leaving = [it for it in {*self._leaving, *leaving, *touched} if it.demand is None and not it.gone]
+
+    async def try_for(self, plans: Plans, *, thorough: bool) -> dict[Key, str]:
+        """Asks for what these need, and says what was not granted. Unless `thorough`, it asks peers alone.
+
+        What runs keeps its reservations, until `hold` settles the matter. Only one that stands in the way at its own
+        supplier is changed or let go, and that only once all else has been granted.
+        """
+        self.trying, asks = plans, [*self._at_peers(plans), *(self._at_services(plans) if thorough else ())]
+        wanted = {(it.service, it.demand.holder): it.demand for it in asks}
+        own = self._held({name: it for name, it in self.plans.items() if name in plans}) | self._tried
+        unwanted = {it: at for it, at in own.items() if (it.record.service, it.record.holder) not in wanted}
+        changing = [it for it in own if wanted.get((it.record.service, it.record.holder), it.demand) != it.demand]
+        unchanged = {(it.record.service, it.record.holder) for it in own if it.demand and it not in changing}
+        contested = {*unwanted.values(), *(own[it] for it in changing)}
+        last = [it for it in asks if it.supplier in contested and (it.service, it.demand.holder) not in unchanged]
+        for turn in ([it for it in asks if it not in last], last):
+            asked = {self._ask(it): it for it in turn}
+            self._tried |= (suppliers := {held: it.supplier for held, it in asked.items()})
+            if turn is last:
+                _give_up({it: at for it, at in unwanted.items() if at in suppliers.values()}, in_favour_of=suppliers)
+            await self._await_grants(asked, GRANT_PATIENCE if thorough else peers.PATIENCE)
+            if lacking := {it.key: held for held, it in asked.items() if held.grant.standing is not Standing.GRANTED}:
+                why = {key: it.trouble or "there was no answer in time" for key, it in lacking.items()}
+                return {key: f"was not reserved ({it})" for key, it in why.items()}
+        return {}
+
+    async def _await_grants(self, asked: Collection[Reservation], patience: float) -> None:
+        give_up_at = time.monotonic() + patience
+        await self._services.keeper.settle(asked, within=patience)
+        while any(map(_is_pending, asked)) and time.monotonic() < give_up_at:  # noqa: ASYNC110
+            await asyncio.sleep(GRANT_POLL)
+
+    def _ask(self, it: _Ask) -> Reservation:
+        return self._services.keeper.hold(it.service, it.driver, it.demand, it.recipe)
+
+    def _at_peers(self, plans: Plans) -> Iterator[_Ask]:
+        for role, it in _members(plans):
+            if it.peer in self.outset.peers:
+                driver, demand = self._driver(it), Demand(role, replicas=it.seats)
+                yield _Ask(peer_key(it.agent), f"@{it.peer}", it.agent, driver, demand, driver.recipe)
+
+    def _at_services(self, plans: Plans) -> Iterator[_Ask]:
+        for name, its in ((name, it) for plan in plans.values() for name, it in plan.slices.items() if it.service):
+            it = self.outset.services[its.service]
+            driver, demand = it.kind(it.settings, self._client), it.demand(name, its.settings)
+            yield _Ask(link_key(its.service), its.service, its.service, driver, demand, it.recipe)
+
+    def _held(self, plans: Plans) -> dict[Reservation, str]:
+        """The reservations of plans that run, with their suppliers."""
+        slices, abroad = self._services.slices, self._abroad.items()
+        here = (it for plan in plans.values() for name in plan.slices for it in self._services.of(slices[name]))
+        held = {it: f"@{agent.rpartition('@')[2]}" for (role, agent), it in abroad if role.partition(".")[0] in plans}
+        return held | {it: it.record.service for it in here}
 
     def _driver(self, member: Member) -> PeerSeats:
         return PeerSeats(self.outset.peers[member.peer], member.agent.rpartition("@")[0], self._client)
@@ -77,22 +140,6 @@ class Provision:
 
     def at_peer(self, role: str, agent: str) -> Reservation | None:
         return self._abroad.get((role, agent))
-
-    async def failures(self, plans: Plans, *, thorough: bool) -> dict[Key, str]:
-        """What has not been granted of these, which are held. Unless `thorough`, it waits for peers alone."""
-        asked: list[tuple[Key, Reservation]] = []
-        for role, member in _members(plans):
-            if held := self.at_peer(role, member.agent):
-                asked.append((peer_key(member.agent), held))
-        for plan in plans.values() if thorough else ():
-            asked += [(link_key(name), it) for name, it in self.at_services(plan).items()]
-        patience = GRANT_PATIENCE if thorough else peers.PATIENCE
-        give_up_at = time.monotonic() + patience
-        await self._services.keeper.settle([it for _, it in asked], within=patience)
-        while any(_is_pending(it) for _, it in asked) and time.monotonic() < give_up_at:  # noqa: ASYNC110
-            await asyncio.sleep(GRANT_POLL)
-        lacking = ((key, it) for key, it in asked if it.grant.standing is not Standing.GRANTED)
-        return {key: f"was not reserved ({it.trouble or 'there was no answer in time'})" for key, it in lacking}
 
     async def enquire(self, plans: Plans) -> dict[Key, str]:
         """What peers say that they would refuse of these."""
@@ -168,6 +215,15 @@ class Provision:
             service.settings.check(service.demand(its, settings))
             return True
         return False
+
+
+def _give_up(leaving: Mapping[Reservation, str], *, in_favour_of: Mapping[Reservation, str]) -> None:
+    """They go first, since they may be all that their supplier allows."""
+    for it in leaving:
+        it.want(None)
+        it.follows = ()
+    for held, supplier in in_favour_of.items() if leaving else ():
+        held.follows = [*held.follows, *(it for it, at in leaving.items() if at == supplier)]
 
 
 def _is_pending(it: Reservation) -> bool:

@@ -1,7 +1,7 @@
 """A node's systems: planning, applying and removing them, and storing them.
 
-An apply first holds all that its plans need, and then stores its manifests in one write. Until that write it changes no
-role. A crash before it leaves reservations that no system asks for, which the keeper releases at the next start.
+An apply first obtains all that its plans need, and then stores its manifests in one write. Until that write it changes
+no role. A crash before it leaves reservations that no system asks for, which the keeper releases at the next start.
 
 In a cluster one node plans a system, and the others follow what it stores.
 """
@@ -231,8 +231,7 @@ class Systems:
         async def trial(plans: Plans) -> Mapping[Key, str]:
             if problems := [f"systems.{name}.{it}" for name, plan in plans.items() for it in plan.refusals]:
                 raise IntentRefused("\n".join(problems))
-            self.provision.hold({**self._plans(), **plans}, lingering=True)
-            return await self.provision.failures(plans, thorough=True)
+            return await self.provision.try_for(plans, thorough=True)
 
         async with self._lock:
             await self._follow()
@@ -274,10 +273,8 @@ class Systems:
         """With a fresh search for those roles. Whatever comes of it runs, even if it falls short."""
 
         async def trial(plans: Plans) -> Mapping[Key, str]:
-            if not difference(system.plan, plans[system.name]):
-                return {}
-            self.provision.hold({**self._plans(), **plans}, lingering=True)
-            return await self.provision.failures(plans, thorough=False)
+            is_new = difference(system.plan, plans[system.name])
+            return await self.provision.try_for(plans, thorough=False) if is_new else {}
 
         async with self._lock:
             if self.running.get(system.name) is not system or not self._lead.has(system.subject):
@@ -289,7 +286,7 @@ class Systems:
     async def _adopt(self, systems: Sequence[System], plans: Plans, refused: Mapping[Key, str], why: str) -> None:
         fresh = any(not it.planned.is_set() for it in systems)
         changed = [it for it in systems if self._record(it, plans[it.name], refused, why)]
-        if fresh or changed or refused:
+        if fresh or changed or self.provision.trying:
             await self._enact(systems)
         else:
             for system in systems:
