@@ -160,6 +160,17 @@ async def test_a_token_in_a_urls_query_is_a_credential(start, mock):
     assert all(request.path.endswith("?code=hush-hush") for request in mock.seen)
 
 
+async def test_the_addresses_in_a_description_are_stored_sealed(start, mock):
+    described = card("Echo", "Repeats.", f"{mock.card['supportedInterfaces'][0]['url']}?code=hush-hush")
+    async with start(egress=LOOPBACK) as desk:
+        await desk.put("echo", described)
+    async with start(egress=LOOPBACK) as desk:
+        assert b"hush" not in desk.stored()
+        assert state(await desk.send("echo", KEY)) == "COMPLETED"
+        assert await desk.read("agents/echo/description", desk.admin, format="original") == described
+    assert mock.posts[0].path.endswith("?code=hush-hush")
+
+
 async def test_an_unchanged_entry_is_findable_once_it_is_put_though_the_index_has_not_reached_it(desk):
     await desk.put("weather", WEATHER)
     await desk.directory.registry.indexer.search.remove("weather")

@@ -91,6 +91,12 @@ async def test_facts_are_merged_filtered_on_and_kept_until_the_next_put(node):
         assert (await desk.read("agents/weather"))["facts"] == facts
 
 
+async def test_a_patch_is_stored_before_it_is_answered(desk):
+    await desk.put("weather", WEATHER)
+    await desk.patch("weather", resources={"gpu": 4})
+    assert await desk.node.store.entries.facts(["weather"]) == {"weather": b'{"resources":{"gpu":4.0}}'}
+
+
 async def test_a_configured_agents_patches_last_until_its_config_gives_other_facts(start, mock):
     def config(gpu):
         return {"agents": {"weather": {"url": mock.url, "facts": {"resources": {"gpu": gpu}}}}}

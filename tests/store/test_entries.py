@@ -1,5 +1,6 @@
 from msgspec.structs import replace
 
+from sova.security.vault import Vault
 from sova.store.records import AgentRecord, ChangeRecord
 
 ALL_BYTES = bytes(range(256))
@@ -21,6 +22,18 @@ async def test_entries_are_saved_changed_and_removed(store):
     await entries.set_vectors({"1": b"vectors"})
     await entries.remove("bare", [])
     assert await entries.named(["full", "bare"], whole=True) == [replace(full, facts=b"facts", vectors=b"vectors")]
+
+
+async def test_originals_that_were_stored_in_the_clear_are_sealed_later(store):
+    entries, vault = store.entries, Vault("secret")
+    records = [AgentRecord(it, it, "", interfaces=b"[hush]", original=b"hush") for it in "ab"]
+    await entries.save(records)
+    entries.sealer = vault
+    assert await entries.named(["a", "b"], whole=True) == records
+    await entries.seal_the_rest()
+    assert sorted(await entries.named(["a", "b"], whole=True), key=lambda it: it.id) == records
+    entries.sealer = None
+    assert all(b"hush" not in it.original + it.interfaces for it in await entries.named(["a", "b"], whole=True))
 
 
 async def test_a_name_belongs_to_the_entry_that_took_it_last(store):

@@ -41,7 +41,7 @@ class Directory:
         read: Read,
     ) -> None:
         self.registry, self.trust, self.lead = registry, trust, registry.lead
-        judge = Judge(trust, read)
+        registry.entries.sealer, judge = vault, Judge(trust, read)
         self.roster = roster = Roster(registry, vault, connect, judge)
         self.listings = Listings(registry, roster, policy, conduct)
         self.configured = Configured(registry, roster, judge, read)

@@ -1,8 +1,8 @@
 """Every entry, whether or not it has an `Agent`. A change goes to the store first, then the leases and the index.
 
-Facts and health change too often to wait for a commit, so they are seen at once and written a moment later. In a
-cluster, so are renewals, but a patch is stored before it is answered. There a write may also be `Overtaken` by another
-node's, so whatever reads, decides and writes under the lock is `retried`.
+Load and health change too often to wait for a commit, so they are seen at once and written a moment later, as are a
+cluster's renewals. In a cluster a write may be `Overtaken` by another node's, so whatever reads, decides and writes
+under the lock is `retried`.
 """
 
 import asyncio
@@ -37,6 +37,8 @@ T = TypeVar("T")
 FLUSH_INTERVAL = 0.5
 FLUSH_BATCH = 500
 """Rows. Calls wait for the store's writer meanwhile."""
+READ_BATCH = 2_000
+"""Names in one query. SQLite takes 32,766 values."""
 PURGE_INTERVAL = 10.0
 LAPSED_KEPT = 24 * 3600.0
 """Seconds for which a late renewal brings an entry back, with its tasks."""
@@ -102,12 +104,15 @@ class Registry:
 
     def start(self) -> None:
         self.indexer.start()
+        self._background.spawn(self.entries.seal_the_rest())
         self._background.repeat(self.flush, every=FLUSH_INTERVAL)
         self._background.repeat(self._purge, every=PURGE_INTERVAL)
 
     async def records(self, names: Collection[str], *, whole: bool = False) -> dict[str, AgentRecord]:
         """By name, and whether served or not."""
-        found = await self.entries.named(list(filter(NAME.fullmatch, names)), whole=whole)
+        wanted, found = list(filter(NAME.fullmatch, names)), list[AgentRecord]()
+        for start in range(0, len(wanted), READ_BATCH):
+            found += await self.entries.named(wanted[start : start + READ_BATCH], whole=whole)
         return {it.name: self._current(it) for it in found}
 
     async def record(self, name: str, *, whole: bool = False) -> AgentRecord | None:
@@ -181,15 +186,14 @@ class Registry:
         return after
 
     async def store_patches(self) -> None:
-        """In a cluster, whose other nodes would serve on without them. Those who wait together share the write."""
-        if self._shared:
-            asked = self._storings
-            async with self._storing:
-                if self._stored <= asked:
-                    self.lead.cluster.require()
-                    self._storings += 1
-                    await self.flush(waiting=True)
-                    self._stored = self._storings
+        """Those who wait together share the write."""
+        asked = self._storings
+        async with self._storing:
+            if self._stored <= asked:
+                self.lead.cluster.require()
+                self._storings += 1
+                await self.flush(waiting=True)
+                self._stored = self._storings
 
     def set_down(self, name: str, visibility: str, down: bool) -> None:
         self.ailments.report(name, visibility, down, {})

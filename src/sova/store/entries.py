@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sql
 from msgspec.structs import asdict
@@ -14,6 +14,18 @@ from sova.store.database import Database
 from sova.store.records import SOURCE_OWNER, AgentRecord, ChangeRecord
 from sova.store.schema import OWNED, SHARED, agents, changes, descriptions
 
+
+def _update(column: sql.ColumnElement[Any], key: sql.ColumnElement[Any]) -> sql.Executable:
+    update: sql.Update = column.table.update()
+    return update.where(key == sql.bindparam("key")).values({column: sql.bindparam("value")})
+
+
+def _deletion(which: sql.ColumnElement[bool]) -> list[sql.Executable]:
+    described = descriptions.delete().where(descriptions.c.id.in_(sql.select(agents.c.id).where(which)))
+    return [described, agents.delete().where(which)]
+
+
+# Building a statement costs more than running it, so the common ones are built once.
 _BRIEF = sql.select(agents, descriptions.c.description, descriptions.c.vectors).join_from(
     agents, descriptions, agents.c.id == descriptions.c.id
 )
@@ -24,16 +36,36 @@ _SERVED = agents.c.left_at.is_(None)
 _DISCOVERED = agents.c.owner.startswith(SOURCE_OWNER)
 _IMPORTED = agents.c.source == "peer"
 _LAST_CHANGE = sql.select(sql.func.coalesce(sql.func.max(changes.c.number), 0))
-PURGE_BATCH = 1_000
+_BEFORE_FIRST_CHANGE = sql.select(sql.func.coalesce(sql.func.min(changes.c.number), 1) - 1)
+_SPAN = sql.select(_BEFORE_FIRST_CHANGE.scalar_subquery(), _LAST_CHANGE.scalar_subquery())
+_TELL = changes.insert()
+_SET_LEFT_AT, _SET_FACTS = _update(agents.c.left_at, agents.c.name), _update(agents.c.facts, agents.c.name)
+_SET_VECTORS = _update(descriptions.c.vectors, descriptions.c.id)
+_REMOVE = _deletion(agents.c.name == sql.bindparam("gone"))
+_DISPLACE = _deletion((agents.c.name == sql.bindparam("taken")) & (agents.c.id != sql.bindparam("taker")))
+
+PURGE_BATCH, SEAL_BATCH = 1_000, 100
 """Entries. Calls wait for the writer meanwhile."""
 
+_SEALED = b"\0sealed"
+"""Begins a sealed value. No JSON or YAML does."""
+_ALL_SEALED = "descriptions-sealed"
+
 Step = tuple[sql.Executable, Sequence[Mapping[str, Any]]]
+
+
+class Sealer(Protocol):
+    def seal(self, plain: bytes) -> bytes: ...
+
+    def open(self, sealed: bytes) -> bytes: ...
 
 
 class Entries:
     """Only `whole` records have their interfaces, original and review, so only those may be saved again."""
 
     def __init__(self, database: Database) -> None:
+        self.sealer: Sealer | None = None
+        """For originals and interfaces, whose addresses may hold tokens. What a peer offers has no address."""
         self._database = database
         self.catalog, self.bulletins, self.configs = Catalog(database), Bulletins(database), Configs(database)
         self._upserts = [(table, database.upsert(table)) for table in (agents, descriptions)]
@@ -73,6 +105,11 @@ class Entries:
         query = query.where(OWNED, agents.c.owner == owner, _SERVED)
         query = query if identities is None else query.where(agents.c.identity.in_(identities))
         return await self._database.read(lambda connection: connection.execute(query).all())
+
+    async def count_of(self, owner: str) -> int:
+        """Of its entries that are served."""
+        query = sql.select(sql.func.count()).where(OWNED, agents.c.owner == owner, _SERVED)
+        return await self._database.read(lambda connection: connection.execute(query).scalar_one())
 
     async def last_of_each_source(self) -> Sequence[sql.Row[str, bytes]]:
         """The owner and settings of the served entry whose name comes last."""
@@ -141,31 +178,54 @@ class Entries:
         self, records: Sequence[AgentRecord], told: Sequence[ChangeRecord] = (), news: Bulletin | None = None
     ) -> None:
         """Another entry that had one of their names is forgotten."""
-        rows = list(map(asdict, records))
-        displaced = (agents.c.name == sql.bindparam("taken")) & (agents.c.id != sql.bindparam("taker"))
+        rows = [asdict(it) if it.source == "peer" else asdict(it) | self._sealed(it) for it in records]
         saving = [
             (upsert, [{name: row[name] for name in table.c.keys()} for row in rows])  # noqa: SIM118
             for table, upsert in self._upserts
         ]
-        await self._write(
-            told, news, *_deletion(displaced, [{"taken": it.name, "taker": it.id} for it in records]), *saving
-        )
+        takers = [{"taken": it.name, "taker": it.id} for it in records]
+        await self._write(told, news, *((it, takers) for it in _DISPLACE), *saving)
+
+    def _sealed(self, it: AgentRecord) -> dict[str, bytes | None]:
+        plain, sealer = {"original": it.original, "interfaces": it.interfaces}, self.sealer
+        if not (sealer and it.original):
+            return {}
+        return {name: value and _SEALED + sealer.seal(value) for name, value in plain.items()}
+
+    def _opened(self, it: AgentRecord) -> AgentRecord:
+        for name in ("original", "interfaces"):
+            if self.sealer and (value := getattr(it, name) or b"").startswith(_SEALED):
+                setattr(it, name, self.sealer.open(value.removeprefix(_SEALED)))
+        return it
+
+    async def seal_the_rest(self) -> None:
+        """Those that were stored before 0.3.0. One that is saved meanwhile is left alone."""
+        if await self.catalog.fact(_ALL_SEALED):
+            return
+        original, after = descriptions.c.original, ""
+        is_plain = (sql.func.length(original) > 0) & (sql.func.substr(original, 1, len(_SEALED)) != _SEALED)
+        plain = _WHOLE.where(agents.c.name > sql.bindparam("after"), ~_IMPORTED, is_plain).order_by(agents.c.name)
+        update = descriptions.update().where(descriptions.c.id == sql.bindparam("key"), is_plain)
+        while page := await self._read(plain.limit(SEAL_BATCH), after=after):
+            await self._write((), None, (update, [{"key": it.id, **self._sealed(it)} for it in page]))
+            after = page[-1].name
+        await self.catalog.set_fact(_ALL_SEALED, "yes")
 
     async def withdraw(
         self, names: Collection[str], told: Sequence[ChangeRecord], news: Bulletin | None = None, *, now: float
     ) -> None:
-        await self._write(told, news, _update(agents.c.left_at, agents.c.name, dict.fromkeys(names, now)))
+        await self._write(told, news, (_SET_LEFT_AT, _pairs(dict.fromkeys(names, now))))
 
     async def remove(self, name: str, told: Sequence[ChangeRecord], news: Bulletin | None = None) -> None:
-        await self._write(told, news, *_deletion(agents.c.name == name, [{}]))
+        await self._write(told, news, *((it, [{"gone": name}]) for it in _REMOVE))
 
     async def set_facts(
         self, by_name: Mapping[str, bytes], told: Sequence[ChangeRecord], news: Bulletin | None = None
     ) -> None:
-        await self._write(told, news, _update(agents.c.facts, agents.c.name, by_name))
+        await self._write(told, news, (_SET_FACTS, _pairs(by_name)))
 
     async def set_vectors(self, by_id: Mapping[str, bytes], news: Bulletin | None = None) -> None:
-        await self._write((), news, _update(descriptions.c.vectors, descriptions.c.id, by_id))
+        await self._write((), news, (_SET_VECTORS, _pairs(by_id)))
 
     async def purge(self, *, lapsed_before: float, changes_kept: int) -> None:
         """Forgets old changes, and some of the added entries that lapsed long ago. A registered name is kept."""
@@ -179,20 +239,18 @@ class Entries:
             .correlate(None)
         )
         old = changes.delete().where(changes.c.number <= _LAST_CHANGE.correlate(None).scalar_subquery() - changes_kept)
-        await self._write((), None, *_deletion(agents.c.id.in_(some), [{}]), (old, [{}]))
+        await self._write((), None, *((it, [{}]) for it in (*_deletion(agents.c.id.in_(some)), old)))
 
     async def purge_imported(self, *, left_before: float) -> None:
         """Forgets some of those that no peer has offered for long."""
         ended = sql.select(agents.c.id).where(agents.c.left_at < left_before, _IMPORTED, agents.c.settings.is_(None))
         some = ended.order_by(agents.c.left_at, agents.c.id).limit(PURGE_BATCH).correlate(None)
         if ids := await self._database.read(lambda connection: list(connection.scalars(some))):
-            await self._write((), None, *_deletion(agents.c.id.in_(ids) & agents.c.left_at.is_not(None), [{}]))
+            await self._write((), None, *((it, [{}]) for it in _deletion(agents.c.id.in_(ids) & ~_SERVED)))
 
     async def span(self) -> tuple[int, int]:
         """The number before that of the oldest change kept, and that of the latest."""
-        first = sql.select(sql.func.coalesce(sql.func.min(changes.c.number), 1) - 1)
-        query = sql.select(first.scalar_subquery(), _LAST_CHANGE.scalar_subquery())
-        before, last = await self._database.read(lambda connection: connection.execute(query).one())
+        before, last = await self._database.read(lambda connection: connection.execute(_SPAN).one())
         return before, last
 
     async def changes(self, after: int, limit: int) -> list[ChangeRecord]:
@@ -200,8 +258,11 @@ class Entries:
         return await self._database.records(ChangeRecord, query)
 
     async def _read(self, query: sql.Select[Any], **values: Any) -> list[AgentRecord]:
-        rows: Sequence[Any] = await self._database.read(lambda connection: connection.execute(query, values).all())
-        return [AgentRecord(*row) for row in rows]
+        def read(connection: sql.Connection) -> list[AgentRecord]:
+            records = [AgentRecord(*row) for row in connection.execute(query, values).all()]
+            return [self._opened(it) if it.original else it for it in records]
+
+        return await self._database.look(read)
 
     async def _write(self, told: Sequence[ChangeRecord], news: Bulletin | None, *steps: Step) -> None:
         def write(connection: sql.Connection) -> None:
@@ -210,16 +271,10 @@ class Entries:
                     connection.execute(statement, rows)
             if told:
                 numbered = enumerate(told, connection.execute(_LAST_CHANGE).scalar_one() + 1)
-                connection.execute(changes.insert(), [asdict(it) | {"number": number} for number, it in numbered])
+                connection.execute(_TELL, [asdict(it) | {"number": number} for number, it in numbered])
 
         await self.bulletins.write(write, news)
 
 
-def _update(column: sql.ColumnElement[Any], key: sql.ColumnElement[Any], values: Mapping[str, Any]) -> Step:
-    update = column.table.update().where(key == sql.bindparam("key")).values({column: sql.bindparam("value")})
-    return update, [{"key": it, "value": value} for it, value in values.items()]
-
-
-def _deletion(which: sql.ColumnElement[bool], rows: Sequence[Mapping[str, Any]]) -> list[Step]:
-    described = descriptions.delete().where(descriptions.c.id.in_(sql.select(agents.c.id).where(which)))
-    return [(described, rows), (agents.delete().where(which), rows)]
+def _pairs(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"key": it, "value": value} for it, value in values.items()]
