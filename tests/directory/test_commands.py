@@ -94,6 +94,7 @@ def test_find(run):
         (["call", "--need", "an echo", "hello", "there"], 0, "hello there\n"),
         (["call", "--need", "an echo"], 0, "an echo\n"),
         (["call", "--need", "zebras", "hello"], 1, ""),
+        (["call", "--need", "measure the echo of a concert hall", "hello"], 1, ""),
         (["call", "--need", "an echo", "--task", "1"], 2, ""),
         (["call"], 2, ""),
         (["find"], 2, ""),

@@ -19,7 +19,7 @@ MAX_PATCH_BYTES = 16 * 1024
 
 
 async def search(context: Context, _: str) -> Object:
-    """The agents that best meet a need, of those that the caller may see and that are not down."""
+    """Finds the agents that best meet a need, of those that the caller may see and that are not down."""
     query = parse_qsl(context.request.scope["query_string"].decode(errors="replace"))
     given = dict(query)
     limit = given.get("limit", str(DEFAULT_LIMIT))
@@ -36,6 +36,7 @@ def _result(context: Context, listing: Listing, choice: Choice) -> Object:
         "name": choice.name,
         "score": choice.score,
         **context.summary(listing),
+        "weak": listing.weak,
         "factors": choice.factors,
         "explanation": choice.explanation,
     }

@@ -44,6 +44,7 @@ class Listing:
     expires_in: float | None
     similarity: float = 0.0
     """Of meaning, to the need that found it."""
+    weak: bool = False
 
     @property
     def target(self) -> Target:
@@ -111,10 +112,8 @@ class Listings:
         async for listing in paced(map(self.of, records)):
             if not listing.record.left_at and self._shows(caller, listing.target):
                 yield listing
-            if self._policy.has_rules:
-                await asyncio.sleep(
-                    0
-                )  # A hundred rules take a millisecond, and calls must not wait for a page of that.
+            if self._policy.has_rules:  # A hundred rules take a millisecond, and calls must not wait for a page.
+                await asyncio.sleep(0)
 
     async def find(self, need: str, only: Filter, limit: int, caller: Caller) -> Found:
         """Best first. Allow lists are the index's mask, and rules are tried on its hits until there are enough."""
@@ -138,8 +137,8 @@ class Listings:
                 async for it in self._shown((await self._registry.records(fresh)).values(), caller):
                     closed = it.record.visibility == HELD or conduct.hides(it.record.name, caller, now=now)
                     if it.availability != "down" and not closed:
-                        it.similarity = fresh[it.record.name].similarity
-                        live[it.record.name] = it, fresh[it.record.name].relevance
+                        hit = fresh[it.record.name]
+                        it.similarity, it.weak, live[hit.name] = hit.similarity, hit.weak, (it, hit.relevance)
                 if len(live) >= enough or len(hits) < depth:
                     break
             else:

@@ -90,9 +90,11 @@ class Sova:
         """The search result for the best agent that Sova can call."""
         spoken = sorted(entry_points(group="sova.protocols").names)
         found = await self.api("GET", "search", q=need, protocol=spoken, limit=MAX_CONSIDERED)
-        if (best := next((it for it in found["results"] if it["callable"]), None)) is None:
+        usable = [it for it in found["results"] if it["callable"]]
+        if (best := next((it for it in usable if not it.get("weak")), None)) is None:
             why = f" ({found['note']})" if "note" in found else ""
-            raise NotFound(f"no agent that Sova can call meets that need{why}; `sova agents` lists them")
+            hint = f"the nearest is {usable[0]['name']!r}, which you can call by name" if usable else ""
+            raise NotFound(f"no agent that Sova can call meets that need{why}; {hint or '`sova agents` lists them'}")
         return dict(best)
 
     async def tasks(

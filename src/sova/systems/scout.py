@@ -1,5 +1,6 @@
 """Asks the directory who could fill a role."""
 
+import asyncio
 import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from sova.directory.search import Choice
 from sova.directory.search.entry import MAX_LIMIT
 from sova.directory.search.selection import Factor
 from sova.discovery.federation.offers import peer_of
+from sova.discovery.pacing import quick_switching
 from sova.model.call import Caller, Standing
 from sova.security.conduct.conduct import Conduct
 from sova.security.rights import matches
@@ -84,8 +86,17 @@ class Scout:
         only = replace(role.filter, names=names) if names else role.filter
         hits = (await self._directory.listings.find(role.need, only, limit, _PLANNER)).matches
         candidates, objections, poor = [], [], []
-        async for listing, choice in paced(it for it in hits if it[0].record.source != "system"):
-            if choice.name not in role.agents and not fits(role.need, listing):
+        others, model = (
+            [it for it in hits if it[0].record.source != "system"],
+            self._directory.registry.indexer.search.model,
+        )
+        unnamed = [it for it, _ in others if role.need and it.record.name not in role.agents]
+        with quick_switching:
+            unfit = await asyncio.to_thread(
+                lambda: {it.record.name for it in unnamed if not fits(role.need, it, model)}
+            )
+        async for listing, choice in paced(others):
+            if choice.name in unfit:
                 poor.append(f"{choice.name} is the next best match for its need, and too poor a one unless it is named")
             elif objection := self._objection(listing, role, intent):
                 objections.append(f"{choice.name} {objection}")

@@ -67,6 +67,8 @@ class Hit(Value):
     """Of meaning, as a cosine. 0 if the need or the entry has no vector."""
     keywords: float
     """What shared words add."""
+    weak: bool = False
+    """It is worth showing, but too poor a match to act on."""
 
 
 class Results(Value):

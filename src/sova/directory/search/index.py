@@ -17,7 +17,7 @@ from sova.directory.search.keywords import KeywordTable
 from sova.directory.search.labels import labels_of, labels_wanted
 from sova.directory.search.model import Model
 from sova.directory.search.postings import Postings
-from sova.directory.search.ranking import rank
+from sova.directory.search.ranking import rank, weakness
 from sova.directory.search.rows import Mask, mask_of
 from sova.model.description import Facts
 
@@ -105,9 +105,10 @@ class Index:
         allowed = self._allowed(only)
         if need.strip():
             ranked = rank(need, allowed, limit, self._keywords, self._vectors, self.model)
+            judged = zip(ranked, weakness(need, ranked, self._keywords), strict=True)
+            hits = [Hit(self._names[row], sense + words, sense, words, weak) for (row, sense, words), weak in judged]
         else:
-            ranked = [(row, 0.0, 0.0) for row in np.flatnonzero(allowed)[:limit].tolist()]
-        hits = [Hit(self._names[row], meaning + words, meaning, words) for row, meaning, words in ranked]
+            hits = [Hit(self._names[row], 0.0, 0.0, 0.0) for row in np.flatnonzero(allowed)[:limit].tolist()]
         return Results("hybrid" if self.model else "keyword", hits)
 
     def _place(self, entry: Entry, meaning: bytes) -> int:

@@ -47,8 +47,9 @@ class KeywordTable:
         scores *= allowed
         return scores
 
-    def have_all(self, terms: Collection[int], rows: Rows) -> Mask:
-        found = np.ones(len(rows), np.bool_)
+    def shares(self, terms: Collection[int], rows: Rows) -> Scores:
+        """How much of the terms each row has, from 0 to 1."""
+        counts = np.zeros(len(rows), np.float32)
         for holders, _ in self.postings.find(terms):
-            found &= np.isin(rows, holders, kind="table")
-        return found
+            counts += np.isin(rows, holders, kind="table")
+        return counts / np.float32(len(terms))

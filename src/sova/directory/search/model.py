@@ -1,5 +1,6 @@
 """The sentence model: all-MiniLM-L6-v2 with 8-bit weights, on the CPU."""
 
+from functools import lru_cache
 from hashlib import file_digest
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Model:
         with weights.open("rb") as file:
             self.id = int.from_bytes(file_digest(file, "sha256").digest()[:8])
             """The same for the same weights, wherever they came from."""
+        self.embed_word = lru_cache(maxsize=2048)(self.embed)
 
     def embed(self, text: str) -> Vector:
         """A vector of length 1. Texts are not batched: the model scales by batch, so each would sway the others."""

@@ -26,6 +26,8 @@ SHARE_OF_BEST = 1 / 3
 """Below this, a row is no alternative to the best."""
 MAX_LOOKUP_TERMS = 3
 """A need this short may be a name or a code, so a row that has all its words meets it, whatever the model thinks."""
+FAIR = 0.25
+"""Relevance. Among ten agents it turns away 27 of the 33 best hits that were wrong, and 5 of the 43 that were right."""
 
 
 def rank(
@@ -52,9 +54,17 @@ def rank(
     best = relevance.max(initial=0)
     met = (relevance >= SHARE_OF_BEST * best) & (best >= _floor(need, int(np.count_nonzero(allowed)), model))
     if len(terms) <= MAX_LOOKUP_TERMS:
-        met |= keywords.have_all(terms, rows)
+        met |= keywords.shares(terms, rows) == 1
     rows = np.concatenate([rows[met], unembedded])
     return _best(rows, np.pad(similarity[met].clip(min=0), (0, len(unembedded))), by_words[rows], limit)
+
+
+def weakness(need: str, ranked: list[tuple[int, float, float]], keywords: KeywordTable) -> list[bool]:
+    """A row is weak if it is neither close in meaning nor has most of the need's words."""
+    poor = [row for row, meaning, words in ranked if not meaning or meaning + words < FAIR]
+    shares = keywords.shares(text.terms(need), np.array(poor, np.intp)).tolist() if poor else []
+    weak = {row for row, share in zip(poor, shares, strict=True) if share <= 0.5}
+    return [row in weak for row, _, _ in ranked]
 
 
 def _floor(need: str, entries: int, model: Model) -> float:

@@ -40,7 +40,7 @@ class Search:
     """Changes to one name take effect in the order in which they began. Unknown names are ignored."""
 
     def __init__(self) -> None:
-        self._model: Model | None = None
+        self.model: Model | None = None
         self._index_thread = ThreadPoolExecutor(1, "sova-search")
         self._analysis_thread = ThreadPoolExecutor(1, "sova-indexing")
         self._arriving: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -54,7 +54,7 @@ class Search:
 
     @property
     def mode(self) -> Mode:
-        return "hybrid" if self._model else "keyword"
+        return "hybrid" if self.model else "keyword"
 
     async def load_model(self, source: str | Path = DEFAULT_MODEL) -> None:
         """Reads a folder, or fetches from the hub by name, once. Then put again whatever is `unembedded`.
@@ -63,14 +63,14 @@ class Search:
         """
         await self._open()
         await fetch(source)
-        model = self._model = await asyncio.to_thread(_load_model, source)
+        model = self.model = await asyncio.to_thread(_load_model, source)
         # Entries being analysed without the model must reach the index before anyone asks what is unembedded.
         await asyncio.wrap_future(self._analysis_thread.submit(lambda: None))
         await self._on_index(lambda index: setattr(index, "model", model))
 
     async def unembedded(self) -> list[str]:
         """Entries that the model could embed, and which are found only by keyword until they are put again."""
-        return await self._on_index(lambda index: index.unembedded()) if self._model else []
+        return await self._on_index(lambda index: index.unembedded()) if self.model else []
 
     async def put(self, entry: Entry) -> bytes:
         """Adds or replaces an entry, which is findable on return.
@@ -165,7 +165,7 @@ class Search:
         analyses = []
         began = rested = time.monotonic()
         for entry in entries:
-            analyses.append(analyse(entry, self._model, embed=embed))
+            analyses.append(analyse(entry, self.model, embed=embed))
             if (now := time.monotonic()) - began > BATCH_SECONDS:
                 break
             if now - rested > GIL_SECONDS:
