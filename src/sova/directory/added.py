@@ -162,12 +162,15 @@ class Added:
         sealed = self._vault.seal(json.encode({key: it for key, it in given.items() if key != "description"}))
         if settings.description is None:
             return [Definition("api", settings, None, sealed)]
-        found = await asyncio.to_thread(self._read, bytes(settings.description))
-        identities = await asyncio.to_thread(list, naming.identities(found, origin))
-        return [
-            Definition("api", replace(settings, description=Document(it.original)), it, sealed, identity)
-            for it, identity in zip(found, identities, strict=True)
-        ]
+
+        def define(document: bytes) -> list[Definition]:
+            found = self._read(document)
+            return [
+                Definition("api", replace(settings, description=Document(it.original)), it, sealed, identity).ready()
+                for it, identity in zip(found, naming.identities(found, origin), strict=True)
+            ]
+
+        return await asyncio.to_thread(define, bytes(settings.description))
 
     @retried
     async def _admit(self, arrivals: Sequence[_Arrival], *, recall: bool, replacing: bool = True) -> list[AgentRecord]:

@@ -57,7 +57,9 @@ class Agent:
         self.pool = Pool()
         self.retries = RetryBudget()
         self.observed = Observed()
-        self.called = False
+        self._called = False
+        self.roused = asyncio.Event()
+        """Set when it is first called or is defined anew, after which it may need probes."""
         self.used_at = time.monotonic()
         self.deduplicates = False
         """By its settings, or by its protocol."""
@@ -83,6 +85,7 @@ class Agent:
         if changes_hands or definition.settings != self.settings:
             self.whole = self.recorded = None
             self._apply(definition)
+            self.roused.set()
         self.definition = definition
 
     def _apply(self, definition: Definition) -> None:
@@ -229,7 +232,17 @@ class Agent:
                 else "its description names no endpoint that Sova can use"
             )
             raise Unsupported(f"{self.name!r} is only listed here: {why}")
-        self.called = True
+        if not self._called:
+            self.called = True
+
+    @property
+    def called(self) -> bool:
+        return self._called
+
+    @called.setter
+    def called(self, called: bool) -> None:
+        self._called = called
+        self.roused.set()
 
     def on_turn(self, state: State, *, began: float) -> None:
         """A task has paused or finished. A quick failure or refusal is not a quick answer."""

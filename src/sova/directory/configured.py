@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
+from sova.background import Background, paced
 from sova.directory import naming
 from sova.directory.agent import Agent
 from sova.directory.definition import Definition
@@ -22,9 +23,13 @@ from sova.model.description import Description
 from sova.model.errors import ConfigError
 from sova.net.address import HttpUrl
 from sova.security.trust.appraisal import Appraisal, Read
+from sova.security.trust.settings import TrustSettings
 from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
+
+BATCH = 32
+"""Agents that are stored and served at once. Calls wait meanwhile."""
 
 _SOURCES = ("config", "command line")
 
@@ -35,6 +40,7 @@ class Configured:
         """Given by URL, and not yet heard from."""
         self._registry, self._roster, self._judge, self._read = registry, roster, judge, read
         self._lead = registry.lead
+        self._judged_by: TrustSettings | None = None
 
     async def start(
         self, agents: Mapping[str, AgentSettings], urls: Sequence[HttpUrl], earlier: Sequence[AgentRecord]
@@ -88,17 +94,34 @@ class Configured:
 
     async def configure(self, agents: Mapping[str, AgentSettings]) -> None:
         """Serves these in place of those that were configured before."""
-        wanted = {name: Definition.configured(settings, self._read) for name, settings in agents.items()}
-        gone = [it.name for it in self._roster if it.definition.source == "config" and it.name not in wanted]
-        await self._release(gone, served_here=True)
-        await self._roster.meet(await self._serve(wanted))
+        roster, trust = self._roster, self._judge.trust.settings
+        own = {it.name: it for it in roster if it.definition.source == "config"}
+        # In a cluster, another node's config may have had the last word on an entry.
+        settled = own if trust == self._judged_by and not self._lead.cluster.shared else {}
+        kept = {name: it for name, it in settled.items() if it.settings == agents.get(name) and not it.settings.badges}
+        changed = paced(it for it in agents.items() if it[0] not in kept)
+        wanted = {name: Definition.configured(settings, self._read) async for name, settings in changed}
+        await self._release([it for it in own if it not in agents], served_here=True)
+        served, self._judged_by = await self._serve(wanted), trust
+        await roster.meet([*served, *kept.values()])
+
+    async def _serve(self, wanted: Mapping[str, Definition]) -> list[Agent]:
+        """Appraisals may wait for other hosts, so all are begun at once."""
+        seen, appraising = await self._registry.records(wanted, whole=True), Background()
+        try:
+            begun = [
+                (name, appraising.spawn(self._appraise(it, seen.get(name)))) async for name, it in paced(wanted.items())
+            ]
+            served: list[Agent] = []
+            for start in range(0, len(begun), BATCH):
+                served += await self._admit(wanted, {name: await it for name, it in begun[start : start + BATCH]})
+            return served
+        finally:
+            await appraising.close()
 
     @retried
-    async def _serve(self, wanted: Mapping[str, Definition]) -> list[Agent]:
-        registry = self._registry
-        seen = await registry.records(wanted, whole=True)
-        found = await asyncio.gather(*(self._appraise(it, seen.get(name)) for name, it in wanted.items()))
-        appraisals = dict(zip(wanted, found, strict=True))
+    async def _admit(self, definitions: Mapping[str, Definition], appraisals: Mapping[str, Appraisal]) -> list[Agent]:
+        registry, wanted = self._registry, {name: definitions[name] for name in appraisals}
         async with registry.lock:
             earlier = await registry.records(wanted, whole=True)
             records = [self._record(name, it, None, earlier.get(name), appraisals[name]) for name, it in wanted.items()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
@@ -98,6 +98,8 @@ class Definition:
     """Set for an outside agent that was discovered. It has a URL only if the operator has spoken for that."""
     name: str = ""
     """Set once it is served, for an agent that dials in: that name is its only address."""
+    _shown: list[Description] = field(default_factory=list, init=False, compare=False, repr=False)
+    """Of `described`, once it has been worked out."""
 
     @classmethod
     def configured(cls, settings: AgentSettings, read: Read) -> Self:
@@ -167,7 +169,20 @@ class Definition:
                     return [AgentUrl.parse(it.url if "://" in it.url else f"https://{it.url}")]
         return ()
 
+    def ready(self) -> Self:
+        """Does the slow part now, as on a thread. It takes a second for the largest description."""
+        if self.described:
+            self.shown(self.described)
+        return self
+
     def shown(self, whole: Description) -> Description:
+        if whole is not self.described:
+            return self._show(whole)
+        if not self._shown:
+            self._shown.append(self._show(whole))
+        return self._shown[0]
+
+    def _show(self, whole: Description) -> Description:
         shown = whole.shown(it for it in self.settings.replicas if "://" in it)
         protocol = self.protocol or next((it.protocol for it in callable_interfaces(whole)), DEFAULT_PROTOCOL)
         if whole.format == "openapi" and not (self.settings.replicas or _servers(whole)):

@@ -14,11 +14,23 @@ IDLE_AFTER_CALL = 900.0
 IDLE_AFTER_LOOK = 10.0
 QUIET_TICK = 120.0
 """For an agent whose protocol says when it comes and goes. It only catches a change of settings."""
+CROWD = 1_000
+"""Agents that are probed at the usual pace. Beyond this, all wait longer, so that probes never take over the node."""
 
 
-def tick(agent: Agent | None = None) -> float:
+def pace(probed: int) -> float:
+    """How many times as long as usual each waits."""
+    return max(1.0, probed / CROWD)
+
+
+def tick(agent: Agent, *, pace: float) -> float:
     """Jittered, so that agents which were added together are not probed together."""
-    return (QUIET_TICK if agent and agent.announced and not is_probed(agent) else TICK) * random.uniform(0.8, 1.2)
+    return (TICK * pace if is_probed(agent) else QUIET_TICK if agent.announced else TICK) * random.uniform(0.8, 1.2)
+
+
+def is_dormant(agent: Agent) -> bool:
+    """Nothing can change for it until it is called."""
+    return agent.definition.source == "config" and not (agent.settings.replicas or agent.called)
 
 
 def is_probed(agent: Agent) -> bool:
@@ -42,10 +54,10 @@ class Schedule:
     due_at: float = 0.0
     misses: int = 0
 
-    def on_tick(self, *, all_reachable: bool, now: float) -> bool:
+    def on_tick(self, *, all_reachable: bool, now: float, pace: float = 1.0) -> bool:
         """Whether to probe now."""
         self.misses = 0 if all_reachable else self.misses + 1
         if now < self.due_at and not 0 < self.misses <= EAGER_PROBES:
             return False
-        self.due_at = now + PROBE_INTERVAL
+        self.due_at = now + PROBE_INTERVAL * pace
         return True

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 START_PATIENCE = 0.5
 """How long start-up and a reload wait for an agent's first description before going on without it."""
+MEETINGS_AT_ONCE = 256
+"""Each takes a connection, and a config may name thousands."""
 
 
 class Peers(Protocol):
@@ -55,6 +57,7 @@ class Roster:
         self._by_id: dict[str, Agent] = {}
         self._tenders: dict[Agent, asyncio.Task[None]] = {}
         self._with_credentials: set[Agent] = set()
+        self._probed: set[Agent] = set()
         self._background = Background()
         self._announcements = asyncio.Lock()
         """Thousands may come at once, and other changes must not queue behind them all for the registry's lock."""
@@ -205,6 +208,7 @@ class Roster:
             del self._by_id[agent.id]
             self._with_credentials.discard(agent)
             self.refused.discard(agent)
+            self._probed.discard(agent)
             self._tenders.pop(agent).cancel()
 
     async def refresh(self, agent: Agent, turn: asyncio.Lock | None = None) -> None:
@@ -237,9 +241,14 @@ class Roster:
         await indexed
 
     async def meet(self, agents: Iterable[Agent]) -> None:
-        strangers = (it for it in agents if health.is_probed(it) and not (it.availability == "up" and it.whole))
-        if probes := [self._background.spawn(self.refresh(it)) for it in strangers]:
-            await asyncio.wait(probes, timeout=START_PATIENCE)
+        async def greet() -> None:
+            while strangers:
+                if (agent := strangers.pop()).id == "" or self.get(agent.name) is agent:
+                    await self.refresh(agent)
+
+        strangers = [it for it in agents if health.is_probed(it) and not (it.availability == "up" and it.whole)]
+        if greeters := [self._background.spawn(greet()) for _ in strangers[:MEETINGS_AT_ONCE]]:
+            await asyncio.wait(greeters, timeout=START_PATIENCE)
 
     def watch(self, agent: Agent) -> None:
         if agent not in self._tenders:
@@ -253,13 +262,17 @@ class Roster:
     async def _tend(self, agent: Agent) -> None:
         schedule, told_at = health.Schedule(), 0.0
         while True:
-            await asyncio.sleep(health.tick(agent))
+            (self._probed.add if health.is_probed(agent) else self._probed.discard)(agent)
+            if health.is_dormant(agent):
+                agent.roused.clear()
+                await agent.roused.wait()
+            await asyncio.sleep(health.tick(agent, pace=(pace := health.pace(len(self._probed)))))
             self._report(agent)
             if health.is_idle(agent, now=(now := time.monotonic())):
                 self.drop(agent.name)
                 return
             all_reachable = all(it.reachable for it in agent.pool.replicas.values())
-            if health.is_probed(agent) and schedule.on_tick(all_reachable=all_reachable, now=now):
+            if health.is_probed(agent) and schedule.on_tick(all_reachable=all_reachable, now=now, pace=pace):
                 if self._must_probe(agent):
                     await self.refresh(agent)
                 elif not agent.definition.resident and told_at != (told_at := agent.used_at):

@@ -25,8 +25,19 @@ class Unusable(InvalidParams):
     """A document cannot be read as a description, or a description cannot be written in a format."""
 
 
-def fold(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "")
+class _Folded(dict[str, str]):
+    """Reading one card folds 250 names. A document chooses some of them, so only so many short ones are kept."""
+
+    def __missing__(self, name: str) -> str:
+        folded = name.lower().replace("_", "").replace("-", "")
+        if len(name) <= 64:
+            if len(self) >= 4096:
+                self.clear()
+            self[name] = folded
+        return folded
+
+
+fold = _Folded().__getitem__
 
 
 def clipped(text: str, width: int = 60) -> str:
@@ -39,7 +50,7 @@ class Node:
     def __init__(self, value: Object, path: str = "", oddities: dict[str, None] | None = None) -> None:
         self.value, self.path = value, path
         self.oddities = {} if oddities is None else oddities
-        self._keys = {fold(key): key for key in reversed(value)}
+        self._keys = {fold(key): key for key in reversed(value)} if value else {}
         self._asked: set[str] = set()
         self._taken: set[str] = set()
         self._named = False
@@ -57,7 +68,7 @@ class Node:
         return ""
 
     def _at(self, key: str) -> str:
-        return ".".join(filter(None, (self.path, clipped(key))))
+        return f"{self.path}.{clipped(key)}" if self.path and key else self.path or clipped(key)
 
     def has(self, *names: str) -> bool:
         return bool(self._find(names))
