@@ -124,6 +124,24 @@ async def test_whatever_is_lost_or_late_no_seat_is_overfilled_and_afterwards_one
     assert len(nodes[0].seated) == seats
 
 
+async def test_a_slow_adopter_gives_away_no_seat_of_a_task_that_it_has_yet_to_load():
+    table, (dead, adopter, other) = cluster(12)
+    for node in (dead, adopter, other):
+        node.ask(count=3)
+    table.rounds(4)
+    adopter.end(adopter.tasks)
+    table.nodes.remove(dead)
+    table.orphans[adopter.name] = 3  # The store says that they are its own.
+    table.rounds(10)
+    other.ask(count=20)
+    table.rounds(10)
+    assert len(other.seated) == 9 - 3
+    table.orphans.clear()
+    adopter.tasks += [adopter.pool.occupy(adopter.slices[""], "ann", adopter.pool.replica()) for _ in range(3)]
+    table.rounds(10)
+    assert (len(other.seated), b"node-0" in table.body) == (9 - 3, False)
+
+
 @pytest.mark.parametrize("seats", [1, 2, 3, 7])
 async def test_flooded_nodes_take_turns(seats):
     (table, nodes), served = cluster(seats), Counter()

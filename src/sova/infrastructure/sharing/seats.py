@@ -110,20 +110,28 @@ class Share(Stake):
         if self._quiet:  # What a paused node holds is out of reach, so none keeps more than its part for nothing.
             needs = {kind: it._replace(keeps=-(-it.limit // len(look.nodes))) for kind, it in needs.items()}
         outcome = settle(sheet, look.holder, needs, look.nodes, leaving=self.leaving)
+        is_bereft = sheet.left_by_the_dead(look.nodes)
+        for kind, holdings in sheet.kinds.items():
+            if mine := holdings.get(look.holder):
+                mine.busy = needs[kind].busy if is_bereft and kind in needs else 0
         self._planned = _held_by(look.holder, sheet)
         own = _by_kind(self.ceiling)
         self.ceiling = _seating({kind: min(it, own.get(kind, 0)) for kind, it in outcome.ceilings.items()})
         return outcome
 
     def _still_at_work(self, sheet: Sheet, look: Look, now: float) -> int:
-        """Tasks that no live node has a seat for: the most of two counts, some time apart."""
+        """Tasks that no live node has seated: the most of two counts, some time apart.
+
+        An adopter's spare seats do not count, since it may give them to new tasks before it has loaded the old.
+        """
         left = sheet.left_by_the_dead(look.nodes)
         if not left or look.at_work is None:
             self._orphans = self._orphans if left else None
             return left
         seated = Counter[str]()
         for holder, it in sheet.holdings():
-            seated[node_of(holder)] += it.held if node_of(holder) in look.nodes else 0
+            seated[node_of(holder)] += it.busy if node_of(holder) in look.nodes and holder != look.holder else 0
+        seated[node_of(look.holder)] += sum(self.room.taken.values())
         count = (Counter(look.at_work) - seated).total()
         since, earlier = self._orphans = self._orphans or (now, count)
         if now < since + self._patience:

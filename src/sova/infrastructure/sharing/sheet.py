@@ -17,6 +17,8 @@ class Holding(Struct, array_like=True, gc=False):
     weight: int = 1
     turn: int = 0
     """Later than all the others' whenever it began or ceased to hold, or to want."""
+    busy: int = 0
+    """Seats in use. It is kept up only while a dead node holds some, and is zero otherwise."""
 
     @property
     def short(self) -> bool:
@@ -98,7 +100,7 @@ def settle(sheet: Sheet, me: str, needs: Mapping[str, Need], nodes: Collection[s
         need, holdings = needs.get(kind, Need(0)), sheet.kinds.setdefault(kind, {})
         before = holdings.get(me) or Holding()
         wants = 0 if leaving else need.wants
-        mine = holdings[me] = Holding(before.held, wants, need.weight, before.turn)
+        mine = holdings[me] = Holding(before.held, wants, need.weight, before.turn, before.busy)
         next_turn = 1 + max(it.turn for it in holdings.values())
         if wants and not before.wants:
             mine.turn = next_turn
