@@ -144,7 +144,9 @@ async def test_the_thing_directory_pages_tells_of_changes_and_says_what_it_lacks
         assert "etag" in first.links["canonical"]
         second = discreet(await desk.http.get(first.links["next"]["url"]))
         assert second == discreet(await desk.get("/wot/things?offset=1"))
-        assert (await desk.request("HEAD", "/wot/things")).status_code == 200
+        for path in ("/wot/things", "/wot/events"):
+            assert (await desk.request("HEAD", path)).status_code == 200
+        assert (await desk.request("PUT", "/wot/things")).headers["allow"] == "GET, POST"
 
         await desk.remove("unseen-private")
         await desk.put("weather", WEATHER)

@@ -245,6 +245,18 @@ async def test_a_booking_follows_the_slices_bandwidth_and_waits_for_its_devices(
 
 
 @booking
+async def test_a_booking_whose_answer_was_lost_is_released_when_its_callback_comes(sova, serve, operator, hurry):
+    operator.loses.add("createSlice")
+    await serve(public_url=PUBLIC_URL)
+    await stands(sova, "granted")
+    lost, kept = operator.held.values()
+    for it in (kept, lost):
+        await operator.confirm(sova.url, it)
+    await until(lambda: len(operator.held) == 1)
+    assert (operator.only, operator.calls.count("deleteSlice")) == (kept, 1)
+
+
+@booking
 async def test_a_booking_is_followed_by_the_next(sova, serve, operator, hurry):
     await serve(duration="1s")
     await until(lambda: operator.calls.count("createSlice") > 1)

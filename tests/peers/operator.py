@@ -172,20 +172,21 @@ class Operator(Server):
     async def announce(self, sova_url, status):
         """Changes the only QoD session, and calls back."""
         self.set_status(session := self.only, status)
-        event = {
-            "id": str(uuid4()),
-            "source": self.url,
-            "specversion": "1.0",
-            "type": "org.camaraproject.quality-on-demand.v1.qos-status-changed",
-            "time": _stamp(time.time()),
-            "data": {name: session[name] for name in ("sessionId", "qosStatus", "statusInfo") if name in session},
-        }
+        data = {name: session[name] for name in ("sessionId", "qosStatus", "statusInfo") if name in session}
+        await self._tell(sova_url, session, QOD, "quality-on-demand.v1.qos-status-changed", data)
+
+    async def confirm(self, sova_url, booking):
+        await self._tell(sova_url, booking, BOOKING, "network-slice-booking.v0.status-changed", booking)
+
+    async def _tell(self, sova_url, held, file, kind, data):
+        event = {"id": str(uuid4()), "source": self.url, "specversion": "1.0", "time": _stamp(time.time())}
+        event |= {"type": f"org.camaraproject.{kind}", "data": data}
         headers = {
-            "Authorization": f"Bearer {session['sinkCredential']['accessToken']}",
+            "Authorization": f"Bearer {held['sinkCredential']['accessToken']}",
             "Content-Type": "application/cloudevents+json",
         }
-        published.check(event, QOD, "CloudEvent")
-        await _call_back(sova_url, session["sink"], event, headers)
+        published.check(event, file, "CloudEvent")
+        await _call_back(sova_url, held["sink"], event, headers)
 
     async def report(self, sova_url, event, transaction=None):
         """Calls back about the only NEF subscription."""

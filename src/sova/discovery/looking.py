@@ -28,19 +28,27 @@ MAX_SIGHTED = 12
 
 class SourceSettings(Limits, frozen=True, kw_only=True):
     target: Target
+    """A domain, a URL, a file or folder, an image, `docker:`, `kubernetes:NAMESPACE`, or `local` for the local link."""
     via: str = ""
-    """The one mechanism to try."""
+    """The one mechanism to try. By default, all that apply to the target."""
     options: dict[str, Any] = {}
-    """Those of that mechanism or, with no `via`, those of any under its name."""
+    """The options of the mechanism in `via` or, with no `via`, a section of them under each mechanism's name."""
     every: Duration = Duration(900)
+    """The time between looks. It is a minute at most after one that failed."""
     timeout: Duration = Duration(600)
+    """The longest that one look may take. What was found by then counts."""
     auth: Auth = Auth()
+    """`bearer` or `headers`, which are sent only to the target's own origin."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities, and `cert` and `key` for mutual TLS, at the target's own origin."""
     visibility: Visibility = "private"
+    """The visibility of its agents, once they are accepted."""
     accept: bool = False
-    """Its agents need no review."""
+    """Accepts its agents, and their changes, with no review."""
     partner: bool = False
-    """The agents at its own origin are called with its `auth` and `tls`, wherever that origin is."""
+    """Calls the agents at the target's own origin with `auth` and `tls`, whatever the egress policy says. Set it only
+    if nobody else can list agents there.
+    """
 
     @classmethod
     def expand(cls, value: Any) -> Any:

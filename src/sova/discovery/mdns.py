@@ -55,14 +55,14 @@ class OwnAddress(str):
 
 class Browsing(Settings, frozen=True, kw_only=True):
     interfaces: tuple[OwnAddress, ...] = ()
-    """By default, all."""
+    """This machine's IPv4 addresses on the links to listen to. By default, all."""
     wait: Duration = Duration(2)
-    """For answers. A responder that has just spoken holds its next answer back for a second."""
+    """How long to listen for answers. A responder that has just spoken is silent for a second."""
 
 
 class Announcing(Settings, frozen=True, kw_only=True):
     interfaces: tuple[OwnAddress, ...] = ()
-    """By default, those on which Sova listens."""
+    """This machine's IPv4 addresses on the links to announce on. By default, those at which Sova listens."""
 
     def __post_init__(self) -> None:
         try:

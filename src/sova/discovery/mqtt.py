@@ -27,7 +27,9 @@ _ROOT = "$a2a/v1/discovery/"
 
 class BrokerLogin(Settings, frozen=True, kw_only=True):
     username: str = ""
+    """The name with which Sova logs in to the broker."""
     password: str = ""
+    """The password with which Sova logs in to the broker."""
 
 
 class Mqtt(Mechanism):

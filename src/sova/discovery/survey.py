@@ -33,13 +33,15 @@ MAX_STEPS = 32
 
 class Limits(Settings, frozen=True, kw_only=True):
     timeout: Duration = Duration(30)
-    """For the whole survey. What was found by then counts."""
+    """The longest that one look may take. What was found by then counts."""
     depth: int = 4
-    """Links followed in a row."""
+    """How many links are followed in a row. The pages of one listing are not links."""
     places: int = 10_000
+    """The most URLs and domains that one look follows."""
     agents: int = 100_000
+    """The most sightings that one look keeps. An agent that is listed in several places has several."""
     megabytes: int = 256
-    """Of descriptions."""
+    """The most MiB of descriptions that one look keeps."""
 
     def __post_init__(self) -> None:
         for name, least in (("depth", 0), ("places", 1), ("agents", 1), ("megabytes", 1)):

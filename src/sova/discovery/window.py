@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from sova.background import paced
 from sova.directory.definition import RUN_FORMATS
 from sova.directory.directory import Directory
 from sova.directory.listings import Listing
@@ -43,7 +44,7 @@ class Window:
         after = ""
         while page := await self.directory.listings.page(after, PAGE, WORLD):
             after = page[-1].record.name
-            for listing in page:
+            async for listing in paced(page):
                 yield listing
 
     async def first(self, limit: int = PAGE, after: str = "") -> list[Listing]:

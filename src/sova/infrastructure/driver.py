@@ -115,6 +115,9 @@ class Driver(ABC):
         """What `reserve` made of this very demand, if its answer was lost in a crash or a failure."""
         return None
 
+    async def release_stray(self, held: Grant | None, news: Any) -> None:  # noqa: B027
+        """For a service with no way to `find`: releases what a callback tells of, unless that is what is held."""
+
     def on_news(self, held: Grant, news: Any) -> Grant:
         """Takes the JSON body of a callback. `status` is asked next in any case."""
         return held

@@ -43,6 +43,8 @@ class Reservation:
         self._public_url = ""
         self._upkeep = Upkeep()
         self._news: deque[Any] = deque(maxlen=MAX_NEWS)
+        self._strays: deque[Any] = deque(maxlen=MAX_NEWS)
+        """News that may tell of something which was made, though its answer was lost."""
         self._lock, self._woken = asyncio.Lock(), asyncio.Event()
 
     @property
@@ -87,6 +89,7 @@ class Reservation:
     def tell(self, news: Any) -> None:
         """It waits its turn, because news may overtake the answer to the request that it is about."""
         self._news.append(news)
+        self._strays.append(news)
         self._upkeep.curious = True
         self._woken.set()
 
@@ -145,11 +148,11 @@ class Reservation:
 
     async def _take(self, step: Step) -> None:
         self._upkeep.curious = False
+        await self._release_strays()
         if step is Step.FORGET:
             await self._forget()
             return
-        driver = self._driver = self._driver or self.record.recipe.build(self._client)
-        grant, asking = self.record.grant, self.record.asking
+        driver, grant, asking = self._built(), self.record.grant, self.record.asking
         if step is Step.FIND and asking:
             grant = await driver.find(asking) or grant
         elif step is Step.RESERVE:
@@ -164,6 +167,19 @@ class Reservation:
             grant = None
         self.record = replace(self.record, grant=grant, asking=None)
         await self._save()
+
+    def _built(self) -> Driver:
+        self._driver = self._driver or self.record.recipe.build(self._client)
+        return self._driver
+
+    async def _release_strays(self) -> None:
+        """Before any step, since one may hold the very capacity that the step asks for."""
+        for _ in range(len(self._strays)):
+            news = self._strays.popleft()
+            try:
+                await self._built().release_stray(self.record.grant, news)
+            except DriverError:
+                self._strays.append(news)
 
     async def _reserve(self, driver: Driver) -> Grant:
         assert self.demand is not None

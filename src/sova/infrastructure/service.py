@@ -30,11 +30,17 @@ class ServiceSettings(Settings, frozen=True, kw_only=True):
     """What every service takes. A driver adds its own."""
 
     driver: str
+    """What provides it: `dscp`, `tc`, `camara-qod`, `camara-slice`, `nef`, or an installed driver."""
     summary: str = ""
+    """What it is, in words. By default, its driver's summary."""
     profile: Profile | None = None
+    """The kind of traffic that it is for. A slice with no profile of its own asks for this one."""
     bandwidth: Bandwidth | None = None
+    """What it offers, like 1Gbit/s. The slices that use it may ask for no more in all."""
     delay: Duration | None = None
+    """Its delay one way. A slice booking asks for this."""
     cost: Price | None = None
+    """Its price, like {amount: 0.4, currency: EUR, per: hour}."""
     callers: tuple[str, ...] = ()
     """Who may see it, besides admins and the callers of the slices that use it."""
     visibility: Visibility | None = None

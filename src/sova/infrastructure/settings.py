@@ -70,24 +70,29 @@ def with_profile_in_small_letters(settings: Any) -> Any:
 
 class SliceSettings(Settings, frozen=True, kw_only=True):
     profile: Profile | None = None
+    """A preset. `urllc` is priority 3, weight 16 and a wait of 5s; `embb` is priority 2 and weight 8; `mmtc` is
+    priority 1 and weight 1.
+    """
     reserve: Share = Share(0)
-    """Of each replica's seats. They are never lent."""
+    """The share of each replica's seats that no other slice may take, like 25%."""
     weight: int = 4
-    """Its claim on the seats that are not reserved."""
+    """Its claim on the seats that are not reserved, against the weights of the other slices that wait."""
     priority: int = 2
-    """When the gateway itself is the bottleneck, lower ones are held back first."""
+    """When the gateway itself is the bottleneck, slices of lower priority are held back first."""
     queue: int | None = None
     """Tasks that may wait for each agent, if fewer than the agent's own limit."""
     wait: Duration | None = None
     """The longest wait for a seat, if shorter than the agent's own limit."""
     rate: Rate | None = None
+    """Calls of the whole slice over all agents, like 50/s, 600/m or 1000/h. That many may come at once."""
     caller_rate: Rate | None = None
+    """Calls of each caller over all agents, like 50/s, 600/m or 1000/h. That many may come at once."""
     durable: bool = True
     """False lets a task go ahead before it is stored, so that a crash may lose its last moments."""
     uses: tuple[str, ...] = ()
-    """Services from `infrastructure`."""
+    """The services from `infrastructure` at which it holds a reservation."""
     bandwidth: Bandwidth | None = None
-    """What it asks of each of them."""
+    """What it asks of each service in `uses`, like 5Mbit/s."""
     slow: bool | None = None
     """Its callers' links are slow, so answers are compressed. By default, if `bandwidth` is 10Mbit/s or less."""
 

@@ -34,9 +34,13 @@ _ITS_OWN = {
 
 class Options(Settings, frozen=True, kw_only=True):
     search: str = ""
+    """Takes only the agents that the registry finds for this text."""
     skill: str = ""
+    """Takes only the agents with this skill."""
     capability: str = ""
+    """Takes only the agents with this A2A capability, like streaming."""
     author: str = ""
+    """Takes only the agents of this author."""
 
 
 class A2aRegistry(Mechanism):

@@ -31,8 +31,9 @@ async def _export(ask: Ask, name: str) -> Reply:
 
 class Options(Settings, frozen=True, kw_only=True):
     query: str = ""
+    """What to search for. Without it, the directory is listed."""
     filter: str = ""
-    """For a listing, as the service takes it."""
+    """A filter for the listing, as the service takes it: `field=value` clauses joined by AND."""
 
     def __post_init__(self) -> None:
         if self.query and self.filter:

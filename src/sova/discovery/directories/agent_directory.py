@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from sova import formats
+from sova.background import paced
 from sova.directory.listings import Listing, absent
 from sova.discovery.crawler import Crawler, Page
 from sova.discovery.directories import asking, registering
@@ -73,13 +74,15 @@ async def _lookup(ask: Ask) -> Reply:
     page, count = ask.number("page", 0), min(ask.number("count", MAX_COUNT, 1), MAX_COUNT)
     if ask.query.get("protocol", "a2a") not in ("a2a", "mcp"):
         return Reply({"agents": []})
-    after, start = ask.after("after"), ask.query.get("agent", "").removesuffix("*")
-    skip = 0 if after else page * count
-    first = f"{start[:-1]}{chr(ord(start[-1]) - 1)}~" if NAME.fullmatch(start) else ""
-    found, resume = await scan(ask, count, lambda it: _is_sought(ask, it), after=after or first, skip=skip)
-    is_more = resume and resume[: len(start)] <= start
-    links = [ask.next_link("/ad/l", page=page + 1, after=resume)] if is_more else []
-    return Reply({"agents": [_summary(_registration(ask, it)) for it in found]}, headers=links)
+    after, sought = ask.after("after"), ask.query.get("agent", "*")
+    if (start := sought.removesuffix("*")) and not NAME.fullmatch(start):
+        return Reply({"agents": []})
+    # `~` comes after every character of a name.
+    first, last = start and f"{start[:-1]}{chr(ord(start[-1]) - 1)}~", sought.replace("*", "~")
+    skip, wanted = 0 if after else page * count, partial(_is_sought, ask)
+    found, resume = await scan(ask, count, wanted, after=after or first, skip=skip, last=last)
+    links = [ask.next_link("/ad/l", page=page + 1, after=resume)] if resume else []
+    return Reply({"agents": [_summary(_registration(ask, it)) async for it in paced(found)]}, headers=links)
 
 
 def _summary(whole: Object) -> Object:
@@ -138,10 +141,15 @@ async def _refresh(ask: Ask, name: str) -> Reply:
 
 class Options(Settings, frozen=True, kw_only=True):
     agent: str = ""
+    """Takes only the agent of this name, which may end in *."""
     protocol: str = ""
+    """Takes only the agents that speak this protocol, like mcp."""
     cap_name: str = ""
+    """Takes only the agents with a capability of this name, which may end in *."""
     cap_type: str = ""
+    """Takes only the agents with a capability of this type, like tool."""
     tag: str = ""
+    """Takes only the agents with a capability that has this tag."""
 
 
 class AgentDirectory(Api):

@@ -24,7 +24,9 @@ SCHEME = "agentdns://"
 
 class Options(Settings, frozen=True, kw_only=True):
     resolver: HttpUrl | None = None
+    """The URL of the AgentDNS resolver."""
     key: str = ""
+    """A bearer token for resolving. Calls through the resolver's proxy do not show it."""
 
     def __post_init__(self) -> None:
         Auth(bearer=self.key)  # It must fit a header.

@@ -103,9 +103,13 @@ async def _update(ask: Ask, identifier: str) -> Reply:
 
 class Options(Settings, frozen=True, kw_only=True):
     query: str = ""
+    """What to search for. Without it, the directory is asked for all its agents."""
     capabilities: tuple[str, ...] = ()
+    """Takes only the agents with these capabilities."""
     tags: tuple[str, ...] = ()
+    """Takes only the agents with these tags."""
     top: int = MAX_LIMIT
+    """The most agents to ask for, since AIDIP has no pages."""
 
     def __post_init__(self) -> None:
         if self.top < 1:

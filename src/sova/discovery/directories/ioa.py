@@ -16,7 +16,7 @@ from sova.model.settings import Settings
 
 class Options(Settings, frozen=True, kw_only=True):
     capabilities: tuple[str, ...] = ()
-    """To search for. Without any, the registry is listed."""
+    """What to search for. Without any, the registry is listed."""
 
 
 class Ioa(Mechanism):

@@ -141,8 +141,9 @@ async def _publish(ask: Ask) -> Reply:
 
 class Options(Settings, frozen=True, kw_only=True):
     search: str = ""
-    """Part of a server's name."""
+    """Takes only the servers whose names contain this."""
     updated_since: str = ""
+    """Takes only the servers that have changed since this time, like 2026-01-31T12:00:00Z."""
 
 
 class McpRegistry(Api):

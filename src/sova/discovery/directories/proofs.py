@@ -18,6 +18,7 @@ from msgspec import Struct
 from sova.directory.outside import MAX_DESCRIPTION_BYTES
 from sova.discovery.directories import registering
 from sova.discovery.directories.serving import Api, Ask, Reply
+from sova.discovery.window import PAGE
 from sova.model import json
 from sova.model.call import principal_of
 from sova.model.errors import Forbidden, InvalidParams, Unasked
@@ -104,7 +105,9 @@ async def _require_room(ask: Ask, claims: _Claims, principal: str) -> None:
     """Each key is another owner, so the caller's names are counted here, which can see no lapsed ones."""
     if claims.settings.get("ttl") is not None:
         raise InvalidParams("settings.ttl: an entry that is bound to a key lasts until it is removed")
-    ending = f"/{quote(principal, safe='@:')}"
-    bound = [it.name async for it in registering.outside_agents(ask) if it.owner.endswith(ending)]
+    registry, ending, bound, after = ask.window.directory.registry, f"/{quote(principal, safe='@:')}", list[str](), ""
+    while names := await registry.entries.with_grounds(after, PAGE):
+        bound += [it.name for it in (await registry.records(names)).values() if it.owner.endswith(ending)]
+        after = names[-1]
     if claims.name not in bound and len(bound) >= ask.window.site.trust.settings.registration.quota:
         raise Forbidden(f"you have bound {len(bound)} names to keys, which is your quota; remove one first")

@@ -1,7 +1,7 @@
 """Every write to a served API is the registration of an outside agent, whoever makes it, an admin included."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 from typing import Any
@@ -9,11 +9,10 @@ from typing import Any
 from sova import formats
 from sova.directory.outside import MAX_DESCRIPTION_BYTES
 from sova.discovery.directories.serving import Ask, Conflict, Reply, Route
-from sova.discovery.window import PAGE
 from sova.formats.calling import source_of
 from sova.model import json
 from sova.model.call import Standing, principal_of
-from sova.model.errors import Forbidden, InvalidParams, NotFound, Overloaded, SovaError, Unauthenticated
+from sova.model.errors import Forbidden, NotFound, Overloaded, SovaError, Unauthenticated
 from sova.model.ids import digest, slug
 from sova.model.json import Object
 from sova.model.settings import NAME, Settings
@@ -24,7 +23,7 @@ from sova.store.records import AgentRecord
 
 class Registering(Settings, frozen=True, kw_only=True):
     visibility: Visibility = "private"
-    """Of what is registered through this API, once it has been accepted."""
+    """The visibility of what is registered through this API, once it has been accepted."""
 
 
 def write(method: str, path: str, handle: Callable[..., Awaitable[Reply]], *, alone: bool = False) -> Route:
@@ -71,7 +70,7 @@ def checked(document: Object, format: str) -> Object:
     """An entry keeps the document and not its format, so it must not pass for another."""
     found = formats.read_value(document)
     if [it.format for it in found] != [format]:
-        raise InvalidParams(f"the body is not one {formats.named(format).title}, or has fields of another format")
+        raise formats.Unusable(f"the body is not one {formats.named(format).title}, or has fields of another format")
     return document
 
 
@@ -113,15 +112,6 @@ def require_document(record: AgentRecord, format: str) -> Object:
     if (document := document_of(record, format)) is None:
         raise Conflict("that agent was registered through another API; change it there, or replace it whole")
     return document
-
-
-async def outside_agents(ask: Ask) -> AsyncIterator[AgentRecord]:
-    """All that are served, whoever registered them."""
-    registry, after = ask.window.directory.registry, ""
-    while names := await registry.entries.with_grounds(after, PAGE):
-        after, records = names[-1], await registry.records(names)
-        for record in (records[it] for it in names if it in records and records[it].owner):
-            yield record
 
 
 async def register(ask: Ask, name: str, given: Object) -> tuple[AgentRecord, bool]:

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from yarl import URL
 
+from sova.background import paced
 from sova.directory.listings import Listing
 from sova.discovery.mechanism import Mechanism
 from sova.discovery.pacing import Turns
@@ -115,6 +116,9 @@ class Route(NamedTuple):
     """None if it has answered by itself."""
     kind: Literal["read", "stream", "keyed"] = "read"
 
+    def match(self, path: str) -> re.Match[str] | None:
+        return re.fullmatch(f"{self.path}/?", path)
+
 
 class Api(Mechanism):
     routes: Sequence[Route] = ()
@@ -136,7 +140,8 @@ class Api(Mechanism):
             error = explained(failure, access)
             status = next((it for kind, it in _STATUS.items() if isinstance(error, kind)), 0) or status_of(error)
             task = [(b"sova-task-id", error.task_id.encode())] if error.task_id else []
-            reply = self.refusal(error, status)._replace(headers=[*headers_of(error), *task])
+            allowed = [(b"allow", self._methods(path).encode())] if status == 405 else []
+            reply = self.refusal(error, status)._replace(headers=[*headers_of(error), *task, *allowed])
         if reply is not None and not request.status:
             document = b"" if reply.document is None else reply.document
             body = document if type(document) is bytes else json.encode(document)
@@ -161,13 +166,15 @@ class Api(Mechanism):
                 return await route.handle(ask, *given)
 
     def _route(self, method: str, path: str) -> tuple[Route, list[str]]:
-        here = [(it, match) for it in self.routes if (match := re.fullmatch(f"{it.path}/?", path))]
-        for route, match in here:
-            if route.method == ("GET" if method == "HEAD" and route.kind == "read" else method):
+        for route in self.routes:
+            if route.method == ("GET" if method == "HEAD" else method) and (match := route.match(path)):
                 return route, [unquote(it or "") for it in match.groups()]
-        if here:
-            raise WrongMethod(f"this path takes {', '.join(dict.fromkeys(it.method for it, _ in here))}")
+        if methods := self._methods(path):
+            raise WrongMethod(f"this path takes {methods}")
         raise NotFound("this API has no such path")
+
+    def _methods(self, path: str) -> str:
+        return ", ".join(dict.fromkeys(it.method for it in self.routes if it.match(path)))
 
 
 class Scan(NamedTuple):
@@ -177,14 +184,16 @@ class Scan(NamedTuple):
 
 
 async def scan(
-    ask: Ask, count: int, wanted: Callable[[Listing], object] = bool, *, after: str = "", skip: int = 0
+    ask: Ask, count: int, wanted: Callable[[Listing], object] = bool, *, after: str = "", skip: int = 0, last: str = "~"
 ) -> Scan:
-    """By name. It gives fewer than `count` before the end if few of the entries that it may look at are wanted."""
+    """By name, up to `last`. It gives fewer than `count` early if few of those that it may look at are wanted."""
     found: list[Listing] = []
     scanned, size = 0, min(skip + count + 1, PAGE)
     while scanned < MAX_SCANNED:
         page = await ask.window.directory.listings.page(after, size, ask.caller)
-        for listing in page:
+        async for listing in paced(page):
+            if listing.record.name > last:
+                return Scan(found, "")
             if wanted(listing):
                 if len(found) == count:
                     return Scan(found, after)

@@ -9,6 +9,7 @@ from typing import Any
 
 from yarl import URL
 
+from sova.background import paced
 from sova.directory.listings import Listing
 from sova.discovery.crawler import Crawler, Page
 from sova.discovery.directories import asking, registering
@@ -18,9 +19,9 @@ from sova.discovery.documents.reading import next_link, resolved
 from sova.discovery.mechanism import Sighting, Unclear
 from sova.discovery.target import Target
 from sova.discovery.window import PAGE, WORLD
-from sova.formats.reader import Node
+from sova.formats.reader import Node, Unusable
 from sova.model import json
-from sova.model.errors import InvalidParams, NotFound
+from sova.model.errors import InvalidParams, NotFound, SovaError
 from sova.model.json import Object
 from sova.net import sse
 from sova.protocols.wot.wire.description import URN as _URN
@@ -73,7 +74,7 @@ async def _list(ask: Ask) -> Reply:
     found, resume = await scan(ask, limit, after=after, skip=0 if after else offset)
     links = [(b"link", f'<{ask.url("/wot/things")}>; rel="canonical"; etag="{version}"'.encode())]
     links += [ask.next_link("/wot/things", offset=offset + limit, limit=limit, after=resume)] if resume else []
-    return Reply([_thing(ask, it) for it in found], headers=links, media_type=_LD)
+    return Reply([_thing(ask, it) async for it in paced(found)], headers=links, media_type=_LD)
 
 
 async def _get(ask: Ask, identifier: str) -> Reply:
@@ -124,7 +125,7 @@ async def _search(ask: Ask) -> Reply:
     raise NotOffered("Sova has no JSONPath, XPath or SPARQL; list /wot/things, or search with POST /ard/search")
 
 
-async def _events(ask: Ask, kind: str) -> None:
+async def _events(ask: Ask, kind: str) -> Reply | None:
     if kind and kind not in _EVENTS.values():
         raise NotFound(f"the events are {', '.join(dict.fromkeys(_EVENTS.values()))}")
     if ask.query.get("diff") == "true" and kind != "thing_deleted":
@@ -134,7 +135,10 @@ async def _events(ask: Ask, kind: str) -> None:
         raise InvalidParams("Last-Event-ID: expected the id of an event from this directory")
     cursor = int(last) if last else await directory.registry.feed.latest()
     await directory.registry.feed.read(cursor, 1)  # A cursor that has expired is refused while that can be said.
+    if ask.request.method == "HEAD":
+        return Reply(media_type="text/event-stream")
     await ask.request.stream(_frames(ask, kind, cursor))
+    return None
 
 
 async def _frames(ask: Ask, kind: str, cursor: int) -> AsyncIterator[bytes]:
@@ -162,6 +166,12 @@ class WotDirectory(Api):
         registering.write("PATCH", _THING, _patch),
         registering.write("DELETE", _THING, _delete),
     )
+
+    def refusal(self, error: SovaError, status: int) -> Reply:
+        reply = super().refusal(error, status)
+        if isinstance(error, Unusable):
+            reply.document["validationErrors"] = [{"field": "(root)", "description": str(error)}]
+        return reply
 
     async def find(self, target: Target, crawler: Crawler, options: Any) -> AsyncGenerator[Sighting, None]:
         first, harvest = await _listing(target, crawler), asking.Harvest(_without_registration)

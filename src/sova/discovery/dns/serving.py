@@ -24,12 +24,13 @@ _NOTHING = "no public agent goes by this name in DNS"
 
 
 async def serve(request: HttpRequest, path: str, window: Window, settings: Publishing, access: Access) -> None:
-    if request.method != "GET":
+    if request.method not in ("GET", "HEAD"):
         raise NotFound("this is a document; GET it")
     if path == ZONE_PATH:
         standing.require_admin(await window.site.identify(request, access))
         await _zone_file(request, window, settings)
         return
+    await window.site.hold_back_stranger()
     try:
         zone = Zone(window, settings)
     except ConfigError:
@@ -40,7 +41,7 @@ async def serve(request: HttpRequest, path: str, window: Window, settings: Publi
     elif path == anr.PATH and (listing := await _agent(zone, host)):
         document = anr.mirror(host, zone.card_url(listing), listing.description.version, zone.record_key)
         await serve_document(request, document, "application/json; charset=utf-8")
-    elif proof.LABEL in request.headers.get("accept-signature", ""):
+    elif request.method == "GET" and proof.LABEL in request.headers.get("accept-signature", ""):
         await _prove(request, path, zone)
     else:
         raise NotFound(_NOTHING)

@@ -63,10 +63,13 @@ class NameServer(Address):
 
 class Finding(Settings, frozen=True, kw_only=True):
     server: str = field(default_factory=lambda: os.environ.get(SERVER_VARIABLE, ""))
-    """Empty for the system's resolver, and `none` to ask nobody."""
+    """The IP address of a name server, perhaps with a port, or `none`. By default SOVA_NAME_SERVER, or else the
+    system's resolver.
+    """
     validating: bool | None = None
-    """Whether it validates DNSSEC, and the way to it is safe. By default, only if it is on loopback."""
+    """Whether to believe that the server has validated DNSSEC. By default, only if it is on loopback."""
     schemes: tuple[Scheme, ...] = get_args(Scheme)
+    """Which kinds of record to ask for."""
     fallback: bool = True
     """Whether to ask the domain's web server where DNS has no record."""
 
@@ -81,8 +84,11 @@ class Key(Settings, frozen=True, kw_only=True):
     """For TSIG."""
 
     name: Domain
+    """The TSIG key's name. Give each independent node a key of its own."""
     secret: str
+    """The TSIG key's secret in base64, as `tsig-keygen` prints it."""
     algorithm: Literal["hmac-sha256", "hmac-sha384", "hmac-sha512"] = "hmac-sha256"
+    """The TSIG key's algorithm."""
 
     def __post_init__(self) -> None:
         with suppress(ValueError):
@@ -96,14 +102,21 @@ class Key(Settings, frozen=True, kw_only=True):
 
 class Publishing(Settings, frozen=True, kw_only=True):
     zone: Domain | None = None
+    """The DNS zone that holds the records."""
     domain: Domain | None = None
-    """Beneath which agents are named. By default, the zone."""
+    """The name beneath which agents are named; by default, the zone. Prefer a subdomain, since a new name hides a
+    wildcard that covered it.
+    """
     server: NameServer | None = None
-    """The zone's primary. Without it, the records are only written out by `sova dns zone`."""
+    """The zone's primary, perhaps with a port, which Sova updates over TCP. Without it, `sova dns zone` prints the
+    records.
+    """
     key: Key | None = None
+    """The TSIG key that may update the zone."""
     agent: str = ""
     """The public agent that the domain's own AID record names. By default, the directory at `/mcp`."""
     ttl: Duration = Duration(300)
+    """The time to live of every record."""
     legacy: bool = False
     """Whether to write DNS-AID's names of revision -01 as well."""
     digests: bool = False

@@ -91,7 +91,7 @@ class Descriptions(Published):
 
 class Choice(Settings, frozen=True, kw_only=True):
     agent: str = ""
-    """The public agent that stands for the node. By default, the only one."""
+    """The public agent that this document describes. By default, the only one."""
 
 
 class Card(WellKnown):

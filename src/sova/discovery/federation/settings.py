@@ -32,17 +32,25 @@ def _check_hops(hops: int) -> None:
 
 class PeerSettings(Settings, frozen=True, kw_only=True):
     url: HttpUrl
+    """The address of the peer's Sova."""
     key: str = ""
+    """The key that this node has in the peer's `callers`."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities, and `cert` and `key` for mutual TLS."""
     origin: Origin | None = None
-    """Its identity. By default, the one that it has when it is first reached."""
+    """The peer's identity, as `sova peers` shows it there. By default, the one that it has when it is first reached."""
     visibility: Visibility = "federated"
-    """The most that its entries get here. None gets more than its origin allows."""
+    """The most that its entries get here: `private` passes none on, and `public` publishes those that are public at
+    their origin.
+    """
     hops: int = MAX_HOPS
     """How far away an entry's origin may be. With 1, only the peer's own are taken."""
     quota: int = 250_000
+    """The most entries that are taken from it, at 8 KiB each on average. Those that have gone count for 31 days."""
     refer: bool | None = None
-    """Whether ARD searches go on to it, which names it to anyone. By default, if it has a public agent."""
+    """Whether ARD searches go on to it, which shows its name and URL to anyone. By default, if it has a public
+    agent.
+    """
 
     def __post_init__(self) -> None:
         _check_hops(self.hops)
@@ -67,7 +75,7 @@ class ExportSettings(Settings, frozen=True, kw_only=True):
     hops: int = 1
     """How far this node's entries may travel. With more than 1, peers may pass them on."""
     lease: Duration = Duration(24 * 3600)
-    """For how long peers keep them with no word from this node."""
+    """How long peers keep this node's entries with no word from it."""
 
     def __post_init__(self) -> None:
         _check_hops(self.hops)

@@ -6,12 +6,15 @@ from sova.net.address import HttpUrl
 
 class ImageOptions(Settings, frozen=True, kw_only=True):
     platform: str = ""
-    """By default linux/amd64, or else the first."""
+    """Which build of an index to read, like linux/arm64. By default linux/amd64, or else the first."""
     username: str = ""
+    """The name with which Sova logs in to the registry. Without it, Sova asks for an anonymous token."""
     password: str = ""
+    """The password or token with which Sova logs in to the registry."""
     token_server: HttpUrl | None = None
-    """One on another host than the registry's, which may be shown the password."""
+    """A token server on another host than the registry's, which may be shown the password."""
     plain_http: bool = False
+    """Speaks to the registry with no TLS, and then shows it no credential."""
 
     def __post_init__(self) -> None:
         if self.platform and not re.fullmatch(r"\w+(/\w+){1,2}", self.platform):

@@ -29,7 +29,9 @@ _LOOPBACK = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 class DockerOptions(Settings, frozen=True, kw_only=True):
     network: str = ""
-    """For a Sova in a container: the network that it shares with the agents. By default it is on their host."""
+    """For a Sova in a container: the Docker network that it shares with the agents. By default Sova is on their
+    host.
+    """
 
 
 class _Port(Struct, rename="pascal"):

@@ -41,17 +41,19 @@ class ReplicaUrl(AgentUrl):
 
 class ScaleSettings(Settings, frozen=True, kw_only=True):
     min: int = 0
+    """The fewest replicas."""
     max: int = 1
+    """The most replicas."""
     idle: Duration = Duration(300)
-    """For which a replica must have been spare before it is stopped."""
+    """How long a replica must have been spare before it is stopped."""
     ready: Duration = Duration(60)
-    """For a new replica to answer."""
+    """How long a new replica may take to answer."""
     question: Duration = Duration(24 * 3600)
-    """For which a task that waits for its caller keeps its replica running."""
+    """How long a task that waits for its caller keeps its replica running."""
     stop: Duration = Duration(10)
-    """From SIGTERM to SIGKILL."""
+    """The time from SIGTERM to SIGKILL."""
     orphan: Duration = Duration(60)
-    """For which a process outlives Sova, so that the next one can take up its tasks."""
+    """How long a process outlives Sova, so that the next one can take up its tasks."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.max <= MAX_REPLICAS:
@@ -79,11 +81,17 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
     """How to reach a Kubernetes API server."""
 
     namespace: str = "default"
+    """The Kubernetes namespace. In a pod, by default that pod's."""
     server: HttpUrl | None = None
-    """By default, that of the cluster which Sova runs in, with the namespace, token and authority of its pod."""
+    """The URL of the API server. By default that of the cluster which Sova runs in, with its pod's token and
+    authority.
+    """
     token: str = ""
+    """A bearer token for the API server."""
     token_file: TokenFile | None = None
+    """A file that holds the token. It is read for each request, so it may be replaced."""
     tls: ClientTls | None = None
+    """`ca` for the API server's authority, and `cert` and `key` for a client certificate."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -107,6 +115,7 @@ class ClusterSettings(Settings, frozen=True, kw_only=True):
 
 class KubernetesSettings(ClusterSettings, frozen=True, kw_only=True):
     deployment: str
+    """The Deployment that Sova sizes."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -1,14 +1,16 @@
 """CAMARA Network Slice Booking 0.2 and Assignment 0.1: a slice of the mobile network, for an area and a period.
 
 A booking cannot be changed or extended, so the next one replaces it. There is no `find`: the API lists bookings only
-by their devices, and one whose answer was lost has none. That is why each has an end date.
+by their devices, and one whose answer was lost has none. Only its callback tells of it, and failing that, it lasts
+until its end date.
 """
 
 import math
 import time
 from datetime import datetime
+from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from sova.infrastructure.driver import Demand, Grant, Standing
@@ -34,9 +36,11 @@ class Degrees(float):
 
 class Area(Settings, frozen=True, kw_only=True):
     latitude: Degrees
+    """Of the circle's centre, in degrees north."""
     longitude: Degrees
+    """Of the circle's centre, in degrees east."""
     radius: int
-    """Metres."""
+    """Of the circle, in metres."""
 
     def __post_init__(self) -> None:
         if not (abs(self.latitude) <= 90 and abs(self.longitude) <= 180 and self.radius >= 1):
@@ -45,8 +49,11 @@ class Area(Settings, frozen=True, kw_only=True):
 
 class BookingSettings(OperatorSettings, frozen=True, kw_only=True):
     area: Area
+    """The circle that the slice covers."""
     devices: tuple[Device, ...]
+    """The 1 to 20 devices to assign to the slice."""
     duration: Duration = Duration(86400)
+    """How long each booking lasts. The next replaces it when a third of that is left."""
 
     def __post_init__(self) -> None:
         if not 1 <= len(self.devices) <= MAX_DEVICES:
@@ -60,6 +67,10 @@ class _Period(Struct, rename="camel"):
 class _Slice(Struct, rename="camel"):
     slice_id: str
     service_time: _Period
+
+
+class _News(Struct):
+    data: _Slice
 
 
 class _Devices(Struct, rename="camel"):
@@ -103,11 +114,12 @@ class Booking(OperatorDriver[BookingSettings]):
         path = f"{ASSIGNMENT}/slices/{segment(held.handle['id'])}/devices"
         if (await self.ask("GET", _path(held), bear=(404,))).status == 404:
             return replace(held, standing=Standing.ENDED, detail="the operator no longer has the booking")
-        present = (await self.ask("GET", path)).read(_Devices).device_list
+        # The API's schema lists each device bare, and its examples put it under `device`.
+        present = [it.get("device", it) for it in (await self.ask("GET", path)).read(_Devices).device_list]
         outcomes = [
             (await self.ask("POST", path, {"device": device})).read(_Assignment)
             for device in map(Device.as_camara, self.settings.devices)
-            if not any(it.get(name) == value for it in present for name, value in device.items())
+            if not any(type(it) is dict and it.get(name) == value for it in present for name, value in device.items())
         ]
         lacking = [
             it.status for it in outcomes if it.status != "SUCCESS" and it.status_info != "DEVICE_ALREADY_ASSIGNED"
@@ -122,6 +134,15 @@ class Booking(OperatorDriver[BookingSettings]):
 
     async def release(self, held: Grant) -> None:
         await self.ask("DELETE", _path(held), bear=(404,))
+
+    async def release_stray(self, held: Grant | None, news: Any) -> None:
+        """Only a booking of this reservation's has its callback and its secret."""
+        try:
+            told = _booked(convert(news, _News).data, {})
+        except ValidationError:
+            return
+        if held is None or told.handle["id"] != held.handle["id"]:
+            await self.release(told)
 
     def _terms(self, demand: Demand) -> Object:
         it = self.settings

@@ -12,7 +12,7 @@ CODES: dict[Profile | None, int] = {"urllc": 46, "embb": 10, "mmtc": 8}
 
 class DscpSettings(ServiceSettings, frozen=True, kw_only=True):
     code: int | None = None
-    """In place of the profile's."""
+    """A DSCP code point from 0 to 63, in place of the profile's."""
 
     def __post_init__(self) -> None:
         if self.code is not None and not 0 <= self.code <= 63:

@@ -37,10 +37,11 @@ class Ip(str):
 
 class Device(Settings, frozen=True, kw_only=True):
     phone: str = ""
+    """The device's number with its country code, in quotes, like "+123456789"."""
     address: Ip | None = None
-    """As the mobile network gave it."""
+    """The IP address that the mobile network gave the device. A NEF needs it."""
     public_address: Ip | None = None
-    """If an IPv4 `address` is translated on the way out."""
+    """The IPv4 address to which `address` is translated on the way out, if it is."""
 
     def __post_init__(self) -> None:
         if not (self.phone or self.address):
@@ -62,11 +63,17 @@ class Device(Settings, frozen=True, kw_only=True):
 
 class FlowSettings(OperatorSettings, frozen=True, kw_only=True):
     device: Device
+    """The mobile end of the flows."""
     server: Block
+    """The other end of the flows: an address or a range."""
     device_ports: Ports | None = None
+    """The device's ports: one, or a range like 20000-20999."""
     server_ports: Ports | None = None
+    """The server's ports: one, or a range like 20000-20999."""
     sova_is: Literal["device", "server"] | None = None
-    """The slice's connections to agents then leave from that end's ports, which sets them apart from all others."""
+    """Which end Sova is. The slice's calls to agents then leave from that end's ports, which sets them apart from all
+    others.
+    """
 
     def __post_init__(self) -> None:
         if self.sova_is and not ((ports := self._own_ports) and 1024 <= ports.first < ports.last):

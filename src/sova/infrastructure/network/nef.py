@@ -34,7 +34,9 @@ _EVENTS = {
 
 class Snssai(Settings, frozen=True, kw_only=True):
     sst: int
+    """The slice/service type, from 0 to 255."""
     sd: str = ""
+    """The slice differentiator, as six hexadecimal digits."""
 
     def __post_init__(self) -> None:
         if not (0 <= self.sst <= 255 and re.fullmatch("([0-9A-Fa-f]{6})?", self.sd)):
@@ -45,8 +47,11 @@ class NefSettings(FlowSettings, frozen=True, kw_only=True):
     af_id: str
     """The SCS/AS identifier that the operator gave."""
     qos_reference: str
+    """The operator's name for the quality of service."""
     dnn: str = ""
+    """The name of the data network, as the operator gave it."""
     snssai: Snssai | None = None
+    """The network slice, as the operator gave it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

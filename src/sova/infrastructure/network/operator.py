@@ -29,17 +29,22 @@ MAX_ANSWER_BYTES = 1024 * 1024
 
 class OAuth(Settings, frozen=True, kw_only=True):
     token_url: HttpUrl
+    """The operator's token endpoint."""
     client_id: str
+    """Sova's id as an OAuth client."""
     client_secret: str
+    """Sova's secret as an OAuth client, which is sent with HTTP Basic."""
     scope: str = ""
-    """By default, the scopes of the operations that the driver uses."""
+    """The scopes to ask for. By default, those of the operations that Sova uses."""
 
 
 class OperatorSettings(ServiceSettings, frozen=True, kw_only=True):
     url: HttpUrl
-    """The API root, to which each API adds its own name and version."""
+    """The operator's API root, to which each API adds its own name and version."""
     oauth: OAuth | None = None
+    """Client credentials, with which Sova gets its access tokens."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities, and `cert` and `key` for mutual TLS."""
 
     def stored(self, given: Object) -> Object:
         return given | {"tls": msgspec.structs.asdict(self.tls)} if self.tls else given
@@ -65,45 +70,55 @@ class Answer(NamedTuple):
 
 
 class Line:
-    """To addresses from the config, which are trusted. Requests hold secrets, so they follow no redirect."""
+    """To addresses from the config, which are trusted. Requests hold secrets, so they follow no redirect.
 
-    def __init__(self, client: Client, tls: ClientTls | None) -> None:
-        self.client, self.route = client, Route(lambda _: True, tls=tls)
+    Its token is by RFC 6749, 4.4. Its user takes one step at a time, so there is no race for that.
+    """
 
-    async def send(self, method: str, url: URL, headers: dict[str, str], body: bytes | None) -> Answer:
-        headers = {"Accept": "application/json", **headers}
+    def __init__(
+        self, client: Client, tls: ClientTls | None, oauth: OAuth | None, scope: str = "", limit: int = MAX_ANSWER_BYTES
+    ) -> None:
+        self._client, self._route, self._limit = client, Route(lambda _: True, tls=tls), limit
+        self._endpoint = oauth and TokenEndpoint(oauth.token_url, oauth.client_id, oauth.client_secret)
+        self._scope, self._token = (oauth and oauth.scope) or scope, Token("", renew_at=0)
+
+    async def ask(self, method: str, url: URL, body: Object | None = None, *, bear: tuple[int, ...] = ()) -> Answer:
+        """Raises DriverError unless it succeeds, or fails with a status in `bear`."""
+        answer = await self._send(method, url, body)
+        if answer.status == 401 and self._endpoint:
+            self._token = Token("", renew_at=0)
+            answer = await self._send(method, url, body)
+        if not (200 <= answer.status < 300 or answer.status in bear):
+            raise answer.failure(f"a {method}")
+        return answer
+
+    async def _credential(self) -> dict[str, str]:
+        if self._endpoint is None:
+            return {}
+        if self._token.renew_at is not None and time.time() >= self._token.renew_at:
+            try:
+                self._token = await self._endpoint.grant(
+                    self._client, self._route, "client_credentials", scope=self._scope
+                )
+            except Unreachable as error:
+                raise Declined(str(error)) from None
+        return {"Authorization": f"Bearer {self._token.access}"}
+
+    async def _send(self, method: str, url: URL, body: Object | None) -> Answer:
+        headers, sent = {"Accept": "application/json", **await self._credential()}, body and json.encode(body)
+        headers |= {"Content-Type": "application/json"} if sent else {}
         try:
             async with asyncio.timeout(TIMEOUT):
-                with await self.client.request(method, url, self.route, headers, body, redirects=0) as response:
-                    data = await response.read(MAX_ANSWER_BYTES)
+                with await self._client.request(method, url, self._route, headers, sent or None, redirects=0) as answer:
+                    data = await answer.read(self._limit)
         except Unreachable as error:
             raise Declined(f"the operator cannot be reached: {error}") from None
         except (AgentFault, TimeoutError) as error:
             raise DriverError(f"the operator did not answer: {str(error) or 'it took too long'}") from None
         content = None
         with suppress(CallerFault):
-            content = json.decode(data)
-        return Answer(response.status, content, response.headers.get("location", ""))
-
-
-class ClientCredentials:
-    """An access token by RFC 6749, 4.4. A reservation takes one step at a time, so there is no race for it."""
-
-    def __init__(self, line: Line, oauth: OAuth, scope: str) -> None:
-        self._line, self._scope = line, oauth.scope or scope
-        self._endpoint = TokenEndpoint(oauth.token_url, oauth.client_id, oauth.client_secret)
-        self._token = Token("", renew_at=0)
-
-    async def headers(self, *, refused: bool) -> dict[str, str]:
-        if refused or (self._token.renew_at is not None and time.time() >= self._token.renew_at):
-            line = self._line
-            try:
-                self._token = await self._endpoint.grant(
-                    line.client, line.route, "client_credentials", scope=self._scope
-                )
-            except Unreachable as error:
-                raise Declined(str(error)) from None
-        return {"Authorization": f"Bearer {self._token.access}"}
+            content = await asyncio.to_thread(json.decode, data)
+        return Answer(answer.status, content, answer.headers.get("location", ""))
 
 
 S = TypeVar("S", bound=OperatorSettings)
@@ -116,22 +131,11 @@ class OperatorDriver(NetworkDriver[S]):
 
     def __init__(self, settings: S, client: Client) -> None:
         super().__init__(settings, client)
-        self._line = Line(client, settings.tls)
-        self._credentials = settings.oauth and ClientCredentials(self._line, settings.oauth, self.scopes)
+        self._line = Line(client, settings.tls, settings.oauth, self.scopes)
 
     async def ask(self, method: str, path: str, body: Object | None = None, *, bear: tuple[int, ...] = ()) -> Answer:
-        """Raises DriverError unless it succeeds, or fails with a status in `bear`."""
         url = URL(f"{str(URL(self.settings.url).with_query(None)).rstrip('/')}/{path}", encoded=True)
-        content = None if body is None else json.encode(body)
-        for refused in (False, True):
-            headers = await self._credentials.headers(refused=refused) if self._credentials else {}
-            headers |= {"Content-Type": "application/json"} if content else {}
-            answer = await self._line.send(method, url, headers, content)
-            if answer.status != 401 or not self._credentials:
-                break
-        if not (200 <= answer.status < 300 or answer.status in bear):
-            raise answer.failure(f"a {method}")
-        return answer
+        return await self._line.ask(method, url, body, bear=bear)
 
 
 def segment(text: str) -> str:

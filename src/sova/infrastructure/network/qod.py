@@ -20,7 +20,7 @@ _ENDINGS = {"DURATION_EXPIRED": "the session has expired", "DELETE_REQUESTED": "
 
 class QodSettings(FlowSettings, frozen=True, kw_only=True):
     qos_profile: str
-    """One of the operator's names."""
+    """The operator's name for a profile, like QOS_E."""
     duration: Duration = Duration(600)
     """How far ahead the session runs, and so the longest that it outlives a node that never comes back."""
 

@@ -25,8 +25,9 @@ _one_at_a_time = threading.Lock()
 
 class TcSettings(ServiceSettings, frozen=True, kw_only=True):
     interface: str
+    """The network interface to shape, like eth0. All that leaves by it is limited to `bandwidth`."""
     dscp: bool = False
-    """Marks packets by profile too, and sorts by that mark. It is the only one that calls over gRPC can bear."""
+    """Also marks packets by profile, and sorts by that mark whoever sent them. Calls to agents over gRPC need it."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.@-]{0,14}", self.interface, re.ASCII):

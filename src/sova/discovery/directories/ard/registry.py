@@ -125,9 +125,15 @@ class Options(Settings, frozen=True, kw_only=True):
     query: str = ""
     """What to search for. Without it, the registry is listed."""
     filter: dict[str, tuple[str, ...]] = {}
+    """Takes only the entries with one of these values at each dotted path, like {type: [application/mcp-server-
+    card+json]}.
+    """
     federation: Literal["auto", "referrals", "none"] = "auto"
+    """Whether the registry is to search its partners (`auto`), name them for Sova to search (`referrals`), or
+    neither.
+    """
     limit: int = 100
-    """Of a search's results."""
+    """The most results that are taken from a search."""
 
     def __post_init__(self) -> None:
         if self.limit < 1:

@@ -16,8 +16,7 @@ from sova.discovery.window import PAGE, WORLD, Window
 from sova.formats import capif
 from sova.formats.writing import present
 from sova.infrastructure.driver import Declined, DriverError
-from sova.infrastructure.network.operator import Answer, ClientCredentials, Line, OAuth, segment
-from sova.model import json
+from sova.infrastructure.network.operator import Answer, Line, OAuth, segment
 from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.settings import BadSetting
@@ -28,6 +27,8 @@ log = logging.getLogger(__name__)
 
 MAX_SERVICES = 1000
 """In one answer, and at one core. CAPIF has no pages."""
+MAX_LISTING_BYTES = 16 * 1024 * 1024
+"""Of what the core has from this node, which it gives in one answer."""
 RECHECK, RETRY, FAREWELL = 600.0, 15.0, 5.0
 """Seconds: between looks at a core, after a failure, and for withdrawing."""
 
@@ -38,9 +39,13 @@ class Publishing(Registering, frozen=True, kw_only=True):
     apf: str = ""
     """The id of the publishing function, as the operator gave it."""
     aef: str = "sova"
-    """That of the exposing function. Whatever the core has under both ids alone is taken to be this node's."""
+    """The id of the exposing function. Sova deletes what else the core has under both ids, so give each node
+    its own.
+    """
     oauth: OAuth | None = None
+    """Client credentials, with which Sova gets access tokens for the core."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities, and `cert` and `key` for mutual TLS, at the core."""
 
     def __post_init__(self) -> None:
         if bool(self.url) != bool(self.apf):
@@ -59,8 +64,7 @@ def service(window: Window, listing: Listing, base: str, aef: str) -> Object:
 class Announcer:
     def __init__(self, window: Window, settings: Publishing) -> None:
         self._window, self._settings = window, settings
-        self._line = Line(window.client, settings.tls)
-        self._credentials = settings.oauth and ClientCredentials(self._line, settings.oauth, "")
+        self._line = Line(window.client, settings.tls, settings.oauth, limit=MAX_LISTING_BYTES)
         self._sent: dict[str, Object] = {}
         """By name. A core may add to what it is sent, so its own copy is no guide to what has changed."""
 
@@ -129,18 +133,9 @@ class Announcer:
 
     async def _ask(self, method: str, key: str = "", body: Object | None = None) -> Answer:
         path = f"/published-apis/v1/{segment(self._settings.apf)}/service-apis{key and f'/{segment(key)}'}"
-        url, content = asking.beneath(URL(str(self._settings.url)), path), body and json.encode(body)
-        for refused in (False, True):
-            headers = await self._credentials.headers(refused=refused) if self._credentials else {}
-            headers |= {"Content-Type": "application/json"} if content else {}
-            answer = await self._line.send(method, url, headers, content or None)
-            if answer.status != 401 or not self._credentials:
-                break
-        if answer.status == 404 and method in ("GET", "DELETE"):
-            return answer._replace(body=[])
-        if not 200 <= answer.status < 300:
-            raise answer.failure(f"a {method}")
-        return answer
+        url, bear = asking.beneath(URL(str(self._settings.url)), path), (404,) if method in ("GET", "DELETE") else ()
+        answer = await self._line.ask(method, url, body, bear=bear)
+        return answer._replace(body=[]) if answer.status == 404 else answer
 
 
 class _Profile(Struct, rename="camel"):

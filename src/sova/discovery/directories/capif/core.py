@@ -17,7 +17,7 @@ from sova.discovery.target import Target
 from sova.discovery.window import Window
 from sova.formats import capif
 from sova.infrastructure.network.operator import segment
-from sova.model.call import Standing
+from sova.model.call import Standing, principal_of
 from sova.model.errors import Forbidden, InvalidParams, NotFound
 from sova.model.json import Object
 from sova.model.settings import Settings
@@ -95,9 +95,10 @@ async def _publish(ask: Ask, apf: str) -> Reply:
 
 async def _published(ask: Ask, apf: str) -> Reply:
     _require_apf(ask, apf)
-    names = [it.name async for it in registering.outside_agents(ask) if registering.is_own(ask, it)]
-    records = await ask.window.directory.registry.records(names, whole=True)
-    return Reply([it for record in records.values() if (it := registering.document_of(record, FORMAT))])
+    registry = ask.window.directory.registry
+    names = [name for name, _, _ in await registry.entries.of(principal_of(ask.caller.owner))]
+    own = (it for it in (await registry.records(names, whole=True)).values() if registering.is_own(ask, it))
+    return Reply(await asyncio.to_thread(list, filter(None, (registering.document_of(it, FORMAT) for it in own))))
 
 
 async def _get(ask: Ask, apf: str, name: str) -> Reply:
@@ -123,7 +124,9 @@ class Options(Settings, frozen=True, kw_only=True):
     invoker: str = "sova"
     """The id that the operator gave Sova when it was onboarded."""
     name: str = ""
+    """Takes only the service API of this name."""
     category: str = ""
+    """Takes only the service APIs of this category."""
 
 
 class Capif(Api):
