@@ -43,6 +43,49 @@ def test_losses_and_inventions_are_named():
     assert "skills[].input_schema: in 1 of 1" in formats.write(one(SAMPLES["openapi"]), "a2a").lost
 
 
+@pytest.mark.parametrize(
+    ("sample", "key", "required", "is_lost"),
+    [
+        ("a2a", "securityRequirements", [{"schemes": {"key": {"list": []}}}], False),
+        ("a2a", "securityRequirements", [{"schemes": {"key": {"list": ["read"]}}}], True),
+        ("a2a", "security", [{"key": [], "other": []}], True),
+        ("openapi", "security", [{"key": []}, {"other": []}], False),
+        ("openapi", "security", [{"key": ["read"]}], True),
+        ("wot", "security", ["key", "other"], True),
+    ],
+)
+def test_scopes_and_schemes_that_go_together_are_reported_lost(sample, key, required, is_lost):
+    lost = formats.write(one(SAMPLES[sample] | {key: required}), "a2a").lost
+    assert (f"{key} (in the original only)" in lost) is is_lost
+
+
+@pytest.mark.parametrize("flow", ["clientCredentials", "authorizationCode"])
+def test_no_oauth_flow_is_passed_off_as_another(flow):
+    flows = {flow: {"tokenUrl": URL, "scopes": {}}}
+    card = CARD | {"securitySchemes": {"o": {"type": "oauth2", "flows": flows}}}
+    document, lost, _ = formats.write(one(card), "openapi")
+    assert document["components"]["securitySchemes"]["oauth2"]["flows"] == ({} if flow in str(lost) else flows)
+
+
+LONG, MANY = "x" * 50_000, range(200)
+NESTED = {f"s{n}": {"allOf": [{"$ref": f"#/$defs/s{n + 1}"}] * 4} for n in range(7)}
+REPEATING = {
+    "adp": {"agent_discovery_version": "0.1", "domain": LONG, "services": [{"name": "a"} for _ in MANY]},
+    "capif": {"apiName": LONG, "aefProfiles": [{"interfaceDescriptions": [{"fqdn": f"h{it}"} for it in MANY]}]},
+    "wot": SAMPLES["wot"]
+    | {"uriVariables": {"v": {"title": LONG}}, "actions": {f"a{it}": {"forms": [{"href": "{v}"}]} for it in MANY}},
+    "openapi": SAMPLES["openapi"]
+    | {"servers": [{"url": f"{it}" + "{v}" * 600, "variables": {"v": {"default": LONG[:200]}}} for it in MANY]},
+    "mcp": {"name": "a", "tools": [{"name": "a", "inputSchema": {"$defs": NESTED, "$ref": "#/$defs/s0"}}] * 30},
+}
+
+
+@pytest.mark.parametrize("name", REPEATING)
+def test_what_a_document_says_once_is_not_repeated_without_bound(name):
+    found = read(REPEATING[name])
+    assert len(json.encode([found, formats.named("openapi").write(found[0])])) < 2_000_000
+
+
 def test_an_endpoint_is_never_passed_off_as_another_protocol():
     card = formats.write(one(SAMPLES["mcp"]), "a2a").document
     assert card["supportedInterfaces"][0]["protocolBinding"] == "urn:sova:protocol:mcp:streamable-http"

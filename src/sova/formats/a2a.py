@@ -80,9 +80,9 @@ def read_card(card: Node) -> Description:
     description.identifier, description.tags = extras.text("id"), extras.texts("tags", "registryTags")
     if not description.interfaces:
         card.odd("supportedInterfaces", "is missing, and no other field names an endpoint")
-    card.skip(*_REQUIREMENTS)
+    schemes.skip_requirements(card, *_REQUIREMENTS)
     # A signature would not hold for a rewritten card.
-    description.unknown = card.rest("signatures", "endpoints") or None
+    description.unknown = card.rest("signatures", "endpoints", *_REQUIREMENTS) or None
     return description
 
 
@@ -115,13 +115,8 @@ def _interfaces(card: Node) -> Iterator[Interface]:
     if endpoints:
         card.odd("endpoints", "is not a field of A2A; it was read as `supportedInterfaces`")
     for entry in (*card.children("supportedInterfaces"), card, *card.children("additionalInterfaces"), *endpoints):
-        key = (
-            "preferredTransport"
-            if entry is card
-            else "protocolBinding"
-            if entry.has("protocolBinding")
-            else "transport"
-        )
+        key = "protocolBinding" if entry.has("protocolBinding") else "transport"
+        key = "preferredTransport" if entry is card else key
         url, named = entry.url("url"), entry.text(key) or JSONRPC
         if not url:
             continue

@@ -19,7 +19,7 @@ def catalog(host: str, services: Sequence[Object]) -> Object:
 
 def _read(document: Node) -> list[Description]:
     document.skip(_VERSION)
-    host = document.text("domain")
+    host = document.url("domain")
     return each(document, "services", lambda it: [_service(it, host)])
 
 

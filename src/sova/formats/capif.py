@@ -3,12 +3,13 @@
 import ipaddress
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from sova.formats import calling, facts
-from sova.formats.reader import Node
-from sova.formats.registry import Format, Match, read_as
+from sova.formats.reader import MAX_URL_LENGTH, Node
+from sova.formats.registry import MAX_WAYS, Format, Match, read_as
 from sova.formats.writing import endpoint, keyed, present, uri
 from sova.model.description import Authentication, Description, Interface, Skill
 from sova.model.json import Object
@@ -58,7 +59,7 @@ def _roots(profile: Node) -> Iterator[str]:
 
 def _stem(name: str, version: str) -> str:
     """What TS 29.122, 5.2.4 puts between the API root and a resource."""
-    return f"/{quote(name, safe='')}/{quote(version, safe='')}"
+    return f"/{quote(name[:MAX_URL_LENGTH], safe='')}/{quote(version[:MAX_URL_LENGTH], safe='')}"
 
 
 def _operations(name: str, version: Node) -> Iterator[_Operation]:
@@ -77,7 +78,7 @@ def _operations(name: str, version: Node) -> Iterator[_Operation]:
 
 def _of(holder: Node, title: str, path: str, default: str) -> Iterator[_Operation]:
     holder.skip("commType")
-    methods = [it for it in holder.texts("operations") or [default] if it in _METHODS]
+    methods = [it for it in dict.fromkeys(holder.texts("operations") or [default]) if it in _METHODS]
     for method in methods or [""]:
         key = f"{method.lower()}_{title}" if len(methods) > 1 else title
         yield _Operation(Skill(key, key, holder.text("description")), method, path)
@@ -87,7 +88,7 @@ def _read(service: Node) -> list[Description]:
     name, (profile, version) = service.required("apiName"), _chosen(service)
     profile.skip("aefId")
     number = version.text("apiVersion")
-    urls = [f"{root}{_stem(name, number)}" for root in _roots(profile)]
+    urls = [f"{root}{_stem(name, number)}" for root in islice(_roots(profile), MAX_WAYS + 1)]
     foreign = profile.url("x-sova-url")
     return [
         Description(

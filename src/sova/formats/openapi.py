@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from sova.formats import facts, schemas, schemes
-from sova.formats.reader import Node, clipped
+from sova.formats.reader import MAX_URL_LENGTH, Node, clipped
 from sova.formats.registry import Format, Match
 from sova.formats.writing import NO_VERSION, keyed, present, publisher, uri
 from sova.model.description import Description, Interface, Provider, Skill
@@ -18,6 +18,8 @@ _METHODS = ("get", "put", "post", "delete", "patch", "head", "options", "trace")
 _JSON = "application/json"
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 VARIABLE = re.compile(r"\{([^{}]*)\}")
+MAX_MEDIA_TYPES = 16
+"""Of those that an API consumes, which each of its operations repeats."""
 
 _PLACES = ("path", "body", "query", "formdata", "header", "cookie", "")
 """Of two parameters with one name, the one whose place comes first keeps it."""
@@ -92,7 +94,8 @@ def _read(api: Node) -> list[Description]:
     info = api.child("info")
     name, contact = info.required("title"), info.child("contact")
     info.expect("version")
-    api.skip("openapi", "swagger", "security", "definitions", "parameters", "responses")
+    api.skip("openapi", "swagger", "definitions", "parameters", "responses")
+    schemes.skip_requirements(api, "security")
     components = api.child("components")
     components.skip("schemas", "parameters", "responses", "requestBodies")
     references = schemas.References(api)
@@ -118,7 +121,10 @@ def servers(api: Node) -> Iterator[Interface]:
         defaults = {name: clipped(it.text("default"), 200) for name, it in server.child("variables").members()}
         pieces = VARIABLE.split(server.url("url"))
         pieces[1::2] = [defaults.get(name, f"{{{name}}}") for name in pieces[1::2]]
-        yield Interface("".join(pieces), server.text("x-sova-protocol") or "http")
+        if sum(map(len, pieces)) > MAX_URL_LENGTH:
+            server.odd("url", f"comes to more than {MAX_URL_LENGTH} characters, and was ignored")
+        else:
+            yield Interface("".join(pieces), server.text("x-sova-protocol") or "http")
     if host := api.url("host"):
         for scheme in api.texts("schemes")[:4] or ["https"]:
             yield Interface(f"{scheme}://{host}{api.url('basePath')}", "http")
@@ -146,7 +152,8 @@ def operations(api: Node, references: schemas.References) -> Iterator[Operation]
 
 
 def consumes(api: Node, operation: Node) -> list[str]:
-    return operation.texts("consumes", lone=True) or Node({"it": api.peek("consumes")}).texts("it")
+    shared = given[:MAX_MEDIA_TYPES] if type(given := api.peek("consumes")) is list else [given]
+    return operation.texts("consumes", lone=True) or [clipped(it, 200) for it in shared if type(it) is str]
 
 
 def _resolved(node: Node, references: schemas.References) -> Node:
@@ -155,7 +162,7 @@ def _resolved(node: Node, references: schemas.References) -> Node:
 
 def _parameters(path: str, item: Node, operation: Node, references: schemas.References) -> list[Parameter]:
     """An operation's own replace its path's. The path itself says which are in it, whatever the lists do."""
-    variables = VARIABLE.findall(path)
+    variables = dict.fromkeys(VARIABLE.findall(path))
     found: dict[tuple[str, str], Parameter] = {}
     for owner in item, operation:
         for position, written in enumerate(owner.children("parameters")):

@@ -13,6 +13,8 @@ MAX_INLINED_BYTES = 2 * 1024 * 1024
 """References can multiply a document's size, so what they add is bounded."""
 MAX_RESOLVED_BYTES = 16 * 1024 * 1024
 """The same for the references that say how to call an operation, which no call can do without."""
+MAX_GROWTH = 32
+"""How many times its size they may add to one schema that is written. An agent may have thousands."""
 MAX_SCHEMA_DEPTH = 40
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
@@ -37,8 +39,8 @@ class Shape(NamedTuple):
 class References:
     """Follows `$ref` within one document. Nothing is fetched."""
 
-    def __init__(self, document: Node) -> None:
-        self._document, self._left = document, MAX_INLINED_BYTES
+    def __init__(self, document: Node, most: int = MAX_INLINED_BYTES) -> None:
+        self._document, self._left = document, most
         self._resolved = 0
 
     @property
@@ -163,7 +165,8 @@ def _in_base64(value: Any) -> Any:
 
 def portable(schema: Object, *, one_type: bool = False) -> Object:
     """Valid in JSON Schema 2020-12 and, with `one_type`, in WoT. Keywords in an older or wrong form are dropped."""
-    return _portable(References(Node(schema)).inlined(schema), one_type)
+    most = min(MAX_GROWTH * len(json.encode(schema)), MAX_INLINED_BYTES)
+    return _portable(References(Node(schema), most).inlined(schema), one_type)
 
 
 def _portable(schema: Any, one_type: bool) -> Object:

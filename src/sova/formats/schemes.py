@@ -39,16 +39,33 @@ def read_one(node: Node) -> Iterator[Authentication]:
         if node.has(wrapper):
             kind, node = name, node.child(wrapper)
     scheme = node.text("scheme")
-    flows = [it.url("tokenUrl") for _, it in node.child("flows").members()]
+    # A hint's URL is written as that of the client credentials flow, so another flow's must not pass for it.
+    own = node.child("flows").child("clientCredentials") if node.has("flows") else node
+    token_url = own.url("tokenUrl", "token") if own.peek("flow") in (None, "client", "application") else ""
     yield from hint(
         scheme if kind.lower() in ("", "http") else kind,
         node.text("name", "apiKeyHeader"),
         node.text("in", "location"),
-        node.url("openIdConnectUrl", "tokenUrl", "token") or next(filter(None, flows), ""),
+        node.url("openIdConnectUrl") or token_url,
     )
     for named in node.texts("schemes", lone=True):
         header = node.text("apiKeyHeader")
         yield from hint(named, header, header and "header")
+
+
+def skip_requirements(node: Node, *names: str) -> None:
+    """Hints stand for single schemes. Scopes, and schemes that go together, stay unread and so count as lost."""
+    for name in names:
+        listed = node.peek(name)
+        if type(listed) is list and all(type(it) is str for it in listed):  # As in WoT, where all of them apply.
+            listed = [dict.fromkeys(listed)]
+        if type(listed) is not list or all(map(_is_plain, listed)):
+            node.skip(name)
+
+
+def _is_plain(requirement: object) -> bool:
+    named = requirement.get("schemes", requirement) if type(requirement) is dict else None
+    return type(named) is dict and len(named) < 2 and all(it in (None, [], {}, {"list": []}) for it in named.values())
 
 
 def as_openapi(hints: Sequence[Authentication]) -> dict[str, Object]:

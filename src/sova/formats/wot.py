@@ -9,6 +9,7 @@ from sova.formats import facts, schemas, schemes
 from sova.formats.reader import Node
 from sova.formats.registry import Format, Match
 from sova.formats.writing import endpoint, keyed, present, publisher, uri
+from sova.model import json
 from sova.model.description import Authentication, Description, Interface, Provider, Skill
 from sova.model.json import Object
 
@@ -19,6 +20,9 @@ BARE = "x-wot-input"
 """A skill's arguments are an object. In their schema, this names the one that holds an input of another type."""
 VARIABLES = "x-wot-uriVariables"
 """Likewise, the arguments that go in a form's address."""
+
+MAX_SHARED_BYTES = 4_096
+"""Of a thing's own URI variables, which each of its skills may repeat."""
 
 _KINDS = {ACTIONS: "", PROPERTIES: "property", EVENTS: "event"}
 """The tag that tells a skill of each kind."""
@@ -51,7 +55,8 @@ def bare_argument(skill: Skill) -> str:
 
 def variables_of(skill: Skill) -> Object:
     names = (skill.input_schema or {}).get(VARIABLES)
-    return {name: it for name, it in _fields(skill).items() if name in names} if type(names) is list else {}
+    named = {it for it in names if type(it) is str} if type(names) is list else ()
+    return {name: it for name, it in _fields(skill).items() if name in named}
 
 
 def href_of(form: Node) -> str:
@@ -75,7 +80,8 @@ def _read(thing: Node) -> list[Description]:
         thing.odd("@type", "says that this is a model of things, and not one that can be called")
     else:
         thing.expect("@context", "securityDefinitions", "security")
-    thing.skip("@context", "security")
+    thing.skip("@context")
+    schemes.skip_requirements(thing, "security")
     offers = offers_of(thing)
     vendor = thing.child("lmos:metadata").child("lmos:vendor")
     support = thing.url("support")
@@ -98,6 +104,9 @@ def _read(thing: Node) -> list[Description]:
 
 def offers_of(thing: Node) -> list[Offer]:
     shared, offers = thing.object("uriVariables") or {}, dict[str, Offer]()
+    if len(json.encode(shared)) > MAX_SHARED_BYTES:
+        thing.odd("uriVariables", f"take more than {MAX_SHARED_BYTES:,} bytes, so only their names were read")
+        shared = {name: {} for name in shared}
     for kind, tag in _KINDS.items():
         for key, node in thing.child(kind).members():
             skill = _skill(kind, key, node, shared)
