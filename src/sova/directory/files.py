@@ -13,4 +13,4 @@ class AgentFiles(FileHabits, frozen=True, kw_only=True):
     """How Sova fetches a file at the agent's own address: `plain` with no credential, `authenticated` with its `auth`.
     `try` passes the URL on if that fails, and `never` always does; both show callers the agent's address."""
     sova_url: HttpUrl | None = None
-    """Where it reaches Sova to fetch and upload files, if not at `public_url`."""
+    """The URL at which the agent reaches Sova, if not where callers do."""

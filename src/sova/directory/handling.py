@@ -10,10 +10,11 @@ Occasion: TypeAlias = Literal["question", "failure"]
 
 class MailboxSettings(Settings, frozen=True, kw_only=True):
     expiry: Duration = Duration(24 * 3600)
-    """For a message to reach the agent. `timeouts.task` begins when it leaves the mailbox."""
+    """How long a message may wait for the agent. `timeouts.task` begins when it leaves the mailbox."""
     messages: int = 100_000
-    """This and `size` are for each slice."""
+    """The most messages that each slice may have waiting."""
     size: Size = Size(1024**3)
+    """The most bytes that each slice may have waiting."""
 
     def __post_init__(self) -> None:
         if self.messages < 1:
@@ -24,8 +25,11 @@ class NotifySettings(Settings, frozen=True, kw_only=True):
     """A webhook through which people are told. `false` is for an agent that is not to use the node's."""
 
     url: HttpUrl | None = None
+    """A webhook that takes Slack's messages."""
     on: tuple[Occasion, ...] = ("question", "failure")
+    """When a person is told."""
     link_expiry: Duration = Duration(24 * 3600)
+    """How long the link in a message works."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -59,24 +59,28 @@ def protocol_implied_by(url: str) -> str:
 
 class Timeouts(Settings, frozen=True, kw_only=True):
     queue: Duration = Duration(300)
-    """For a seat."""
+    """How long a task may wait for a seat."""
     connect: Duration = Duration(5)
+    """How long to wait for a connection."""
     answer: Duration = Duration(600)
-    """For the first word about a message. An agent that can only block does all its work in this time."""
+    """How long to wait for the first word about a message. An agent that can only block works within this."""
     idle: Duration = Duration(120)
-    """For news on a stream. Then Sova asks after the task; it does not fail it."""
+    """How long a stream may be silent. Then Sova asks after the task; it does not fail it."""
     reconnect: Duration = Duration(20)
-    """For an agent that has stopped answering to come back."""
+    """How long an agent that has stopped answering may take to come back. With `dial_in`, 2 minutes."""
     task: Duration = Duration(24 * 3600)
-    """From a message until the task pauses or finishes."""
+    """How long a task may take, from a message until it pauses or finishes."""
 
 
 class Auth(Settings, frozen=True, kw_only=True):
     bearer: str = ""
+    """A token, sent as `Authorization: Bearer TOKEN`."""
     headers: dict[str, str] = {}
+    """Headers to send, by name."""
     oauth: OAuthClient | None = None
+    """Client credentials, with which Sova gets its own access tokens."""
     oscore: OscoreSettings | None = None
-    """For CoAP."""
+    """The security context for an agent that is called over CoAP."""
     identity: bool = True
     """False keeps from the agent who is calling."""
 
@@ -166,17 +170,19 @@ def _as_json(value: Any) -> bytes:
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
     url: ReplicaUrl | None = None
+    """The address of the agent, or of its card. A query in it counts as a credential."""
     urls: tuple[AgentUrl, ...] = ()
+    """The addresses of its replicas."""
     description: Document | None = None
-    """In place of the one that the agent serves. With no `url`, the agent is called where this says."""
+    """Its description in any format, written out or as a file's name. With no `url`, it is called where that says."""
     facts: DeclaredFacts | None = None
-    """In place of any in its description."""
+    """Its `resources`, `location`, `cost` and `load`, in place of any in its description."""
     ttl: Duration | None = None
-    """The entry lapses unless it is renewed this often."""
+    """The entry lapses unless it is renewed this often. Only for one that is added through the API."""
     major_version: int | None = None
-    """Calls are refused while the agent's description gives another."""
+    """Calls are refused while the agent's description gives another major version."""
     protocol: str = ""
-    """By default, the one that its description names or that it answers in."""
+    """The protocol in which it is called. By default, the one that its description names or that it answers in."""
     options: dict[str, Any] = {}
     """The protocol's own settings."""
     command: Command | None = None
@@ -186,14 +192,17 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     kubernetes: KubernetesSettings | None = None
     """The Deployment behind `url`, which is sized to the work."""
     scale: ScaleSettings = ScaleSettings()
+    """How many replicas run, with `start` or `kubernetes`."""
     env: dict[str, str] = {}
+    """Variables for `command` and `start`, which get little else of Sova's environment."""
     cwd: Folder | None = None
-    """For a command. By default, the config file's folder."""
+    """The folder in which a command runs. By default, the config file's."""
     python: Source | None = None
-    """A function that Sova hosts."""
+    """A function that Sova hosts: FILE.py, or FILE.py:FUNCTION."""
     dial_in: str = ""
     """The caller that may connect to Sova as this agent, which then needs no address."""
     visibility: Visibility = "private"
+    """`private`; `federated` lets peers call too; `public` also opens the description to anyone."""
     concurrency: int = 1024
     """Seats on each replica. A working task holds one."""
     queue: int = 10_000
@@ -201,22 +210,29 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     deduplicates: bool = False
     """The agent runs a message id only once, so a send whose outcome is unknown may be repeated."""
     offline: Literal["fail", "queue"] = "fail"
-    """What becomes of a message while the agent is away."""
+    """What becomes of a message while the agent is away: it fails, or waits in a mailbox."""
     mailbox: MailboxSettings = MailboxSettings()
+    """What may wait for it, with `offline: queue`."""
     notify: NotifySettings | None = None
-    """In place of the node's."""
+    """A webhook through which people are told, in place of the node's. false turns that off."""
     timeouts: Timeouts = Timeouts()
+    """How long Sova waits at each stage of a call."""
     auth: Auth = Auth()
+    """The credential that Sova shows it."""
     files: AgentFiles = AgentFiles()
+    """How files go to it and come from it."""
     may_call: tuple[Right, ...] = ()
     """The agents and skills that it may call for its caller, with the token that it is sent."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities; `cert` and `key` for mutual TLS."""
     trust: Literal["accepted", "trusted"] = "accepted"
+    """Its level, which rules, guards and roles read."""
     verify: bool = False
     """It is held unless a pinned root vouches for its description."""
     review: bool = False
     """It is held when it changes its endpoint, key or skills, as an outside agent is."""
     badges: tuple[Badge, ...] = ()
+    """Credentials that vouch for its description, or their URLs."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -327,3 +343,4 @@ class ModelSource(str):
 
 class SearchSettings(Settings, frozen=True, kw_only=True):
     model: ModelSource = field(default_factory=ModelSource.default)
+    """A name on the Hugging Face hub, a folder, or none for keywords alone. `SOVA_SEARCH_MODEL` sets the default."""

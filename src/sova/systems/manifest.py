@@ -110,8 +110,11 @@ class Circle(Near):
 
 class Place(Settings, frozen=True, kw_only=True):
     region: str = ""
+    """The region that a member's facts must give."""
     country: str = ""
+    """The country that a member's facts must give, such as DE."""
     near: Circle | None = None
+    """A circle that a member must be in, like {latitude: 52.5, longitude: 13.4, km: 20}."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -124,16 +127,19 @@ class Place(Settings, frozen=True, kw_only=True):
 
 class Intent(Settings, frozen=True, kw_only=True):
     latency: Duration | None = None
-    """That 95% of calls stay within."""
+    """What 95% of calls stay within, from when Sova has stored a message until the task pauses or finishes."""
     throughput: Bandwidth | None = None
+    """Reserved at a service that declares its `bandwidth`. A system's and its roles' add up."""
     reliability: Reliability | None = None
+    """The share of calls that neither fail nor find the role unavailable, like 99.9%."""
     priority: Priority | None = None
+    """The slice's priority: low, normal, high, or 1 to 9."""
     cost: tuple[Budget, ...] = ()
-    """The most that the prices of all that is chosen may come to, in each unit."""
+    """The most that declared prices may add up to: an amount a call, or like {amount: 2, currency: EUR, per: hour}."""
     peers: bool | None = None
     """Whether peers' agents may serve. By default, only those that a role names."""
     profile: Profile | None = None
-    """In place of the one that follows from the rest."""
+    """The slice's profile, in place of the one that follows from the rest."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -152,22 +158,29 @@ class Intent(Settings, frozen=True, kw_only=True):
 
 class RoleSettings(Settings, frozen=True, kw_only=True):
     need: str = ""
+    """What a member must do, in a few words."""
     agents: tuple[Pattern, ...] = ()
-    """The only ones that may fill it, the preferred first."""
+    """The only agents that may fill it, the preferred first. A name may end in *."""
     resources: Resources | None = None
+    """What a member must have, like {gpu: 1}."""
     location: Place = Place()
+    """Where a member must be. Text alone stands for a `region`."""
     trust: Level = "accepted"
+    """The least level of trust that a member must have."""
     count: Count | None = None
-    """By default one, or all that qualify for a role that calls all."""
+    """How many members it has, or `all` that qualify. By default 1, or `all` with `call: all`."""
     call: Literal["one", "all"] = "one"
+    """Whether a call goes to `one` member, or to `all`, whose answers are gathered."""
     wait: Duration | None = None
-    """For all members to answer. Those that have not are then canceled."""
+    """With `call: all`, how long members have to answer before they are canceled. By default, 24 hours."""
     seats: int = 0
-    """Kept for its slice on each replica of each member."""
+    """Seats that are kept for its slice on each replica of each member. One is always left to share."""
     intent: Intent = Intent()
+    """Its own objectives, in place of the system's."""
     share: tuple[str, ...] = ()
     """The other systems that may call it."""
     visibility: Visibility = "private"
+    """Who may see and call it, as for an agent."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -200,11 +213,13 @@ class RoleSettings(Settings, frozen=True, kw_only=True):
 
 class SystemSettings(Settings, frozen=True, kw_only=True):
     roles: dict[str, RoleSettings]
+    """Its roles, by name. Text alone stands for a `need`."""
     slice: str = ""
     """One from `slices`, in place of one that is made to meet the intent."""
     intent: Intent = Intent()
+    """Objectives for the system, and for each role that does not give its own."""
     callers: tuple[str, ...] = ()
-    """Those that belong to it. If it names any, its roles are closed to the rest."""
+    """The callers that belong to it. If it names any, its roles are closed to the rest."""
     applications: tuple[str, ...] = ()
     """Agents that call its roles for their own callers."""
 
