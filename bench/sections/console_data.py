@@ -28,6 +28,7 @@ from sova.store.records import AgentRecord, Letter, TaskRecord
 
 MOST_AGENTS, TASKS_AN_AGENT = 100_000, 10
 BATCH = 10_000
+NOWHERE = "http://agent.invalid"
 BUSY_AGENT, EARLY_AGENT, QUIET_AGENT = map(entries.name, (1, 2, 3))
 CALLERS = ("busy", "early", "quiet")
 STATES = {State.COMPLETED: 90, State.FAILED: 6, State.INPUT_REQUIRED: 3, State.CANCELED: 1}
@@ -40,10 +41,12 @@ AUDIT_ENTRIES = 5
 def _agents(count: int, settings: bytes) -> Iterator[AgentRecord]:
     """Half are public. The last few are held, so that finding them passes all the others."""
     for number in range(count):
-        name, about = entries.name(number), msgspec.json.encode(entries.description(number))
-        visibility = "held" if number >= count - 10 else ("private", "public")[number % 2]
+        name, description = entries.name(number), entries.description(number)
+        about = json.encode(description)
+        ways = json.encode([msgspec.structs.replace(it, url=NOWHERE) for it in description.interfaces])
+        visibility = "held" if number >= count - min(10, count // 10) else ("private", "public")[number % 2]
         yield AgentRecord(
-            new_id(), name, name, visibility=visibility, settings=settings, description=about, interfaces=b"[]"
+            new_id(), name, name, visibility=visibility, settings=settings, description=about, interfaces=ways
         )
 
 
@@ -62,7 +65,7 @@ def _tasks(count: int, agents: list[str]) -> Iterator[TaskRecord]:
         ended = at if delivery is Delivery.DONE else None
         yield TaskRecord(
             *(new_id(), f"key/{caller}", agent, new_id(), "", at, new_id(), 0, state, delivery, at, ended),
-            *("http://127.0.0.1:9", new_id(), new_id(), 400),
+            *(NOWHERE, new_id(), new_id(), 400),
         )
 
 

@@ -32,7 +32,7 @@ def _rpc(method: str, params: Json) -> Json:
 
 
 REQUESTS: dict[str, tuple[str, Json | None]] = {
-    "A2A: an agent's card": (f"/agents/{data.BUSY_AGENT}/.well-known/agent-card.json", None),
+    "A2A: an agent's card": ("/agents/a2a/.well-known/agent-card.json", None),
     "A2A: ListTasks": (f"/agents/{data.BUSY_AGENT}", _rpc("ListTasks", {"pageSize": 10})),
     "MCP: tools/list": ("/mcp", _rpc("tools/list", {})),
     "MCP: find_agents": ("/mcp", _rpc("tools/call", {"name": "find_agents", "arguments": {"query": NEED}})),

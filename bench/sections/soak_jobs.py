@@ -32,6 +32,7 @@ def config(upstream: Server, broker: Mosquitto, retention: int) -> Json:
     away = {"url": f"{origin}/nobody", "protocol": "anp", "offline": "queue", "mailbox": {"expiry": "10s"}}
     return {
         "agents": protocols.agents(upstream) | {AGENT: origin, AWAY: away},
+        "callers": {"bench": {"key": KEY, "publish": ["soak/#"], "subscribe": ["soak/#"]}},
         "mqtt": broker.url,
         "egress": {"allow": [HOST]},
         "retention": kept,
