@@ -15,6 +15,7 @@ MAX_DEPTH = 128
 """Far above real documents, and far below what would exhaust the stack of any recursive reader."""
 MAX_CONTAINERS = 1_000_000
 """More than 16 MiB of map coordinates has. Empty ones would take forty times their size in memory."""
+_LONG = 64 * 1024
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{['))
 
 
@@ -43,7 +44,10 @@ decode_trusted = msgspec.json.Decoder(float_hook=_number).decode
 
 def decode(data: bytes) -> Any:
     """Reads a document from outside. Raises MalformedJson, or InvalidRequest if it is past a limit."""
-    brackets = data.count(b"{") + data.count(b"[") if len(data) > 2 * MAX_DEPTH else 0
+    if len(data) > _LONG:
+        brackets = _count(data, b"{") + _count(data, b"[")
+    else:
+        brackets = data.count(b"{") + data.count(b"[") if len(data) > 2 * MAX_DEPTH else 0
     if brackets > MAX_CONTAINERS:
         _check_breadth(data)
     try:
@@ -55,6 +59,15 @@ def decode(data: bytes) -> Any:
     if brackets > MAX_DEPTH:
         _check_depth(value)
     return value
+
+
+def _count(data: bytes, bracket: bytes) -> int:
+    """A long document is mostly one text or file, through which `find` is ten times as quick as `count`."""
+    at = -1
+    for found in range(MAX_DEPTH):
+        if (at := data.find(bracket, at + 1)) < 0:
+            return found
+    return data.count(bracket)
 
 
 def _check_breadth(data: bytes) -> None:

@@ -19,6 +19,7 @@ from typing import Any, Protocol
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from multidict import CIMultiDict
@@ -39,6 +40,8 @@ LINGER = 0.5
 MAX_REDIRECTS = 5
 MAX_SERVERS = 1024
 """URLs whose connection details are kept at hand."""
+MAX_JOINED = 64 * 1024
+"""A body up to this size is copied behind its headers, to leave in one write."""
 RESOLVE_TIMEOUT = 5.0
 _NOT_PUBLIC = "its address is not public; to permit it, add it to `egress.allow`"
 
@@ -140,6 +143,20 @@ class Response:
         self._connection.release()  # Closes it instead, unless the whole body has arrived.
 
 
+class _Handler(ResponseHandler):
+    """aiohttp resumes its parser after each chunk that is read. Until it has once paused, that does nothing, slowly."""
+
+    _has_paused = False
+
+    def pause_reading(self) -> None:
+        self._has_paused = True
+        super().pause_reading()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        if self._has_paused:
+            super().resume_reading(resume_parser)
+
+
 class Client:
     def __init__(
         self, egress: EgressSettings | None = None, resolver: AbstractResolver | None = None, mark: bytes = b""
@@ -217,6 +234,8 @@ class Client:
             await writer.write_headers(line, headers)
             if isinstance(body, Upload):
                 return await _uploaded(connection, writer, body)
+            if len(body) > MAX_JOINED:
+                writer.send_headers()
             await writer.write(body, drain=False)  # A server may refuse before it has read it all.
             return await _answer(connection, upgrades="Upgrade" in headers)
         except HttpProcessingError as error:
@@ -247,6 +266,7 @@ class Client:
                 ssl=tls.context() if tls else True,
                 socket_factory=functools.partial(self._socket, trusted, marks),
             )
+            connector._factory = functools.partial(_Handler, loop=self._loop)
         return connector
 
     def _socket(self, trusted: bool, marks: lane.Marks | None, target: Any) -> socket.socket:

@@ -7,6 +7,7 @@ from sova.model.errors import InvalidAgentResponse
 # No blank line follows: once an event has had an id, httpx-sse takes one for an empty event, and the
 # A2A 0.3 client fails on that.
 KEEP_ALIVE = b": keep-alive\n"
+_CR, _LF = b"\r\n"
 
 
 def data_frame(data: bytes) -> bytes:
@@ -40,7 +41,8 @@ class Parser:
         if self._after_cr and chunk.startswith(b"\n"):
             chunk = chunk[1:]  # The other half of a CRLF.
         self._after_cr = chunk.endswith(b"\r")
-        lines = chunk.splitlines()
+        # The pieces of a long line are spared `splitlines`, which is slow to find nothing.
+        lines = chunk.splitlines() if _LF in chunk or _CR in chunk else [chunk]
         rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
         if lines and self._line:
             self._held -= sum(map(len, self._line))
@@ -50,15 +52,16 @@ class Parser:
             lines[0], self._started = lines[0].removeprefix(codecs.BOM_UTF8), True
         events = []
         for line in lines:
-            if line.startswith(b"data:") or line == b"data":
-                self._data.append(line[6:] if line[5:6] == b" " else line[5:])
-                self._held += len(line)
-            elif not line:
+            if not line:
                 if data := b"\n".join(self._data):
                     events.append(data)
-                self._data.clear()
-                self._held = 0
-                self.last_id = self._id
+                self._data, self._held, self.last_id = [], 0, self._id
+            elif line[:6] == b"data: ":
+                self._data.append(line[6:])
+                self._held += len(line)
+            elif line[:5] in (b"data:", b"data"):
+                self._data.append(line[5:])
+                self._held += len(line)
             elif line.startswith(b"id:"):
                 self._id = line[3:].strip()
         if rest:
