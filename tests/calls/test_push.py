@@ -6,7 +6,7 @@ import json
 import pytest
 
 from sova.exchange import push
-from tests.calls.harness import Refused, gist, output, state, until
+from tests.calls.harness import KEYS, Refused, gist, output, state, until
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +39,17 @@ async def test_updates_arrive_in_order_through_failures(served, agent, alice, we
     assert webhook.headers["X-A2A-Notification-Token"] == "tok"
     assert webhook.headers["Authorization"] == "Bearer hooks-own"
     assert webhook.url.encode() not in turn.body
+
+
+async def test_a_webhook_hears_nothing_while_its_owner_is_not_let_in(served, sova, agent, alice, webhook, heard):
+    _, turn = await alice.working(agent, webhook={"url": webhook.url})
+    await heard("working")
+    await sova.serve(agent, config={"callers": {"bob": {"key": KEYS["bob"]}}})
+    turn.complete("secret")
+    await until(lambda: sova.node.site.telemetry.metrics.pushes("failed").value > 1)
+    assert list(map(gist, webhook.accepted)) == ["working"]
+    await sova.serve(agent)
+    assert await heard("completed") == ["working", "+secret", "completed"]
 
 
 async def test_a_webhook_that_is_down_delays_nobody_and_catches_up_after_a_restart(

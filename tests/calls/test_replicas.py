@@ -130,6 +130,16 @@ async def test_an_open_breaker_refuses_at_once_and_closes_when_the_agent_answers
     assert state((await alice.completed(agent))[0]) == "completed"
 
 
+async def test_the_failures_of_one_caller_turn_no_other_away(served, agent, alice, bob):
+    agent.on["send"] = lambda turn: turn.http(502)
+    await asyncio.gather(*(alice.send() for _ in range(FAILURES_TO_OPEN)))
+    with pytest.raises(Refused, match="paused"):
+        await alice.send()
+    assert failure(await bob.send()) == "OUTCOME_UNKNOWN"
+    with pytest.raises(Refused, match="paused"):  # So it was not her doing.
+        await bob.send()
+
+
 async def test_an_agent_that_is_down_at_start_is_picked_up(sova, agent, alice, monkeypatch):
     monkeypatch.setattr(health, "TICK", 0.02)
     await agent.stop()

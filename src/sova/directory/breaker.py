@@ -11,18 +11,22 @@ MAX_COOLDOWN = 15.0
 
 @dataclass(slots=True)
 class Breaker:
-    """Opens after failures in a row. Then one call is let through after each cooldown, until one succeeds."""
+    """Opens after failures in a row. Then one call is let through after each cooldown, until one succeeds.
+
+    Failures that all came of one caller's messages may be those messages' doing, so they turn only that caller away.
+    """
 
     failures: int = 0
     cooldown: float = FIRST_COOLDOWN
     retry_at: float = 0.0
+    culprit: str = ""
 
     @property
     def open(self) -> bool:
         return self.failures >= FAILURES_TO_OPEN
 
-    def allows(self, *, now: float) -> bool:
-        return self.failures < FAILURES_TO_OPEN or now >= self.retry_at
+    def allows(self, *, now: float, caller: str = "") -> bool:
+        return self.failures < FAILURES_TO_OPEN or now >= self.retry_at or self.culprit not in ("", caller)
 
     def on_call(self, *, now: float) -> None:
         if self.failures >= FAILURES_TO_OPEN:
@@ -32,7 +36,9 @@ class Breaker:
     def on_success(self) -> None:
         self.failures = 0
 
-    def on_failure(self, *, now: float) -> None:
+    def on_failure(self, *, now: float, by: str = "") -> None:
+        """`by` is the caller, if its message reached the agent."""
+        self.culprit = by if not self.failures or by == self.culprit else ""
         self.failures += 1
         if self.failures == FAILURES_TO_OPEN:
             self.cooldown = FIRST_COOLDOWN

@@ -223,10 +223,11 @@ class Pool:
         seating = slices.seating(self.admission.seats)
         return seating.with_booked(self.booked) if self.booked else seating
 
-    def _choices(self, url: str | None, now: float, avoid: Replica | None = None) -> list[Replica]:
+    def _choices(self, url: str | None, now: float, avoid: Replica | None = None, caller: str = "") -> list[Replica]:
         """The replicas that would take a task which is pinned to this URL. Raises Unreachable if none ever will."""
         pinned = self._find(url) if url else None
-        choices = [it for it in ((pinned,) if pinned else self.replicas.values()) if it.breaker.allows(now=now)]
+        replicas = (pinned,) if pinned else self.replicas.values()
+        choices = [it for it in replicas if it.breaker.allows(now=now, caller=caller)]
         if not choices:
             raise self.unreachable()
         if self.stirred is not None:
@@ -245,7 +246,7 @@ class Pool:
 
     def _choose(self, seat: Seat, now: float, avoid: Replica | None = None) -> Replica | None:
         """A replica with a seat for it, which the caller must take."""
-        choices, its = self._choices(seat.pinned, now, avoid), seat.slice
+        choices, its = self._choices(seat.pinned, now, avoid, seat.caller), seat.slice
         seats, seating, commons = self.admission.seats, self.seating(its.all), its.all.commons
         for replica in choices:
             if replica.busy >= seating.shared and not (

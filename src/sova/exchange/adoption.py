@@ -12,7 +12,7 @@ from sova.directory.agent import Agent
 from sova.directory.roster import Roster
 from sova.exchange.carriers import Carriers
 from sova.exchange.conversations import stranded
-from sova.exchange.courier import Depot
+from sova.exchange.depot import Depot
 from sova.exchange.push import Pusher
 from sova.exchange.run import Run
 from sova.exchange.runs import Runs

@@ -8,7 +8,7 @@ from typing import Any
 from sova.directory.agent import Agent
 from sova.directory.endpoint import Endpoint
 from sova.exchange.conversations import stranded
-from sova.exchange.courier import Depot
+from sova.exchange.depot import Depot
 from sova.exchange.errand import RunErrand
 from sova.exchange.files.collector import holds_file, last_word
 from sova.exchange.recorder import retold, screen_of, screened

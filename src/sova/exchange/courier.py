@@ -1,8 +1,7 @@
-"""Delivers one turn's message, then follows the task until it pauses or finishes.
+"""Delivers one turn's message, and then escorts its task.
 
 `dispatching` is committed before a send. A send that certainly never arrived is tried again. One that may
-have arrived is not, unless the agent deduplicates. Once the agent has named its task, a broken connection
-or a restart of Sova only means asking after the task. A task that it never names is tethered, and fails instead.
+have arrived is not, unless the agent deduplicates.
 
 Where the agent has a mailbox, a courier that would give up on it leaves the task there, and ends.
 """
@@ -12,107 +11,50 @@ import logging
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import aclosing, suppress
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from sova.directory.agent import Agent
-from sova.directory.endpoint import Report, Reports, Wish, wished
+from sova.directory.endpoint import Wish, wished
 from sova.directory.pool import Seat, StartFailed
 from sova.directory.vetted import held
-from sova.exchange.conversations import Conversations, stranded
+from sova.exchange.conversations import stranded
 from sova.exchange.errand import RunErrand
-from sova.exchange.files.files import Files
+from sova.exchange.escort import MAX_PAUSE, MIN_PAUSE, Escort, QueueTimeout, seat_within
 from sova.exchange.files.porter import Porter
 from sova.exchange.mail.box import Stage
 from sova.exchange.mail.expiry import expiry_in
-from sova.exchange.mail.mailroom import Mailroom
-from sova.exchange.recorder import Recorder
 from sova.exchange.run import Run
-from sova.exchange.warden import Warden
-from sova.infrastructure.slices import Slice
 from sova.model import errors
-from sova.model.call import Caller, Voucher, principal_of
+from sova.model.call import principal_of
 from sova.model.content import Request
-from sova.model.errors import AgentFault, CallerFault, OutcomeUnknown, SovaError, Unavailable
-from sova.model.lifecycle import FINAL, PAUSED, SETTLED, UNSENT, Delivery
-from sova.model.task import ArtifactUpdate, StatusUpdate, Task, Turn
+from sova.model.errors import CallerFault, OutcomeUnknown, SovaError, Unavailable
+from sova.model.lifecycle import UNSENT, Delivery
+from sova.model.task import Task, Turn
 from sova.net import lane
-from sova.security import attribution
-from sova.security.attestation import Attester
-from sova.security.attribution import Attribution
 from sova.security.policy import HELD
 from sova.security.standing import delegated
 from sova.store.records import Fenced
-from sova.telemetry.metrics import Metrics
 from sova.telemetry.tracer import leave_request, sending
+
+if TYPE_CHECKING:
+    from sova.exchange.depot import Depot
 
 log = logging.getLogger(__name__)
 
 MAX_RETRIES = 2
 """While the sender is still waiting to hear. For a task that it has been shown, `timeouts.reconnect` applies."""
-LINGER = 1.0
-"""Seconds to wait for more from a task that has paused: some agents ask first, and send an artifact after."""
-MIN_PAUSE, MAX_PAUSE = 0.02, 2.0
 
 
-@dataclass(slots=True)
-class Depot:
-    """What all couriers share."""
-
-    conversations: Conversations
-    metrics: Metrics
-    retention: float
-    attester: Attester
-    warden: Warden
-    mailroom: Mailroom
-    files: Files = field(init=False)
-    as_now: Callable[[Voucher], Caller | None] | None = None
-    """A sender as the gate would see it today."""
-    retry_window: float | None = None
-    """In place of the usual one, for a node whose caller may repeat a message much later."""
-    unique_ids: bool = False
-    """That caller gives no id to two messages, and the links in a repeat may differ, so the id alone tells one."""
-    title: str = "Sova"
-    """What callers know this node as."""
-
-    def attribute(
-        self, agent: Agent, who: Voucher | None, task_id: str = "", deadline: float | None = None, role: str = ""
-    ) -> None:
-        """Whatever this asyncio task sends the agent from now on says who it is for."""
-        it = agent.settings
-        about = (agent.name, it.replicas, it.may_call, task_id, deadline, role)
-        attribution.current.set(None if who is None else Attribution(self.attester, who, *about))
-
-    def send_out(self, run: Run, agent: Agent, turn: Turn, seat: Seat | None = None) -> None:
-        """With no seat, the courier takes up a turn that was left waiting, or left by another node."""
-        courier = Courier(self, run, agent, turn, seat)
-        run.courier = run.runs.background.spawn(courier.carry())
-        run.courier.add_done_callback(courier.on_done)  # Even if it is dismissed before it starts.
-
-
-class Courier:
-    def __init__(self, depot: Depot, run: Run, agent: Agent, turn: Turn, seat: Seat | None) -> None:
-        self._depot, self._run, self._agent, self._turn, self._seat = depot, run, agent, turn, seat
-        self._timeouts = agent.settings.timeouts
+class Courier(Escort):
+    def __init__(self, depot: "Depot", run: Run, agent: Agent, turn: Turn, seat: Seat | None) -> None:
+        super().__init__(depot, run, agent, turn, seat)
         record = run.record
-        self._replica = seat.replica if seat and seat.replica else agent.pool.replica(record.replica)
-        self._recorder = Recorder(
-            run, agent, turn, depot.metrics, depot.retention, depot.warden.guards, depot.warden.conduct, depot.files
-        )
         self._may_have_arrived = record.delivery not in UNSENT and seat is None
         self._pinned = (seat.pinned or "") if seat else record.replica
-        self._heard_at = time.monotonic()
         self._slip = run.runs.slips.get(record.id)
-        self._deadline = self._turn_ends() if agent.queues else turn.deadline
-        if seat is None and turn.deadline < time.time():  # The agent may have finished in time while Sova was away.
-            self._deadline = time.time() + self._timeouts.reconnect
-
-    def _turn_ends(self) -> float:
-        """The turn's own deadline allows for a wait in the mailbox too."""
-        return min(self._turn.deadline, time.time() + self._timeouts.task)
 
     async def carry(self) -> None:
         lane.current.set(self._run.slice.lane)
@@ -139,15 +81,6 @@ class Courier:
             log.exception("task %s failed inside Sova", self._run.record.id)
             with suppress(Fenced):
                 await self._give_up(SovaError("Sova failed while carrying the task; its log has the cause"))
-
-    def on_done(self, task: asyncio.Task[None]) -> None:
-        self._leave_seat()
-        if self._run.courier is task:
-            self._run.courier = None
-
-    def _waited(self, what: str, since: float) -> None:
-        if self._run.trail is not None:
-            self._run.trail.waited(what, since)
 
     def _with_advice(self, error: SovaError) -> SovaError:
         if isinstance(error, errors.Unreachable) and not self._agent.queues and self._agent.availability == "down":
@@ -214,7 +147,7 @@ class Courier:
         if (slip := self._slip) is not None:  # What comes from the mailbox has no sender who could try elsewhere.
             patience = min(math.inf if slip.stage is Stage.OUT else patience, slip.expires_at - time.time())
         if patience <= 0:
-            raise _QueueTimeout("the task's time ran out before the agent could take it")
+            raise QueueTimeout("the task's time ran out before the agent could take it")
         async with seat_within(patience, run.slice, self._depot.metrics, self._waited):
             context_id = await self._locate()
             if self._seat is None or self._seat.pinned is None:
@@ -270,9 +203,11 @@ class Courier:
             # Garbage may be this message's doing. It turns other calls away only if they have somewhere to go.
             excused = isinstance(error, errors.InvalidAgentResponse) and len(self._agent.pool.replicas) == 1
             if not (recorder.accepted or excused):
-                replica.breaker.on_failure(now=time.monotonic())
+                sender = principal_of(self._run.record.owner)
                 if isinstance(error, errors.Unreachable):
+                    sender = ""
                     replica.on_unreachable(str(error))
+                replica.breaker.on_failure(now=time.monotonic(), by=sender)
             raise
         if self._run.record.delivery is Delivery.ACCEPTED:
             await recorder.end_answer()
@@ -290,7 +225,7 @@ class Courier:
         return replace(request, message=message)
 
     def _may_retry(self, error: SovaError, failures: int, elapsed: float) -> bool:
-        if isinstance(error, _QueueTimeout | StartFailed):
+        if isinstance(error, QueueTimeout | StartFailed):
             return False
         if self._may_have_arrived and not self._agent.deduplicates:
             return False
@@ -340,154 +275,3 @@ class Courier:
                     await self._absorb(batch)
                     return
         raise OutcomeUnknown(f"{error}; the agent may have acted on it, so it was not sent again")
-
-    async def _follow(self) -> None:
-        run = self._run
-        if run.tethered:
-            problem = f"{self._depot.title} restarted while the agent was at work, and its protocol cannot reattach"
-            raise OutcomeUnknown(problem)
-        if run.trail is not None:
-            run.trail.note(run.record)
-        started = self._heard_at = time.monotonic()
-        while run.record.delivery is Delivery.ACCEPTED:
-            if self._replica.gone or self._agent.settings.on_demand:
-                await self._move()
-            self._keep_seat()
-            trouble: SovaError | None = None
-            try:
-                endpoint = self._agent.endpoint(self._replica, run.via)
-                await self._listen(endpoint.watch(run.record.remote_id), self._timeouts.reconnect)
-            except (Unavailable, OutcomeUnknown, errors.AgentError) as error:
-                trouble = error
-            if run.record.delivery is not Delivery.ACCEPTED:
-                return
-            if trouble and time.monotonic() - self._heard_at >= self._timeouts.reconnect:
-                if not self._agent.queues or isinstance(trouble, errors.AgentError) or run.record.state in PAUSED:
-                    raise errors.AgentLost(f"the agent stopped answering: {trouble}")
-                if isinstance(trouble, errors.Unreachable):
-                    self._replica.on_unreachable(str(trouble))
-                await self._depot.mailroom.detach(run, self._turn)
-                return
-            await asyncio.sleep(min(max((time.monotonic() - started) / 10, MIN_PAUSE), MAX_PAUSE))
-
-    async def _move(self) -> None:
-        """From a replica that has stopped to one that runs. An agent that stores its tasks knows this one there too."""
-        run, agent, record = self._run, self._agent, self._run.record
-        if stranded(agent, record.replica, record.remote_id) or (self._replica.gone and record.state in PAUSED):
-            raise errors.AgentLost("the replica that had the task has stopped, or cannot be told from the others")
-        if self._replica.gone:
-            self._leave_seat()
-            try:
-                self._seat = agent.pool.request(run.slice, principal_of(record.owner), "", record.size)
-                async with seat_within(self._timeouts.queue, run.slice, self._depot.metrics, self._waited):
-                    self._replica = await self._seat.taken()
-            except Unavailable as error:
-                raise errors.AgentLost(f"the replica that had the task has stopped, and {error}") from None
-            self._heard_at = time.monotonic()
-            await self._recorder.commit(replica=self._replica.url)
-
-    async def _listen(self, reports: Reports, patience: float) -> None:
-        """Absorbs reports until they end. `patience` is for the first of them."""
-        run, heard = self._run, False
-        # While a follow-up to a task at work was being sent, nobody listened. Only a snapshot fills that gap.
-        before = self._turn.before
-        gap = not self._recorder.accepted and before is not None and before.state not in PAUSED
-        async with aclosing(reports):
-            while True:
-                remaining = self._deadline - time.time()
-                try:
-                    if remaining <= 0:
-                        raise TimeoutError  # A timeout alone would never strike an agent that always has more.
-                    async with asyncio.timeout(min(patience, remaining)):
-                        batch = await anext(reports, None)
-                except TimeoutError:
-                    if run.record.delivery in (Delivery.IDLE, Delivery.DONE):
-                        return
-                    if remaining <= patience:
-                        raise errors.DeadlineExceeded(self._lateness()) from None
-                    raise OutcomeUnknown(f"the agent said nothing for {patience:g} seconds") from None
-                finally:
-                    if heard:  # A stream that was open until now: the agent was there until now.
-                        self._heard_at = time.monotonic()
-                if batch is None or run.record.delivery is Delivery.DONE:
-                    return
-                heard, self._heard_at = True, time.monotonic()
-                if gap:
-                    await self._absorb([it for it in batch if type(it) not in (ArtifactUpdate, StatusUpdate)])
-                    return
-                await self._absorb(batch)
-                if run.record.state in FINAL:
-                    return
-                if run.record.delivery is not Delivery.ACCEPTED:
-                    patience = LINGER
-                elif not run.tethered:  # Silence would end a tethered task, so it is given as long as at first.
-                    patience = self._timeouts.idle
-
-    def _lateness(self) -> str:
-        grant = self._turn.caller and self._turn.caller.grant
-        if grant and grant.deadline == self._turn.deadline:
-            return "the task that called this one ran out of time"
-        return f"the task was not done within its {self._timeouts.task:g} seconds"
-
-    async def _absorb(self, batch: list[Report]) -> None:
-        first = not self._recorder.accepted
-        await self._recorder.absorb(batch)
-        if first:
-            self._replica.on_answer()
-        self._keep_seat()
-
-    async def _give_up(self, error: SovaError) -> None:
-        run = self._run
-        blocked = isinstance(error, errors.ResultBlocked)
-        if run.record.delivery is Delivery.DONE or (run.record.delivery is Delivery.IDLE and not blocked):
-            return
-        await self._recorder.give_up(error)
-        if blocked:
-            self._replica.endpoint.abandon(RunErrand(run))
-        if run.record.state in SETTLED or (self._seat and self._seat.replica is None):
-            self._leave_seat()
-        mistakable = self._replica.crowd and stranded(self._agent, run.record.replica, run.record.remote_id)
-        abandoned = run.record.state in FINAL and run.record.remote_id and not mistakable
-        if abandoned and isinstance(error, AgentFault) and not isinstance(error, errors.AgentLost):
-            with suppress(SovaError, TimeoutError):  # Nobody will read what it does next, so ask it to stop.
-                async with asyncio.timeout(self._timeouts.connect):
-                    await self._agent.endpoint(self._replica, run.via).cancel(run.record.remote_id)
-
-    def _keep_seat(self) -> None:
-        """A working task holds a seat, and a paused one does not."""
-        run, pool = self._run, self._agent.pool
-        if run.record.state in SETTLED:
-            if (holds := self._replica.holds) is not None:
-                holds.pop(run.record.id, None)
-                if run.record.state in PAUSED:
-                    holds[run.record.id] = time.time()
-            self._leave_seat()
-            return
-        if self._seat is None:
-            self._seat = pool.occupy(run.slice, principal_of(run.record.owner), self._replica)
-        if self._seat.replica is not None:
-            pool.admission.resize(self._seat, run.record.size)
-
-    def _leave_seat(self) -> None:
-        if self._seat is not None:
-            self._seat.release()
-            self._seat = None
-
-
-class _QueueTimeout(errors.Overloaded): ...
-
-
-@asynccontextmanager
-async def seat_within(
-    patience: float, its: Slice, metrics: Metrics, waited: Callable[[str, float], None]
-) -> AsyncIterator[None]:
-    began = time.monotonic()
-    try:
-        async with asyncio.timeout(patience):
-            yield
-    except TimeoutError:
-        its.refused["wait"] += 1
-        raise _QueueTimeout("no seat at the agent came free in time") from None
-    finally:
-        metrics.waited(its.name).observe(seconds := time.monotonic() - began)
-        waited("wait for a seat", time.time() - seconds)

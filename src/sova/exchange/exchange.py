@@ -1,26 +1,22 @@
 """The one way in for every protocol: each operation starts from a caller, and sees only what is theirs."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from sova.background import Background
 from sova.cluster import Cluster
 from sova.directory.agent import Agent
-from sova.directory.endpoint import Endpoint
 from sova.directory.homes import Homes
 from sova.directory.roster import Roster
 from sova.exchange.adoption import Adoption
 from sova.exchange.cancel import call_off
 from sova.exchange.carriers import Carriers
 from sova.exchange.conversations import Conversations
-from sova.exchange.courier import Depot, seat_within
+from sova.exchange.depot import Depot
 from sova.exchange.files import porter
 from sova.exchange.handing import NO_TERMS, Terms
 from sova.exchange.intake import Intake
@@ -30,6 +26,7 @@ from sova.exchange.mail.mailroom import Mailroom
 from sova.exchange.people.links import Links
 from sova.exchange.people.notifier import Notifier
 from sova.exchange.push import Pusher, Render
+from sova.exchange.relay import Relays
 from sova.exchange.roles import Role, Roles
 from sova.exchange.run import Run
 from sova.exchange.runs import Runs
@@ -38,18 +35,15 @@ from sova.exchange.stopper import Stopper
 from sova.exchange.ticket import Ticket
 from sova.exchange.warden import Warden
 from sova.infrastructure.slices import Slices
-from sova.model import errors, json
-from sova.model.call import Call, Caller, Grant, Standing, Voucher, principal_of
+from sova.model import errors
+from sova.model.call import Call, Caller, Grant
 from sova.model.content import Message
-from sova.model.description import Description
 from sova.model.ids import MAX_ID_LENGTH, is_id
-from sova.model.json import Object
 from sova.model.lifecycle import FINAL, SETTLED
 from sova.model.task import Event, Task
 from sova.net.client import Client
 from sova.security import standing
 from sova.security.attestation import Attester
-from sova.security.guards.content import Place
 from sova.security.policy import Action
 from sova.security.vault import Vault
 from sova.store import Store
@@ -63,19 +57,7 @@ HEARTBEAT = 2.0
 SWEEP_INTERVAL = 60.0
 MAX_REFERENCES = 100
 MAX_RECENT = 16
-DESCRIBE, PURGE = "describe an agent", "purge tasks"
-T = TypeVar("T")
-
-
-class Relay(NamedTuple):
-    endpoint: Endpoint
-    screen: Screen | None
-
-    async def passed(self, answer: T, place: Place = "results") -> T:
-        """Whatever the endpoint answers goes through this before a caller sees it."""
-        if self.screen is not None:
-            await self.screen.other(place, answer)
-        return answer
+PURGE = "purge tasks"
 
 
 class Exchange:
@@ -95,9 +77,8 @@ class Exchange:
         render: Render,
         retention: float,
     ) -> None:
-        self._cluster, self._vault = cluster, vault
-        self._store, self._roster, self.warden = store, roster, warden
-        self.tracer = tracer
+        self._store, self._roster, self._cluster = store, roster, cluster
+        self.warden, self.tracer = warden, tracer
         self._runs = Runs(store.tasks, slices, tracer, cluster)
         self.carriers = carriers = Carriers(self._runs)
         self._chores = Background()
@@ -109,7 +90,7 @@ class Exchange:
         links = Links(vault.key_for("links to people"))
         self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
         self._runs.clerks = (mailroom, self.notifier)
-        self.pusher = Pusher(self._runs, carriers, store.outbox, client, vault, metrics, render)
+        self.pusher = Pusher(self._runs, carriers, store.outbox, client, vault, self.depot, render)
         self._intake = Intake(self._runs, roster, carriers, self.depot, self.pusher, self.notifier, vault)
         self._adoption = Adoption(self._runs, roster, self.depot, self.pusher, carriers, self._chores)
         self._lodger = Lodger(homes, self._runs, roster, mailroom, self._adoption.resume_soon)
@@ -117,14 +98,15 @@ class Exchange:
         self.roles = Roles(self._runs, roster, warden, stopper.stop)
         stopper.cancel_onward = self.roles.cancel_onward
         self.drain, self.tethered_ended, self.halt = self._runs.drain, self._runs.tethered_ended, self._runs.halt
-        cluster.answer(DESCRIBE, self._on_describe)
+        relays = Relays(self._runs, roster, self.depot, carriers, vault)
+        self.relay, self.describe, self.describe_extended = relays.relay, relays.describe, relays.describe_extended
 
     async def send(self, call: Call, *, cancellable: bool = True, terms: Terms = NO_TERMS) -> Ticket:
         """Returns once the message is durable. From then on the task goes on, whatever its caller does.
 
         Code that is never cancelled, as a request under uvicorn is not, can say so and save the shield.
         """
-        agent = await self.agent(call.caller, call.agent)
+        agent = await self.warden.agent(call.caller, call.agent)
         agent.on_call()
         _check_form(call)
         run = None
@@ -165,57 +147,10 @@ class Exchange:
         linked = partial(porter.contents, self.depot.files, call.caller.owner, call.caller.grant)
         screen = Screen.of(guards, agent, call.caller.owner, opening, linked, call.via)
         try:
-            with self._counting_blocks(call.caller, agent):
+            with self.warden.counting_blocks(call.caller, agent):
                 return await screen.request(call.request, going_on.task if going_on else None) if screen else []
         finally:
             spans.waited("guards", began)
-
-    @contextmanager
-    def _counting_blocks(self, caller: Caller, agent: Agent) -> Iterator[None]:
-        try:
-            yield
-        except errors.MessageBlocked:
-            self.warden.conduct.on_call(caller, agent.name, refused=True)
-            raise
-
-    @asynccontextmanager
-    async def relay(
-        self, caller: Caller, name: str, asked: Object | None = None, *, seated: bool = True, reads: bool = True
-    ) -> AsyncIterator[Relay]:
-        """An endpoint, for an operation of its protocol that is not a task and is not recorded.
-
-        It is admitted as a message is, and holds a seat unless it only listens. An owner always gets the same replica.
-        `asked` is all of the caller's that will be passed on. Unless it `reads`, the operation only serves calling,
-        and is open to whoever may call any skill.
-        """
-        self._cluster.require()  # It may not have heard that the caller's key is revoked.
-        action: Action = "read" if reads else "call"
-        agent = await self.warden.agent(caller, name, action)
-        self.warden.authorize(caller, action, agent, "" if reads else None)
-        agent.on_call()
-        screen = Screen.of(self.warden.guards, agent, caller.owner)
-        if screen and asked:
-            with self._counting_blocks(caller, agent):
-                await screen.other("messages", asked)
-        if seated:
-            self.warden.conduct.on_call(caller, agent.name, len(json.encode(asked)))
-        replica, timeouts = agent.pool.home_of(caller.owner), agent.settings.timeouts
-        self.depot.attribute(agent, Voucher.of(caller, claims=False))
-        with ExitStack() as stack:
-            if seated:
-                its = self._runs.slices[caller.slice]
-                await its.provide(principal_of(caller.owner))
-                seat = agent.pool.admit(its, principal_of(caller.owner), replica.url, 0)
-                stack.callback(seat.release)
-                if seat.waiting:
-                    async with seat_within(its.patience(timeouts.queue), its, self.depot.metrics, spans.waited):
-                        replica = await seat.taken()
-            stack.enter_context(self.tracer.relaying(caller.owner, agent.name))
-            try:
-                async with asyncio.timeout(timeouts.answer if seated else None):
-                    yield Relay(await replica.endpoint.resolved(), screen)
-            except TimeoutError:
-                raise errors.OutcomeUnknown(f"the agent said nothing for {timeouts.answer:g} seconds") from None
 
     async def agent(self, caller: Caller, name: str) -> Agent:
         """An agent that the caller may not call looks absent."""
@@ -235,38 +170,6 @@ class Exchange:
 
     async def public_agent(self, name: str) -> Agent | None:
         return await self._roster.agent(name, lambda it: it.visibility == "public")
-
-    async def describe(self, agent: Agent) -> Description:
-        """The last description that the agent gave."""
-        if agent.description is None:
-            await self._roster.refresh(agent)
-        if agent.description is None:
-            raise errors.Unreachable(f"the agent has not answered yet: {agent.problem}")
-        return agent.description
-
-    async def describe_extended(self, caller: Caller, agent: Agent) -> Description:
-        """It may depend on who asks, so it is fetched each time."""
-        if not (await self.describe(agent)).has_extended:
-            raise errors.Unsupported("the agent has no extended description")
-        if home := await self.carriers.home_elsewhere(agent):
-            asked = json.encode([agent.name, Voucher.of(caller, claims=True), caller.standing, caller.slice])
-            return json.decoder(Description).decode(await self._cluster.ask(home, DESCRIBE, self._vault.seal(asked)))
-        return await self._describe_extended(caller, agent)
-
-    async def _on_describe(self, body: bytes) -> bytes:
-        name, who, its_standing, its_slice = json.decoder(tuple[str, Voucher, Standing, str]).decode(
-            self._vault.open(body)
-        )
-        caller = who.caller(its_standing, its_slice)
-        return json.encode(await self._describe_extended(caller, await self.agent(caller, name)))
-
-    async def _describe_extended(self, caller: Caller, agent: Agent) -> Description:
-        async with self.relay(caller, agent.name, reads=False) as relay:
-            try:
-                async with asyncio.timeout(agent.settings.timeouts.reconnect):
-                    return await relay.passed(await relay.endpoint.describe_extended(), "descriptions")
-            except TimeoutError:
-                raise errors.Unreachable("the agent does not answer") from None
 
     async def task(self, caller: Caller, agent_name: str, task_id: str, action: Action = "get") -> Run:
         """A task of this caller's, by its id or alias. Another owner's looks absent."""

@@ -16,7 +16,7 @@ from sova.directory.pool import Seat
 from sova.directory.roster import Roster
 from sova.exchange.carriers import Carriers
 from sova.exchange.conversations import opening_claim, stranded, unmistakable
-from sova.exchange.courier import Depot
+from sova.exchange.depot import Depot
 from sova.exchange.files.links import reached_by
 from sova.exchange.handing import NO_TERMS, Arrival, Parcel, Receipt, Terms
 from sova.exchange.mail.box import Slip

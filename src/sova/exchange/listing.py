@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from sova.exchange.run import fold
+from sova.exchange.revision import fold
 from sova.model.errors import InvalidParams
 from sova.model.ids import is_id
 from sova.model.json import MAX_REQUEST_BYTES

@@ -19,6 +19,7 @@ from yarl import URL
 
 from sova.background import Background
 from sova.exchange.carriers import Carriers
+from sova.exchange.depot import Depot
 from sova.exchange.mail.box import Stage
 from sova.exchange.run import STORE_RETRY, Run
 from sova.exchange.runs import Runs
@@ -33,7 +34,6 @@ from sova.net.client import Client, EgressDenied, Route
 from sova.security.vault import Vault
 from sova.store.outbox import Outbox
 from sova.store.records import OutboxRecord
-from sova.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
@@ -75,13 +75,13 @@ class Pusher:
         outbox: Outbox,
         client: Client,
         vault: Vault,
-        metrics: Metrics,
+        depot: Depot,
         render: Render,
     ) -> None:
         self._cluster, self._carriers = runs.cluster, carriers
         self._cluster.answer(REVISE, self._on_revise)
         self._runs, self._outbox, self._client, self._vault = runs, outbox, client, vault
-        self._metrics, self._render = metrics, render
+        self._depot, self._render = depot, render
         self._senders: dict[str, dict[str, _Sender]] = {}
         """By task and webhook."""
         self._changing = asyncio.Lock()
@@ -244,10 +244,9 @@ class Pusher:
         for notice in notices:
             if not (self._cluster.ready and self._is_ours(run)):
                 return False
-            problem = await self._post(
-                webhook, notice._replace(headers={**trace, **notice.headers}) if trace else notice
-            )
-            self._metrics.pushes("failed" if problem else "delivered").inc()
+            traced = notice._replace(headers={**trace, **notice.headers}) if trace else notice
+            problem = await self._post(webhook, traced) if self._is_let_in(run) else "its owner is no longer let in"
+            self._depot.metrics.pushes("failed" if problem else "delivered").inc()
             if problem:
                 reader.failing_since = reader.failing_since or time.time()
                 if time.time() - reader.failing_since > GIVE_UP_AFTER:
@@ -256,6 +255,11 @@ class Pusher:
                 return False
             reader.position, reader.failing_since = notice.position, None
         return True
+
+    def _is_let_in(self, run: Run) -> bool:
+        """An owner who is not may be between two keys, so the notices wait, as for a webhook that is down."""
+        who = next(it.event.caller for it in run.log if type(it.event) is Turn)
+        return who is None or self._depot.as_now is None or self._depot.as_now(who) is not None
 
     async def _post(self, webhook: Webhook, notice: Notice) -> str:
         """Returns what went wrong, if anything did."""

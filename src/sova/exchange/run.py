@@ -15,18 +15,16 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec.structs import replace
-
 from sova.exchange.following import NEWS, SHOWN
+from sova.exchange.revision import fold, revised, step
 from sova.exchange.trail import Trail
 from sova.model import json
 from sova.model.call import Caller, Via
 from sova.model.errors import StoreUnavailable
-from sova.model.lifecycle import ACTIVE, NEXT, PARKED, PAUSED, WAITING, Delivery, State
-from sova.model.task import Entry, Event, Status, StatusUpdate, Task, Turn
+from sova.model.lifecycle import ACTIVE, PARKED, PAUSED, WAITING, Delivery, State
+from sova.model.task import Entry, Event, StatusUpdate, Turn
 from sova.store.records import OUTAGE, Change, Claim, Claimed, Fenced, InDoubt, OutboxRecord, Step, TaskRecord
 from sova.store.tasks import News
 
@@ -53,14 +51,6 @@ class Clerk(Protocol):
         """`entries` are those that the change stores."""
 
     def on_commit(self, change: Change) -> None: ...
-
-
-def fold(record: TaskRecord, log: Sequence[Entry]) -> Task:
-    submitted = Status(State.SUBMITTED, timestamp=datetime.fromtimestamp(record.created_at, UTC))
-    task = Task(submitted, record.id, record.context_id)
-    for entry in log:
-        task.apply(entry.event)
-    return task
 
 
 class Run:
@@ -235,11 +225,11 @@ class Run:
         entries = self._number(events)
         unsaved = self.log[self.saved :] + entries
         page = (self._last_id, json.encode(unsaved)) if unsaved else None
-        record = self._revised(events, fields)
+        record = revised(self.record, events, fields)
         record.size += len(page[1]) if page else 0
         change = Change(record, page, claims, release, readers, self.slice.level)
         if self._steps or record.delivery in WAITING or (self.log and self.record.delivery in WAITING):
-            change.steps = (*self._steps, *self._step(record, events, self._last_id))
+            change.steps = (*self._steps, *step(self.record, record, events, self._last_id))
         clerks = self.runs.clerks if record.state in _NOTABLE or record.id in self.runs.slips else ()
         for clerk in clerks:
             clerk.amend(self, change, unsaved)
@@ -320,14 +310,6 @@ class Run:
     def on_parked(self, until: float) -> None:
         self.waits_until, self.parked_at = until, min(self.parked_at, time.monotonic()) if until else math.inf
 
-    def _step(self, record: TaskRecord, events: Sequence[Event], position: int) -> Sequence[Step]:
-        """The one from the present record to this, if a wait begins or ends with it."""
-        earlier = "" if events and type(events[-1]) is Turn else self.record.delivery
-        if earlier == record.delivery or not (earlier in WAITING or record.delivery in WAITING):
-            return ()
-        replica = (record if record.delivery is Delivery.DISPATCHING else self.record).replica
-        return [Step(record.id, time.time(), position, earlier, record.delivery, replica)]
-
     def _may_run_ahead(self, fields: dict[str, Any]) -> bool:
         """A task that is stored as unsent is sent after a crash, so it may neither leave nor end unrecorded."""
         queued = self.record.delivery is Delivery.QUEUED
@@ -341,8 +323,11 @@ class Run:
             _require_own(claim, await runs.store.claim(claim.key))
             _require_own(claim, runs.claims.setdefault(claim.key, claim))
             self._claims = (*self._claims, claim)
-        record = self._revised(events, fields)
-        self.record, self._steps = record, (*self._steps, *self._step(record, events, self._last_id + len(events)))
+        record = revised(self.record, events, fields)
+        self.record, self._steps = (
+            record,
+            (*self._steps, *step(self.record, record, events, self._last_id + len(events))),
+        )
         runs.ahead.add(self)
         self.show_early(events)
 
@@ -351,19 +336,6 @@ class Run:
         for claim in self._claims:
             self.runs.claims.pop(claim.key, None)
         self._claims = ()
-
-    def _revised(self, events: Sequence[Event], fields: dict[str, Any]) -> TaskRecord:
-        record = replace(self.record, **fields)
-        if record.delivery is not self.record.delivery and record.delivery not in NEXT[self.record.delivery]:
-            raise RuntimeError(f"task {record.id} cannot go from {self.record.delivery} to {record.delivery}")
-        for event in reversed(events):
-            if type(event) is StatusUpdate:
-                record.state = event.status.state
-                record.status_at = event.status.timestamp.timestamp() if event.status.timestamp else time.time()
-                break
-        if record.delivery is Delivery.DONE and record.finished_at is None:
-            record.finished_at = time.time()
-        return record
 
     def show_early(self, chunks: Sequence[Event]) -> None:
         """Shows chunks now and stores them soon. While that commit holds the lock, no more get ahead."""

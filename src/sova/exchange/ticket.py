@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from sova.exchange.run import Run, fold
+from sova.exchange.revision import fold
+from sova.exchange.run import Run
 from sova.model.content import Message, Part, Role
 from sova.model.errors import ShuttingDown, SovaError, Unsupported
 from sova.model.ids import derived_id

@@ -1,7 +1,8 @@
 """Resolves an agent for a caller, under the policy, and tells the audit log."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from sova.directory.agent import Agent
 from sova.directory.listings import absent
@@ -9,7 +10,7 @@ from sova.directory.roster import Roster
 from sova.exchange.skills import reachable
 from sova.model.call import Caller, Grant, Standing
 from sova.model.content import Message
-from sova.model.errors import Forbidden, SovaError, Unreachable
+from sova.model.errors import Forbidden, MessageBlocked, SovaError, Unreachable
 from sova.security.audit import Audit
 from sova.security.conduct.conduct import Conduct
 from sova.security.grants import HOLDER
@@ -71,6 +72,14 @@ class Warden:
         if reason:
             self.conduct.on_call(caller, role.name, refused=True)
             raise _forbidden("call", role.name)
+
+    @contextmanager
+    def counting_blocks(self, caller: Caller, agent: Agent) -> Iterator[None]:
+        try:
+            yield
+        except MessageBlocked:
+            self.conduct.on_call(caller, agent.name, refused=True)
+            raise
 
     def opens_member(self, caller: Caller, member: Agent) -> bool:
         hidden = self.conduct.quarantines and self.conduct.hides(member.name, caller, now=time.time())

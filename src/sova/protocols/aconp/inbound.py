@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 from msgspec import UNSET, Meta, Struct
 
 from sova.directory.agent import Agent
-from sova.exchange.run import Run, fold
+from sova.exchange.revision import fold
+from sova.exchange.run import Run
 from sova.exchange.ticket import Feed
 from sova.model import errors, json
 from sova.model.call import Webhook

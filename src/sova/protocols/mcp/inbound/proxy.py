@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from msgspec.structs import replace
 
 from sova.directory.agent import Agent
-from sova.exchange.exchange import Relay
+from sova.exchange.relay import Relay
 from sova.formats.writing import present
 from sova.model import errors
 from sova.model.content import Message, Request

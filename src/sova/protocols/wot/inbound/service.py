@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from sova.background import Background
 from sova.directory.agent import Agent
-from sova.exchange.exchange import Relay
+from sova.exchange.relay import Relay
 from sova.exchange.run import Run
 from sova.exchange.ticket import Feed, Ticket
 from sova.formats import wot
