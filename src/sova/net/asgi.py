@@ -77,6 +77,10 @@ def headers_of(error: SovaError) -> Headers:
     )
 
 
+class Last(bytes):
+    """Frames after which a stream has no more. They go in one write with its end."""
+
+
 class HttpRequest:
     __slots__ = (
         "__weakref__",
@@ -190,6 +194,7 @@ class HttpRequest:
         """
         await self.start_stream(headers)
         gone: asyncio.Future[None] | None = None
+        more = True
         try:
             async for data in frames:
                 if gone is None and not data:
@@ -197,11 +202,14 @@ class HttpRequest:
                 elif gone is not None and gone.done():
                     return
                 try:
-                    await self.write(data or KEEP_ALIVE, more=True)
+                    if not (more := type(data) is not Last) and self._written:
+                        await self.check_credential()
+                    await self.write(data or KEEP_ALIVE, more=more)
                 except SovaError as lapse:
                     await self.write(await cast("AsyncGenerator[bytes, None]", frames).athrow(lapse), more=False)
                     return
-            await self.write(b"", more=False)
+            if more:
+                await self.write(b"", more=False)
         except TimeoutError:
             return  # The server closes a connection whose response was left unfinished.
         finally:
