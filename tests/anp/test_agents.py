@@ -1,5 +1,7 @@
 """ANP agents behind Sova."""
 
+import re
+
 import pytest
 from a2a import types
 from aiohttp import web
@@ -118,7 +120,8 @@ async def test_parameters_by_position_and_answers_that_are_no_results(serve, can
         assert failure(await alice.send(parts=naming("divide"))) == "INVALID_AGENT_RESPONSE"
     canned.answer = {"error": {"code": -32602, "message": "No.", "data": {"at": canned.url}}}
     task = await alice.send(parts=naming("divide"))
-    assert (state(task), said(task), task["metadata"]["anp"]) == ("rejected", "No.", {"code": -32602})
+    assert (state(task), said(task)) == ("rejected", "No.")
+    assert task["metadata"]["anp"] == {"code": -32602, "data": {"at": re.sub(r"127[\d.:]+", "the-agent", canned.url)}}
 
 
 async def test_a_verifiers_own_nonce_is_signed_but_nothing_for_an_address_that_nobody_named(world, canned):

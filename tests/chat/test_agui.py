@@ -321,6 +321,17 @@ async def test_untidy_and_broken_streams(canned, serve, alice, post):
         assert failure(await alice.send()) == (await post("hello"))[-1]["code"] == reason
     canned.events = [STARTED, FINISHED, {"type": "RUN_ERROR", "message": f"{canned.url} could not save"}]
     assert said(await alice.send()) == (await post("hello"))[-1]["message"] == "http://the-agent could not save"
+    slip = {"message": "No.", "code": canned.url, "metadata": {"at": canned.url}}
+    canned.events = [STARTED, {"type": "SUBAGENT_ERROR", "subagentRunId": "s", **slip}, {"type": "RUN_ERROR", **slip}]
+    assert "127.0.0.1" not in json.dumps([await alice.send(), await post("hello")])
+
+
+async def test_an_agent_is_detected_without_being_run(peers, sova, alice):
+    native = peers["native"]
+    before = native.runs()
+    await sova.serve(config={"agents": {"agent": native.settings["url"]}})
+    assert output(await alice.send("detected")) == "detected"
+    assert native.runs() == before | {"detected": 1}
 
 
 async def test_a_model_is_shown_the_clients_own_history(canned, serve, post):

@@ -252,7 +252,8 @@ async def test_a_server_that_misbehaves_fails_the_task_and_is_shown_only_its_own
     script, app = Script(), web.Application()
     app.router.add_post("/mcp", script.serve)
     async with Mock(app, host="127.0.0.1") as server:
-        await gateway.serving(it={"url": str(server.make_url("/mcp")), "auth": {"bearer": "its-own-token"}})
+        url = str(server.make_url("/mcp?key=its-query-key"))
+        await gateway.serving(it={"url": url, "auth": {"bearer": "its-own-token"}})
         cut_off = web.Response(text='data: {"method": "notifications/progress"}\n\n', content_type="text/event-stream")
         for answer, reason in [
             (cut_off, "OUTCOME_UNKNOWN"),
@@ -264,6 +265,18 @@ async def test_a_server_that_misbehaves_fails_the_task_and_is_shown_only_its_own
             assert failure(await a2a("it").send(data({}))) == reason
         script.answers = [{"error": {"code": 7, "message": f"{server.make_url('/mcp')} refuses its-own-token"}}]
         assert said(await a2a("it").send(data({}))) == "http://the-agent/mcp refuses ***"
+        wire, slip = await gateway.wire(STATELESS, "it"), {"at": [url], "token": "its-own-token"}
+        failed = {"isError": True, "content": [{"type": "text", "text": url}], "structuredContent": slip}
+        for answer in {"error": {"code": 7, "message": "No.", "data": slip}}, {"result": failed}:
+            script.answers = [answer, answer]
+            async with wire.post("tools/call", {"name": "act"}) as response:
+                for told in await response.text(), json.dumps(await a2a("it").send(data({})), separators=",:"):
+                    assert '{"at":["http://the-agent/mcp?key=***"],"token":"***"}' in told
+                    assert "127.0.0.1" not in told
+        challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="read write"'}
+        script.answers = [web.Response(status=403, headers=challenge) for _ in range(9)]
+        with pytest.raises(Refused, match='--scope "read write"'):
+            await a2a("it").send(data({}))
 
         script.answers = [
             {"result": {"resultType": "input_required", "requestState": "soon"}},

@@ -1,6 +1,7 @@
 """Where calls go, with which credentials, and what callers are told."""
 
 import pytest
+from aiohttp import web
 from msgspec.structs import replace
 
 from sova import formats
@@ -72,6 +73,14 @@ async def test_the_operators_url_and_credentials_replace_the_documents(desk, ser
     server.answers["/v2/things"] = answering(401, f"{said}\x1b")
     told = await call(desk, "list")
     assert (told.state, told.words.rpartition(": ")[2]) == ("rejected", "*** *** *** http://the-agent/next ")
+
+
+async def test_a_token_that_sova_has_fetched_is_hidden_too(desk, server):
+    server.answers["/token"] = {"access_token": TOKEN, "token_type": "Bearer", "expires_in": 3600}
+    server.answers["/things"] = lambda request: web.json_response({"said": request.headers["Authorization"]})
+    oauth = {"token_url": f"{server.url}/token", "client_id": "sova", "client_secret": "its-own-secret"}
+    await desk.put("shop", api(PATHS), url=server.url, auth={"oauth": oauth})
+    assert (await call(desk, "list")).part["data"] == {"said": "Bearer ***"}
 
 
 async def test_a_fetched_document_is_read_once_and_its_other_servers_get_no_credentials(open_desk, server, new_server):

@@ -353,8 +353,23 @@ async def test_a_canceled_thread_keeps_its_place_until_it_ends(host):
     assert seen == ["first", True, "second", False, "finished"]
 
 
+async def test_an_async_function_that_blocks_does_not_hold_up_the_node(host):
+    blocked, go_on = threading.Event(), threading.Event()
+
+    async def careless():
+        blocked.set()
+        return go_on.wait(PATIENCE)
+
+    client = await host(careless)
+    task = await client.start("it", "go")
+    await until(blocked.is_set)
+    assert (await client.task(task)).state in ("submitted", "working")
+    go_on.set()
+    assert (await client.wait(task)).data is True
+
+
 async def test_silence_outlasts_the_answer_timeout_but_not_the_tasks(host, batches):
-    ended = asyncio.Event()
+    ended = threading.Event()
 
     async def silent():
         try:
@@ -365,12 +380,12 @@ async def test_silence_outlasts_the_answer_timeout_but_not_the_tasks(host, batch
     client = await host(silent, timeouts={"answer": "400ms", "task": "1s"})
     with pytest.raises(sova.TaskFailed, match="not done within its 1 seconds"):
         await client.call("it", "go")
-    await ended.wait()
+    await until(ended.is_set)
     assert [] in batches
 
 
 async def test_a_generator_that_never_awaits_lets_other_calls_through(host):
-    closed = asyncio.Event()
+    closed = threading.Event()
 
     async def flood(text: str):
         try:
@@ -384,7 +399,7 @@ async def test_a_generator_that_never_awaits_lets_other_calls_through(host):
     flooding = await client.start("it", "flood")
     assert (await client.call("it", "quick")).text == "quick"
     assert (await client.cancel(flooding)).state == "canceled"
-    await closed.wait()
+    await until(closed.is_set)
 
 
 async def test_progress_is_thinned_out_so_that_it_cannot_fill_a_task(host, monkeypatch):

@@ -13,21 +13,27 @@ from sova.background import Background
 from sova.cluster import Cluster
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings, Timeouts
+from sova.formats.reader import clipped
 from sova.model import errors, json
 from sova.model.content import Request
-from sova.model.description import Description, without_addresses
+from sova.model.description import Description
 from sova.model.errors import CallerFault, InvalidAgentResponse, SovaError
 from sova.model.json import Object
 from sova.net.client import Client, Response, Route
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import MqttSettings
 from sova.protocols.slim import SlimSettings
+from sova.protocols.veil import discreet as discreet
 from sova.security import attribution
 from sova.security.identity.identities import Identities
 from sova.security.logins import Logins
 from sova.security.oauth import OAuthClient, OAuthTokens
 
 MAX_ERROR_BYTES = 1024 * 1024
+MAX_WORDS = 4000
+"""Characters of an agent's account of a failure that are passed on."""
+AILING = (502, 503, 504)
+"""The statuses by which a proxy says that nothing is behind it."""
 
 
 class Reach:
@@ -78,7 +84,17 @@ class Upstream:
         return await self._client.request(method, url, self.route, headers, body)
 
     def discreet(self, text: str) -> str:
+        """Without the agent's address, or the credentials that it was shown."""
         return discreet(text, [str(self.url)], self.route)
+
+    def words(self, text: str) -> str:
+        """Its account of a failure, fit to pass on. It is cut last, or the start of a secret could be left."""
+        return clipped(self.discreet(text), MAX_WORDS)
+
+    async def ping(self) -> None:
+        """For a protocol with nothing to fetch. Servers answer this in their own ways, and none by running an agent."""
+        with await self.request("OPTIONS", self.url, {}) as response:
+            require_up(response)
 
 
 class Misplaced(Endpoint):
@@ -107,13 +123,9 @@ def origin_of(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.raw_host, url.port
 
 
-def discreet(text: str, addresses: Iterable[str], route: Route) -> str:
-    """An agent's own words about a failure, without its address or the credentials that it was shown."""
-    text = without_addresses(text, addresses)
-    changing = route.credential()
-    for secret in (*route.credentials.values(), *(changing.secrets() if changing else ())):
-        text = text.replace(secret.rpartition(" ")[2] or secret, "***")
-    return text
+def require_up(response: Response) -> None:
+    if response.status in AILING:
+        raise errors.Unreachable(str(read_http_status(response.status)))
 
 
 def is_stream(response: Response) -> bool:

@@ -1,4 +1,4 @@
-"""Joins the parts of AG-UI to a node. It is never detected, because its one request runs the agent."""
+"""Joins the parts of AG-UI to a node."""
 
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from sova.telemetry import Access
 
 class AgUi(Plugin):
     Options = AgUiOptions
+    detection = 95
 
     def connect(self, url: str, settings: AgentSettings, described: Description | None) -> AgUiEndpoint:
         return AgUiEndpoint(url, settings, described, self.reach)

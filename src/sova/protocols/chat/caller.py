@@ -10,7 +10,7 @@ from sova.model.errors import AgentError, AgentFault, CallerFault, SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED, State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate
-from sova.net.asgi import Headers
+from sova.net.asgi import Headers, Last
 from sova.protocols.chat.prose import text_of
 from sova.protocols.site import explained
 from sova.telemetry import Access
@@ -81,7 +81,7 @@ async def frames(feed: Feed, writer: Writer, access: Access) -> AsyncIterator[by
                     written.append(_moved(update, writer, run, last=last))
             if (data := b"".join(written)) or not batch:
                 written = []
-                yield data
+                yield Last(data) if feed.ended else data
     except Exception as failure:  # noqa: BLE001 - the request ends here
         yield b"".join((*written, writer.error(explained(failure, access))))
 

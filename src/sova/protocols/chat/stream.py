@@ -10,12 +10,12 @@ from sova.model.task import MAX_TASK_BYTES, ArtifactUpdate, Status, StatusUpdate
 from sova.net import sse
 from sova.net.client import Response
 
-_HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream"}
+HEADERS = {"Content-Type": "application/json", "Accept": "text/event-stream"}
 
 
 def headers_for(request: Request) -> dict[str, str]:
     """Of the caller's headers, only its trace context goes on."""
-    return _HEADERS | request.trace if request.trace else _HEADERS
+    return HEADERS | request.trace if request.trace else HEADERS
 
 
 def status(state: State, *parts: Part, metadata: Object | None = None) -> StatusUpdate:

@@ -14,10 +14,8 @@ from sova.model.errors import CallerFault, InvalidAgentResponse, Overloaded
 from sova.model.ids import new_id
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate
+from sova.protocols.upstream import MAX_WORDS
 from sova.protocols.veil import Veil
-
-MAX_WORDS = 4000
-"""Characters of an error's body that are passed on."""
 
 _CHARSET = re.compile(r";\s*charset=\"?([\w.:-]{1,40})", re.IGNORECASE | re.ASCII)
 

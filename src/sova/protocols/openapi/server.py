@@ -1,6 +1,5 @@
 """Where requests go, and with which credentials."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,17 +9,13 @@ from yarl import URL
 
 from sova.directory.settings import AgentSettings
 from sova.formats.openapi import header_key
-from sova.model.errors import AgentFault, Unreachable
+from sova.model.errors import AgentFault
 from sova.model.json import MAX_REQUEST_BYTES
 from sova.net.client import Response
 from sova.protocols.openapi.answers import Answer
 from sova.protocols.openapi.operations import Prepared, Supplied
-from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, read_http_status
-from sova.protocols.veil import Veil
-
-_NOBODY_BEHIND = (502, 503, 504)
-_NO_SECRET = re.compile(r"version|^accept|^content-|^user-agent$", re.IGNORECASE)
-"""Operators set these beside credentials, and their values turn up in results."""
+from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, require_up
+from sova.protocols.veil import NO_SECRET, Veil
 
 
 class Access:
@@ -38,18 +33,18 @@ class Access:
         self.supplied: Supplied = frozenset(
             (place, header_key(unquote(name))) for place, pairs in given.items() for name, _ in pairs
         )
-        values = (it or name for pairs in given.values() for name, it in pairs if not _NO_SECRET.search(name))
+        values = (it or name for pairs in given.values() for name, it in pairs if not NO_SECRET.search(name))
         self._secrets = [form for it in values for form in (it.rpartition(" ")[2], unquote(it))]
         self._authorities: set[str] = set()
         self.last: URL | None = None
         """Where the latest call went."""
-        self.veil = Veil((), self._secrets)
+        self.veil = Veil((), self._secrets, self._route)
         self.hide(upstream.url)
 
     def hide(self, url: URL) -> None:
         if (authority := url.host_port_subcomponent) and authority not in self._authorities:
             self._authorities.add(authority)
-            self.veil = Veil(self._authorities, self._secrets)
+            self.veil = Veil(self._authorities, self._secrets, self._route)
 
     async def get(self, url: URL, headers: Mapping[str, str]) -> Response:
         self.hide(url)
@@ -64,8 +59,7 @@ class Access:
             suppress(AgentFault),
             await self._client.request("OPTIONS", url.with_query(None), route, {}, redirects=0) as response,
         ):
-            if response.status in _NOBODY_BEHIND:
-                raise Unreachable(str(read_http_status(response.status)))
+            require_up(response)
 
     async def call(self, server: URL, request: Prepared, trace: Mapping[str, str] | None) -> Answer:
         if server is not self.last:

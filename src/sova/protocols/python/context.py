@@ -1,7 +1,7 @@
 """What a hosted function is given besides its arguments."""
 
-from collections.abc import Awaitable, Callable, Iterator
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Literal, TypeAlias
 
 from msgspec import UNSET
 
@@ -12,7 +12,7 @@ from sova.model.round import Round
 from sova.protocols.python.job import Job
 from sova.protocols.python.values import Content, parts_of
 
-Publish: TypeAlias = Callable[[str, str, object, str, Message], Awaitable[int]]
+Publish: TypeAlias = Callable[[str, str, object, str, Message], Coroutine[Any, Any, int]]
 """See `Topics.publish_value`."""
 
 
@@ -70,7 +70,7 @@ class Context(Content):
 
     async def ask(self, question: object) -> str:
         """Pauses the task until the caller answers, and returns the answer's text. One that is only data is JSON."""
-        await self._job.ask(parts_of(question))
+        await self._job.at_node(self._job.ask(parts_of(question)))
         if self.text or all(it.data is UNSET for it in self.parts):
             return self.text
         return self.data if type(self.data) is str else json.encode(self.data).decode()
@@ -81,7 +81,8 @@ class Context(Content):
 
     async def publish(self, topic: str, payload: object, *, id: str = "") -> int:
         """An event of the agent's own, to `agents/NAME/TOPIC`: bytes, text or JSON. Returns its position."""
-        return await self._publish(self._job.errand.agent_id, topic, payload, id, self._job.message)
+        job = self._job
+        return await job.at_node(self._publish(job.errand.agent_id, topic, payload, id, job.message))
 
     def publish_blocking(self, topic: str, payload: object, *, id: str = "") -> int:
         """`publish`, for a function that is not async."""
@@ -89,7 +90,8 @@ class Context(Content):
 
     async def conversation(self) -> list[Said]:
         """What came before the latest message, in this task and the earlier ones of its context, oldest first."""
-        return [said for it in await self._job.errand.conversation() for said in _sides(it) if said.parts]
+        turns = await self._job.at_node(self._job.errand.conversation())
+        return [said for it in turns for said in _sides(it) if said.parts]
 
     def conversation_blocking(self) -> list[Said]:
         """`conversation`, for a function that is not async."""

@@ -14,6 +14,7 @@ from sova.model.errors import AgentLost
 from sova.model.lifecycle import SETTLED, State
 from sova.model.settings import BadSetting, Duration, Settings
 from sova.model.task import Status, StatusUpdate
+from sova.protocols.python.annex import Annex
 from sova.protocols.python.context import Context, Publish
 from sova.protocols.python.job import Floor, Job
 from sova.protocols.python.loading import Hosted
@@ -24,9 +25,9 @@ GATHER = 0.01
 
 class Options(Settings, frozen=True, kw_only=True):
     question_timeout: Duration = Duration(3600)
-    """For an answer. Then the function is canceled, and its task fails."""
+    """How long a function waits for the answer to its question. Then it is canceled, and its task fails."""
     max_questions: int = 1000
-    """Functions that may wait for an answer at once."""
+    """How many calls may wait for an answer at once. Past that, the caller with the most loses their oldest."""
 
     def __post_init__(self) -> None:
         if self.max_questions < 1:
@@ -78,8 +79,11 @@ class Jobs:
 class FunctionEndpoint(Endpoint):
     binds_skills = True
 
-    def __init__(self, hosted: Hosted, settings: AgentSettings, jobs: Jobs, described: Description | None) -> None:
+    def __init__(
+        self, hosted: Hosted, settings: AgentSettings, jobs: Jobs, annex: Annex, described: Description | None
+    ) -> None:
         self._hosted, self._settings, self._jobs = hosted, settings, jobs
+        self._loop = asyncio.get_running_loop if hosted.shares_loop else annex.loop
         self._description = described or hosted.description
         self._options = Options.read(settings.options)
 
@@ -115,5 +119,5 @@ class FunctionEndpoint(Endpoint):
         hosted = self._hosted
         job = Job(message, errand, self._jobs.floor, self._settings.concurrency)
         arguments = hosted.signature.bind(message, Context(job, self._jobs.publish))
-        job.start(hosted.name, hosted.function, arguments, self._jobs.background)
+        job.start(hosted.name, hosted.function, arguments, self._jobs.background, self._loop)
         return job

@@ -1,7 +1,7 @@
 """One run of a hosted function. It has an asyncio task of its own, because a question outlasts the turn that asks it.
 
-The function leaves updates here, and the endpoint takes them in batches. All of this happens on the event loop; a
-function that is not async has a thread, and crosses over for each thing that it says.
+The function leaves updates here, and the endpoint takes them in batches. That happens on the node's event loop. The
+function itself runs elsewhere, in a thread or on the annex's loop, and posts each thing that it says.
 """
 
 import asyncio
@@ -14,7 +14,8 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Generator
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from sova.background import Background
 from sova.directory.endpoint import Errand, Report
@@ -36,6 +37,18 @@ MAX_UNREAD = 256
 """Updates. A generator that is this far ahead of the store waits."""
 FREE_PROGRESS, PROGRESS_INTERVAL = 200, 1.0
 """Past so many reports, one is kept in so many seconds. That way a day of them fits in a task."""
+FAREWELL = 2.0
+"""Seconds for an async function to clean up when the node stops."""
+
+LoopOf: TypeAlias = Callable[[], asyncio.AbstractEventLoop]
+"""Gives the loop for what a function awaits."""
+_Outcome: TypeAlias = concurrent.futures.Future[tuple[object, BaseException | None]]
+"""A result or an error. An asyncio future would refuse some kinds of error."""
+
+
+class _Output(NamedTuple):
+    parts: list[Part]
+    is_bytes: bool
 
 
 class Bell:
@@ -73,17 +86,20 @@ class Job:
         """For the calls that the function makes, in whichever turn."""
         self.stopped = False
         self._floor, self._concurrency = floor, concurrency
-        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        self._loop = asyncio.get_running_loop()
         self._bell = Bell()
         self._unread: deque[ArtifactUpdate | StatusUpdate] = deque()
         self._answers: deque[asyncio.Future[Message]] = deque()
         self._artifact, self._after_file = "", False
-        self._size = self._reports = 0
+        self._size = self._reports = self._ahead = 0
         self._reported_at = 0.0
-        self._has_thread = self._ended = False
+        self._is_away = self._ended = False
+        self._coroutine: asyncio.Task[None] | None = None
 
-    def start(self, name: str, function: Callable[..., Any], arguments: Object, background: Background) -> None:
-        self._task = background.spawn(self._run(name, function, arguments))
+    def start(
+        self, name: str, function: Callable[..., Any], arguments: Object, background: Background, loop: LoopOf
+    ) -> None:
+        self._task = background.spawn(self._run(name, function, arguments, loop))
 
     def resume(self, answer: Message, errand: Errand) -> None:
         self.state, self.errand = State.WORKING, errand
@@ -92,11 +108,15 @@ class Job:
 
     def stop(self) -> None:
         """A thread cannot be interrupted. It is stopped at the next thing that it says, and waited for until then."""
+        if self.stopped:
+            return
         self.stopped = True
+        if (coroutine := self._coroutine) is not None:
+            coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
         for asked in self._answers:
             asked.cancel()
         self._bell.ring()
-        if not self._has_thread:
+        if not self._is_away:
             self._task.cancel()
 
     async def take(self, patience: float, *, gather: bool = False) -> list[Report]:
@@ -125,10 +145,7 @@ class Job:
         if self._reports < FREE_PROGRESS or now - self._reported_at >= PROGRESS_INTERVAL:
             self._reports, self._reported_at = self._reports + 1, now
             self._weigh(parts)
-            if threading.get_ident() == self._loop_thread:
-                self._tell(State.WORKING, parts)
-            else:
-                self._loop.call_soon_threadsafe(self._tell, State.WORKING, parts)
+            self._loop.call_soon_threadsafe(self._tell, State.WORKING, parts)
 
     async def ask(self, parts: list[Part]) -> None:
         self._check()
@@ -139,6 +156,10 @@ class Job:
         await self._take_floor()
         self.message = answer
 
+    async def at_node(self, work: Coroutine[Any, Any, T]) -> T:
+        """For the function, on whichever loop it is."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+
     def from_thread(self, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
         require_own_thread("await the method without `_blocking` in its name")
         self._check()
@@ -147,12 +168,11 @@ class Job:
         except concurrent.futures.CancelledError:
             raise asyncio.CancelledError from None  # This one gets past a function's `except Exception`.
 
-    async def _run(self, name: str, function: Callable[..., Any], arguments: Object) -> None:
-        loop_thread.set(self._loop_thread)
+    async def _run(self, name: str, function: Callable[..., Any], arguments: Object, loop: LoopOf) -> None:
         onward.set(self.onward)
         try:
             await self._take_floor()
-            self._add(await self._call(function, arguments))
+            self._add(await self._call(function, arguments, loop))
             self._tell(State.COMPLETED, [])
         except Fail as ending:
             self._tell(ending.state, [Part(text=str(ending).encode(errors="replace").decode())] if str(ending) else [])
@@ -170,46 +190,64 @@ class Job:
         self._check()
         jobs.add(self)
 
-    async def _call(self, function: Callable[..., Any], arguments: Object) -> object:
+    async def _call(self, function: Callable[..., Any], arguments: Object, loop: LoopOf) -> _Output:
         """It goes by what the function returns, since another decorator may hide what kind it is."""
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            result = function(**arguments)
-        else:
-            result = await self._in_thread(lambda: function(**arguments))
-        if inspect.isawaitable(result):
-            result = await result
-        if isinstance(result, Generator):
-            return await self._in_thread(lambda: result)
-        if not isinstance(result, AsyncIterator):
-            return result
-        try:
-            async for chunk in result:
-                await self._stream(chunk)
-        finally:
-            if isinstance(result, AsyncGenerator):
-                await result.aclose()
-        return None
+        work: Callable[[], object] = partial(function, **arguments)
+        is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+        while type(rest := await self._away(work, loop() if is_async else None)) is not _Output:
+            work, is_async = partial(_itself, rest), not is_async
+        return rest
 
-    async def _in_thread(self, work: Callable[[], object]) -> object:
-        """A daemon of its own: one from a pool could keep Sova from stopping, or from resolving a name."""
-        outcome: concurrent.futures.Future[tuple[object, BaseException | None]] = concurrent.futures.Future()
+    async def _away(self, work: Callable[[], object], loop: asyncio.AbstractEventLoop | None) -> object:
+        """With no loop, in a daemon of its own: one from a pool could keep Sova from stopping, or resolving a name."""
+        outcome = _Outcome()
         outcome.set_running_or_notify_cancel()
-
-        def run() -> None:
-            try:
-                result = work()
-                outcome.set_result((self._drain(result) if isinstance(result, Generator) else result, None))
-            except BaseException as error:  # noqa: BLE001 - raised below; an asyncio future refuses some kinds
-                outcome.set_result((None, error))
-
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="sova-agent", daemon=True).start()
-        self._has_thread = True
-        result, error = await asyncio.wrap_future(outcome)
-        self._has_thread = False
+        if loop is None:
+            run = contextvars.copy_context().run
+            threading.Thread(target=run, args=(self._in_thread, work, outcome), name="sova-agent", daemon=True).start()
+        else:
+            loop.call_soon_threadsafe(loop.create_task, self._on_loop(work, outcome))
+        self._is_away = True
+        try:
+            result, error = await asyncio.wrap_future(outcome)
+        except asyncio.CancelledError:
+            self.stop()
+            if loop is not None:
+                await asyncio.wait([asyncio.wrap_future(outcome)], timeout=FAREWELL)
+            raise
+        self._is_away = False
         if error is not None:
             raise error
         self._check()
         return result
+
+    def _in_thread(self, work: Callable[[], object], outcome: _Outcome) -> None:
+        """Its result is the output, or what has to be awaited."""
+        try:
+            if isinstance(result := work(), Generator):
+                result = self._drain(result)
+            is_async = inspect.isawaitable(result) or isinstance(result, AsyncIterator)
+            outcome.set_result((result if is_async else self._output(result), None))
+        except BaseException as error:  # noqa: BLE001 - raised at the node
+            outcome.set_result((None, error))
+
+    async def _on_loop(self, work: Callable[[], object], outcome: _Outcome) -> None:
+        """Its result is the output, or a generator that needs a thread."""
+        ended: tuple[object, BaseException | None]
+        self._coroutine = asyncio.current_task()
+        loop_thread.set(threading.get_ident())
+        try:
+            self._check()
+            if inspect.isawaitable(result := work()):
+                result = await result
+            if isinstance(result, AsyncIterator):
+                await self._drain_async(result)
+                result = None
+            ended = result if isinstance(result, Generator) else self._output(result), None
+        except BaseException as error:  # noqa: BLE001 - raised at the node
+            ended = None, error
+        self._coroutine = None
+        outcome.set_result(ended)
 
     def _drain(self, chunks: Generator[object, None, object]) -> object:
         with closing(chunks):
@@ -218,20 +256,39 @@ class Job:
                     chunk = next(chunks)
                 except StopIteration as end:
                     return end.value
-                self.from_thread(lambda: self._stream(chunk))  # noqa: B023 - it is called at once
+                if not self._post(chunk):
+                    self.from_thread(self._catch_up)
 
-    async def _stream(self, chunk: object) -> None:
-        self._add(chunk)
-        await asyncio.sleep(0)  # A generator that never awaits must not keep other calls waiting.
+    async def _drain_async(self, chunks: AsyncIterator[object]) -> None:
+        try:
+            async for chunk in chunks:
+                # A generator that never awaits must not keep other functions waiting.
+                await (asyncio.sleep(0) if self._post(chunk) else self.at_node(self._catch_up()))
+        finally:
+            if isinstance(chunks, AsyncGenerator):
+                await chunks.aclose()
+
+    def _post(self, chunk: object) -> bool:
+        """Whether there is room for another."""
+        self._check()
+        self._loop.call_soon_threadsafe(self._add, self._output(chunk))
+        self._ahead += 1
+        return self._ahead < MAX_UNREAD
+
+    async def _catch_up(self) -> None:
         await self._bell.until(lambda: len(self._unread) < MAX_UNREAD or self.stopped)
         self._check()
+        self._ahead = len(self._unread)
 
-    def _add(self, value: object) -> None:
+    def _output(self, value: object) -> _Output:
+        self._weigh(parts := parts_of(value))
+        return _Output(parts, isinstance(value, bytes | bytearray | memoryview))
+
+    def _add(self, output: _Output) -> None:
         """A turn's output is one artifact, but for a file after a file, which a reader would take for its chunk."""
-        parts, update = parts_of(value), None
-        self._weigh(parts)
-        for part in parts:
-            if part.raw is not None and self._after_file and not isinstance(value, bytes | bytearray | memoryview):
+        update = None
+        for part in output.parts:
+            if part.raw is not None and self._after_file and not output.is_bytes:
                 self._end_artifact()
             if update is None or not self._artifact:
                 append, self._artifact = bool(self._artifact), self._artifact or new_id()
@@ -260,3 +317,7 @@ class Job:
     def _check(self) -> None:
         if self.stopped or self._ended:
             raise asyncio.CancelledError
+
+
+def _itself(value: T) -> T:
+    return value

@@ -23,7 +23,6 @@ from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, read_http_
 T = TypeVar("T")
 
 MAX_NAMED = 10
-MAX_WORDS = 2000
 FIRST_DOUBT, LAST_DOUBT = 0.1, 5.0
 """Seconds of silence after which a stream's run is looked up. Both makers' servers can fail to send the last events."""
 JSON = {"Content-Type": "application/json", "Accept": "application/json"}
@@ -39,7 +38,7 @@ class Remote:
         self._base = named[1] if named else path
         self.agent = self._upstream.url.with_path(named[2], encoded=True).name if named and named[2] else ""
         """The one that the URL names."""
-        self.discreet = self._upstream.discreet
+        self.discreet = self._upstream.words
 
     @property
     def address(self) -> str:
@@ -77,7 +76,7 @@ class Remote:
             words = self._words_of(json.decode(await response.read(MAX_ERROR_BYTES)))
         except SovaError:
             words = ""
-        words = self.discreet(words)[:MAX_WORDS]
+        words = self.discreet(words)
         if words and status in (400, 422):
             return errors.InvalidParams(f"the agent refused the request: {words}")
         if status == 409 or (words and status == 403 and re.search(r"await|resume|terminal status", words)):

@@ -7,7 +7,6 @@ from yarl import URL
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.settings import AgentSettings
-from sova.formats.reader import clipped
 from sova.formats.writing import keyed
 from sova.model import errors, json
 from sova.model.content import Artifact, Message, Part, Request
@@ -28,8 +27,6 @@ from sova.protocols.chat.stream import status
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, meet, read_http_status, read_object, refusal
 
 MAX_PROTOCOLS = 64
-MAX_WORDS = 4000
-"""Characters of an error that are passed on."""
 CHAT = "chat"
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
 _ID = re.compile(r"[\w~%-][\w.~%-]{0,511}", re.ASCII)
@@ -171,7 +168,7 @@ class AgoraEndpoint(Endpoint):
 
     def _words(self, answer: Object) -> str:
         said = answer.get("message") or answer.get("body") or "The agent gave no reason."
-        return clipped(self._upstream.discreet(str(said)), MAX_WORDS)
+        return self._upstream.words(str(said))
 
     def _read_refusal(self, body: Object, code: int) -> errors.SovaError | None:
         if type(body.get("status")) is not str or code not in (400, 422, 500):

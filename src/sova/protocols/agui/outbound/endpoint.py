@@ -18,8 +18,8 @@ from sova.protocols.agui import NAME, VERSION
 from sova.protocols.agui.outbound.memory import next_run
 from sova.protocols.agui.outbound.reading import Reading, Translating
 from sova.protocols.chat.native import own_fields, restored
-from sova.protocols.chat.stream import Events, headers_for, status
-from sova.protocols.upstream import Reach, Upstream, is_stream, read_http_status, read_object, refusal
+from sova.protocols.chat.stream import HEADERS, Events, headers_for, status
+from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, is_stream, read_object, refusal, require_up
 
 LINGER = 1.0
 """Seconds to wait for the stream to close after its run has ended, since RUN_ERROR may yet follow RUN_FINISHED."""
@@ -41,6 +41,7 @@ class AgUiEndpoint(Endpoint):
 
     def __init__(self, url: str, settings: AgentSettings, described: Description | None, reach: Reach) -> None:
         self._upstream = Upstream(url, settings, reach)
+        self._is_known = bool(settings.protocol)
         options = AgUiOptions.read(settings.options)
         self._description = described or Description(
             options.name,
@@ -53,11 +54,22 @@ class AgUiEndpoint(Endpoint):
         )
 
     async def describe(self) -> Description:
-        """The only request that AG-UI has runs the agent. Servers answer any other in their own way."""
-        with await self._upstream.request("OPTIONS", self._upstream.url, {}) as response:
-            if response.status in (502, 503, 504):
-                raise errors.Unreachable(str(read_http_status(response.status)))
+        await (self._upstream.ping() if self._is_known else self._detect())
+        self._is_known = True
         return self._description
+
+    async def _detect(self) -> None:
+        """The only request that AG-UI has runs the agent, so it is sent an empty one, which its schema forbids."""
+        with await self._upstream.request("POST", self._upstream.url, HEADERS, b"{}") as response:
+            require_up(response)
+            if is_stream(response):
+                first = await Events(response).arrived() or [b"{}"]
+                is_agent = read_object(first[0]).get("type") in ("RUN_STARTED", "RUN_ERROR")
+            else:
+                words = await response.read(MAX_ERROR_BYTES) if response.status in (400, 422, 500) else b""
+                is_agent = all(it in words.lower().replace(b"_", b"") for it in (b"threadid", b"runid"))
+        if not is_agent:
+            raise errors.NothingThere("it does not ask for AG-UI's `threadId` and `runId`")
 
     async def send(self, request: Request, errand: Errand) -> Reports:
         upstream = self._upstream
@@ -96,7 +108,7 @@ class AgUiEndpoint(Endpoint):
         said = error.get("message") if type(error) is dict else error or body.get("detail") or body.get("message")
         if code not in (400, 422) or type(said) is not str:
             return None
-        return errors.InvalidParams(f"the agent refused the run: {self._upstream.discreet(said[:2000])}")
+        return errors.InvalidParams(f"the agent refused the run: {self._upstream.words(said)}")
 
 
 async def _last_words(events: Events) -> list[bytes] | None:

@@ -70,11 +70,11 @@ def _recalled(earlier: list[Round]) -> tuple[Thread, Round | None]:
         elif not message.task_id:
             thread.add([_as_message(message)])
         if "messages" in memo:
-            texts = {it.id: text_of(it.parts) for it in turn.artifacts if it.id in memo["texts"].values()}
+            artifacts = {it.id: it.parts for it in turn.artifacts}
             thread.messages, thread.state = {} if memo["restated"] else thread.messages, memo["state"]
             thread.add(memo["messages"])
             for key, artifact_id in memo["texts"].items():
-                thread.messages[key]["content"] = texts[artifact_id]
+                thread.messages[key]["content"] = text_of(artifacts[artifact_id])
         if memo or "messages" in fields:
             waiting = turn if "interrupts" in memo else None
     return thread, waiting

@@ -16,6 +16,7 @@ from sova.protocols.agui.wire.events import Cancelled, Event, Interrupted
 from sova.protocols.agui.wire.input import as_part
 from sova.protocols.agui.wire.thread import TEXT, Thread
 from sova.protocols.chat.stream import Chunks, status
+from sova.protocols.veil import scrubbed
 
 
 class Reading:
@@ -29,11 +30,14 @@ class Reading:
         self._carried = Chunks(run_id)
 
     def take(self, given: Object) -> None:
+        if str(given.get("type")).endswith("_ERROR"):
+            hidden = scrubbed(given, self._discreet)
+            given = hidden if type(hidden) is dict else {"type": given["type"], "message": hidden}
         event, fields = events.read_event(given)
         if event.type == "RUN_STARTED":
             self.final, self.over = None, False
         elif event.type == "RUN_ERROR":
-            self.final, self.over = {**fields, "message": self._discreet(event.message or "The run failed.")}, True
+            self.final, self.over = {**fields, "message": event.message or "The run failed."}, True
         elif self.final is None and event.type == "RUN_FINISHED":
             self.final, self.over = fields, event.run_id == self._run_id
         elif self.final is None:

@@ -97,4 +97,5 @@ class Thread:
             raise InvalidAgentResponse("the agent's STATE_DELTA holds no list of operations")
         self._patcher = self._patcher or Patcher()
         with suppress(LookupError, RecursionError):  # The specification has a client skip a patch that does not apply.
+            self.state = self._patcher.patched(self.state, [])  # One that fails must not cost a copy each time.
             self.state = self._patcher.patched(self.state, patch)

@@ -84,7 +84,7 @@ class EncryptedEndpoint(AnpEndpoint):
                 raise errors.AgentError(f"it gives no prekey bundle: {self._peer.words(error or {})}")
             return url, *Session.begun(own, document, result.get("prekey_bundle"), new_id(), plain, now=time.time())
         except (BadDid, errors.CallerFault, errors.AgentFault) as problem:
-            raise errors.Unreachable(f"nothing can be encrypted for it: {problem}") from None
+            raise errors.Unreachable(f"nothing can be encrypted for it: {self._peer.discreet(str(problem))}") from None
 
     def _service_of(self, document: Document) -> URL:
         if not (named := document.services(identity.MESSAGE_SERVICE)):

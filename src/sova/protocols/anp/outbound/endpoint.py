@@ -27,7 +27,7 @@ from sova.protocols.anp.outbound.peer import Peer
 from sova.protocols.anp.wire.description import AD, RESERVED
 from sova.protocols.chat.stream import status
 from sova.protocols.servers import server_of
-from sova.protocols.upstream import meet, read_http_status
+from sova.protocols.upstream import meet, require_up
 
 MAX_LINKED = 64
 """OpenRPC documents of one agent. The SDK can give each method its own."""
@@ -70,8 +70,7 @@ class AnpEndpoint(Endpoint):
 
     async def _ping(self) -> None:
         with suppress(errors.AgentFault), await self._peer.request("OPTIONS", self._peer.url, {}) as response:
-            if response.status in (502, 503, 504):
-                raise errors.Unreachable(str(read_http_status(response.status)))
+            require_up(response)
 
     async def _find(self) -> tuple[bytes, Object, URL]:
         if self._given is not None:

@@ -22,13 +22,12 @@ from sova.model.task import MAX_TASK_BYTES, StatusUpdate
 from sova.net.client import Response
 from sova.protocols.anp import NAME, identity
 from sova.protocols.chat.stream import status
-from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, discreet, read_http_status, read_object
+from sova.protocols.upstream import MAX_ERROR_BYTES, MAX_WORDS, Reach, Upstream, read_http_status, read_object
+from sova.protocols.veil import discreet, scrubbed
 
 if TYPE_CHECKING:
     from sova.security.own_did import OwnDid
 
-MAX_WORDS = 4000
-"""Characters of an error that are passed on."""
 _NONCE = re.compile(r'\bnonce="([\w.~+/=-]{1,256})"', re.ASCII)
 _REFUSALS = (-32700, -32600, -32601, -32602, 1010)
 _HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
@@ -124,7 +123,7 @@ class Peer:
     def failure(self, error: Object) -> StatusUpdate:
         """Never an error that allows a retry: the SDK gives even a refusal's codes for what a method has raised."""
         kept = {"code": error["code"]} if type(error.get("code")) is int else {}
-        if "data" in error and self.discreet(data := json.encode(error["data"]).decode()) == data:
-            kept["data"] = error["data"]
+        if "data" in error:
+            kept["data"] = scrubbed(error["data"], self.discreet)
         state = State.REJECTED if kept.get("code") in _REFUSALS else State.FAILED
         return status(state, Part(self.words(error)), metadata={NAME: kept})

@@ -24,12 +24,11 @@ from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError
 from sova.protocols.mcp.wire.tool import STAND_IN
 from sova.protocols.upstream import Reach, Upstream
+from sova.protocols.veil import MIN_SECRET, Veil, scrubbed
 
 log = logging.getLogger(__name__)
 
 MAX_PROCESSES, MAX_SESSIONS = 32, 1_024
-MIN_SECRET_LENGTH = 8
-"""A shorter value in `env` is a switch or a number, which may well be in any text."""
 START_PATIENCE = 120.0
 """Seconds. `npx` and `uvx` fetch a server the first time that they start it."""
 GREETING_PATIENCE = 30.0
@@ -72,9 +71,12 @@ class Dialer:
     def discreet(self, text: str) -> str:
         if self._upstream is not None:
             return self._upstream.discreet(text)
-        for value in self._settings.env.values():
-            text = text.replace(value, "***") if len(value) >= MIN_SECRET_LENGTH else text
-        return text
+        return Veil((), (it for it in self._settings.env.values() if len(it) >= MIN_SECRET)).words(text)
+
+    def veiled(self, error: RpcError) -> RpcError:
+        """A page that the caller is asked to open is left as it is, as in any other question."""
+        data = error.data if error.code == rpc.VISIT_REQUIRED else scrubbed(error.data, self.discreet)
+        return RpcError(self.discreet(str(error)), error.code, data)
 
     async def probe(self) -> Link:
         return await self.links.get(PROBE, self._find)

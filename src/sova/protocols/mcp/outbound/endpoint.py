@@ -117,6 +117,10 @@ class McpEndpoint(Endpoint):
                     async for frames in batches:
                         if "method" in frames[-1]:
                             yield frames
+            except RpcError as error:
+                raise self._dialer.veiled(error) from None
+            except errors.AgentLost as error:
+                raise errors.AgentLost(self._dialer.discreet(str(error))) from None
             except errors.Unavailable as error:
                 if pause:
                     raise errors.OutcomeUnknown(f"the server was lost in the middle of the call: {error}") from None
@@ -126,6 +130,8 @@ class McpEndpoint(Endpoint):
                 continue
             self._account(link, method, params, frames[-1])
             result = object_in(frames[-1], "result")
+            if result.get("isError"):
+                result |= tool.veiled_failure(result, self._dialer.discreet)
             if result and (not rpc.is_question(result) or object_in(result, "inputRequests")):
                 yield frames
                 return
@@ -146,7 +152,7 @@ class McpEndpoint(Endpoint):
         try:
             result = result_of(response)
         except RpcError as error:
-            raise RpcError(self._dialer.discreet(str(error)), error.code, error.data) from None
+            raise self._dialer.veiled(error) from None
         if rpc.is_question(result) and type(result.get("requestState")) is not str:
             raise errors.InvalidAgentResponse("the server needs input, and does not say what")
         return result
@@ -192,7 +198,10 @@ class McpEndpoint(Endpoint):
     async def tell(self, owner: str, session: str, message: Object) -> None:
         """Passes on a notification or a response, if the caller's session has one at the server."""
         for _, link in self._dialer.links.of(owner, session):
-            await link.tell(message)
+            try:
+                await link.tell(message)
+            except RpcError as error:
+                raise self._dialer.veiled(error) from None
 
     def hang_up(self, owner: str, session: str) -> None:
         for key, _ in self._dialer.links.of(owner, session):

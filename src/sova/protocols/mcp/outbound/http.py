@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 from contextlib import suppress
 
 from yarl import URL
@@ -28,6 +29,7 @@ MIN_PAUSE, MAX_PAUSE = 0.1, 5.0
 
 POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 ACCEPT_STREAM = {"Accept": "text/event-stream"}
+_MORE_SCOPE = re.compile(r'(?=.*insufficient_scope).*\bscope="([\w .:/-]{1,500})"', re.ASCII)
 _CUT_OFF = "the server's answer ended before its result"
 
 
@@ -206,6 +208,8 @@ async def refusal_of(response: Response) -> SovaError:
         return errors.Unreachable(
             "it answered with HTTP status 401; sign in with `sova login NAME`, or check its `auth` setting"
         )
+    if response.status == 403 and (scope := _MORE_SCOPE.match(response.headers.get("WWW-Authenticate", ""))):
+        return errors.Unreachable(f'it wants more rights; sign in again with `sova login NAME --scope "{scope[1]}"`')
     error = await refusal(response, _read_error)
     # Many sites that are no MCP server forbid any POST, and detection must get past them.
     return errors.NothingThere(str(error)) if response.status == 403 else error

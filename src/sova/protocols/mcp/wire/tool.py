@@ -1,5 +1,6 @@
 """A call of a server's tool as a task: what the server sends becomes reports, from which an MCP caller gets it back."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -11,8 +12,9 @@ from sova.model.json import Object
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
 from sova.protocols.mcp.wire import questions, rpc
-from sova.protocols.mcp.wire.content import KEY, as_json, read_blocks, restored
+from sova.protocols.mcp.wire.content import KEY, as_json, read_blocks, restored, text_block
 from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in, without
+from sova.protocols.veil import scrubbed
 
 STAND_IN = Client(capabilities={"elicitation": {"form": {}, "url": {}}})
 """For callers in other protocols. They can answer a question, but have no model to sample and no roots."""
@@ -52,6 +54,18 @@ def report_error(error: RpcError) -> StatusUpdate:
     parts = [Part(str(error)), *([Part(data=error.data)] if error.data else [])]
     state = State.REJECTED if error.code in rpc.REFUSALS else State.FAILED
     return _status(state, parts, about_task={"error": error.written()})
+
+
+def veiled_failure(result: Object, words: Callable[[str], str]) -> Object:
+    """The fields of a tool's error that may quote the server's address or key. Files are left as they are."""
+    veiled = {key: scrubbed(result[key], words) for key in ("structuredContent", "_meta") if key in result}
+    if type(blocks := result.get("content")) is list:
+        texts = [it for it in blocks if type(object_in(it).get("text")) is str]
+        if type(hidden := scrubbed(texts, words)) is not list:
+            hidden = [text_block(hidden)]
+        if hidden is not texts:
+            veiled["content"] = [*hidden, *(it for it in blocks if type(object_in(it).get("text")) is not str)]
+    return veiled
 
 
 def report_result(result: Object) -> list[Report]:

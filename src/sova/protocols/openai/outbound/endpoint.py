@@ -103,7 +103,7 @@ class OpenAiEndpoint(Endpoint):
         assert self._chat_url is not None
         fields = own_fields(request, NAME)
         body = json.encode(await self._body(request, fields, errand))
-        reading = Reading(self._upstream.discreet, native="messages" in fields)
+        reading = Reading(self._upstream.words, native="messages" in fields)
         with await self._upstream.request("POST", self._chat_url, headers_for(request), body) as response:
             del body
             if response.status != 200:
@@ -138,7 +138,7 @@ class OpenAiEndpoint(Endpoint):
 
     def _read_refusal(self, body: Object, code: int) -> SovaError | None:
         """A 502 or 504 comes from a router, which cannot tell whether the model acted."""
-        if not (problem := self._upstream.discreet(read_error(body))) or code in (502, 504):
+        if not (problem := self._upstream.words(read_error(body))) or code in (502, 504):
             return None
         if code == 404:
             return NothingThere(problem)

@@ -4,7 +4,6 @@ from sova.model import json
 from sova.model.errors import SovaError
 from sova.model.json import Object
 
-MAX_MESSAGE = 2000
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -19,4 +18,4 @@ def read_error(body: Object) -> str:
     error = body if body.get("object") == "error" else body.get("error")
     if not error:
         return ""
-    return str(error.get("message") or "it gave no reason" if type(error) is dict else error)[:MAX_MESSAGE]
+    return str(error.get("message") or "it gave no reason" if type(error) is dict else error)
