@@ -4,6 +4,9 @@ Protobuf has no room for unknown fields, holds every number in `data` and `metad
 nesting. What does not fit is moved or rewritten, and the nearest `metadata` says so.
 """
 
+import functools
+from collections.abc import Callable
+from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -12,6 +15,8 @@ from a2a.compat.v0_3 import a2a_v0_3_pb2
 from a2a.types import a2a_pb2
 from google.protobuf import json_format, message_factory
 from google.protobuf.message import DecodeError, Message
+from google.protobuf.struct_pb2 import Struct
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from sova.model import json
 from sova.model.json import Object
@@ -57,8 +62,53 @@ def decode(data: bytes, kind: type[Message]) -> Object:
 
 
 def encode(source: Object, kind: type[Message]) -> bytes:
-    plain = msgspec.to_builtins(fit(source, kind, doubles=True))
-    return json_format.ParseDict(plain, kind(), ignore_unknown_fields=True).SerializeToString()
+    fitted = fit(source, kind, doubles=True)
+    if kind.DESCRIPTOR.name == "AgentCard":  # It has maps, and whatever its agent wrote in them.
+        return json_format.ParseDict(
+            msgspec.to_builtins(fitted), kind(), ignore_unknown_fields=True
+        ).SerializeToString()
+    return kind(**_arguments(fitted, kind.DESCRIPTOR)).SerializeToString()
+
+
+@functools.cache
+def _fields_of(descriptor: Any) -> dict[str, tuple[str, Any]]:
+    """By JSON name: each field's own name, and the type of its messages if it holds any that are not a map's."""
+    return {
+        it.json_name: (it.name, None if it.message_type and it.message_type.GetOptions().map_entry else it.message_type)
+        for it in descriptor.fields
+    }
+
+
+def _arguments(value: Any, descriptor: Any) -> Any:
+    """For a message's constructor, which is several times as fast as `ParseDict`, and needs no base64."""
+    if (make := _WELL_KNOWN.get(descriptor.full_name)) is not None:
+        return make(value)
+    if type(value) is list:
+        return [_arguments(it, descriptor) for it in value]
+    fields, arguments = _fields_of(descriptor), {}
+    for key, it in value.items():
+        name, inner = fields[key]
+        arguments[name] = it if inner is None else _arguments(it, inner)
+    return arguments
+
+
+def _struct(value: Object) -> Struct:
+    made = Struct()
+    made.update(value)
+    return made
+
+
+def _timestamp(value: datetime) -> Timestamp:
+    made = Timestamp()
+    made.FromDatetime(value)
+    return made
+
+
+_WELL_KNOWN: dict[str, Callable[[Any], Message]] = {
+    "google.protobuf.Struct": _struct,
+    "google.protobuf.Value": lambda value: _struct({"": value}).fields[""],
+    "google.protobuf.Timestamp": _timestamp,
+}
 
 
 def fit(source: Object, kind: type[Message], *, doubles: bool = False) -> Object:
@@ -73,7 +123,7 @@ class _Fitter:
         self._as_text: list[str] = []
 
     def message(self, source: Object, descriptor: Any, path: str) -> Object:
-        if "metadata" not in descriptor.fields_by_name:
+        if "metadata" not in _fields_of(descriptor):
             return self._fields(source, descriptor, path)
         inner = _Fitter(self._doubles)
         target = inner._fields(source, descriptor, "")
@@ -83,18 +133,16 @@ class _Fitter:
         return target
 
     def _fields(self, source: Object, descriptor: Any, path: str) -> Object:
-        fields = {field.json_name: field for field in descriptor.fields}
-        target = {}
+        fields, target = _fields_of(descriptor), {}
         for key, value in source.items():
             if key in fields:
-                target[key] = self._value(value, fields[key].message_type, path + key)
+                inner = fields[key][1]
+                target[key] = value if inner is None else self._value(value, inner, path + key)
             else:
                 self._unknown[path + key] = self._free(value, path + key, 2)
         return target
 
     def _value(self, value: Any, descriptor: Any, path: str) -> Any:
-        if descriptor is None or descriptor.GetOptions().map_entry:
-            return value
         if descriptor.full_name in _FREE_FORM:
             return self._free(value, path, 0)
         if type(value) is list:

@@ -4,6 +4,7 @@ import binascii
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -197,6 +198,8 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 def _read_bytes(text: str) -> bytes:
     """Either alphabet, with or without padding and line breaks."""
+    with suppress(msgspec.ValidationError):  # The usual form, at several times the speed.
+        return msgspec.convert(text, bytes)
     data = text.encode().translate(_URL_SAFE, b"\r\n ").rstrip(b"=")
     try:
         return binascii.a2b_base64(data + b"=" * (-len(data) % 4), strict_mode=True)
