@@ -10,6 +10,7 @@ import pytest
 from aiocoap import ACK, CHANGED, CON, CONTENT, CONTINUE, NON, Message
 from yarl import URL
 
+from sova.model.errors import InvalidAgentResponse
 from sova.net.client import Client
 from sova.net.coap import conversation
 from sova.net.coap.client import Remote
@@ -137,3 +138,11 @@ async def test_traffic_with_others_does_not_bring_a_peers_message_ids_round(monk
             wire.send(message, NON, Peer(("127.0.0.1", 2)))
         wire.send(message, NON, quiet)
     assert message.mid != first
+
+
+async def test_empty_blocks_of_the_size_that_is_reserved_for_tcp_are_not_fetched_for_ever(server):
+    asking = asyncio.ensure_future(server.remote().request(Code.GET, server.url))
+    await server.request()
+    server.answer(block2=(0, True, 7))
+    with pytest.raises(InvalidAgentResponse, match="do not fit together"):
+        await asyncio.wait_for(asking, PATIENCE)

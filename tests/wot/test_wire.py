@@ -95,3 +95,9 @@ def test_a_damaged_description_is_read_or_refused():
         if read % 10 == 0:
             validate(served)
     assert read > 200
+
+
+def test_a_form_whose_host_cannot_be_one_costs_the_thing_no_other():
+    offer = {"forms": [{"href": "http://a\0b/go"}, {"href": "go"}]}
+    thing = read_thing(json.dumps(td(actions={"go": offer})).encode(), URL("http://thing/td"), lambda it: it)
+    assert [it.origin.host for it in thing.skills["go"].forms["invokeaction"]] == ["thing"]

@@ -143,7 +143,8 @@ class Remote:
         while (block := response.opt.block2) is not None:
             if response.code != first.code or response.opt.etag != first.opt.etag:
                 raise _Changed("the agent's answer changed between its blocks")
-            if block.start != len(body) or not block.is_valid_for_payload_size(len(response.payload)):
+            fits = block.size_exponent <= LARGEST and block.is_valid_for_payload_size(len(response.payload))
+            if block.start != len(body) or not fits:
                 raise InvalidAgentResponse("the blocks of the agent's answer do not fit together")
             body += response.payload
             if len(body) > MAX_TASK_BYTES:

@@ -146,11 +146,15 @@ def _form(node: Node, op: str, base: URL, place: Callable[[URL], URL]) -> Form |
     response_type = node.child("response").text("contentType") or content_type
     if not (method.isalpha() and _is_line(method + content_type + response_type)):
         return None
+    try:
+        origin = URL.build(scheme=url.scheme, host=url.host, port=url.explicit_port)
+    except ValueError:
+        return None
     path = url.raw_path if urlsplit(str(url)).path else ""  # `{/name}` may follow a bare origin.
     target = path + (f"?{url.raw_query_string}" if url.raw_query_string or fixed.endswith("?") else "")
     return Form(
         transport,
-        place(URL.build(scheme=url.scheme, host=url.host, port=url.explicit_port)),
+        place(origin),
         target + brace + template,
         method,
         content_type,
