@@ -32,9 +32,10 @@ class FileHabits(Settings, frozen=True, kw_only=True):
     """Of a caller or an agent."""
 
     links: bool | None = None
-    """False if it cannot fetch a link, and needs the bytes."""
+    """Whether it can fetch a link to a file; false if it needs the bytes. By default an agent's protocol decides, and a
+    caller gets links."""
     link_above: Size | None = None
-    """Inline files that are larger than this become links."""
+    """Inline files that are larger than this become links, for a party that can fetch them."""
 
     def __post_init__(self) -> None:
         if self.links is False and self.link_above:

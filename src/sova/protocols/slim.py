@@ -36,7 +36,9 @@ class JwtSettings(Settings, frozen=True, kw_only=True):
     key: PemFile
     """The private key with which Sova signs its own tokens."""
     subject: str = "sova"
+    """The subject of Sova's own tokens. Give each Sova in a network its own."""
     audience: str = "slim"
+    """The audience of every token on SLIM. It must not be one that Sova takes over HTTP."""
 
     def __post_init__(self) -> None:
         for name in ("subject", "audience"):
@@ -64,12 +66,13 @@ class JwtSettings(Settings, frozen=True, kw_only=True):
 
 class ChannelSettings(Settings, frozen=True, kw_only=True):
     name: SlimName
+    """The channel's SLIM name, like acme/ward/alarms."""
     take: str = ""
     """The topic to which its messages are published."""
     give: tuple[TopicFilter, ...] = ()
-    """The topics whose events are sent to it."""
+    """Filters for the events that are sent to it."""
     caller: str = ""
-    """Reads what is given and, under a shared secret, publishes what is taken."""
+    """The entry in `callers` that reads what is given and, under a shared secret, publishes what is taken."""
     members: tuple[SlimName, ...] = ()
     """Sova opens the channel and invites these. With none, it waits to be invited."""
 
@@ -83,23 +86,31 @@ class ChannelSettings(Settings, frozen=True, kw_only=True):
 
 class SlimSettings(Settings, frozen=True, kw_only=True):
     node: HttpUrl | None = None
-    """One to join."""
+    """The URL of a SLIM node to join."""
     tls: ClientTls | None = None
+    """For an https:// `node`: `ca` in place of the system's authorities; `cert` and `key` for mutual TLS."""
     listen: Address | None = None
-    """For a node that runs in Sova's process."""
+    """The address of a node that Sova runs itself, in place of `node`."""
     listen_tls: ServerTls | None = None
+    """That node's `cert`, `key` and `client_ca`. Without `client_ca`, anyone who can reach it may route through it."""
     org: str = "default"
+    """The first part of Sova's SLIM names."""
     namespace: str = "sova"
+    """The second part of Sova's SLIM names. No other application may use it."""
     id: str = "gateway"
+    """The last part of Sova's own name, at which any agent is called by `tenant`."""
     secret: str = ""
+    """The secret that everyone in the network shows, of at least 32 characters."""
     jwt: JwtSettings | None = None
+    """Tokens in place of a shared `secret`."""
     caller: str = ""
     """The entry in `callers` that a holder of the secret is, if it shows no key."""
     agents: tuple[str, ...] = ("*",)
-    """Those that have a SLIM name of their own. The rest are called at Sova's, by `tenant`."""
+    """The agents that have a SLIM name of their own. `*` stands for those that are configured, or were added by URL."""
     allow: tuple[str, ...] = ()
     """The SLIM names that Sova calls on a description's word alone. One may end in `*`."""
     channels: dict[str, ChannelSettings] = {}
+    """Group channels that are joined to topics, by name."""
 
     def __post_init__(self) -> None:
         if find_spec("slim_bindings") is None:

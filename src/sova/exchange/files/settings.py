@@ -15,11 +15,15 @@ S3_PART, S3_MAX_PARTS = 8 * 2**20, 10_000
 
 class S3Settings(Settings, frozen=True, kw_only=True):
     url: HttpUrl
-    """Of the bucket, and of any folder within it."""
+    """The bucket and any folder within it, like https://s3.eu-west-1.amazonaws.com/my-bucket/sova."""
     access_key: str
+    """The id of a key that may put, get and delete objects, and abort multipart uploads."""
     secret_key: str
+    """That key's secret."""
     region: str = "us-east-1"
+    """The bucket's region, for which requests are signed."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities; `cert` and `key` for mutual TLS."""
 
     def __post_init__(self) -> None:
         if re.search("[?#]", self.url):
@@ -33,22 +37,25 @@ class S3Settings(Settings, frozen=True, kw_only=True):
 
 class FilesSettings(Settings, frozen=True, kw_only=True):
     max_size: Size = Size(5 * 2**30)
+    """The largest file that Sova keeps."""
     quota: Size = Size(20 * 2**30)
-    """For each caller, with all for whom it acts and all who act for it."""
+    """What each caller may keep, with its users, its delegates and its tasks' results."""
     max_files: int = 10_000
-    """Likewise."""
+    """How many files each caller may keep, counted as `quota` is."""
     total: Size | None = None
+    """What all callers together may keep. By default only the disk limits that."""
     in_store: Size = Size(10 * 2**30)
-    """Of the files that PostgreSQL holds, as it does while nodes share neither a folder nor a bucket."""
+    """What PostgreSQL may hold of files, as it does while nodes share neither a folder nor a bucket."""
     keep_free: Size = Size(2**30)
-    """Of the data folder's disk."""
+    """What files must leave free of the data folder's disk, so that tasks can still be stored."""
     retention: Duration | None = None
-    """From when a file was stored or last sent in a message. By default, that of tasks."""
+    """How long a file is kept after it was stored or last sent in a message. By default, as long as tasks are."""
     max_inline: Size = Size(MAX_INLINE)
-    """Of the files in one message that are turned into bytes."""
+    """The most bytes that Sova puts in one message in place of links, up to 32MiB."""
     anonymous: bool = False
-    """Callers with no credential may upload."""
+    """Lets callers with no credential upload."""
     s3: S3Settings | None = None
+    """An S3 bucket for new files, in place of the data folder."""
 
     def __post_init__(self) -> None:
         if self.max_files < 1:

@@ -8,8 +8,9 @@ from sova.security.filters import TopicFilter, check_topic
 
 class Crossing(Settings, frozen=True, kw_only=True):
     topics: tuple[TopicFilter, ...]
+    """Filters for the topics that cross, like "sensors/#"."""
     caller: str
-    """The name in `callers` as whom it acts."""
+    """The entry in `callers` whose rights decide which events cross."""
 
     def __post_init__(self) -> None:
         if not self.topics:
@@ -18,17 +19,20 @@ class Crossing(Settings, frozen=True, kw_only=True):
 
 class SubscriberSettings(Crossing, frozen=True, kw_only=True):
     agent: str
+    """The agent that is sent each event as a task."""
     skill: str = ""
+    """The skill that is called. Without it, an event's payload can choose one."""
     caller: str = ""
-    """Who reads the events and owns the tasks. By default, Sova itself."""
+    """The entry in `callers` that reads the events and owns the tasks. By default, Sova itself."""
 
 
 class BridgeSettings(Settings, frozen=True, kw_only=True):
     inbox: str = "sova/publish"
     """A message that bears a key and is sent to INBOX/TOPIC is published to TOPIC."""
     take: dict[str, Crossing] = {}
-    """From the broker."""
+    """Messages at the broker that become events, by name."""
     give: dict[str, Crossing] = {}
+    """Events that are sent to the broker, by name."""
 
     def __post_init__(self) -> None:
         with within("inbox"):
@@ -47,11 +51,15 @@ class BridgeSettings(Settings, frozen=True, kw_only=True):
 
 class TopicSettings(Settings, frozen=True, kw_only=True):
     retention: Duration = Duration(7 * 86400)
+    """How long events are kept."""
     size: Size = Size(1 << 30)
+    """The most that all topics' events may take. Past it the oldest go, whatever their topic."""
     backlog: Size = Size(256 << 20)
     """What may wait for one subscribed agent, or for the broker, before publishers to its topics are refused."""
     subscribers: dict[str, SubscriberSettings] = {}
+    """Agents that are sent events as tasks, by name."""
     mqtt: BridgeSettings = BridgeSettings()
+    """What crosses the broker that `mqtt` names."""
 
     def check(self, callers: Collection[str], *, has_broker: bool) -> None:
         """Against the rest of the config. Raises BadSetting."""

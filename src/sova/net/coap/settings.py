@@ -33,10 +33,14 @@ class OscoreSettings(Settings, frozen=True, kw_only=True):
     """With RFC 8613's defaults: AES-CCM-16-64-128, HKDF SHA-256, and no ID Context."""
 
     secret: Hex
+    """The Master Secret in hex, of 16 bytes or more. `sova oscore` makes one."""
     salt: Hex = Hex()
+    """The Master Salt in hex."""
     client_id: Hex | None = None
-    """The Sender ID of the side that makes the requests."""
+    """The Sender ID in hex of the side that makes requests. By default a caller's is the first 4 bytes of the SHA-256
+    of its name, and Sova's is 01."""
     server_id: Hex = Hex()
+    """The Sender ID in hex of the side that answers."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
@@ -62,13 +66,15 @@ class OscoreSettings(Settings, frozen=True, kw_only=True):
 
 class CoapSettings(Settings, frozen=True, kw_only=True):
     listen: Address = Address("127.0.0.1", PORT)
+    """The UDP address on which Sova serves CoAP. A change needs a restart."""
     public: Address | None = None
-    """Where callers reach it, for descriptions."""
+    """The host and port that descriptions give, if callers do not reach Sova at `listen`."""
     unprotected: str = ""
     """The caller that a request without OSCORE is taken for. By default, those are refused."""
     verified: tuple[Block, ...] = (Block.parse("127.0.0.0/8"), Block.parse("::1"))
     """Sources that cannot be forged, so that an unprotected request from one need not prove its address."""
     max_body: int = 1024 * 1024
+    """The most bytes in a request, up to 16 MiB."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:

@@ -57,9 +57,13 @@ class BrokerUrl(str):
 
 class Login(Settings, frozen=True, kw_only=True):
     url: BrokerUrl
+    """The broker, like mqtts://broker.example.com. Keys cross it, so use TLS beyond loopback."""
     username: str = ""
+    """The name with which Sova logs in at the broker."""
     password: str = ""
+    """The password with which Sova logs in at the broker."""
     tls: ClientTls | None = None
+    """`ca` in place of the system's authorities; `cert` and `key` for a client certificate."""
 
     def __post_init__(self) -> None:
         if self.tls and not self.url.encrypted:
@@ -74,9 +78,11 @@ class MqttSettings(Login, frozen=True, kw_only=True):
     """The broker on which Sova serves."""
 
     org: str = "default"
+    """The organisation in Sova's topics. Each agent answers at `$a2a/v1/request/{org}/{unit}/{name}`."""
     unit: str = "sova"
+    """The unit in Sova's topics. Give each Sova on a broker its own."""
     id: str = "gateway"
-    """Sova's own. Its session at the broker is called `{org}/{unit}/{id}`."""
+    """Sova's own id. Its session at the broker is called `{org}/{unit}/{id}`."""
     session: Duration = Duration(86400)
     """How long the broker keeps messages for a Sova that is away."""
     caller: str = ""

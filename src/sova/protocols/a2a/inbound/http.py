@@ -1,6 +1,5 @@
 """An agent's card and its badge, JSON-RPC and HTTP+JSON, all under `/agents/{name}`."""
 
-import hashlib
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
@@ -13,7 +12,7 @@ from sova.model import errors, json
 from sova.model.errors import SovaError
 from sova.model.json import Object
 from sova.model.settings import NAME
-from sova.net import sse
+from sova.net import etag, sse
 from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols.a2a.inbound.service import Ask, Service, Stream
 from sova.protocols.a2a.wire import V03_PROTO, V10, Dialect, dialect_of, protobuf
@@ -136,10 +135,7 @@ class HttpServer:
         access.operation = "card"
         _, card = await self._unsigned_card(request, name, access)
         body = json.encode(self._service.signed(card, request.headers))
-        tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
-        headers = [(b"etag", tag), (b"cache-control", b"private, max-age=60"), (b"vary", b"A2A-Version")]
-        unchanged = tag.decode() in request.headers.get("if-none-match", "")
-        await request.respond(304 if unchanged else 200, b"" if unchanged else body, headers=headers)
+        await etag.respond_unless_known(request, body, b"application/json", [etag.PRIVATE, (b"vary", b"A2A-Version")])
 
 
 def _version(request: HttpRequest) -> Dialect | None:

@@ -26,6 +26,7 @@ from sova.protocols.a2a.mqtt import wire
 from sova.protocols.a2a.mqtt.hub import Ear, Hub
 from sova.protocols.a2a.mqtt.turn import Thread, read_reply
 from sova.protocols.a2a.mqtt.wire import Spot
+from sova.protocols.a2a.outbound.credentials import credentials, require_none
 from sova.protocols.a2a.wire import V10
 from sova.protocols.a2a.wire.card import read_card
 from sova.protocols.a2a.wire.operation import Operation, Options, Send
@@ -43,11 +44,16 @@ QUIET = 1.0
 
 class MqttOptions(Settings, frozen=True, kw_only=True):
     username: str = ""
+    """The name with which Sova logs in at the agent's broker. At the broker of `mqtt.url` it defaults to that login."""
     password: str = ""
+    """The password for `username`."""
     requester: str = ""
-    """Sova's id in its reply topics. By default, its name at the broker."""
+    """Sova's id in its reply topics: by default its username, or `sova`. For another Sova, the name of your key
+    there."""
     first_reply: Duration = Duration(15)
+    """The wait for a first reply, for each of three tries."""
     stall: Duration = Duration(30)
+    """The silence in a stream after which Sova asks with GetTask."""
 
     def __post_init__(self) -> None:
         if self.requester and not ID.fullmatch(self.requester):
@@ -262,14 +268,12 @@ class MqttEndpoint(Endpoint):
         return lambda ear: Message(spot.requests, payload, properties, self._reply_topic, ear.correlation(), "", expiry)
 
     async def _credentials(self) -> dict[str, str]:
-        route, confidential = self._route, self._hub.broker.login.url.confidential
         if not self._trusted:
             return {}
-        changing = route.credential()
-        if (changing or route.credentials) and not confidential:
-            raise Unreachable("its `auth` would cross the network in plain text; use mqtts://")
-        shown = {**route.credentials, **(await changing.headers(route) if changing else {})}
-        shown |= route.attestation() if confidential else {}
+        if not self._hub.broker.login.url.confidential:
+            require_none(self._route, "use mqtts://")
+            return {}
+        shown = await credentials(self._route)
         return {AUTHORIZATION if it.lower() == "authorization" else it.lower(): value for it, value in shown.items()}
 
     def _retold(self, error: SovaError, *, may_have_acted: bool) -> SovaError:

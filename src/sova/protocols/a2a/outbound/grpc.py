@@ -19,6 +19,7 @@ from sova.net.address import Address
 from sova.net.client import Client, Route
 from sova.net.tls import ClientTls
 from sova.protocols.a2a.outbound.candidates import Candidate
+from sova.protocols.a2a.outbound.credentials import credentials
 from sova.protocols.a2a.outbound.http import Results
 from sova.protocols.a2a.wire import V10, protobuf
 from sova.protocols.a2a.wire.errors import read_old_grpc, read_reason
@@ -92,10 +93,9 @@ class GrpcBinding:
         url, _, dialect, tenant, _ = self._candidate
         method = protobuf.METHODS[dialect][operation]
         request = protobuf.encode({**params, "tenant": tenant} if dialect is V10 else params, method.request)
-        route, sent = self._route, {"A2A-Version": dialect.version, **headers}
-        if route.trusts(url):
-            changing = route.credential()
-            sent |= {**route.credentials, **route.attestation(), **(await changing.headers(route) if changing else {})}
+        sent = {"A2A-Version": dialect.version, **headers}
+        if self._route.trusts(url):
+            sent |= await credentials(self._route)
         channel = await self._channels.connected(url, self._route)
         start: Any = channel.unary_stream if operation in STREAMING else channel.unary_unary
         call = start(method.path)(request, metadata=[(name.lower(), value) for name, value in sent.items()])

@@ -18,6 +18,7 @@ from sova.model.json import Object
 from sova.net.client import Route
 from sova.protocols.a2a.outbound.calling import Calling, Way, only
 from sova.protocols.a2a.outbound.candidates import Candidate
+from sova.protocols.a2a.outbound.credentials import credentials, require_none
 from sova.protocols.a2a.outbound.http import Results
 from sova.protocols.a2a.slim import wire
 from sova.protocols.a2a.slim.line import Line
@@ -73,12 +74,10 @@ class Callee:
         raise Unreachable("nothing answers to its SLIM name; check that, the node, and the secret or tokens")
 
     async def credentials(self) -> dict[str, str]:
-        route, confidential = self.route, self._dialler.link.confidential
-        changing = route.credential()
-        if (changing or route.credentials) and not confidential:
-            raise Unreachable("its `auth` would cross the network in plain text; use TLS to the SLIM node")
-        shown = {**route.credentials, **(await changing.headers(route) if changing else {})}
-        return shown | dict(route.attestation() if confidential else {})
+        if self._dialler.link.confidential:
+            return await credentials(self.route)
+        require_none(self.route, "use TLS to the SLIM node")
+        return {}
 
 
 class SlimBinding:

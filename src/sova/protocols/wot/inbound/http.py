@@ -1,7 +1,6 @@
 """An agent at `/agents/{name}/wot`, in the manner of the WoT HTTP profile. Errors are Problem Details."""
 
 import asyncio
-import hashlib
 from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import quote, unquote
@@ -11,7 +10,7 @@ from msgspec import UNSET
 from sova.formats.wot import ACTIONS, EVENTS, PROPERTIES
 from sova.model import errors, json
 from sova.model.errors import SovaError
-from sova.net import sse
+from sova.net import etag, sse
 from sova.net.asgi import Headers, HttpRequest, headers_of
 from sova.protocols.chat.caller import id_headers
 from sova.protocols.site import explained, keyed_message_id, trace_of
@@ -107,10 +106,7 @@ class HttpServer:
         )
         about, source = await exchange.describe(agent), agent.definition.source
         body = json.encode(thing_description(self._site, name, about, source, request.headers, synchronous=synchronous))
-        tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
-        unchanged = tag.decode() in request.headers.get("if-none-match", "")
-        headers = [(b"etag", tag), (b"cache-control", b"private, max-age=60")]
-        await request.respond(304 if unchanged else 200, b"" if unchanged else body, b"application/td+json", headers)
+        await etag.respond_unless_known(request, body, b"application/td+json", [etag.PRIVATE])
 
     async def _invoke(self, request: HttpRequest, ask: Ask, name: str, *, waits: bool) -> None:
         invoked = await self._service.invoke(ask, name, await _value(request), cancellable=False)

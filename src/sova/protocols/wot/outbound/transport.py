@@ -26,12 +26,13 @@ _ENCRYPTED = ("https", "wss", "mqtts")
 
 class Options(Settings, frozen=True, kw_only=True):
     forms: tuple[Literal["http", "lmos", "coap", "mqtt"], ...] = ()
-    """The only kinds of form to use, best first."""
+    """The only kinds of form to use, best first. By default http, lmos, coap and then mqtt."""
     events: tuple[str, ...] = ()
-    """Those that are followed even while nobody subscribes to their topics. `*` for all."""
+    """The events that are followed even while nobody subscribes to their topics. "*" for all."""
     username: str = ""
-    """With `password`, for a broker on the Thing's own host."""
+    """The login at a broker on the Thing's own host. Sova's own login at a broker is never used."""
     password: str = ""
+    """The password for `username`."""
 
     def __post_init__(self) -> None:
         Login(url=BrokerUrl("mqtt://broker:1883"), username=self.username, password=self.password)
