@@ -85,6 +85,8 @@ class Follower:
         """Whether this node does so just now. The others only read what it keeps."""
         self.recall(stored)
         self._waiting: asyncio.Timeout | None = None
+        self._ahead: tuple[str, asyncio.Task[Page]] | None = None
+        """A cursor, and its page, which the peer makes while the one before is stored."""
         self._busy = asyncio.Lock()
         self._background = Background()
 
@@ -164,21 +166,23 @@ class Follower:
     def _on_trouble(self, problem: str) -> None:
         if problem != self.problem:
             log.warning("the peer %r cannot be followed: %s", self.name, problem)
-        self.state, self.problem, self._usage = "down", problem, None
+        self.state, self.problem, self._usage, self._ahead = "down", problem, None, None
         self._silent_since = self._silent_since or time.time()
 
     async def _turn(self) -> bool:
         """Returns whether there is more."""
-        cursor, page = self._cursor, None
+        cursor, page, ahead, self._ahead = self._cursor, None, self._ahead, None
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as self._waiting:
                 try:
-                    page = await self._fetch()
+                    page = await (ahead[1] if ahead and ahead[0] == cursor else self._fetch(cursor, self.state))
                 finally:
                     self._waiting = None
         async with self._busy:
             if page is None or cursor != self._cursor:
                 return True
+            if page.more and page.items and page.origin == self.kept.origin:
+                self._ahead = page.cursor, self._background.spawn(self._fetch(page.cursor, "syncing"))
             await self._absorb(page)
             if self.problem:
                 log.info("the peer %r is followed again", self.name)
@@ -186,12 +190,12 @@ class Follower:
             self.heard_at, self._silent_since = time.time(), None
         return page.more
 
-    async def _fetch(self) -> Page:
+    async def _fetch(self, cursor: str, state: State) -> Page:
         base, terms = self._base, [it.terms for it in self.charters.values()]
         patience = max(PACE, min([wire.MAX_WAIT, *(it.lease / RENEWALS for it in terms)]))
-        wait = patience if self.state == "up" else 0
+        wait = patience if state == "up" else 0
         skip = sorted({base.own_origin, *base.followed()} - {self.kept.origin})[: wire.MAX_ORIGINS]
-        ask = Ask(secrets.token_hex(8), self._cursor, skip, {it.origin: it.issued for it in terms}, wait)
+        ask = Ask(secrets.token_hex(8), cursor, skip, {it.origin: it.issued for it in terms}, wait)
         page, size = await fetch_page(base.client, self.url, self.route, ask)
         self.received += size
         return page
@@ -256,7 +260,7 @@ class Follower:
             raise Refused("an entry comes without a lease from its origin")
         if len(item.statement.body) > wire.MAX_ENTRY_BYTES:
             raise Refused("an entry is too large")
-        statement = charter.verify(item.statement)
+        statement = charter.verify(item.statement, firsthand=item.origin == kept.origin)
         if not (item.name and (entry := statement.entry)):
             return News(identity_of(statement), "", statement, item.statement)
         name, is_own = f"{item.name}@{self.name}", item.origin == kept.origin

@@ -183,9 +183,11 @@ class Charter:
     def holds(self, key_id: str) -> bool:
         return key_id in self._keys
 
-    def verify(self, signed: Signed) -> Statement:
-        """Raises Refused unless this origin signed it."""
+    def verify(self, signed: Signed, *, firsthand: bool = False) -> Statement:
+        """Raises Refused unless this origin signed it. One that is `firsthand` is in a page that the origin signed."""
         statement = read(Statement, signed.body)
+        if firsthand and statement.origin == self.terms.origin and self.holds(statement.key_id):
+            return statement
         try:
             if (key_id := statement.key_id) not in self._imported:
                 self._imported[key_id] = ECKey.import_key(self._keys[key_id])
