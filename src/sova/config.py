@@ -1,17 +1,13 @@
-"""`sova.yaml`: the node's own settings, and reading the file."""
+"""`sova.yaml`: the node's own settings."""
 
-import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from msgspec import field
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from sova import formats
+from sova import formats, settings_file
 from sova.directory.handling import NotifySettings
 from sova.directory.settings import AgentSettings, SearchSettings
 from sova.discovery.federation.settings import PeerSettings, check_peers
@@ -22,10 +18,8 @@ from sova.exchange.topics.settings import TopicSettings
 from sova.infrastructure.compute.settings import check_deployments
 from sova.infrastructure.service import Service, check_uses
 from sova.infrastructure.settings import DEFAULT_SLICE, SliceSettings, check_reservations
-from sova.model.errors import ConfigError
 from sova.model.ids import derived_id
-from sova.model.paths import relative_to
-from sova.model.settings import VARIABLE, BadSetting, Duration, Key, Settings, Size, check_name, suggest, within
+from sova.model.settings import BadSetting, Checks, Duration, Settings, Size, check_name, suggest
 from sova.net.address import Address, HttpUrl
 from sova.net.coap.settings import CoapSettings
 from sova.net.egress import EgressSettings
@@ -45,10 +39,6 @@ from sova.security.trust.settings import TrustSettings
 from sova.systems.manifest import Outset, SystemSettings, check_systems
 from sova.telemetry.settings import TracingSettings
 
-T = TypeVar("T")
-
-_QUOTED_WORD = re.compile(r"(?:(?<=alias)|(?<=handle)|(?<=anchor)|(?<=tag)) ['\"].*")
-
 
 class GrpcListen(Address):
     """An address, or false for none."""
@@ -60,93 +50,139 @@ class GrpcListen(Address):
 
 class Config(Settings, frozen=True, kw_only=True):
     listen: Address = Address("127.0.0.1", 8700)
+    """The HTTP address. `--listen` overrides it."""
     grpc: GrpcListen | None = None
-    """By default, the port after `listen`."""
+    """The gRPC address, or false for none. By default, the port after `listen`."""
     public_url: HttpUrl | None = None
+    """The base of every address in a card. By default, the request's `Host`."""
     public_grpc: Address | None = None
+    """The gRPC `host:port` for cards. With `public_url` set, gRPC is advertised only if this is too."""
     tls: ServerTls | None = None
+    """The listener's `cert` and `key`, and the authorities of its clients."""
     mqtt: MqttSettings | None = None
+    """A broker through which Sova serves and calls agents."""
     coap: CoapSettings | None = None
+    """Serves agents over CoAP."""
     slim: SlimSettings | None = None
+    """A SLIM network that Sova joins or runs."""
     store: str = ""
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
+    """How long finished tasks are kept."""
     drain: Duration = Duration(60)
+    """How long calls may go on after SIGTERM."""
     drain_notice: Duration = Duration(5)
-    """For which a stopping node of a cluster is unready and still serves, so that load balancers notice."""
+    """How long a stopping node of a cluster is unready and still serves, so that load balancers notice."""
     anonymous: bool = False
+    """Lets anyone call without a key, as one shared owner."""
     access_log: bool = True
+    """Writes a JSON line for each request."""
     tracing: TracingSettings | None = None
+    """An OTLP collector's URL, or more settings."""
     egress: EgressSettings = EgressSettings()
+    """Where Sova may connect when it was not the operator who named the address."""
     search: SearchSettings = field(default_factory=SearchSettings)
+    """How agents are found by need."""
     agents: dict[str, AgentSettings] = {}
+    """The agents to serve, by name: a URL, a list of replicas, or more settings."""
     notify: NotifySettings | None = None
-    """For agents that have none of their own."""
+    """A webhook through which questions and failures reach a person, for agents that have none of their own."""
     callers: dict[str, CallerSettings] = {}
+    """Who may call, by name."""
     sources: dict[str, SourceSettings] = {}
+    """Where agents are discovered, by name."""
     publish: dict[str, Any] = {}
+    """How agents are announced, by mechanism. false turns one off."""
     peers: dict[str, PeerSettings] = {}
+    """Other gateways, whose agents are called as NAME@PEER."""
     rules: dict[str, Rule] = {}
+    """Conditions in CEL that allow or deny calls, by name."""
     grants: GrantSettings = GrantSettings()
+    """The tokens with which an agent calls onward for its caller."""
     identity: IdentitySettings = IdentitySettings()
+    """The token issuers and DIDs that Sova believes."""
     trust: TrustSettings = TrustSettings()
+    """Roots that vouch for descriptions, and how outside agents are accepted."""
     guards: GuardsSettings = GuardsSettings()
+    """Checks of messages, results and descriptions, in the order in which they run."""
     conduct: ConductSettings = ConductSettings()
+    """Reputation, baselines and quarantine."""
     audit: AuditSettings = AuditSettings()
+    """The log of decisions and changes."""
     files: FilesSettings = FilesSettings()
+    """Limits and storage for large files."""
     slices: dict[str, SliceSettings] = {}
+    """Shares of each agent's seats and of the gateway, by name."""
     topics: TopicSettings = TopicSettings()
+    """Retention, subscribers and bridges for published events."""
     infrastructure: dict[str, Service] = {}
+    """Network services that slices may use, by name."""
     systems: dict[str, SystemSettings] = {}
+    """Roles and intents for Sova to meet, by name."""
     memory: Size | None = None
-    """For tasks at work and in queues. By default, half of what the machine or the container has."""
+    """Memory for tasks at work and in queues. By default, half of what the machine or the container has."""
+
+    @classmethod
+    def check_parts(cls, parts: Mapping[str, Any]) -> None:
+        with Checks() as checks:
+            with checks.one("store"):
+                if parts.get("store") and not re.match(r"postgres(ql)?(\+psycopg)?://", parts["store"]):
+                    raise ValueError("expected postgresql://user:password@host/database; leave it out for SQLite")
+            with checks.one("public_url"):
+                if re.search("[?#]", parts.get("public_url", "")):
+                    raise ValueError("paths are added to it, so remove the part from ? or #")
+            for group in ("agents", "callers", "slices", "infrastructure", "sources", "peers"):
+                for name, entry in parts.get(group, {}).items():
+                    with checks.one(group, name):
+                        check_name(name)
+                        if group == "agents":
+                            _check_agent(entry)
+            with checks.one("publish"):
+                read_publishing(parts.get("publish", {}))
 
     def __post_init__(self) -> None:
-        if self.store and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
-            raise BadSetting(("store",), "expected postgresql://user:password@host/database; leave it out for SQLite")
-        if self.grpc is None and self.listen.port == 65535:
-            raise BadSetting(("listen",), "gRPC needs the next port; choose a lower one, or set `grpc`")
-        if self.public_url and re.search("[?#]", self.public_url):
-            raise BadSetting(("public_url",), "paths are added to it, so remove the part from ? or #")
-        for group in ("agents", "callers", "slices", "infrastructure", "sources", "peers"):
-            for name in getattr(self, group):
-                with within(group, name):
-                    check_name(name)
-        check_peers(self.peers)
-        for name, agent in self.agents.items():
-            with within("agents", name):
-                check_options(agent)
-            if agent.ttl:
-                raise BadSetting(("agents", name, "ttl"), "an agent lasts as long as it is named here; remove `ttl`")
-            if agent.description is not None:
-                _check_description(agent.description, ("agents", name, "description"))
-        check_deployments({name: it.kubernetes for name, it in self.agents.items() if it.kubernetes})
-        with within("publish"):
-            read_publishing(self.publish)
-        with within("slices"):
-            check_reservations(self.slices)
-            check_uses(self.slices, self.infrastructure)
-        for name in self.agents.keys() & self.infrastructure.keys():
-            raise BadSetting(("infrastructure", name), "an agent has that name; choose another")
-        check_systems(self.systems, self.slices, self.outset.names)
-        with within("topics"):
-            self.topics.check(self.callers, has_broker=self.mqtt is not None)
-        self.identity.check_callers(self.callers, self.tls)
-        check_devices(self.callers, self.coap)
-        protected = ((name, it.replicas, it.auth.oscore) for name, it in self.agents.items())
-        check_contexts(self.callers, ((name, url, it) for name, urls, it in protected if it for url in urls))
-        if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
-            raise BadSetting(("mqtt", "caller"), "name an entry in `callers` that is not an admin")
-        if self.slim:
-            with within("slim"):
+        """How the settings fit together."""
+        with Checks() as checks:
+            with checks.one("listen"):
+                if self.grpc is None and self.listen.port == 65535:
+                    raise ValueError("gRPC needs the next port; choose a lower one, or set `grpc`")
+            with checks.one():
+                check_peers(self.peers)
+            with checks.one():
+                check_deployments({name: it.kubernetes for name, it in self.agents.items() if it.kubernetes})
+            with checks.one("slices"):
+                check_reservations(self.slices)
+                check_uses(self.slices, self.infrastructure)
+            with checks.one("infrastructure"):
+                for name in self.agents.keys() & self.infrastructure.keys():
+                    raise BadSetting((name,), "an agent has that name; choose another")
+            with checks.one():
+                check_systems(self.systems, self.slices, self.outset.names)
+            with checks.one("topics"):
+                self.topics.check(self.callers, has_broker=self.mqtt is not None)
+            self._check_callers(checks)
+
+    def _check_callers(self, checks: Checks) -> None:
+        with checks.one():
+            self.identity.check_callers(self.callers, self.tls)
+        with checks.one():
+            check_devices(self.callers, self.coap)
+            protected = ((name, it.replicas, it.auth.oscore) for name, it in self.agents.items())
+            check_contexts(self.callers, ((name, url, it) for name, urls, it in protected if it for url in urls))
+        with checks.one("mqtt", "caller"):
+            if self.mqtt and (name := self.mqtt.caller) and (name not in self.callers or self.callers[name].admin):
+                raise ValueError("name an entry in `callers` that is not an admin")
+        with checks.one("slim"):
+            if self.slim:
                 self.slim.check(self.callers, self.identity.issuers)
         holders: dict[str, str] = {}
         for name, caller in self.callers.items():
-            if caller.slice not in ("", DEFAULT_SLICE, *self.slices):
-                advice = suggest(caller.slice, [*self.slices, DEFAULT_SLICE])
-                raise BadSetting(("callers", name, "slice"), f"`slices` has no such slice; {advice}")
-            if caller.key and (holder := holders.setdefault(caller.key.strip(), name)) != name:
-                raise BadSetting(("callers", name, "key"), f"{holder!r} has the same key; give each its own")
+            with checks.one("callers", name):
+                if caller.slice not in self.slices and caller.slice not in ("", DEFAULT_SLICE):
+                    advice = suggest(caller.slice, [*self.slices, DEFAULT_SLICE])
+                    raise BadSetting(("slice",), f"`slices` has no such slice; {advice}")
+                if caller.key and (holder := holders.setdefault(caller.key.strip(), name)) != name:
+                    raise BadSetting(("key",), f"{holder!r} has the same key; give each its own")
 
     @property
     def entries(self) -> dict[str, AgentSettings]:
@@ -180,81 +216,19 @@ class Config(Settings, frozen=True, kw_only=True):
         return self.grpc if self.grpc.host else None
 
 
-def _check_description(document: bytes, key: Key) -> None:
+def _check_agent(agent: AgentSettings) -> None:
+    check_options(agent)
+    if agent.ttl:
+        raise BadSetting(("ttl",), "an agent lasts as long as it is named here; remove `ttl`")
     try:
-        count = len(formats.read(bytes(document)))
+        count = 1 if agent.description is None else len(formats.read(bytes(agent.description)))
     except formats.Unusable as error:
-        raise BadSetting(key, str(error)) from None
+        raise BadSetting(("description",), str(error)) from None
     if count > 1:
-        raise BadSetting(key, f"this describes {count} agents; name one, or add them all with `sova add FILE`")
+        problem = f"this describes {count} agents; name one, or add them all with `sova add FILE`"
+        raise BadSetting(("description",), problem)
 
 
 def load(path: Path) -> Config:
-    return load_with(Config.read, path)
-
-
-def load_with(read: Callable[[Any], T], path: Path) -> T:
-    """Raises ConfigError, which names the file, the line, the key and the likely fix."""
-    try:
-        content = path.read_bytes()
-        document = YAML().load(content)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except DuplicateKeyError as error:
-        named = re.match(r'found duplicate key "([\w.@-]+)"', error.problem or "")  # It goes on to quote the values.
-        twice = f"`{named[1]}`" if named else "this key"
-        raise ConfigError(f"{path}:{error.problem_mark.line + 1}: {twice} is given twice; remove one") from None
-    except MarkedYAMLError as error:
-        if pasted := re.search(rb"(?m)^[^#\n]*\xc2\xa0", content):
-            line = content.count(b"\n", 0, pasted.start()) + 1
-            raise ConfigError(f"{path}:{line}: this line has a no-break space; type a plain one") from None
-        # The parser's own text quotes the line and words from it, which may hold a secret.
-        unclosed = re.search("quoted|flow|simple key", error.context or "")  # The parser notices only lines later.
-        line = ((unclosed and error.context_mark) or error.problem_mark or error.context_mark).line + 1
-        problem = _QUOTED_WORD.sub("", str(error.problem))
-        raise ConfigError(
-            f"{path}:{line}: this is not valid YAML ({problem}); indent with spaces, close every bracket and quote, "
-            'and put quotes around a value with symbols, such as "${NAME}"'
-        ) from None
-    except (YAMLError, ValueError, RecursionError):
-        raise ConfigError(f"{path}: this is not YAML text; save it as UTF-8") from None
-    try:
-        with relative_to(path.parent):
-            return read(_substituted(document, ()))
-    except BadSetting as error:
-        raise ConfigError(f"{path}:{_line(document, error.key)}: {error}") from None
-
-
-def _substituted(value: Any, key: Key) -> Any:
-    """Replaces `${NAME}` in values from the environment, after parsing, so that a variable stays text."""
-    if len(key) > (32 if key[2:3] == ("description",) else 8):
-        raise BadSetting(key[:2], "no setting is nested this deeply")
-    if isinstance(value, dict):
-        return {name: _substituted(item, (*key, name)) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_substituted(item, (*key, index)) for index, item in enumerate(value)]
-
-    if isinstance(value, float):
-        return float(value)  # The parser has a kind of its own, which msgspec does not take.
-
-    def lookup(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0][1:]
-        if not match[2].isidentifier():
-            raise BadSetting(key, "write a variable as ${NAME}, with no default, or $${ for the text itself")
-        if not os.environ.get(match[2]):
-            raise BadSetting(key, f"the environment variable {match[2]} is not set; export it before starting Sova")
-        return os.environ[match[2]]
-
-    return VARIABLE.sub(lookup, value) if isinstance(value, str) else value
-
-
-def _line(document: Any, key: Key) -> int:
-    """The line of the key, or of as much of it as the file spells out."""
-    line = 0
-    for step in key:
-        try:
-            line, document = document.lc.key(step)[0], document[step]
-        except (AttributeError, LookupError, TypeError):
-            break
-    return line + 1
+    """Raises ConfigError, which names the file, and each mistake's line, key and likely fix."""
+    return settings_file.load(Config.read, path)

@@ -63,11 +63,21 @@ async def test_a_mistake_is_told_with_its_line(doctor):
     report.says("problem", "config", "sova.yaml:2: retension: there is no such setting -> did you mean `retention`?")
 
 
-async def test_every_variable_that_is_not_set_is_named(doctor, monkeypatch):
+async def test_every_mistake_is_told_at_once_and_none_twice(doctor, monkeypatch):
     monkeypatch.setenv("THERE", KEY)
     keys = {"a": "${FIRST}", "b": "${THERE}", "c": "x${SECOND}", "d": "$${LITERAL}"}
-    report = await doctor(callers={name: {"key": it} for name, it in keys.items()})
-    assert [it["text"].split()[3] for it in report.at("problem")] == ["FIRST", "SECOND"]
+    agents = {
+        "a": {"url": "${THIRD}"},
+        "b": {"url": "nowhere", "concurency": 1},
+        "c": {"url": "http://c.test", "protocol": "mcp", "options": {"zzz": 1}},
+        "two words": "http://d.test",
+    }
+    callers = {name: {"key": it} for name, it in keys.items()}
+    report = await doctor(callers=callers, agents=agents, retention="long", store="mysql://db")
+    assert sorted(it["text"].split(": ")[1] for it in report.at("problem")) == [
+        *("agents.a.url", "agents.b.concurency", "agents.b.url", "agents.c.options.zzz", "agents.two words"),
+        *("callers.a.key", "callers.c.key", "retention", "store"),
+    ]
 
 
 async def test_a_missing_extra_gives_its_install_command(doctor, monkeypatch):

@@ -4,9 +4,12 @@ import signal
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sova.config import Config, load
 from sova.model.errors import ConfigError
@@ -153,6 +156,11 @@ MISTAKES = [
     ("slices:\n  a: {profile: urlc}", "2: slices.a.profile:", "did you mean `urllc`"),
     ("slices:\n  a: {rate: 100}", "2: slices.a.rate:", "like 50/s"),
     ("agents:\n  a: {command: cd x && serve}", "2: agents.a.command:", "no shell runs this"),
+    (f"callers:\n  a: {{key: \u201c{SECRET}\u201d}}", "2: callers.a.key:", "curly quotes"),
+    (f"agents:\n  007: {URL}", "2: agents:", "put it in quotes"),
+    ("retention: !!bool x", "", "put it in quotes"),
+    ('store: "\\ud800"', "1: store:", "not UTF-8"),
+    ("- &a [1, 1]\n" + "".join(f"- &{b} [{f'*{a},' * 20}]\n" for a, b in pairwise("abcdefg")), "1:", "1,000,000"),
     ("memory: 2", "1: memory:", "like 512MiB"),
     ("peers:\n  hotel: {url: https://h.test}", "2: peers.hotel:", "`key` is missing"),
     ("systems:\n  sth: {roles: {}}", "2: systems.sth.roles:", "give 1 to 200"),
@@ -170,6 +178,27 @@ def test_a_mistake_names_the_place_and_the_fix_but_no_secret(monkeypatch, text, 
     assert told.startswith(f"sova.yaml:{place}")
     assert fix in told
     assert "hunter2" not in told
+
+
+def test_an_anchor_keeps_the_kind_of_its_value():
+    config = read(f"anonymous: &on true\naccess_log: *on\nagents: {{a: {{url: '{URL}', concurrency: &n 4}}}}")
+    assert (config.anonymous, config.access_log, config.agents["a"].concurrency) == (True, True, 4)
+
+
+PIECES = [
+    *("agents:", "callers:", "slices:", "guards:", "a:", "url:", "key:", "\n", "\n  ", "\n    ", " ", "- ", "? ", URL),
+    *("[", "]", "{", "}", ",", "'", "&a", "*a", "<<:", "!!int", "!!set", "!!omap", "2027-13-01", "1", "~", "${NOPE}"),
+]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=12))
+def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
+    (path := tmp_path_factory.getbasetemp() / "any.yaml").write_text(" ".join(pieces))
+    try:
+        assert isinstance(load(path), Config)
+    except ConfigError as error:
+        assert all(it.startswith(str(path)) for it in str(error).splitlines())
 
 
 def test_sova_yaml_in_the_current_folder_is_read_unasked(cli):

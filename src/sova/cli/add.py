@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sova.cli.connect import Session, with_session
+from sova.cli.input import read_text
 from sova.cli.output import say, show, show_json
 from sova.cli.serve import DEFAULT_CONFIG
 from sova.model import json
@@ -189,14 +190,9 @@ def _described_by(file: Path) -> Object:
 def _text(file: Path) -> str:
     try:
         with file.open("rb") as opened:
-            data = opened.read(MAX_REQUEST_BYTES // 2 + 1)
-        if len(data) > MAX_REQUEST_BYTES // 2:
-            raise TooLarge(f"it is longer than {MAX_REQUEST_BYTES >> 21} MiB")
-        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8")
+            return read_text(opened, MAX_REQUEST_BYTES // 2)
     except OSError as error:
         raise InvalidParams(f"cannot read it: {error.strerror}") from None
-    except UnicodeError:
-        raise InvalidParams("it is not UTF-8 text") from None
 
 
 def _printable(file: Path) -> str:

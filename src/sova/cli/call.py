@@ -12,6 +12,7 @@ import typer
 from sova.cli.connect import Session, with_session
 from sova.cli.display import Display
 from sova.cli.files import save_linked
+from sova.cli.input import read_text
 from sova.cli.output import say
 from sova.model import json
 from sova.model.content import Message
@@ -60,7 +61,7 @@ def call(
         text = [agent, *(text or ())] if agent else [] if has_more else [need]
     elif not agent:
         raise typer.BadParameter("give an agent's name, or --need")
-    said = sys.stdin.read() if text == ["-"] else " ".join(text or ())
+    said = _piped() if text == ["-"] else " ".join(text or ())
     if not (said or has_more):
         raise typer.BadParameter("give a message, or a file with --file, or --arguments")
     given = {} if arguments is None else _read_arguments(arguments, skill)
@@ -83,6 +84,13 @@ def call(
     code = display.finish()
     save_linked(session, display.linked, save)
     raise typer.Exit(code)
+
+
+def _piped() -> str:
+    try:
+        return read_text(sys.stdin.buffer, json.MAX_REQUEST_BYTES, "the message")
+    except CallerFault as error:
+        raise type(error)(f"{error}; attach it with --file") from None
 
 
 def _read_arguments(text: str, skill: str) -> json.Object:
@@ -120,7 +128,7 @@ def _answer(display: Display) -> Message | None:
     while True:
         if sys.stdin.isatty():
             say("> ", end="")
-        line = sys.stdin.readline()
+        line = sys.stdin.readline(json.MAX_REQUEST_BYTES)
         if not line:
             return None
         if line.strip():

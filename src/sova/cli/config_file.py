@@ -28,6 +28,7 @@ class ConfigFile:
         self.is_new = not path.exists()
         try:
             self._text = "" if self.is_new else path.read_bytes().decode()
+            self._text = re.sub("\r(?!\n)", "\n", self._text)  # YAML takes it for the end of a line.
             self._data: Any = _yaml().load(self._text) or {}
             self.agents: Object = dict(_plain(self._data.get("agents") or {}))
         except (OSError, YAMLError, ValueError, TypeError, AttributeError, RecursionError):

@@ -1,11 +1,14 @@
 """Shows a task as it goes: its results on standard output, its progress on standard error."""
 
+import asyncio
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import UNSET
 
-from sova.cli.output import say, show, show_json
+from sova.cli.output import inert, is_kept, say, show, show_json
 from sova.model import json
 from sova.model.content import Part
 from sova.model.lifecycle import FINAL, PAUSED, State
@@ -34,7 +37,8 @@ class Display:
         """With `as_json`, each update is one line of A2A 1.0. With `quiet`, nothing is shown."""
         self._folder, self._as_json, self._quiet = folder, as_json, quiet or as_json
         self._follower = Follower()
-        self._mid_line = False
+        self._mid_line, self._exact = False, is_kept(sys.stdout)
+        self._flushing: asyncio.Handle | None = None
         self.linked: list[Part] = []
         """Files that are to be saved, and came by address."""
 
@@ -68,8 +72,19 @@ class Display:
             if part.text is None or not continued:
                 self.end_line()
             if text := words([part]):
-                show(text, end="")
+                self._write(text)
                 self._mid_line, continued = not text.endswith("\n"), True
+
+    def _write(self, text: str) -> None:
+        """All the chunks that have arrived together leave in one write."""
+        sys.stdout.write(text if self._exact else inert(text))
+        if self._flushing is None:
+            self._flushing = asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flushing = None
+        with suppress(BrokenPipeError):  # The next write raises it.
+            sys.stdout.flush()
 
     def end_line(self) -> None:
         if self._mid_line:

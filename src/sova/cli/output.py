@@ -1,12 +1,14 @@
 """Writing to the terminal. Results go to standard output, and everything else to standard error."""
 
+import os
 import re
 import shlex
 import shutil
+import stat
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -18,6 +20,14 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 def inert(text: str) -> str:
     """Text from an agent must not move the cursor, retitle the window or reorder a line."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def is_kept(stream: TextIO) -> bool:
+    """Whether it is a file. A pipe may end at a terminal."""
+    try:
+        return stat.S_ISREG(os.fstat(stream.fileno()).st_mode)
+    except OSError:
+        return False
 
 
 def show(text: str, end: str = "\n") -> None:

@@ -55,8 +55,8 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str], wo
         _supervise(read_file(), home, workers)
         return
 
-    def read_config() -> Config:
-        config = worker.fitted(read_file()) if worker else read_file()
+    def complete(config: Config) -> Config:
+        config = worker.fitted(config) if worker else config
         if sources or any(it.python for it in config.agents.values()):
             from sova.protocols.python.loading import with_hosted
 
@@ -65,10 +65,10 @@ def run(path: Path | None, listen: str | None, home: Home, agents: list[str], wo
 
     os.environ["SOVA_DATA"] = str(home.path)  # It is how a hosted agent's client finds this node.
     version = _version(path)
-    config = read_config()
+    config = complete(read_file())
     with _as_daemon(worker) as writer:
         node = worker.node(config, home, urls, writer) if worker else Node(config, home, urls, log_writer=writer)
-        _run_to_end(_serve(node, _Reloader(path, version, read_config), worker))
+        _run_to_end(_serve(node, _Reloader(path, version, read_file, complete), worker))
 
 
 def _supervise(config: Config, home: Home, workers: int) -> None:
@@ -136,8 +136,11 @@ def _version(path: Path | None) -> bytes | None:
 
 
 class _Reloader:
-    def __init__(self, path: Path | None, version: bytes | None, read: Callable[[], Config]) -> None:
-        self._path, self._read = path, read
+    def __init__(
+        self, path: Path | None, version: bytes | None, read: Callable[[], Config], complete: Callable[[Config], Config]
+    ) -> None:
+        """A long file takes seconds to `read`, so that runs on a thread. To `complete` it imports hosted agents."""
+        self._path, self._read, self._complete = path, read, complete
         self._loaded = self._seen = version
         self._lock = asyncio.Lock()
 
@@ -151,7 +154,7 @@ class _Reloader:
         async with self._lock:
             self._loaded = _version(self._path)
             try:
-                await node.reload(self._read())
+                await node.reload(self._complete(await asyncio.to_thread(self._read)))
             except SovaError as error:
                 log.error("the config was not reloaded: %s", error)
             else:

@@ -23,14 +23,13 @@ RECENT = 3
 
 def _send(session: Session, path: str, file: Path) -> Any:
     """Only the node knows its slices and agents, so its complaints are traced back to their lines too."""
-    from sova import config
+    from sova import settings_file
     from sova.model.settings import BadSetting
     from sova.systems.manifest import Manifest
 
     def send(document: Any) -> Any:
-        if isinstance(document, Mapping):
-            others = set(config.Config.__struct_fields__) - {"systems"}
-            document = {key: it for key, it in document.items() if key not in others}
+        if isinstance(document, Mapping) and "systems" in document:  # It may be a whole sova.yaml.
+            document = {"systems": document["systems"]}
         Manifest.read(document)
         try:
             return session.api("POST", path, body=json.loads(json.dumps(document, default=str)))
@@ -38,7 +37,7 @@ def _send(session: Session, path: str, file: Path) -> Any:
             key, _, problem = str(error).partition(": ")
             raise (BadSetting(tuple(key.split(".")), problem) if key.startswith("systems") else error) from None
 
-    return config.load_with(send, file)
+    return settings_file.load(send, file, acts=True)
 
 
 @with_session

@@ -70,7 +70,8 @@ async def _probe(definition: Definition, url: str, protocols: Protocols, *, sign
         yield problem(f"calls are refused: {agent.version_problem}", "change `major_version`, once callers are ready")
         return
     spoken = definition.protocol or next((it.protocol for it in description.interfaces), description.format)
-    yield ok(f"{description.name!r} answers in {spoken}, with {counted(len(description.skills), 'skill')}")
+    skills = counted(len(description.skills), "skill")
+    yield ok(f"{description.name!r} answers{spoken and f' in {spoken}'}, with {skills}")
 
 
 async def _program(definition: Definition, protocols: Protocols, *, run: bool) -> Findings:

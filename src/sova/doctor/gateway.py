@@ -1,31 +1,27 @@
 """`sova doctor`: a config, and everything that it names."""
 
 import asyncio
-import os
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from sova.config import Config, load
 from sova.doctor import agents, live, machine, services
-from sova.doctor.findings import Check, Finding, Findings, counted, failure, note, ok, problem, run, tidied, warning
+from sova.doctor.findings import Check, Finding, Findings, counted, failure, note, ok, run, tidied, warning
 from sova.doctor.risks import risks, secrets_in
 from sova.doctor.store import StoreVisit
 from sova.doctor.tree import Leaf, leaves
 from sova.home import Home
 from sova.model.errors import ConfigError
-from sova.model.settings import VARIABLE
 from sova.net.address import Address
 from sova.net.client import Client
 from sova.protocols.registry import Protocols
 from sova.protocols.upstream import Reach
 from sova.sdk.location import Whereabouts
+from sova.settings_file import Mistakes
 
 
 async def examine(
@@ -35,7 +31,7 @@ async def examine(
     try:
         config = load(path) if path else Config()
     except ConfigError as error:
-        return [tidied(it, "config") for it in _unloadable(path or Path(), error)]
+        return [tidied(it, "config") for it in _unloadable(error)]
     config = replace(config, listen=listen or config.listen)
     values, store = leaves(config), StoreVisit(config, home)
     here = [
@@ -79,23 +75,7 @@ def _file(path: Path | None, config: Config, values: list[Leaf]) -> Iterator[Fin
     yield from risks(config)
 
 
-def _unloadable(path: Path, error: ConfigError) -> Iterator[Finding]:
-    """Start-up stops at the first variable that is not set. This names them all."""
-    try:
-        names = dict.fromkeys(_variables(YAML().load(path.read_bytes()))) if "is not set" in str(error) else {}
-    except (OSError, YAMLError, RecursionError):
-        names = {}
-    unset = [it for it in names if not os.environ.get(it)]
-    for name in unset:
-        yield problem(f"the environment variable {name} is not set", "export it, both here and where Sova starts")
-    if not unset:
-        yield failure(error, "mend that line; with `sova schema`, an editor shows such mistakes as you type")
+def _unloadable(error: ConfigError) -> Iterator[Finding]:
+    for mistake in error.each if isinstance(error, Mistakes) else [str(error)]:
+        yield failure(mistake, "mend that line; with `sova schema`, an editor shows such mistakes as you type")
     yield note("nothing else was checked", "run this again once the file loads")
-
-
-def _variables(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from (name for escaped, name in VARIABLE.findall(value) if name.isidentifier() and not escaped)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _variables(item)

@@ -1,17 +1,17 @@
 """Reads plain data into the settings that each feature declares beside its code."""
 
 import difflib
+import functools
 import re
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, Self, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, Self, Union, get_args, get_origin
 
 import msgspec
 
 from sova.model.errors import ConfigError
 
-S = TypeVar("S", bound="Settings")
 Key = tuple[str | int, ...]
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,99}")
@@ -20,7 +20,8 @@ VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 DURATION = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d)?")
 SIZE = re.compile(r"(\d{1,12}(?:\.\d{1,6})?) ?(?:([KMGT]|k(?=B))(i?)B?|B)")
 SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_EXPECTED = {bool: "true or false", int: "a whole number", str: "text"}
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+_LEFT_OUT = object()
 
 
 class BadSetting(ConfigError):
@@ -28,6 +29,16 @@ class BadSetting(ConfigError):
         """`unspoken` is the end of the key, if the message must not quote it."""
         super().__init__(f"{'.'.join(map(str, key))}: {problem}" if key else problem)
         self.key, self.problem = key + unspoken, problem
+        self._spoken, self._unspoken = key, unspoken
+        self.others: list[BadSetting] = []
+        """Further mistakes in the same settings."""
+
+    @property
+    def each(self) -> "list[BadSetting]":
+        return [self, *self.others]
+
+    def under(self, key: Key) -> "BadSetting":
+        return BadSetting((*key, *self._spoken), self.problem, unspoken=self._unspoken)
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,7 +55,18 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def read(cls, value: Any) -> Self:
         """Raises BadSetting, which names the key and the likely fix."""
-        return _read_group(cls, value, ())
+        reader = _Reader()
+        try:
+            settings: Self = reader.group(cls, value, ())
+        except BadSetting as error:
+            reader.mistakes += error.each
+        if reader.mistakes:
+            raise _together(reader.mistakes)
+        return settings
+
+    @classmethod
+    def check_parts(cls, parts: Mapping[str, Any]) -> None:
+        """Checks that each need one setting alone. They run on what could be read, even if the rest could not."""
 
 
 class Duration(float):
@@ -75,46 +97,106 @@ def check_name(name: str) -> str:
     return name
 
 
-def _read_group(group: type[S], value: Any, key: Key) -> S:
-    value = group.expand({} if value is None else value)
-    fields = {field.name: field for field in msgspec.structs.fields(group)}
-    if not isinstance(value, Mapping):
-        raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
-    given = {}
-    for name, item in value.items():
-        if name not in fields:
-            _check_key(name, item, key, list(fields))
-            raise BadSetting((*key, name), f"there is no such setting; {suggest(str(name), list(fields))}")
-        if item is not None:
-            given[name] = _read(fields[name].type, item, (*key, name))
-    for name, field in fields.items():
-        if field.required and name not in given:
-            raise BadSetting(key, f"`{name}` is missing; add it")
-    with within(*key):
-        return group(**given)
+class Checks:
+    """Lets each of several checks fail, so that all mistakes are told at once."""
+
+    def __init__(self) -> None:
+        self._found: list[BadSetting] = []
+
+    @contextmanager
+    def one(self, *key: str | int) -> Iterator[None]:
+        try:
+            with within(*key):
+                yield
+        except BadSetting as error:
+            self._found += error.each
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._found and failure is None:
+            raise _together(self._found)
 
 
-def _read(kind: Any, value: Any, key: Key) -> Any:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind is Any:
-        return value
-    if origin in (Union, types.UnionType):  # Only `X | None` is used, and None never gets here.
-        return _read(arguments[0], value, key)
-    if origin is dict:
+def _together(mistakes: list[BadSetting]) -> BadSetting:
+    mistakes[0].others = mistakes[1:]
+    for it in mistakes[1:]:
+        it.others = []
+    return mistakes[0]
+
+
+@functools.cache
+def _fields(group: type[Settings]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(group)}
+
+
+class _Reader:
+    """Goes on past a mistake. What has one is left out, and the groups that hold it are not made."""
+
+    def __init__(self) -> None:
+        self.mistakes: list[BadSetting] = []
+
+    def group(self, group: type[Settings], value: Any, key: Key) -> Any:
+        with within(*key):
+            value = group.expand({} if value is None else value)
+        fields, before = _fields(group), len(self.mistakes)
+        if not isinstance(value, Mapping):
+            raise BadSetting(key, f"expected `key: value` lines, with keys such as {', '.join(fields)}")
+
+        def field(name: str, item: Any) -> Any:
+            if name not in fields:
+                _check_key(name, item, key, list(fields))
+                raise BadSetting((*key, name), f"there is no such setting; {suggest(str(name), list(fields))}")
+            return _LEFT_OUT if item is None else self.value(fields[name].type, item, (*key, name))
+
+        given = self._each(value.items(), field)
+        if value.keys() <= fields.keys():  # Otherwise what is missing may only be misspelt.
+            missing = (name for name, it in fields.items() if it.required and value.get(name) is None)
+            self.mistakes += (BadSetting(key, f"`{name}` is missing; add it") for name in missing)
+        with within(*key):
+            group.check_parts(given)
+            return group(**given) if len(self.mistakes) == before else _LEFT_OUT
+
+    def value(self, kind: Any, value: Any, key: Key) -> Any:
+        origin, arguments = get_origin(kind), get_args(kind)
+        if kind is Any:
+            return value
+        if origin in (Union, types.UnionType):  # Only `X | None` is used, and None never gets here.
+            return self.value(arguments[0], value, key)
+        if origin is dict:
+            return self._named(arguments[1], value, key)
+        if origin is tuple:
+            items = enumerate(value if isinstance(value, list) else [value])
+            return tuple(self._each(items, lambda at, item: self.value(arguments[0], item, (*key, at))).values())
+        if origin is Literal:
+            if value not in arguments:
+                raise BadSetting(key, f"that is not a choice; {suggest(str(value), list(map(str, arguments)))}")
+            return value
+        return self.group(kind, value, key) if issubclass(kind, Settings) else _single(kind, value, key)
+
+    def _named(self, kind: Any, value: Any, key: Key) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             raise BadSetting(key, "expected `name: value` lines")
-        for name, item in value.items():
-            _check_key(name, item, key, [] if arguments[1] is str else [str(name)])
-        return {str(name): _read(arguments[1], item, (*key, name)) for name, item in value.items()}
-    if origin is tuple:
-        items = value if isinstance(value, list) else [value]
-        return tuple(_read(arguments[0], item, (*key, index)) for index, item in enumerate(items))
-    if origin is Literal:
-        if value not in arguments:
-            raise BadSetting(key, f"that is not a choice; {suggest(str(value), list(arguments))}")
-        return value
-    if issubclass(kind, Settings):
-        return _read_group(kind, value, key)
+
+        def entry(name: str, item: Any) -> Any:
+            _check_key(name, item, key, [] if kind is str else [str(name)])
+            return self.value(kind, item, (*key, name))
+
+        return {str(name): it for name, it in self._each(value.items(), entry).items()}
+
+    def _each(self, items: Iterable[tuple[Any, Any]], read: Callable[[Any, Any], Any]) -> dict[Any, Any]:
+        found = {}
+        for name, item in items:
+            try:
+                if (it := read(name, item)) is not _LEFT_OUT:
+                    found[name] = it
+            except BadSetting as error:
+                self.mistakes += error.each
+        return found
+
+
+def _single(kind: Any, value: Any, key: Key) -> Any:
     if hasattr(kind, "parse"):
         with within(*key):
             return kind.parse(value)
@@ -122,7 +204,7 @@ def _read(kind: Any, value: Any, key: Key) -> Any:
         return str(value)
     try:
         return msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError:
+    except (msgspec.ValidationError, UnicodeError):
         advice = "; put it in quotes" if kind is str and not isinstance(value, Mapping | list) else ""
         raise BadSetting(key, f"expected {_EXPECTED[kind]}{advice}") from None
 
@@ -142,7 +224,7 @@ def within(*key: str | int) -> Iterator[None]:
     try:
         yield
     except BadSetting as error:
-        raise BadSetting((*key, *error.key), error.problem) from None
+        raise _together([it.under(key) for it in error.each]) from None
     except ValueError as error:
         raise BadSetting(key, str(error)) from None
 

@@ -1,0 +1,16 @@
+"""Text that a command is given in a file or through a pipe."""
+
+from typing import BinaryIO
+
+from sova.model.errors import InvalidParams, TooLarge
+
+
+def read_text(file: BinaryIO, limit: int, what: str = "it") -> str:
+    """UTF-8, or with its mark UTF-16, which is what PowerShell's `>` writes."""
+    data = file.read(limit + 1)
+    if len(data) > limit:
+        raise TooLarge(f"{what} is longer than {limit >> 20} MiB")
+    try:
+        return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeError:
+        raise InvalidParams(f"{what} is not UTF-8 text") from None
