@@ -40,7 +40,8 @@ class Feed:
         found = await self._entries.changes(cursor or 0, limit)
         if wait and not found:
             with suppress(TimeoutError):
-                await asyncio.wait_for(news.wait(), wait)
+                async with asyncio.timeout(wait):
+                    await news.wait()
                 found = await self._entries.changes(cursor or 0, limit)
         oldest, latest = await self._entries.span()  # Afterwards, so that a purge in between is noticed.
         if cursor is not None and not oldest <= cursor <= latest:

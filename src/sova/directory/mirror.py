@@ -57,7 +57,8 @@ class Mirror:
 
     async def _follow(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._stirred.wait(), self._cluster.timing.tick)
+            async with asyncio.timeout(self._cluster.timing.tick):
+                await self._stirred.wait()
         self._stirred.clear()
         async with self._registry.lock:
             pass

@@ -123,7 +123,8 @@ class _Source:
             await asyncio.sleep(REST)
             wait = min(self.settings.every, RETRY) if self.state["state"] == "failed" else self.settings.every
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), wait - REST)
+                async with asyncio.timeout(wait - REST):
+                    await self._due.wait()
 
     async def _watch(self, name: str, it: Mechanism) -> None:
         settings = self.settings

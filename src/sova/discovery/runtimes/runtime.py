@@ -84,7 +84,8 @@ class Runtime(Mechanism):
                 background.spawn(self._follow(watch, changed))
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), waits.pop(0) if waits else None)
+                    async with asyncio.timeout(waits.pop(0) if waits else None):
+                        await changed.wait()
                     await asyncio.sleep(SETTLE)
                     changed.clear()
                     waits = list(SECOND_LOOKS)
