@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -30,11 +30,15 @@ def read_publishing(given: Mapping[str, Any]) -> dict[str, Settings | None]:
     return read
 
 
+_entry_points = cache(entry_points)
+"""Each look reads every installed package's metadata."""
+
+
 class Publisher:
     def __init__(self, window: Window) -> None:
         self.window = window
         names = {entry.value: name for name, entry in mechanism.installed().items()}
-        self._paths = {f"{it.name}/": names[it.value] for it in entry_points(group="sova.discovery.paths")}
+        self._paths = {f"{it.name}/": names[it.value] for it in _entry_points(group="sova.discovery.paths")}
         self._loaded: dict[str, Mechanism] = {}
         self._settings: dict[str, Settings | None] = {}
         self._announcers: dict[str, asyncio.Task[None]] = {}
