@@ -26,6 +26,7 @@ _FILE = re.compile(r"# ([\w/]+\.\w+)\n")
 _INSTALLS = re.compile(r"^(pip install|make) ", re.MULTILINE)
 _DEFAULT_ADDRESS = re.compile(r"^sova (serve|doctor)\b(?!.*--listen)", re.MULTILINE)
 _IN_FOREGROUND = re.compile(r"^((?:sova serve|sova connect|nginx)[^&#\n]*)(#.*)?$", re.MULTILINE)
+_IN_BACKGROUND = re.compile(r"&( \w+=\$!)?$", re.MULTILINE)
 _LISTENS = re.compile(r"^(?:sova serve.* --listen 127\.0\.0\.1:|python \S+\.py )(\d+)", re.MULTILINE)
 
 
@@ -83,28 +84,30 @@ class Reader:
         assert self._tell(f"mkdir -p {Path(name).parent} && mv {draft} {name}; echo $?") == "0"
 
     def _run(self, step, shown, *, again):
-        """A person is slower than this, so the first check after a change is made `again` until Sova has caught up."""
+        """Returns whether it started a server.
+
+        A person is slower than this, so the first check after a change is made `again` until Sova has caught up.
+        """
         assert not re.search(r"\w\.example\b", step.code), f"line {step.line} names a host that has no stand-in"
         script, log = self._scratch / f"line-{step.line}.{step.language}", self._scratch / f"line-{step.line}.log"
-        code = step.code
+        code, program = step.code, "python"
         if step.language == "sh":
             code = _DEFAULT_ADDRESS.sub(rf"\g<0> --listen 127.0.0.1:{self.stand_ins['8700']}", code)
-            code = _IN_FOREGROUND.sub(r"\1 &", code)
+            code, program = _IN_FOREGROUND.sub(r"\1 &", code), "source"
         script.write_text(code)
-        command = (
-            f"failed=; {'source' if step.language == 'sh' else 'python'} {script} &> {log} < /dev/null; echo $failed"
-        )
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            failed = self._tell(command)
-            for port in _LISTENS.findall(code):
-                self._wait_for(int(port), step)
-            if not failed and (shown is None or matches(shown, log.read_text())):
-                return bool(re.search(r"&( \w+=\$!)?$", code, re.MULTILINE))
-            assert again and shown is not None and time.monotonic() < deadline, (
+        serves, deadline = bool(_IN_BACKGROUND.search(code)), time.monotonic() + PATIENCE
+        command = f"failed=; {program} {script} &> {log} < /dev/null; echo $failed"
+        failed = self._tell(command)
+        for port in _LISTENS.findall(code):
+            self._wait_for(int(port), step)
+        while failed or not (shown is None or matches(shown, log.read_text())):
+            told = (
                 f"line {step.line}:\n{code}\n{'failed, and ' if failed else ''}gave:\n{log.read_text()}\nnot:\n{shown}"
             )
-            time.sleep(0.3)
+            assert shown is not None and (again or serves) and time.monotonic() < deadline, told
+            time.sleep(0.05 if serves else 0.3)
+            failed = failed if serves else self._tell(command)
+        return serves
 
     def _tell(self, command):
         print(command, file=self._bash.stdin, flush=True)
