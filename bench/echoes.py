@@ -24,7 +24,8 @@ def mcp(request: Json) -> Answer:
     reply = {"jsonrpc": "2.0", "id": request["id"]}
     match request["method"]:
         case "tools/call":
-            text, token = request["params"]["arguments"]["message"], request["params"]["_meta"].get("progressToken")
+            params = request["params"]
+            text, token = params["arguments"]["message"], params.get("_meta", {}).get("progressToken")
             reply["result"] = {"resultType": "complete", "content": [{"type": "text", "text": text}]}
             if token is None or len(lines := chunks(text)) == 1:
                 return reply
