@@ -1,5 +1,6 @@
 """The management API, from its OpenAPI document, and the other addresses, from the entry points."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from importlib.metadata import entry_points
@@ -8,6 +9,7 @@ from typing import Any
 
 from docs.generate.markdown import codes, table
 from sova.api.management import Management
+from sova.api.parameters import Admin
 from sova.directory.settings import DEFAULT_PROTOCOL, installed_protocols
 from sova.discovery import mechanism
 from sova.protocols.plugin import Plugin
@@ -16,7 +18,8 @@ _INTRO = """\
 The commands and the console use the API under `/api`. A running node describes it, with every field, at
 `/api/openapi.json`. Send a credential as `Authorization: Bearer KEY`, and bodies as JSON. What a caller may see and do
 [depends on its standing](../security.md). A refusal is `{"error": {"reason": ..., "message": ...}}`, with one of
-[these reasons](errors.md)."""
+[these reasons](errors.md). The body for an agent has the keys of [`agents`](configuration.md#agents), and a manifest
+has [`systems`](configuration.md#systems)."""
 OWN_ADDRESSES = {
     "/healthz": "Whether the process is alive. It needs no key.",
     "/readyz": "Whether the node takes work: 503 while it drains, or its store is away. It needs no key.",
@@ -33,15 +36,16 @@ OWN_ADDRESSES = {
 
 
 def page() -> Iterator[str]:
-    document, by_tag = Management()._app.openapi(), defaultdict(list)
+    document, by_tag, for_admins = Management()._app.openapi(), defaultdict(list), set(_for_admins())
     for path, operations in sorted(document["paths"].items()):
         for method, it in operations.items():
-            does = it.get("description") or f"{it['summary'].capitalize()}."
-            by_tag[it["tags"][0]].append((f"`{method.upper()} {path}`", _takes(it, document), does))
+            does = it.get("description", "")
+            needs = "admin" * (it["operationId"].partition("_api_")[0] in for_admins)
+            by_tag[it["tags"][0]].append((f"`{method.upper()} {path}`", needs, _takes(it, document), does))
     yield from ("# HTTP API", _INTRO, "[Other addresses](#other-addresses) are at the end.")
     for tag, rows in sorted(by_tag.items()):
         yield f"## {tag.capitalize()}"
-        yield table(("Operation", "Takes", "Does"), rows)
+        yield table(("Operation", "Needs", "Takes", "Does"), rows)
     yield "## Other addresses"
     yield table(("Address", "Serves"), ((f"`{path}`", it) for path, it in OWN_ADDRESSES.items()))
     yield "### Protocols"
@@ -54,6 +58,13 @@ def page() -> Iterator[str]:
     yield table(("Mechanism", "Addresses"), rows)
 
 
+def _for_admins() -> Iterator[str]:
+    for module in (it for name, it in list(sys.modules.items()) if name.startswith("sova.api.")):
+        for route in module.router.routes if hasattr(module, "router") else ():
+            if Admin in route.endpoint.__annotations__.values():
+                yield route.name
+
+
 def _takes(operation: Any, document: Any) -> str:
     query = [it["name"] for it in operation.get("parameters", ()) if it["in"] == "query"]
     body = next(iter(operation.get("requestBody", {}).get("content", {}).values()), {})
@@ -61,7 +72,8 @@ def _takes(operation: Any, document: Any) -> str:
     if reference := next((it["$ref"] for it in (schema, *schema.get("anyOf", ())) if "$ref" in it), ""):
         schema = document["components"]["schemas"][reference.rpartition("/")[2]]
     names = schema.get("properties") or body.get("example") or ()
-    return "; ".join(f"{kind} {codes(it)}" for kind, it in (("query", query), ("body", names)) if it)
+    parts = {"query": codes(query), "body": codes(names) or "in JSON" * bool(body)}
+    return "; ".join(f"{kind} {it}" for kind, it in parts.items() if it)
 
 
 def _protocols() -> Iterator[tuple[str, str]]:

@@ -65,8 +65,7 @@ class Section(NamedTuple):
 
 def page() -> Iterator[str]:
     plug_ins, told = PlugIns.installed(), meanings(Config)
-    groups = {it.name: group for it in fields(Config) if (group := _group_in(it.type))}
-    tops = [Section(name, groups[name], told.get(name, "")) for name in sorted(groups)]
+    tops = sorted(Section(it.name, group, _about(it, told)) for it in fields(Config) if (group := _group_in(it.type)))
     families = {
         "Options of protocols": _family("Options of", plug_ins.protocols),
         "Options of sources": _family("Options via", plug_ins.sources),
@@ -190,6 +189,13 @@ def _default(field: FieldInfo) -> str:
 
 
 def _short(group: type[Settings]) -> str:
-    forms = [f"{_FORMS[form]} alone is its `{name}`" for form, name in short_forms(group) if name]
-    said = ", and ".join(forms)
-    return f"{said[0].upper()}{said[1:]}." if forms else ""
+    forms = defaultdict(list)
+    for form, name in short_forms(group):
+        forms[name].append(_FORMS.get(form))
+    said = ", and ".join(f"{' or '.join(its)} alone is its `{name}`" for name, its in forms.items() if name)
+    return said and f"{said[0].upper()}{said[1:]}."
+
+
+def _about(field: FieldInfo, told: dict[str, str]) -> str:
+    by_name = f" Each has these keys, beneath `{field.name}.NAME`." * (get_origin(_bare(field.type)) is dict)
+    return told.get(field.name, "") + by_name

@@ -22,7 +22,7 @@ def test_everything_has_a_meaning(name):
     """It is the last column. A setting's is the docstring under its field."""
     rows = re.findall(r"^\| \[?`.*", (FOLDER / f"{name}.md").read_text("utf-8"), re.MULTILINE)
     assert len(rows) > 30
-    assert [it for it in rows if re.search(r"\|( (Its keys are|Text alone is) [^|]*)? ?\|$", it)] == []
+    assert [it for it in rows if re.search(r"\|( (Its keys are|Text (or [\w ]+ )?alone is) [^|]*)? ?\|$", it)] == []
 
 
 async def test_a_node_has_the_addresses_that_no_entry_point_names(tmp_path):

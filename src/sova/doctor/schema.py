@@ -19,7 +19,6 @@ from sova.directory.settings import AgentSettings, installed_protocols
 from sova.discovery import mechanism
 from sova.discovery.looking import SourceSettings
 from sova.doctor.forms import FORMS, choice
-from sova.doctor.meanings import ANYWHERE, MEANINGS
 from sova.infrastructure.driver import installed_drivers
 from sova.infrastructure.service import NetworkDriver, Service
 from sova.infrastructure.settings import Share
@@ -161,10 +160,6 @@ class _Writer:
         return {"type": ["object"], "properties": own, "additionalProperties": named}
 
 
-def _meaning(kind: type, name: str) -> str:
-    return next(filter(None, (MEANINGS.get(it.__name__, {}).get(name) for it in kind.__mro__)), "")
-
-
 def _by_name(value: Object) -> Object:
     return {"type": ["object"], "additionalProperties": value}
 
@@ -193,9 +188,7 @@ def short_forms(kind: type[Settings]) -> Iterator[tuple[str, str]]:
 
 def meanings(kind: type[Settings]) -> dict[str, str]:
     """The docstrings under its fields, which Python itself drops."""
-    found = {
-        it.name: m for it in msgspec.structs.fields(kind) if (m := _meaning(kind, it.name) or ANYWHERE.get(it.name))
-    }
+    found = {}
     for owner in reversed([it for it in kind.__mro__ if issubclass(it, Settings)]):
         with suppress(OSError):  # A plug-in may come without its source.
             body = _classes(inspect.getmodule(owner)).get(owner.__name__, [])
