@@ -9,6 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
+from msgspec import Struct
 from msgspec.structs import FieldInfo, fields
 
 from docs.generate.markdown import codes, link, table
@@ -30,8 +31,6 @@ A **time** is like `500ms`, `30s`, `5m`, `12h` or `30d`, a **size** like `512MiB
 `host:port` or a port. One item may stand for a **list** of it. `NAME` is a name that you choose."""
 _HEAD = ("Key", "Type", "Default", "Meaning")
 _WORDS = {
-    bool: "boolean",
-    int: "number",
     Duration: "time",
     Size: "size",
     Address: "address",
@@ -40,6 +39,7 @@ _WORDS = {
     PemFile: "PEM file",
     dict: "mapping",
 }
+_JSON_TYPES = {"string": "text", "array": "list", "object": "mapping", "integer": "number", "number": "number"}
 _FORMS = {"string": "text", "array": "a list", "integer": "a number"}
 _BASES = {Service: ServiceSettings, GuardsSettings: dict[str, GuardSettings]}
 """For values that a plug-in reads: what all plug-ins of that kind take."""
@@ -170,11 +170,12 @@ def _type(kind: Any) -> str:
         return codes(arguments)
     if issubclass(kind, Settings):
         return "group"
-    form = FORMS.get(kind, {}).get("type", [])
-    if form == ["object"]:
-        return "mapping"
-    named = next((_WORDS[it] for it in kind.__mro__ if it in _WORDS and (it is not int or kind is int)), "")
-    return named or ("text or mapping" if "object" in form else "text or list" if "array" in form else "text")
+    if kind in (bool, int):
+        return "boolean" if kind is bool else "number"
+    if named := next((_WORDS[it] for it in kind.__mro__ if it in _WORDS), ""):
+        return named
+    guessed = "object" if issubclass(kind, Struct) else "number" if issubclass(kind, float) else "string"
+    return " or ".join(_JSON_TYPES[it] for it in FORMS.get(kind, {}).get("type", [guessed]) if it in _JSON_TYPES)
 
 
 def _default(field: FieldInfo) -> str:

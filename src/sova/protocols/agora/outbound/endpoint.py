@@ -37,8 +37,11 @@ class Options(Settings, frozen=True, kw_only=True):
     """Agora has no card, so the operator says what callers and search are told."""
 
     name: str = "Agora agent"
+    """What callers and search are told that it is called."""
     description: str = ""
+    """What it does, for callers and search."""
     tags: tuple[str, ...] = ()
+    """Words by which it is found."""
     protocols: tuple[str, ...] = ()
     """The text of each document that the agent follows and does not list."""
     conversations: bool = True

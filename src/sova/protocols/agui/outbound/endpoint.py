@@ -31,9 +31,13 @@ class AgUiOptions(Settings, frozen=True, kw_only=True):
     """AG-UI has no card, so the operator says what callers and search are told."""
 
     name: str = "AG-UI agent"
+    """What callers and search are told that it is called."""
     description: str = ""
+    """What it does, for callers and search."""
     tags: tuple[str, ...] = ()
+    """Words by which it is found."""
     examples: tuple[str, ...] = ()
+    """Sample requests, by which it is found."""
 
 
 class AgUiEndpoint(Endpoint):
