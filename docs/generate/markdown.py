@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Without its empty columns. With no rows, it is empty."""
+    """Without its empty columns, but for the last. With no rows, it is empty."""
     rows = list(rows)
-    used = [at for at in range(len(head)) if any(row[at] for row in rows)]
+    used = [at for at in range(len(head)) if at == len(head) - 1 or any(row[at] for row in rows)]
 
     def line(cells: Sequence[str]) -> str:
         return "|" + "".join(f" {one_line(cells[at])} |".replace("  |", " |") for at in used)

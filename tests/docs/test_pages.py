@@ -11,7 +11,7 @@ import typer
 
 import sova
 from docs.generate.markdown import anchor
-from sova import config
+from sova import config, plugin
 from sova.cli import app
 from tests.docs.pages import CONFIGS, PAGES, ROOT, every, prose
 
@@ -85,6 +85,11 @@ def test_every_python_block_compiles_and_names_only_what_sova_has():
         tree = compile(code, place, "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
         used = {it.attr for it in ast.walk(tree) if isinstance(it, ast.Attribute) and ast.unparse(it.value) == "sova"}
         assert used <= set(sova.__all__), place
+
+
+def test_the_page_on_protocols_names_all_that_one_may_import():
+    words = set(re.findall(r"\w+", PAGES[ROOT / "docs/how-to/write-a-protocol.md"]))
+    assert [it for it in plugin.__all__ if it not in words] == []
 
 
 @functools.cache
