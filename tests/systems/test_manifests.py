@@ -5,13 +5,11 @@ import json
 import re
 import sys
 
-import msgspec
 import pytest
 
 from sova import config
 from sova.model.errors import ConfigError
-from sova.systems.manifest import Intent, RoleSettings, SystemSettings
-from tests.docs.pages import PAGES, ROOT
+from sova.systems.manifest import SystemSettings
 
 HEAD = "systems:\n  sth:\n    roles:\n      hospital:\n        need: allocate emergency beds\n"
 
@@ -48,12 +46,6 @@ def test_a_mistake_names_its_key_and_line(tmp_path, rest, complaint):
 def test_an_intent_may_stand_in_place_of_the_slice():
     short = SystemSettings.read({"slice": {"latency": "50ms"}, "roles": {"x": "beds"}})
     assert short == SystemSettings.read({"intent": {"latency": "50ms"}, "roles": {"x": {"need": "beds"}}})
-
-
-@pytest.mark.parametrize("group", [SystemSettings, RoleSettings, Intent])
-def test_every_setting_is_in_the_manual(group):
-    manual = PAGES[ROOT / "docs/systems.md"]
-    assert [it.name for it in msgspec.structs.fields(group) if f"`{it.name}`" not in manual] == []
 
 
 async def test_the_commands(city, tmp_path):

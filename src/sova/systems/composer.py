@@ -19,7 +19,7 @@ from sova.systems.provision import Plans, Provision
 from sova.systems.scout import Scout
 from sova.systems.system import System
 from sova.systems.watch import SILENT, Key, link_key, peer_key
-from sova.systems.world import Candidate, Supply, World, slices_wanted
+from sova.systems.world import Candidate, World, slices_wanted
 
 PEER_ROUNDS = 6
 """Of refusals, after which no further agent is asked of a peer for this plan."""
@@ -62,7 +62,7 @@ class Composer:
 
     async def _plan(self, system: System, others: Plans, refused: Mapping[Key, str]) -> Plan:
         now, marks = time.monotonic(), system.watch.marks
-        candidates, lacking, seats = {}, {}, dict[str, Supply]()
+        candidates, lacking, seated = {}, {}, set[str]()
         for role, its in system.settings.roles.items():
             found = system.found[role]
             objections = {
@@ -72,9 +72,8 @@ class Composer:
                 self._marked(system, role, it, now) async for it in paced(found.candidates) if not objections[it.name]
             ]
             lacking[role] = next((f"{name} {why}" for name, why in objections.items() if why), found.lacking)
-            for it in candidates[role] if its.seats else ():
-                if not (it.peer or it.name in seats):
-                    seats[it.name] = await self._provision.seats(it.name, others)
+            seated.update(it.name for it in candidates[role] if its.seats and not it.peer)
+        seats = await self._provision.seats(seated, others)
         wanted = slices_wanted(system.name, system.settings)
         offered, taken = self._provision.links(wanted, others)
         links = []

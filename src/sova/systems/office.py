@@ -111,7 +111,7 @@ class Office:
     async def _free(self, agent: str) -> float:
         """Whichever way an apply that is under way turns out."""
         it = self._provision
-        return min([(await it.seats(agent, plans)).free for plans in (it.plans, {**it.plans, **it.trying})])
+        return min([(await it.seats([agent], plans))[agent].free for plans in (it.plans, {**it.plans, **it.trying})])
 
     async def _book(self) -> None:
         await self._provision.book()

@@ -178,13 +178,17 @@ class Provision:
                 agent.pool.serve_queue()
         self._booked_at = set(booked)
 
-    async def seats(self, name: str, others: Plans) -> Supply:
+    async def seats(self, names: Collection[str], others: Plans) -> dict[str, Supply]:
         """One seat is always left to share."""
-        agent = await self._roster.agent(name)
-        shared = self._services.slices.seating(agent.pool.admission.seats).shared if agent else 0
-        held = [it for it in self.bookings(others) if it.agent == name]
-        taken = sum(it.seats for it in held)
-        return Supply(max(0, shared - 1 - taken), taken, list(dict.fromkeys(it.holder for it in held)))
+        booked: defaultdict[str, list[Booking]] = defaultdict(list)
+        for it in self.bookings(others) if names else ():
+            booked[it.agent].append(it)
+        supplies = {}
+        for name in names:
+            agent, taken = await self._roster.agent(name), sum(it.seats for it in booked[name])
+            shared = self._services.slices.seating(agent.pool.admission.seats).shared if agent else 0
+            supplies[name] = Supply(max(0, shared - 1 - taken), taken, list({it.holder: 0 for it in booked[name]}))
+        return supplies
 
     def links(self, wanted: Mapping[str, Wanted], others: Plans) -> tuple[list[Link], str]:
         """The services that the config and the other plans leave, and a word on those that they do not."""

@@ -1,44 +1,54 @@
 """Why a solved problem falls short, and the nearest that would not. No I/O."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 from sova.infrastructure.settings import Bandwidth, SliceSettings
 from sova.systems.plan import Refusal, listed, price
 from sova.systems.problem import Offer, Place, Problem
-from sova.systems.solver import TOLERANCE, Option, Slot, solve
+from sova.systems.solver import TOLERANCE, Amounts, Option, Slot, solve
 
 
 def refusals_of(posed: Problem) -> list[Refusal]:
-    by_key = {it.key: it for place in posed.places for it in _refusals(posed, place)}
+    left = dict(posed.capacity)
+    for resource, amount in (pair for place in posed.places for it in place.chosen for pair in it.option.uses.items()):
+        left[resource] -= amount
+    overspent = cache(partial(_overspent, posed))
+    by_key = {it.key: it for place in posed.places for it in _refusals(posed, place, left, overspent)}
     return [*by_key.values(), *_beyond_named_slice(posed)]
 
 
-def _refusals(posed: Problem, place: Place) -> Iterator[Refusal]:
+def _refusals(posed: Problem, place: Place, left: Amounts, overspent: Callable[[str], Refusal]) -> Iterator[Refusal]:
     misses = [it.miss for it in place.chosen if it.miss]
     if sum(it.what is not None for it in place.chosen) == place.size and not misses:
         return
+    taken = {id(it.what) for it in place.chosen}
     if not place.offers:
         why = posed.world.lacking.get(place.name, "none in `infrastructure` offers bandwidth to that profile")
         yield Refusal(place.key, f"no service can give {Bandwidth(posed.wanted[place.name].bandwidth)}: {why}")
-    elif all(it in place.offers for it in place.chosen) and not misses:
+    elif not misses and taken <= {id(it.what) for it in place.offers}:
         return  # A slice that can do without a service.
-    elif passed_over := [it for it in place.offers if it not in place.chosen and not (it.miss and misses)]:
-        yield _shortage(posed, place, passed_over)
+    elif passed_over := [it for it in place.offers if id(it.what) not in taken and not (it.miss and misses)]:
+        yield _shortage(posed, place, passed_over, dict(left), overspent)
     else:
         yield max(misses, key=lambda it: it.badness).refusal
 
 
-def _shortage(posed: Problem, place: Place, passed_over: Sequence[Offer]) -> Refusal:
+def _shortage(
+    posed: Problem,
+    place: Place,
+    passed_over: Sequence[Offer],
+    left: dict[str, float],
+    overspent: Callable[[str], Refusal],
+) -> Refusal:
     """Blames a supply if that alone rules them all out, and otherwise a budget."""
-    left = dict(posed.capacity)
-    for offer in (it for other in posed.places for it in other.chosen if not (other is place and it.miss)):
-        for resource, amount in offer.option.uses.items():
-            left[resource] -= amount
+    for resource, amount in (pair for it in place.chosen if it.miss for pair in it.option.uses.items()):
+        left[resource] += amount
     short = [[name for name, it in offer.option.uses.items() if it > left[name] + TOLERANCE] for offer in passed_over]
     if [] in short:
         return Refusal(place.key if place in posed.slices else f"roles.{place.name}", "the search was cut short")
     if budget := next((names[0] for names in short if all(it in posed.budgets for it in names)), None):
-        return _overspent(posed, budget)
+        return overspent(budget)
     drawn = [it for names in short for it in names if it in posed.supplies and not it.startswith("whole/")]
     if not drawn:
         return Refusal(place.key, "each service that could give it serves one slice, and another has it")

@@ -5,7 +5,7 @@ price of what they use. That ranking leads the search to a good choice at once, 
 whatever the prices are, so they need only be roughly right.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from math import inf
@@ -15,6 +15,8 @@ MAX_STEPS = 50_000
 """Options tried, which takes about a tenth of a second. Then the best choice so far stands."""
 PRICING_ROUNDS, COOLING = 40, 0.8
 TOLERANCE = 1e-9
+MAX_FLOORS = 16
+"""Resources for which the search looks ahead. Each costs memory at every turn, and only makes the search shorter."""
 
 Amounts: TypeAlias = Mapping[str, float]
 
@@ -54,7 +56,7 @@ def solve(slots: Sequence[Slot], capacity: Amounts) -> Solution:
     ranked = [_rank(it, prices) for it in slots]
     tightest_first = sorted(range(len(slots)), key=lambda at: len(slots[at].options) - slots[at].size)
     turns = [(at, left) for at in tightest_first for left in range(slots[at].size, 0, -1)]
-    path, exact = _search(turns, ranked, _floors(turns, slots, capacity), capacity, prices)
+    path, exact = _search(turns, ranked, _floors(turns, slots), capacity, prices)
     if path is None:
         return Solution(None, exact)
     picks: list[list[int]] = [[] for _ in slots]
@@ -67,8 +69,11 @@ def _scarce(slots: Sequence[Slot], capacity: Amounts) -> dict[str, float]:
     """The capacities that some choice would pass, each with a little room for rounding."""
     most: dict[str, float] = dict.fromkeys(capacity, 0.0)
     for slot in slots:
-        for resource in {name for it in slot.options for name in it.uses if name in capacity}:
-            most[resource] += sum(sorted((it.uses.get(resource, 0) for it in slot.options), reverse=True)[: slot.size])
+        amounts: defaultdict[str, list[float]] = defaultdict(list)
+        for name, amount in (pair for it in slot.options for pair in it.uses.items() if pair[0] in capacity):
+            amounts[name].append(amount)
+        for name, its in amounts.items():
+            most[name] += sum(sorted(its, reverse=True)[: slot.size])
     return {name: it * (1 + TOLERANCE) for name, it in capacity.items() if most[name] > it}
 
 
@@ -112,12 +117,13 @@ def _rank(slot: Slot, prices: Amounts) -> _Ranked:
     return _Ranked(places, [slot.options[at] for at in places], [0.0, *accumulate(values[at] for at in places)])
 
 
-def _floors(turns: Sequence[tuple[int, int]], slots: Sequence[Slot], capacity: Amounts) -> list[Amounts]:
+def _floors(turns: Sequence[tuple[int, int]], slots: Sequence[Slot]) -> list[Amounts]:
     """For each turn and one more, the least that it and the later ones must use."""
     cheapest: list[dict[str, list[float]]] = []
+    watched = dict(Counter(name for slot in slots for it in slot.options for name in it.uses).most_common(MAX_FLOORS))
     for slot in slots:
         users = Counter(name for it in slot.options for name in it.uses)
-        unavoidable = (name for name, count in users.items() if count > len(slot.options) - slot.size)
+        unavoidable = (name for name in watched if users[name] > len(slot.options) - slot.size)
         cheapest.append({name: sorted(it.uses.get(name, 0) for it in slot.options) for name in unavoidable})
     floors: list[Amounts] = [{}]
     for at, left in reversed(turns):
