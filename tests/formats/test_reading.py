@@ -144,7 +144,10 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
 REFUSALS = {
     "the document is empty": b" \n",
     "is not a JSON or YAML object": b"just some words",
-    "is not valid JSON": b'{"name": "Lingo",}',
+    "is not valid JSON: trailing comma in object (line 2)": b'{\n"name": "Lingo",}',
+    "line 1: remove the ```": b'```json\n{"name": "Lingo"}\n```',
+    "line 1: JSON has no comments": b'// Mine\n{\n"name": "Lingo"}',
+    "line 1: it has a no-break space": "name:\xa0Lingo\nversion: 1".encode(),
     "neither JSON nor YAML: line 2": b"name: a\n b: c: d",
     "neither JSON nor YAML text": b"\x89PNG\x00\xff",
     "name is required": json.encode(CARD | {"name": " "}),

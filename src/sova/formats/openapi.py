@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from sova.formats import facts, schemas, schemes
-from sova.formats.reader import MAX_URL_LENGTH, Node, clipped
+from sova.formats.reader import MAX_ITEMS, MAX_URL_LENGTH, Node, clipped
 from sova.formats.registry import Format, Match
 from sova.formats.writing import NO_VERSION, keyed, present, publisher, uri
 from sova.model.description import Description, Interface, Provider, Skill
@@ -99,7 +100,7 @@ def _read(api: Node) -> list[Description]:
     components = api.child("components")
     components.skip("schemas", "parameters", "responses", "requestBodies")
     references = schemas.References(api)
-    skills = [_skill(it, references) for it in operations(api, references)]
+    skills = [_skill(it, references) for it in islice(operations(api, references), MAX_ITEMS + 1)]
     return [
         Description(
             name,

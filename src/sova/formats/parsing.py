@@ -15,6 +15,12 @@ MAX_YAML_BYTES = 512 * 1024
 
 _JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _LITERAL = re.compile(r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?", re.IGNORECASE | re.ASCII)
+_SLIPS = (
+    (rb"(?m)^```", "remove the ``` lines around it"),
+    (rb"(?m)^ *(//|/\*)", "JSON has no comments; remove that one"),
+    (rb"(?m)(^|:)\xc2\xa0", "it has a no-break space; type a plain one"),
+)
+"""What copying from a page or a chat leaves, of which the parser's own words would say nothing."""
 
 
 def parse(data: bytes) -> Any:
@@ -23,7 +29,12 @@ def parse(data: bytes) -> Any:
     try:
         return json.decode(data if _JSON.match(data) else _yaml_as_json(data))
     except CallerFault as error:
-        raise Unusable(str(error).replace("the body", "the document")) from None
+        problem = re.sub(r"\(byte (\d+)\)", lambda it: f"(line {_line_at(data, int(it[1]))})", str(error))
+        raise Unusable(problem.replace("the body", "the document").replace("JSON is malformed: ", "")) from None
+
+
+def _line_at(data: bytes, offset: int) -> int:
+    return data.removeprefix(b"\xef\xbb\xbf").count(b"\n", 0, offset) + 1
 
 
 def _yaml_as_json(data: bytes) -> bytes:
@@ -36,7 +47,12 @@ def _yaml_as_json(data: bytes) -> bytes:
         return json.encode(_Yaml(YAML(typ="safe", pure=True).parse(data)).document())
     except MarkedYAMLError as error:
         line = (error.problem_mark or error.context_mark).line + 1
-        raise Unusable(f"the document is neither JSON nor YAML: line {line}: {error.problem}") from None
+        problem = f"line {line}: {error.problem}"
+        for pattern, advice in _SLIPS:
+            if slip := re.search(pattern, data):
+                problem = f"line {_line_at(data, slip.end())}: {advice}"
+                break
+        raise Unusable(f"the document is neither JSON nor YAML: {problem}") from None
     except (YAMLError, ValueError, OverflowError, AssertionError):  # The parser asserts on an unknown `%YAML` version.
         raise Unusable("the document is neither JSON nor YAML text") from None
     except RecursionError:

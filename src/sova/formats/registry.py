@@ -122,6 +122,8 @@ def each(parent: Node, key: str, read_one: Callable[[Node], Iterable[Description
             found.extend([finished(it, node) for it in read_one(node)])
         except Unusable as error:
             problems.append(str(error))
+        if len(found) > MAX_ITEMS:
+            raise parent.refusal(key, f"lists more than {MAX_ITEMS:,} agents")
     if not found:
         raise Unusable(problems[0]) if problems else parent.refusal(key, "lists no agent")
     skipped = (f"an entry was skipped: {it}" for it in problems)

@@ -42,6 +42,7 @@ def read_one(node: Node) -> Iterator[Authentication]:
     # A hint's URL is written as that of the client credentials flow, so another flow's must not pass for it.
     own = node.child("flows").child("clientCredentials") if node.has("flows") else node
     token_url = own.url("tokenUrl", "token") if own.peek("flow") in (None, "client", "application") else ""
+    own.skip(*["flow"] if token_url else [])
     yield from hint(
         scheme if kind.lower() in ("", "http") else kind,
         node.text("name", "apiKeyHeader"),

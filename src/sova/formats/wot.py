@@ -196,7 +196,8 @@ def _portable(schema: object) -> Object:
 def _definition(scheme: Object) -> Object:
     """WoT wants a prefix on the schemes that it does not define."""
     name = scheme["scheme"] if scheme["scheme"] in _SCHEMES else f"sova:{scheme['scheme']}"
-    return present(scheme | {"scheme": name, "in": scheme.get("in") in _LOCATIONS and scheme.get("in")})
+    flow = name == "oauth2" and "client"  # TD 1.1 requires one, and a hint's token URL is that of this flow.
+    return present(scheme | {"scheme": name, "flow": flow, "in": scheme.get("in") in _LOCATIONS and scheme.get("in")})
 
 
 def _write(description: Description) -> Object:
