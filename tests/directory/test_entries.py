@@ -164,6 +164,7 @@ async def test_the_addresses_in_a_description_are_stored_sealed(start, mock):
     described = card("Echo", "Repeats.", f"{mock.card['supportedInterfaces'][0]['url']}?code=hush-hush")
     async with start(egress=LOOPBACK) as desk:
         await desk.put("echo", described)
+        await desk.put("login", card("Login", "Repeats.", "http://me:hush@backend.invalid/"), review=True)
     async with start(egress=LOOPBACK) as desk:
         assert b"hush" not in desk.stored()
         assert state(await desk.send("echo", KEY)) == "COMPLETED"

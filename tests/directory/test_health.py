@@ -23,6 +23,22 @@ def test_a_replica_that_is_down_is_probed_eagerly_at_first():
     assert (probes(range(60), True), probes(range(60, 120), False), probes(range(120, 180), False)) == (12, 60, 12)
 
 
+def test_a_crowd_is_probed_no_more_often_in_all_than_a_thousand_are():
+    def probes(agents):
+        schedule, pace = health.Schedule(), health.pace(agents)
+        return agents * sum(schedule.on_tick(all_reachable=True, now=now, pace=pace) for now in range(100))
+
+    assert probes(10_000) == probes(1_000) == 10 * probes(100)
+
+
+async def test_a_configured_description_rests_until_it_is_called_and_is_then_watched(start, mock, monkeypatch):
+    monkeypatch.setattr(health, "TICK", 0.01)
+    async with start(agents={"a": {"description": mock.card}}, egress=LOOPBACK) as desk:
+        assert health.is_dormant(desk.directory.get("a"))
+        assert state(await desk.send("a", KEY)) == "COMPLETED"
+        await eventually(lambda: len(mock.seen) > len(mock.posts))
+
+
 async def test_an_agent_that_dies_leaves_the_results_and_returns_by_itself(start, mock):
     async with start(agents={"a": mock.url}) as desk:
         mock.down = True

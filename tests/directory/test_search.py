@@ -5,12 +5,18 @@ import socket
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from sova.directory.query import FILTERS, read_filter
 from sova.directory.search import DEFAULT_MODEL
+from sova.directory.search.index import Index
+from sova.model.errors import InvalidParams
 from tests.directory.desk import MCP_SERVER, PEER, TRANSLATOR, WEATHER
 from tests.operations.calls import KEY, http
 from tests.operations.mocks import task
 from tests.peers.processes import PATIENCE, Sova, wait_until
+from tests.wire.values import seeded
 
 HYBRID = {"search": {"model": DEFAULT_MODEL}}
 
@@ -89,23 +95,26 @@ async def test_filters_apply_before_the_cut(desk):
         assert await desk.find("forecasts", limit=1, **{name: value}) == ["wanted"], name
 
 
-@pytest.mark.parametrize(
-    "query",
-    [
-        "limit=0",
-        "limit=x",
-        "limit=1001",
-        "tags=a",
-        "resource=gpu:nan",
-        "near=1,2",
-        "region=a&region=b",
-        "q=" + "a" * 2001,
-    ],
-    ids=lambda it: it[:20],
-)
-async def test_a_bad_search_is_refused(desk, query):
-    answer = await desk.get(f"/api/search?{query}", KEY)
-    assert (answer.status_code, answer.json()["error"]["reason"]) == (400, "INVALID_PARAMS")
+async def test_a_bad_search_is_refused(desk):
+    filters = ["tags=a", "resource=gpu:nan", "near=1,2", "region=a&region=b"]
+    for query in ["limit=0", "limit=x", "limit=1001", "q=" + "a" * 2001, *filters]:
+        answer = await desk.get(f"/api/search?{query}", KEY)
+        assert (answer.status_code, answer.json()["error"]["reason"]) == (400, "INVALID_PARAMS"), query
+
+
+@seeded(100)
+@given(st.lists(st.tuples(st.sampled_from(list(FILTERS)), st.text("gpu:=>,.-19enaif*/; é", max_size=9)), max_size=3))
+def test_any_filter_is_applied_or_refused(conditions):
+    try:
+        assert not Index().find("echo", read_filter(conditions)).hits
+    except InvalidParams as error:
+        assert "`" in str(error)
+
+
+async def test_a_match_on_too_few_words_is_marked_weak(desk):
+    await desk.put("weather", WEATHER)
+    for need, weak in [("forecast for a city", False), ("forecast the city budget deficit", True)]:
+        assert [it["weak"] for it in (await desk.read("search", q=need))["results"]] == [weak]
 
 
 async def test_of_equals_the_one_that_fails_or_is_busy_comes_last_and_the_score_says_why(start, mocks):

@@ -1,5 +1,6 @@
 """What an operator has said of an agent, and the record that follows from it. No I/O."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ RUN_FORMATS = ("acp", "aconp")
 _API, _API_FORMATS = "openapi", ("openapi", "agents-json")
 _SOURCES = "sources:"
 """In place of a URL for an agents.json, whose sources name their own servers."""
+_LOGIN = re.compile("(?<=://)[^/]*@")
 
 decode_facts = json.decoder(Facts).decode
 _decode_description = json.decoder(Description).decode
@@ -75,9 +77,10 @@ def _is_whole(url: str) -> bool:
 
 
 def masked(url: str) -> str:
-    """As it is stored and shown. A query may hold a token or tell two agents apart, so a digest stands in for it."""
+    """As it is stored and shown. A query or a login may be secret, or tell two agents apart, so a digest stands in."""
     base, _, query = url.partition("?")
-    return f"{base}?{digest(url).hex()[:12]}" if query else base
+    bare = _LOGIN.sub("", base)
+    return f"{bare}?{digest(url).hex()[:12]}" if query or bare != base else base
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,9 +129,13 @@ class Indexer:
 
     async def _load_entries(self) -> None:
         """Also starts the stored leases, which would otherwise take a second pass over the store."""
-        after = ""
-        while page := await _patiently(partial(self._entries.page, after, PAGE)):
-            after, now = page[-1].name, time.monotonic()
+
+        def read(after: str) -> asyncio.Task[list[AgentRecord]]:
+            return self._background.spawn(_patiently(partial(self._entries.page, after, PAGE)))
+
+        reading = read("")
+        while page := await reading:
+            reading, now = read(page[-1].name), time.monotonic()
             page = [it for it in page if it.name not in self._changed]
             for record in page:
                 if record.ttl and not self._leases.get(record.name):

@@ -47,9 +47,9 @@ class Directory:
         """`model` is as `search.model` in sova.yaml. If it cannot be had, search is by keyword, with a warning."""
         self._agents = {it.name: it for it in agents}
         self._index = Index(_load(ModelSource.default() if model is None else ModelSource.parse(model)))
-        for it in self:
-            entry = Entry(it.name, it.description, facts=it.facts, vectors=it.vectors)
-            it.vectors = self._index.put(entry)
+        entries = [Entry(it.name, it.description, facts=it.facts, vectors=it.vectors) for it in self]
+        for it, vectors in zip(self, self._index.put_many(entries), strict=True):
+            it.vectors = vectors
 
     @classmethod
     def load(cls, path: str | Path, model: str | Path | None = None) -> Self:

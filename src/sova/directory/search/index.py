@@ -21,6 +21,9 @@ from sova.directory.search.ranking import rank, weakness
 from sova.directory.search.rows import Mask, mask_of
 from sova.model.description import Facts
 
+MAX_BEGINNINGS = 512
+"""That are remembered. They come from allow lists and roles, and each takes a byte a row."""
+
 
 class Analysis(NamedTuple):
     """The slow part of adding an entry, which any thread may do."""
@@ -51,7 +54,7 @@ class Index:
         self._visibility = array("I")
         self._visibility_codes: dict[str, int] = {}
         self._starting: dict[str, bytearray] = {}
-        """For each beginning that a filter has named, whether each row's name has it. They come from the config."""
+        """For each beginning that a filter has named, whether each row's name has it."""
         self._labels = Postings()
         self._facts = FactTable()
         self._keywords = KeywordTable()
@@ -59,9 +62,12 @@ class Index:
 
     def put(self, entry: Entry) -> bytes:
         """Adds or replaces an entry. Returns its vectors, which are empty if there is no model to make them."""
-        analysis = analyse(entry, self.model)
-        self.add([(entry, analysis)])
-        return analysis.vectors
+        return self.put_many([entry])[0]
+
+    def put_many(self, entries: Sequence[Entry]) -> list[bytes]:
+        analyses = [analyse(it, self.model) for it in entries]
+        self.add(list(zip(entries, analyses, strict=True)))
+        return [it.vectors for it in analyses]
 
     def add(self, batch: Sequence[tuple[Entry, Analysis]]) -> None:
         latest = {entry.name: (entry, analysis) for entry, analysis in batch}.values()
@@ -149,6 +155,8 @@ class Index:
         named[[self._rows[it] for it in names if it in self._rows]] = True
         for start in (it[:-1] for it in names if it.endswith("*")):
             if start not in self._starting:
+                if len(self._starting) >= MAX_BEGINNINGS:
+                    del self._starting[next(iter(self._starting))]
                 self._starting[start] = bytearray(it.startswith(start) for it in self._names)
             named |= np.array(self._starting[start], np.bool_)
         return named

@@ -24,6 +24,7 @@ _UNSPACED = re.compile("([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u
 """Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean, where spaces do not mark off each word."""
 _WORD = re.compile(r"(?:[^\W_]|[\u0900-\u0963\u0966-\u0eff\u1000-\u109f\u1780-\u17d3])+")
 """The ranges add the vowel signs of South and Southeast Asia, which `re` does not count as letters."""
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _STOP_WORDS = frozenset(
     """a about also am an and any are as at be been being but by can could d did do does for from had has have he her
@@ -42,7 +43,8 @@ def passages(description: Description) -> list[str]:
 def keywords(name: str, description: Description) -> Counter[int]:
     texts = (text for part in parts_of(description) for text in (part.name, *_body(part)))
     counts = terms(" ".join(texts))
-    counts.update(terms(name).keys() - counts.keys())
+    for it in _terms_of.__wrapped__(name):  # No other entry has it, so it would only crowd the cache.
+        counts.setdefault(it, 1)
     return counts
 
 
@@ -85,6 +87,10 @@ def _terms_of(chunk: str) -> tuple[int, ...]:
 
 
 def _words(text: str) -> Iterable[str]:
+    return _ASCII_WORD.findall(text.lower()) if text.isascii() else _any_words(text)
+
+
+def _any_words(text: str) -> Iterable[str]:
     for word in _WORD.findall(text.casefold()):
         for position, run in enumerate(_UNSPACED.split(word)):
             if position % 2:
