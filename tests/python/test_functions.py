@@ -329,7 +329,7 @@ async def test_an_answer_after_a_restart_fails_and_reruns_nothing(host, asker):
     await until(lambda: asker.released == [asked.id])
     with pytest.raises(sova.TaskFailed, match="no longer waiting") as failure:
         await client.answer(asked, "late")
-    assert (failure.value.result.task.metadata["sova"]["reason"], asker.started) == ("AGENT_LOST", [asked.id])
+    assert (failure.value.reason, asker.started) == ("AGENT_LOST", [asked.id])
 
 
 async def test_a_canceled_thread_keeps_its_place_until_it_ends(host):

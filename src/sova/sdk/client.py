@@ -51,6 +51,8 @@ class Sova:
         self._credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
         self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
         self._connections: Client | None = None
+        self.backlog = 0
+        """Events of its stream that have arrived, and are yet to be read."""
 
     def over(self, connections: "Client", on_behalf_of: str = "") -> Self:
         """With connections that are kept, and that someone else closes. Otherwise each request has its own."""
@@ -183,8 +185,10 @@ class Sova:
                         raise self._not_sova()
                     parser, answered = sse.Parser(_MAX_ANSWER), True
                     while chunk := await response.chunk():
-                        give_up_at = None
-                        for item in map(read, parser.feed(chunk)):
+                        arrived = parser.feed(chunk)
+                        give_up_at, self.backlog = None, len(arrived)
+                        for item in map(read, arrived):
+                            self.backlog -= 1
                             try:
                                 yield item
                             except GeneratorExit:

@@ -1,6 +1,5 @@
 """Publishing events, and reading them by oneself or as a member of a group."""
 
-import asyncio
 from base64 import b64decode
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -15,7 +14,7 @@ from sova.model.errors import InvalidParams
 from sova.model.ids import new_id
 from sova.model.json import Object
 from sova.sdk.client import Sova
-from sova.sdk.stream import Connect
+from sova.sdk.reader import Connect, Reader
 
 WAIT = 25
 """Seconds for which a member's request waits. Proxies commonly allow 60."""
@@ -102,49 +101,23 @@ async def settle(sova: Sova, how: Literal["ack", "retry"], event: Event) -> None
     await sova.topics("POST", ("_groups", event.group), {}, json.encode({how: [event.position]}), patient=True)
 
 
-class AsyncSubscription:
+class AsyncSubscription(Reader[Event]):
     """Events without end, across breaks and restarts. It begins when it is entered with `async with`, or first read."""
 
     def __init__(self, connect: Connect, filters: Sequence[str], options: Reading) -> None:
-        self._events = self._read(connect, {"filter": list(filters), **options})
-        self._reading = asyncio.Lock()
-        self._begun = self._broken = False
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Event:
-        while (event := await self._step()) is None:
-            pass
-        return event
-
-    async def _step(self) -> Event | None:
-        async with self._reading:
-            if self._broken:  # To end here would look as if there were no more.
-                raise RuntimeError("the subscription was interrupted; subscribe again, `after` the last event")
-            try:
-                self._begun = True
-                return await anext(self._events)
-            except BaseException as error:
-                self._broken = not isinstance(error, StopAsyncIteration)
-                raise
+        interrupted = "the subscription was interrupted; subscribe again, `after` the last event"
+        super().__init__(self._read(connect, {"filter": list(filters), **options}), interrupted)
 
     async def __aenter__(self) -> Self:
         if not self._begun:
             await self._step()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        async with self._reading:
-            await self._events.aclose()
-
     async def _read(self, connect: Connect, query: Object) -> AsyncGenerator[Event | None, None]:
         """None says that it has begun. A member asks only when it is read, so it holds nothing that it has not seen."""
         group = query.get("group", "")
         async with connect() as sova:
+            self._sova = sova
             start = _read_page(await sova.topics("GET", (), query | {"wait": 0, "limit": 0})).position
             yield None
             while group:

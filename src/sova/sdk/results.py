@@ -101,13 +101,21 @@ class TaskSummary(Struct, frozen=True):
 
 
 class TaskFailed(SovaError):
-    """The task failed, was rejected or was canceled. `result` tells which, and holds what it had put out."""
+    """The task failed, was rejected or was canceled. `result` tells which, and holds what it had put out.
+
+    `reason` is Sova's, such as OUTCOME_UNKNOWN, if Sova ended the task, and otherwise TASK_FAILED.
+    """
+
+    reason = "TASK_FAILED"
 
     def __init__(self, result: Result) -> None:
         named = result.id in result.status  # Sova's own word on a task says all this already.
         told = f"task {result.id} is {result.state}" + (f": {result.status}" if result.status else "")
         super().__init__(result.status if named else told, task_id=result.id)
         self.result = result
+        match result.task.metadata:
+            case {"sova": {"reason": str(reason)}}:
+                self.reason = reason  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[type, tuple[Result]]:
         return type(self), (self.result,)
@@ -115,3 +123,5 @@ class TaskFailed(SovaError):
 
 class TaskTimeout(SovaError, TimeoutError):
     """The wait is over, and the task goes on. `task_id` is empty if Sova had not named it yet."""
+
+    reason = "WAIT_TIMED_OUT"

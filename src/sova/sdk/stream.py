@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, aclosing
-from typing import Self, TypeAlias
+from contextlib import aclosing
+from typing import TypeAlias
 
 from sova.model.errors import OutcomeUnknown
 from sova.model.lifecycle import SETTLED, State
@@ -12,10 +12,10 @@ from sova.protocols.a2a.wire import V10
 from sova.protocols.python.values import text_of
 from sova.sdk.client import Sova
 from sova.sdk.follower import Follower, Output
+from sova.sdk.reader import Connect, Reader
 from sova.sdk.results import Chunk, Result, TaskTimeout
 
 Updates: TypeAlias = AsyncGenerator[Update, None]
-Connect: TypeAlias = Callable[[], AbstractAsyncContextManager[Sova]]
 Open: TypeAlias = Callable[[Sova], Awaitable[tuple[str, Updates]]]
 """Gives the agent's name, and the updates."""
 
@@ -25,16 +25,14 @@ async def fetch(sova: Sova, task_id: str, action: str = "") -> Result:
     return Result(found["agent"] or "", V10.task.read(found["task"]))
 
 
-class AsyncStream:
+class AsyncStream(Reader[Chunk]):
     """Chunks, until the task pauses or finishes. Nothing is sent until it is read. Leaving it cancels nothing."""
 
     def __init__(self, connect: Connect, open: Open, *, from_the_start: bool) -> None:
         self._follower, self._agent = Follower(), ""
         self._has_text = self._apart = False
-        self._chunks = self._read(connect, open, from_the_start)
-        self._reading = asyncio.Lock()
-        """A read that Ctrl-C has cancelled may still be unwinding when the stream is closed."""
-        self._broken = False
+        interrupted = "the stream was interrupted; `watch` its task to read on"
+        super().__init__(self._read(connect, open, from_the_start), interrupted)
 
     @property
     def result(self) -> Result:
@@ -46,36 +44,11 @@ class AsyncStream:
             raise RuntimeError("the stream has no result until some of it has been read")
         return Result(self._agent, task, reply)
 
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Chunk:
-        async with self._reading:
-            if self._broken:  # To end here would look like the end of the answer.
-                raise RuntimeError("the stream was interrupted; `watch` its task to read on")
-            try:
-                while (chunk := await anext(self._chunks)) is None:
-                    pass
-            except BaseException as error:
-                self._broken = not isinstance(error, StopAsyncIteration)
-                raise
-        return chunk
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        async with self._reading:
-            await self._chunks.aclose()
-
     async def until(self, *, settled: bool, timeout: float | None) -> Result:
         """Reads on to the end, or only until the task has an id, and closes the stream."""
         try:
             async with self, asyncio.timeout(timeout):
-                async for _ in self._chunks:
+                async for _ in self._steps:
                     if not settled and self._follower.task:
                         break
         except TimeoutError:
@@ -88,6 +61,7 @@ class AsyncStream:
         """None marks the end of an update."""
         follower = self._follower
         async with connect() as sova:
+            self._sova = sova
             self._agent, updates = await open(sova)
             async with aclosing(self._past_the_mailbox(sova, updates)) as updates:
                 async for update in updates:

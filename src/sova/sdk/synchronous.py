@@ -4,12 +4,14 @@ import asyncio
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from sova.protocols.python.blocking import require_own_thread
 from sova.sdk.asynchronous import AsyncClient, Reaching
-from sova.sdk.events import AsyncSubscription, Event, Reading
+from sova.sdk.events import Event, Reading
+from sova.sdk.reader import Reader
 from sova.sdk.results import Chunk, Result
 from sova.sdk.stream import AsyncStream
 
@@ -43,64 +45,47 @@ class _Runner:
 _run = _Runner().run
 
 
-class Stream:
+class _Blocking(Generic[T]):
+    """Items cross from the client's thread in batches, because a crossing costs ten times what an item does."""
+
+    def __init__(self, reader: Reader[T]) -> None:
+        self._reader, self._items = reader, deque[T]()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        if not self._items:
+            self._items.extend(_run(self._reader._arrived))
+        if not self._items:
+            raise StopIteration
+        return self._items.popleft()
+
+    def __enter__(self) -> Self:
+        _run(self._reader.__aenter__)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._items.clear()
+        _run(self._reader.aclose)
+
+
+class Stream(_Blocking[Chunk]):
     """Chunks, until the task pauses or finishes. Nothing is sent until it is read. Leaving it cancels nothing."""
 
-    def __init__(self, stream: AsyncStream) -> None:
-        self._stream = stream
+    _reader: AsyncStream
 
     @property
     def result(self) -> Result:
-        """As far as the stream has been read."""
-        return self._stream.result
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Chunk:
-        if (chunk := _run(self._next)) is None:
-            raise StopIteration
-        return chunk
-
-    async def _next(self) -> Chunk | None:
-        return await anext(self._stream, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        _run(self._stream.aclose)
+        """As far as it has arrived, which may be some chunks beyond the last that was read."""
+        return self._reader.result
 
 
-class Subscription:
+class Subscription(_Blocking[Event]):
     """Events without end, across breaks and restarts. It begins when it is entered with `with`, or first read."""
-
-    def __init__(self, subscription: AsyncSubscription) -> None:
-        self._subscription = subscription
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Event:
-        if (event := _run(self._next)) is None:
-            raise StopIteration
-        return event
-
-    async def _next(self) -> Event | None:
-        return await anext(self._subscription, None)
-
-    def __enter__(self) -> Self:
-        _run(self._subscription.__aenter__)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        _run(self._subscription.aclose)
 
 
 def _blocking(
