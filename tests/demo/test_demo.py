@@ -19,6 +19,7 @@ from tests.peers.processes import PATIENCE, wait_until
 def demo(folder, *arguments, **options):
     """A Sova that the user has named in the environment must be left alone."""
     elsewhere = {"SOVA_DATA": str(folder / "theirs"), "SOVA_CONFIG": str(folder / "theirs.yaml"), "SOVA_KEY": "theirs"}
+    elsewhere["OTEL_EXPORTER_OTLP_ENDPOINT"] = "no address"
     env = os.environ | elsewhere | {"TMPDIR": str(folder), "HOME": str(folder), "TERM": "xterm"}
     with started("demo", *arguments, env=env, cwd=folder, **options) as process:
         yield process

@@ -159,6 +159,11 @@ class City:
         casting = self.systems[system].plan.roles.get(name)
         return list(casting.members) if casting else []
 
+    async def member(self, role: str) -> Member:
+        """On a busy machine, a role may be without one for a moment."""
+        await self._await(f"{role} has no agent", lambda: self.members(role))
+        return self.members(role)[0]
+
     def flood(self, *, on: bool) -> None:
         self.processes.signal("researchers", signal.SIGUSR1 if on else signal.SIGUSR2)
 

@@ -28,8 +28,8 @@ class Processes:
     def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
         self._folder, self._background = folder, Background()
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        # The user's own settings for Sova, and their proxies, are not for this one.
-        foreign = [it for it in os.environ if it.startswith("SOVA_") or it.lower().endswith("_proxy")]
+        # The user's own settings for Sova, and their collector and proxies, are not for this one.
+        foreign = [it for it in os.environ if it.startswith(("SOVA_", "OTEL_")) or it.lower().endswith("_proxy")]
         self._environment = {name: it for name, it in os.environ.items() if name not in foreign} | dict(variables)
 
     def start(

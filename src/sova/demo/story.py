@@ -75,7 +75,7 @@ class Story:
         self._tell(f"Research floods: {len(RESEARCHERS)} callers, each with no pause.", "blow")
 
     async def _kill(self) -> None:
-        victim, began = self.city.members(HOSPITAL)[0].agent, time.time()
+        victim, began = (await self.city.member(HOSPITAL)).agent, time.time()
         self.city.processes.kill(victim)
         self._tell(f"The process of {victim} is killed.", "blow")
         trip = await self._trip(lambda it: it.began > began and it.hospital != victim)
@@ -89,12 +89,13 @@ class Story:
             self._tell(f"No other hospital has taken a patient in {PATIENCE:g} s.")
 
     async def _degrade(self) -> None:
-        name, began = LINKS[self.city.members(SIGNALS)[0].binding], time.time()
+        name, began = LINKS[(await self.city.member(SIGNALS)).binding], time.time()
         self.city.degrade(name)
         self._degraded_at = began
         self._tell(f"The {name} link to the signals slows by {link.DELAY * 1e3:g} ms each way.", "blow")
         if await self._until(lambda: self._changes(SIGNALS, began), PATIENCE):
-            taken, link_now = self._changes(SIGNALS, began)[0].at - began, LINKS[self.city.members(SIGNALS)[0].binding]
+            taken = self._changes(SIGNALS, began)[0].at - began
+            link_now = LINKS[(await self.city.member(SIGNALS)).binding]
             self._tell(f"After {taken:.1f} s the signals are called over the {link_now} link.")
         else:
             self._tell(f"The signals have not changed link in {PATIENCE:g} s.")

@@ -84,11 +84,11 @@ async def examine(
 
 
 def _without(secrets: list[str], finding: Finding) -> Finding:
-    """An agent may repeat what it was shown."""
-    text = finding.text
+    """An agent may repeat what it was shown. What follows a semicolon in its words ends up in the remedy."""
+    text, remedy = finding.text, finding.remedy
     for word in (word for it in secrets if len(word := it.rpartition(" ")[2]) >= MIN_SECRET):
-        text = text.replace(word, "***")
-    return Finding(finding.level, text, finding.remedy, finding.subject)
+        text, remedy = text.replace(word, "***"), remedy.replace(word, "***")
+    return Finding(finding.level, text, remedy, finding.subject)
 
 
 class Trial:
