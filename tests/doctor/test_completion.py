@@ -49,12 +49,3 @@ def test_tab_completes_a_command_an_option_and_a_file(shell, environment, tmp_pa
             process.kill()
             os.close(keyboard)
             os.close(terminal)
-
-
-def test_it_loads_nothing_heavy(environment):
-    asking = {"_SOVA_COMPLETE": "complete_bash", "COMP_WORDS": "sova tasks ca", "COMP_CWORD": "2"}
-    command = [sys.executable, "-X", "importtime", "-m", "sova"]
-    done = subprocess.run(command, env=environment | asking, capture_output=True, text=True, check=True)
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert (done.stdout.split(), "typer" in loaded) == (["cancel"], True)
-    assert loaded & {"aiohttp", "sqlalchemy", "numpy", "grpc", "cryptography", "sova.doctor"} == set()

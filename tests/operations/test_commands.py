@@ -8,12 +8,14 @@ import re
 import shlex
 import signal
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
 
-from tests.operations.calls import ALICE, KEY, agents, send, started
+from sova.model.json import MAX_REQUEST_BYTES
+from tests.operations.calls import ALICE, KEY, SOVA, agents, send, started
 from tests.operations.mocks import task
 from tests.peers.behaviour import FAILURE, QUESTION, REFUSAL
 from tests.peers.processes import PATIENCE, Sova, free_port_pair, wait_until
@@ -197,7 +199,7 @@ def test_json_is_one_update_a_line(cli):
 
 def test_a_message_comes_from_standard_input(cli):
     assert cli("call", "echo", "-", stdin=b"one\ntwo\n") == (0, "one\ntwo\n", "")
-    code, _, err = cli("call", "echo", "-", stdin=b"\xff\xfe")
+    code, _, err = cli("call", "echo", "-", stdin=b"caf\xe9")
     assert (code, "attach it with --file" in err) == (1, True)
 
 
@@ -248,6 +250,30 @@ def test_a_closed_pipe_ends_a_call_quietly(stock):
         err = process.stderr.read()
     assert "Traceback" not in err
     assert "BrokenPipe" not in err
+
+
+def test_a_result_that_goes_to_a_file_is_exact_and_a_pipe_may_hold_utf_16(tmp_path):
+    text = "a,b\r\n\x1b[1mc\x00\r\n"
+    with (tmp_path / "out").open("wb") as out:
+        subprocess.run([SOVA, "call", "echo", "-"], input=text.encode("utf-16"), stdout=out, check=True)
+    assert (tmp_path / "out").read_bytes() == text.encode()
+
+
+def test_what_is_piped_has_a_limit(cli):
+    code, _, err = cli("call", "echo", "-", stdin=bytes(MAX_REQUEST_BYTES + 1))
+    assert (code, err) == (1, "sova: the message is longer than 16 MiB; attach it with --file\n")
+
+
+HEAVY = {"aiohttp", "cryptography", "grpc", "httpx", "numpy", "ruamel", "sqlalchemy", "sova.config", "sova.node"}
+
+
+@pytest.mark.parametrize("command", ["--help", "call echo hello", "find --tag echo", "describe card.json"])
+def test_a_client_command_loads_nothing_heavy(command, mock):
+    """`--help` loads every command's module."""
+    Path("card.json").write_text(json.dumps(mock.card))
+    done = subprocess.run([sys.executable, "-X", "importtime", SOVA, *command.split()], capture_output=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
+    assert loaded & {"typer", *HEAVY} == {"typer"}
 
 
 def test_a_terminal_that_lacks_a_character_gets_an_escape():

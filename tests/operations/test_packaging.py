@@ -1,60 +1,59 @@
-"""Sova installed outside the checkout. These tests need the package index."""
+"""Sova installed outside the checkout."""
 
 import subprocess
 import sys
 import sysconfig
 import uuid
 import venv
+from importlib import metadata
 from pathlib import Path
 
 import httpx
 import pytest
+from packaging.requirements import Requirement
 
 from tests.interop import client_1_0
 from tests.operations.calls import agents
 from tests.peers.processes import ROOT, Sova, require, wait_until
 
-pytestmark = pytest.mark.timeout(600)  # With an empty cache, every dependency is downloaded.
+
+def needed(distribution, extras, found):
+    """By name, with the extras that are asked of each. The pinned versions must be ones that Sova allows."""
+    for it in map(Requirement, distribution.requires or ()):
+        if not it.marker or any(it.marker.evaluate({"extra": extra}) for extra in ("", *extras)):
+            other = metadata.distribution(it.name)
+            assert it.specifier.contains(other.version, prereleases=True), it
+            if other.name not in found or not it.extras <= found[other.name]:
+                found[other.name] = found.get(other.name, set()) | it.extras
+                needed(other, it.extras, found)
+    return found
 
 
-def pip(environment, *arguments):
-    command = [sys.executable, "-m", "pip", "--python", environment / "bin/python", *arguments, "--quiet"]
-    subprocess.run(command, check=True, cwd=environment)
+def install(environment, source):
+    """Beside only what it asks for, so that a dependency which it fails to declare is missed.
 
-
-def site_packages(environment):
-    return Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
-
-
-@pytest.fixture(scope="module")
-def from_wheel(tmp_path_factory):
-    """Holds only what the wheel asks for, so a dependency that it fails to declare is missed."""
-    environment = tmp_path_factory.mktemp("wheel")
+    Those are linked from this environment, which takes a fraction of the time that installing them would.
+    """
     venv.create(environment, symlinks=True)
-    pip(environment, "wheel", "--no-deps", ROOT)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": environment}))
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", source], check=True, cwd=environment)
     [wheel] = environment.glob("sova_gateway-*.whl")
-    pip(environment, "install", "--no-compile", "--constraint", ROOT / "requirements/dev.txt", wheel)
-    return environment
+    subprocess.run([*pip, "install", "--no-deps", "--no-compile", "-I", "--target", site, wheel], check=True)
+    [sova] = metadata.distributions(path=[str(site)])
+    for other in map(metadata.distribution, needed(sova, (), {})):
+        for top in {line.split(",")[0].split("/")[0] for line in other.read_text("RECORD").splitlines()}:
+            if not (site / top).exists():
+                (site / top).symlink_to(other.locate_file(top))
+    return [environment / "bin/python", site / "bin/sova"]
 
 
-@pytest.fixture(scope="module")
-def from_git(tmp_path_factory, from_wheel):
-    """Holds the last commit, and borrows the dependencies to save time."""
+@pytest.mark.parametrize("source", [ROOT, f"git+{ROOT.as_uri()}"], ids=["the checkout", "the last commit"])
+async def test_an_installed_sova_carries_a_stock_clients_call_to_a_stock_agent(source, stock, tmp_path):
     require(ROOT / ".git", "clone the repository")
-    environment = tmp_path_factory.mktemp("git")
-    venv.create(environment, symlinks=True)
-    pip(environment, "install", "--no-compile", "--no-deps", f"git+{ROOT.as_uri()}")
-    for package in site_packages(from_wheel).iterdir():
-        if not package.name.startswith("sova"):
-            (site_packages(environment) / package.name).symlink_to(package)
-    return environment
-
-
-@pytest.mark.parametrize("source", ["from_wheel", "from_git"])
-async def test_an_installed_sova_carries_a_stock_clients_call_to_a_stock_agent(source, request, stock, tmp_path):
-    environment = request.getfixturevalue(source)
+    program = install(tmp_path / "environment", source)
     sova = Sova(tmp_path, env={"PYTHONPATH": "", "SOVA_DATA": ""})
-    sova.command = [environment / "bin/sova", "serve", stock.url, "--listen", str(sova.port), "--data", sova.data]
+    sova.command = [*program, "serve", stock.url, "--listen", str(sova.port), "--data", sova.data]
     with sova:
         wait_until(lambda: agents(sova) == {"stock-agent": "up"}, "the agent")
         for binding in ("JSONRPC", "GRPC"):
@@ -65,5 +64,5 @@ async def test_an_installed_sova_carries_a_stock_clients_call_to_a_stock_agent(s
             assert task.artifacts[0].parts[0].text == "hi"
         page = httpx.get(f"{sova.url}/console/pages/agents.js", trust_env=False)
         assert "export function agentsPage" in page.text
-        call = [environment / "bin/sova", "call", "stock-agent", "hello", "--data", sova.data]
+        call = [*program, "call", "stock-agent", "hello", "--data", sova.data]
         assert subprocess.check_output(call, text=True) == "hello\n"
