@@ -63,7 +63,7 @@ def _checked(value: Any, schemes: Collection[str], expected: str) -> str:
     try:
         url = URL(text)
         usable = url.scheme in schemes and url.host and url.port != 0
-    except ValueError:
+    except (ValueError, IndexError):  # yarl raises the second for a host in brackets before an `@`.
         url, usable = URL(), False
     if url.user or url.password:
         raise ValueError("a URL must not hold a user or password; give credentials separately")

@@ -218,7 +218,7 @@ class Client:
             with response:
                 try:
                     target = URL(HttpUrl.parse(url.join(URL(response.headers["location"])).with_user(None)))
-                except (KeyError, ValueError):
+                except (LookupError, ValueError):
                     raise Unreachable("it redirects to no usable address") from None
             return await self.request(method, target, route, headers, body, redirects=redirects - 1, renews=renews)
         return response

@@ -45,6 +45,13 @@ def local_url(listen: Address, tls: ServerTls | None) -> str:
 
 class _Connection(HttpToolsProtocol):
     _held = 0
+    _has_body = False
+
+    @property
+    def waits_for_client(self) -> bool:
+        """Once a body has begun, its reader keeps the time."""
+        cycle = self.cycle
+        return cycle is None or cycle.response_complete or (cycle.more_body and not self._has_body)
 
     def data_received(self, data: bytes) -> None:
         self._held += len(data)
@@ -53,13 +60,13 @@ class _Connection(HttpToolsProtocol):
             self.send_400_response(f"The request's headers are over {MAX_HEAD >> 10} KiB.")
 
     def on_body(self, body: bytes) -> None:
-        self._held = 0
+        self._held, self._has_body = 0, True
         super().on_body(body)
 
     def on_message_begin(self) -> None:
         """ASGI has no way to the socket, which a slice marks, nor to the client's certificate."""
         super().on_message_begin()
-        self._held = 0
+        self._held, self._has_body = 0, False
         self.scope["transport"] = self.transport  # type: ignore[typeddict-unknown-key]
 
     def _unsupported_upgrade_warning(self) -> None:
@@ -120,13 +127,13 @@ class HttpServer:
         self._chores = [asyncio.create_task(self._server.main_loop()), asyncio.create_task(self._drop_stalled())]
 
     async def _drop_stalled(self) -> None:
-        """uvicorn waits for ever for the rest of a request's head, and for a finished answer to be read."""
+        """uvicorn waits for ever for the rest of a head, the start of a body, and a finished answer to be read."""
         seen: dict[Any, object] = {}
         while True:
             await asyncio.sleep(KEEP_ALIVE)
             connections: set[Any] = self._server.server_state.connections
-            between_requests = (it for it in connections if it.cycle is None or it.cycle.response_complete)
-            before, seen = seen, {it: (it.cycle, it.transport.get_write_buffer_size()) for it in between_requests}
+            waiting = (it for it in connections if it.waits_for_client)
+            before, seen = seen, {it: (it.cycle, it.transport.get_write_buffer_size()) for it in waiting}
             for connection, progress in seen.items():
                 if before.get(connection) == progress:
                     connection.transport.abort()

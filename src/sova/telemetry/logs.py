@@ -73,7 +73,8 @@ class LogWriter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         when = datetime.fromtimestamp(record.created, UTC)
-        self.write({"time": when, "level": record.levelname.lower(), "message": self.format(record)})
+        text = self.format(record).encode(errors="backslashreplace").decode()  # A file's name may not be Unicode.
+        self.write({"time": when, "level": record.levelname.lower(), "message": text})
 
     def _run(self) -> None:
         encode = msgspec.json.Encoder().encode_lines
