@@ -29,6 +29,7 @@ class Block:
 
 class EgressSettings(Settings, frozen=True, kw_only=True):
     allow: tuple[Block, ...] = ()
+    """Addresses or ranges, like `10.2.0.0/16`, that Sova may connect to although they are not public."""
 
     def permits(self, host: str) -> bool:
         """Whether an IP address is public or explicitly allowed."""

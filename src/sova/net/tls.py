@@ -51,11 +51,13 @@ class ServerTls(Settings, frozen=True, kw_only=True, dict=True, eq=False):
     """Two are equal if they name the same files, since what those hold is followed without a reload."""
 
     cert: PemFile
+    """The listener's certificate, followed by its chain. A renewed file is picked up with no reload."""
     key: PemFile
+    """Its private key, unencrypted."""
     client_ca: PemFile | None = None
     """If set, every client must show a certificate: one that this authority signed, or a workload's."""
     trust_domains: dict[str, PemFile] = {}
-    """The authorities that vouch for workloads, each for its own domain."""
+    """For each SPIFFE trust domain, the file with the authorities that vouch for its workloads."""
 
     def __post_init__(self) -> None:
         for domain, file in self.trust_domains.items():
@@ -132,9 +134,11 @@ def _leaf(content: bytes) -> bytes:
 
 class ClientTls(Settings, frozen=True, kw_only=True):
     ca: PemFile | None = None
-    """Trusted in place of the system's authorities."""
+    """The authorities to trust, in place of the system's."""
     cert: PemFile | None = None
+    """The certificate that Sova shows, for mutual TLS."""
     key: PemFile | None = None
+    """Its private key, unencrypted."""
 
     def __post_init__(self) -> None:
         if (self.cert is None) != (self.key is None):

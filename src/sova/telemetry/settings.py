@@ -33,18 +33,23 @@ class Chance(float):
 
 class TracingSettings(Settings, frozen=True, kw_only=True):
     url: str = ""
-    """The OTLP collector. By default, from OTEL_EXPORTER_OTLP_ENDPOINT."""
+    """The OTLP collector: by default `OTEL_EXPORTER_OTLP_ENDPOINT`, or else `localhost`. Over HTTP, `/v1/traces` is
+    added to a URL with no path."""
     protocol: Literal["http/protobuf", "grpc"] | None = None
+    """How spans are sent: by default `OTEL_EXPORTER_OTLP_PROTOCOL`, or else `http/protobuf`."""
     headers: dict[str, str] = {}
-    """For the collector, such as its key."""
+    """Headers for the collector, such as its key. By default, `OTEL_EXPORTER_OTLP_HEADERS`."""
     service: str = ""
-    """This gateway's name in traces. By default, OTEL_SERVICE_NAME or `sova`."""
+    """This gateway's name in traces. By default `OTEL_SERVICE_NAME`, or else `sova`."""
     sample: Chance | None = None
-    """By default 1% of requests, and one message a second besides."""
+    """The share of requests that is traced. By default `OTEL_TRACES_SAMPLER` and its argument decide, or else it is
+    1%, and one message a second besides."""
     follow: int | None = None
-    """Requests a second that one caller may have traced by asking: 20 by default. With 0, only `sample` counts."""
+    """Requests a second that one caller may have traced by asking: 20 by default, and five times that for all
+    callers together. With 0, which an `OTEL_TRACES_SAMPLER` without `parentbased_` implies, only `sample` counts."""
     propagate: tuple[Format, ...] = ()
-    """What agents are sent, besides the formats that the caller used. By default, `tracecontext`."""
+    """The trace formats that agents are sent, besides those that the caller used. By default `OTEL_PROPAGATORS`, or
+    else `tracecontext`."""
 
     @classmethod
     def expand(cls, value: Any) -> Any:
