@@ -39,7 +39,7 @@ def test_what_cannot_be_held_exactly_is_refused(data):
         json.decode(data)
 
 
-@pytest.mark.parametrize("padding", [0, 5000])
+@pytest.mark.parametrize("padding", [0, 5000, 70_000])
 @pytest.mark.parametrize(("opening", "core", "closing"), [(b"[", b"", b"]"), (b'{"":', b"0", b"}")])
 def test_128_levels_are_read_and_129_are_not(opening, core, closing, padding):
     def nested(levels):

@@ -103,7 +103,8 @@ class Courier(Escort):
             try:
                 if self._slip is not None and self._slip.stage is Stage.OUT and not self._may_have_arrived:
                     await self._check_sender()
-                await self._dispatch(retry=failures > 0)
+                if self._seat is None or self._run.record.delivery is not Delivery.DISPATCHING:  # Or intake has.
+                    await self._dispatch(retry=failures > 0)
                 if self._agent.target.visibility == HELD:
                     raise held()
                 await self._attempt()
@@ -139,10 +140,8 @@ class Courier(Escort):
         await self._depot.warden.reconsider(sender, self._agent, opening, via.role_id if via else "")
 
     async def _dispatch(self, *, retry: bool) -> None:
-        """Waits for a seat, and commits `dispatching`, unless intake has done both."""
+        """Waits for a seat, and commits `dispatching`."""
         run = self._run
-        if run.record.delivery is Delivery.DISPATCHING and self._seat is not None:
-            return
         patience = min(run.slice.patience(self._timeouts.queue), self._turn.deadline - time.time())
         if (slip := self._slip) is not None:  # What comes from the mailbox has no sender who could try elsewhere.
             patience = min(math.inf if slip.stage is Stage.OUT else patience, slip.expires_at - time.time())

@@ -340,6 +340,6 @@ def _check_form(call: Call) -> None:
         raise errors.InvalidParams("a message needs at least one part")
     if len(message.reference_task_ids) > MAX_REFERENCES:
         raise errors.InvalidParams(f"a message may refer to at most {MAX_REFERENCES} tasks")
-    ids = (message.id, message.context_id, call.alias, call.webhook.id if call.webhook else "")
-    if not all(map(is_id, (*ids, *message.reference_task_ids))):
+    ids = (message.id, message.context_id, call.alias, call.webhook and call.webhook.id, *message.reference_task_ids)
+    if not all(map(is_id, filter(None, ids))):
         raise errors.InvalidParams(f"an id must be printable text of at most {MAX_ID_LENGTH} characters")

@@ -13,7 +13,7 @@ In a cluster, only the node that has `carried` it commits. On any other, the Run
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -95,7 +95,7 @@ class Run:
         self.waits_until, self.parked_at = 0.0, math.inf
         """For one in another node's mailbox: when it expires there, and since when this node has seen it there."""
         self._read_turn(log)
-        self.via: Via | None = next((it.event.via for it in log if type(it.event) is Turn), None)
+        self.via: Via | None = next((it.event.via for it in log if type(it.event) is Turn), None) if log else None
         self.record = record
         self.log = log
         self.saved = len(log)
@@ -120,7 +120,8 @@ class Run:
         """Likewise."""
 
     def _read_turn(self, log: list[Entry]) -> None:
-        runs, turn = self.runs, next((it.event for it in reversed(log) if type(it.event) is Turn), None)
+        runs = self.runs
+        turn = next((it.event for it in reversed(log) if type(it.event) is Turn), None) if log else None
         self.slice = runs.slices[turn.slice if turn else ""]
         """Of its latest turn."""
         self.trail = Trail.resumed(runs.tracer, turn.mark, log) if turn and turn.mark and self.carried else None
@@ -187,7 +188,7 @@ class Run:
         finally:
             self.lock.release()
 
-    async def commit(
+    def commit(
         self,
         events: Sequence[Event] = (),
         *,
@@ -197,7 +198,7 @@ class Run:
         release: bytes | None = None,
         readers: Sequence[OutboxRecord] = (),
         **fields: Any,
-    ) -> None:
+    ) -> Coroutine[Any, Any, None]:
         """Stores the events and the record's new `fields`, then shows them. The caller holds the lock.
 
         A `patient` commit waits for a store that is full or away: what an agent has done must not be lost.
@@ -208,10 +209,9 @@ class Run:
         if claim is not None and self.runs.claims:
             _require_own(claim, self.runs.claims.get(claim.key))
         if not self.slice.settings.durable and not (release or readers or opening) and self._may_run_ahead(fields):
-            await self._run_ahead(events, claim, fields)
-        else:
-            claims = (*self._claims, *filter(None, (claim, opening)))
-            await self._store(events, fields, patient, claims, release, readers)
+            return self._run_ahead(events, claim, fields)
+        claims = (*self._claims, *filter(None, (claim, opening)))
+        return self._store(events, fields, patient, claims, release, readers)
 
     async def _store(
         self,

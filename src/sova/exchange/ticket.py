@@ -190,9 +190,10 @@ class Ticket:
     def _reply(self) -> Message | None:
         """The bare message that answered this turn, if one did. Raises the error that refused it."""
         _require_kept(self.run, self._position, self._turn_id)
-        at = self._after_notes()
-        event = self.run.log[at].event if at < len(self.run.log) else None
-        if type(event) is not StatusUpdate:
+        log = self.run.log
+        if len(log) == self._position or (at := self._after_notes()) == len(log):
+            return None
+        if type(event := log[at].event) is not StatusUpdate:
             return None
         if event.fault is not None:
             raise SovaError.named(event.fault.reason)(event.fault.text, task_id=self.run.record.id)

@@ -21,7 +21,8 @@ _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"{['))
 
 def _number(text: str) -> float | Decimal:
     value = float(text)
-    if repr(value) == text:
+    # A double keeps any 15 digits, and `repr` is slow.
+    if (len(text) <= 16 and 1e-300 < abs(value) < 1e300) or repr(value) == text:
         return value
     try:
         exact = Decimal(text)

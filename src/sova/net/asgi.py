@@ -107,10 +107,9 @@ class HttpRequest:
         """Raises if the credential with which it was let in no longer holds."""
         self.lapse: SovaError | None = None
         """What that raised."""
-        self.headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            self.headers[name] = f"{self.headers[name]},{value}" if name in self.headers else value
+        self.headers: dict[str, str] = {name.decode("latin-1"): it.decode("latin-1") for name, it in scope["headers"]}
+        if len(self.headers) < len(scope["headers"]):
+            self.headers = _joined(scope["headers"])
 
     def mark(self, marks: Marks) -> None:
         """Marks the packets of the answer, and of whatever else is then sent on this connection."""
@@ -256,6 +255,13 @@ class HttpRequest:
             pass
         if self.lapse is not None:
             raise self.lapse
+
+
+def _joined(headers: Headers) -> dict[str, str]:
+    values: dict[str, list[bytes]] = {}
+    for name, value in headers:
+        values.setdefault(name.decode("latin-1"), []).append(value)
+    return {name: b",".join(it).decode("latin-1") for name, it in values.items()}
 
 
 def _too_large() -> TooLarge:
