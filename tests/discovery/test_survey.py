@@ -60,7 +60,7 @@ async def test_a_slow_host_and_a_broken_one_cost_the_others_nothing(websites, mo
     found = await survey(f"{top.url}/c.json", via="document", timeout=1)
     assert [it.sighting.description.name for it in found.seen if not it.stands_in] == ["Weather"]
     assert {it.text for it in found.problems} == {
-        "it was not done within 1 seconds",
+        "it was not done within 1 seconds; raise `timeout`",
         "its robots.txt answered with HTTP status 500",
     }
 

@@ -15,7 +15,7 @@ from sova.discovery.crawler import Crawler
 from sova.discovery.merging import Hand, Merged, Place, merge
 from sova.discovery.survey import Findings, Limits, Survey
 from sova.discovery.target import Target
-from sova.model.settings import BadSetting, Duration, suggest, within
+from sova.model.settings import BadSetting, Duration, within
 from sova.net.address import without_query
 from sova.net.client import Route
 from sova.net.tls import ClientTls
@@ -63,10 +63,10 @@ class SourceSettings(Limits, frozen=True, kw_only=True):
         if self.partner and self.target.url is None:
             raise BadSetting(("partner",), "this is for a domain or a URL")
         if self.via:
-            _require_installed(self.via, "via")
+            mechanism.require(self.via, "via")
         read = {}
         for name, given in ({self.via: self.options} if self.via else self.options).items():
-            _require_installed(name, "options", name)
+            mechanism.require(name, "options", name)
             with within("options", *([] if self.via else [name])):
                 read[name] = mechanism.load(name).Finding.read(given)
         force_setattr(self, "options", read)  # Now, while the files that they name are relative to the config.
@@ -78,11 +78,6 @@ class SourceSettings(Limits, frozen=True, kw_only=True):
             return Route(_is_on_link)
         named = self.target.url
         return Route(lambda url: named is not None and url.origin() == named.origin(), self.auth.as_headers(), self.tls)
-
-
-def _require_installed(name: str, *key: str) -> None:
-    if name not in mechanism.installed():
-        raise BadSetting(key, f"there is no such mechanism; {suggest(name, list(mechanism.installed()))}")
 
 
 def _is_on_link(url: URL) -> bool:

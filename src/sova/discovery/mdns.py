@@ -173,7 +173,7 @@ def _addresses(window: Window, settings: Announcing) -> tuple[str, ...]:
 
 async def _offers(window: Window, addresses: tuple[str, ...]) -> set[_Offer]:
     offers = set()
-    for listing in await reachable(window, MAX_ANNOUNCED):
+    for listing in await reachable(window, MAX_ANNOUNCED, "mDNS"):
         name = listing.record.name
         # A dot would end the label, which holds 63 bytes with the number that tells namesakes apart.
         instance = (

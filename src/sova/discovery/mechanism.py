@@ -10,7 +10,7 @@ from sova.discovery.target import Target
 from sova.discovery.window import Window
 from sova.model.description import Description
 from sova.model.errors import NotFound, Unreachable
-from sova.model.settings import Settings
+from sova.model.settings import BadSetting, Settings, suggest
 from sova.net.asgi import HttpRequest
 from sova.telemetry import Access
 
@@ -79,6 +79,12 @@ class Mechanism:
 @functools.cache
 def installed() -> Mapping[str, EntryPoint]:
     return {it.name: it for it in sorted(entry_points(group="sova.discovery"), key=lambda it: it.name)}
+
+
+def require(name: str, *key: str) -> None:
+    """For a name that stands at that key of the config."""
+    if name not in installed():
+        raise BadSetting(key, f"there is no such mechanism; {suggest(name, list(installed()))}")
 
 
 def load(name: str) -> Mechanism:

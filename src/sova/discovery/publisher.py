@@ -11,7 +11,7 @@ from sova.background import Background
 from sova.discovery import mechanism
 from sova.discovery.mechanism import Mechanism
 from sova.discovery.window import Window
-from sova.model.settings import BadSetting, Settings, suggest, within
+from sova.model.settings import Settings, within
 from sova.net.asgi import HttpRequest
 from sova.telemetry import Access
 
@@ -22,8 +22,7 @@ def read_publishing(given: Mapping[str, Any]) -> dict[str, Settings | None]:
     """Each mechanism's settings, or None for one that is turned off. Raises BadSetting."""
     read: dict[str, Settings | None] = {}
     for name, section in given.items():
-        if name not in mechanism.installed():
-            raise BadSetting((name,), f"there is no such mechanism; {suggest(name, list(mechanism.installed()))}")
+        mechanism.require(name, name)
         with within(name):
             kind = mechanism.installed()[name].load().Publishing
             read[name] = None if section is False else kind.read(None if section is True else section)

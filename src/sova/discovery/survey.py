@@ -234,7 +234,7 @@ class Survey:
             return self._keep(Seen(way.credited, result._replace(proofs=proofs), way.trail), lead.target)
         if result.target.kind in ("domain", "url"):
             self._visit(result, way)
-        return True
+        return len(self.findings.unfinished) <= self._limits.places + self._limits.agents  # Links not followed.
 
     def _keep(self, seen: Seen, target: Target) -> bool:
         limits = self._limits

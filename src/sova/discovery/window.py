@@ -1,7 +1,7 @@
 """The directory as the world may see it: public entries only, with Sova's addresses in place of the agents'."""
 
 import hashlib
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -39,7 +39,7 @@ class Window:
     turns: Turns = field(default_factory=Turns)
     """At writing a document."""
 
-    async def public(self) -> AsyncIterator[Listing]:
+    async def public(self) -> AsyncGenerator[Listing, None]:
         """By name."""
         after = ""
         while page := await self.directory.listings.page(after, PAGE, WORLD):

@@ -16,18 +16,9 @@ PAGE = 100
 
 _HOSTS = ("a2aregistry.org", "www.a2aregistry.org")
 _ITS_OWN = {
-    *(
-        "id",
-        "created_at",
-        "updated_at",
-        "hidden",
-        "flag_count",
-        "maintainer_notes",
-        "conformance",
-        "conformance_errors",
-    ),
-    *("uptime_percentage", "avg_response_time_ms", "last_health_check", "is_healthy", "status_notes"),
-    *("task_conformance", "wellKnownURI"),
+    *("id", "created_at", "updated_at", "hidden", "flag_count", "maintainer_notes", "status_notes", "wellKnownURI"),
+    *("conformance", "conformance_errors", "task_conformance"),
+    *("uptime_percentage", "avg_response_time_ms", "last_health_check", "is_healthy"),
 }
 """What the registry adds to a card. Much of it changes with every check."""
 

@@ -1,13 +1,17 @@
 """Following the public agents, for a mechanism that announces a few of them."""
 
 import asyncio
+import functools
+import logging
 import time
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 from sova.directory.listings import Listing
-from sova.discovery.window import PAGE, WORLD, Window
+from sova.discovery.window import WORLD, Window
 from sova.model.errors import CursorExpired
+
+log = logging.getLogger(__name__)
 
 MAX_EXAMINED = 5000
 """Public entries looked at in search of those that can be called."""
@@ -18,16 +22,22 @@ GLANCE = 2.0
 NEWS = ("added", "updated", "expired", "removed")
 
 
-async def reachable(window: Window, most: int) -> list[Listing]:
+@functools.cache
+def _warn_once(where: str, most: int) -> None:
+    problem = "%s holds only the first %d public agents that Sova can call, among the first %d by name"
+    log.warning(f"{problem}; the catalogues list all", where, most, MAX_EXAMINED)
+
+
+async def reachable(window: Window, most: int, where: str) -> list[Listing]:
     """The first public agents, by name, that have an address at Sova."""
-    found: list[Listing] = []
-    after = ""
-    for _ in range(0, MAX_EXAMINED, PAGE):
-        if len(found) >= most or not (page := await window.first(PAGE, after)):
-            break
-        found += [it for it in page if it.callable]
-        after = page[-1].record.name
-    return found[:most]
+    found, examined = list[Listing](), 0
+    async with aclosing(window.public()) as listings:
+        async for it in listings:
+            if (examined := examined + 1) > MAX_EXAMINED or (it.callable and len(found) == most):
+                _warn_once(where, most)
+                break
+            found += [it] if it.callable else []
+    return found
 
 
 class Watch:

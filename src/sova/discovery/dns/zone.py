@@ -50,7 +50,7 @@ class Zone:
 
     async def agents(self) -> dict[str, Listing]:
         """By label."""
-        return {label_of(it.record.name): it for it in await reachable(self.window, MAX_AGENTS)}
+        return {label_of(it.record.name): it for it in await reachable(self.window, MAX_AGENTS, "DNS")}
 
     def card_url(self, listing: Listing) -> URL:
         return URL(self.window.site.agent_url(listing.record.name, {}) + WELL_KNOWN[0])

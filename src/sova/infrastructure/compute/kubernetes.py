@@ -135,11 +135,11 @@ class Kubernetes(Driver):
 def route_to(cluster: ClusterSettings) -> Route:
     """For one request, which must follow no redirect. Raises DriverError."""
     try:
-        token = (Path(cluster.token_file).read_text("ascii") if cluster.token_file else cluster.token).strip()
+        token = (Path(cluster.token_file).read_text("utf-8-sig") if cluster.token_file else cluster.token).strip()
     except (OSError, UnicodeError):
         raise DriverError("the file with the Kubernetes token cannot be read") from None
-    if not token.isprintable():
-        raise DriverError("the file with the Kubernetes token holds more than one line")
+    if cluster.token_file and not (token and token.isascii() and token.isprintable()):
+        raise DriverError("the file with the Kubernetes token must hold that alone, on one line; it is no kubeconfig")
     return Route(lambda _: True, {"Authorization": f"Bearer {token}"} if token else {}, cluster.tls)
 
 
