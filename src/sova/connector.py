@@ -27,7 +27,8 @@ from sova.model.settings import check_name
 from sova.model.task import MAX_TASK_BYTES
 from sova.net import websocket
 from sova.net.client import Client, Route
-from sova.node import Node, configured_agents
+from sova.node import Node
+from sova.offline import configured_agents
 from sova.protocols.a2a.socket import wire
 from sova.protocols.a2a.socket.relay import CALLER, Relay, RelayedTokens
 from sova.protocols.python.loading import agent_at, source_of, with_hosted

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import socket
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import Self
 
@@ -19,10 +19,8 @@ from sova.background import Background
 from sova.cluster import Timing, cluster_on
 from sova.cluster.census import Census
 from sova.config import Config
-from sova.directory.agent import Agent
 from sova.directory.compute.fleet import Base
 from sova.directory.compute.fleets import Fleets
-from sova.directory.definition import Definition
 from sova.directory.directory import Directory
 from sova.directory.lead import Lead
 from sova.directory.registry import Registry
@@ -43,19 +41,18 @@ from sova.infrastructure.overview import Overview
 from sova.infrastructure.services import Services
 from sova.infrastructure.slices import Slices
 from sova.infrastructure.turnstile import Turnstile
-from sova.model.errors import ConfigError
 from sova.model.json import Object
 from sova.net.address import Address, HttpUrl, is_loopback
 from sova.net.client import Client
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import Broker
 from sova.net.server import HttpServer, bind, local_url
+from sova.offline import opened_store
 from sova.protocols.mqtt import DUTY as MQTT_DUTY
 from sova.protocols.registry import Protocols
 from sova.protocols.site import Site
 from sova.protocols.upstream import Reach
 from sova.security.attestation import Attester
-from sova.security.audit import Audit
 from sova.security.conduct.conduct import Conduct
 from sova.security.gate import Gate
 from sova.security.grants import Grants
@@ -68,8 +65,7 @@ from sova.security.plane import Plane
 from sova.security.policy import Policy
 from sova.security.signing import Signer
 from sova.security.trust.trust import Trust
-from sova.security.vault import Vault, kept_secret, secret_at
-from sova.store import Store
+from sova.security.vault import kept_secret
 from sova.store.files.folder import Folder
 from sova.store.nodes import Nodes
 from sova.store.proofs import Proofs
@@ -127,7 +123,7 @@ class Node:
         listener = None if self._relayed else stack.enter_context(self._listener or bind(config.listen))
         listen = Address(config.listen.host, listener.getsockname()[1] if listener else 0)
 
-        store, vault, audit = await stack.enter_async_context(_opened(home, config.store))
+        store, vault, audit = await stack.enter_async_context(opened_store(home, config.store))
         self.store, policy = store, Policy(time.time)
         self.cluster = cluster = cluster_on(store.database, self._timing)
         stack.push_async_callback(cluster.leave)
@@ -397,38 +393,3 @@ class Node:
 
 def _outline(config: Config) -> Object:
     return {"agents": len(config.agents), "callers": len(config.callers), "rules": len(config.rules)}
-
-
-@asynccontextmanager
-async def _opened(home: Home, location: str) -> AsyncIterator[tuple[Store, Vault, Audit]]:
-    vault = Vault(secret_at(home.secret))
-    async with AsyncExitStack() as stack:
-        store = Store(location or home.sqlite_store())
-        stack.push_async_callback(store.close)
-        await vault.check(store.catalog)
-        audit = Audit(store.audit, vault.key_for("audit"), home.audit_head)
-        stack.push_async_callback(audit.close)
-        yield store, vault, audit
-
-
-@asynccontextmanager
-async def stored_audit(home: Home, location: str) -> AsyncIterator[Audit]:
-    """The audit log of a node that is stopped."""
-    if not (location or home.store.exists()):
-        raise ConfigError(f"there is no store in {home.path}; check --data, or give --config or --url")
-    with home.lock():
-        async with _opened(home, location) as (_, _, audit):
-            yield audit
-
-
-async def configured_agents(config: Config) -> dict[str, Agent]:
-    """The config's agents with no node: each has been asked for its description, unless the config gives it."""
-    async with AsyncExitStack() as stack:
-        client = Client(config.egress)
-        stack.push_async_callback(client.close)
-        protocols = Protocols(Reach(client))
-        stack.push_async_callback(protocols.close)
-        definitions = {name: Definition.configured(it, formats.read) for name, it in config.agents.items()}
-        agents = {name: Agent(it, protocols.connect) for name, it in definitions.items()}
-        await asyncio.gather(*(it.probe() for it in agents.values() if it.description is None))
-        return agents

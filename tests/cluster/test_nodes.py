@@ -9,7 +9,7 @@ import sqlalchemy as sql
 from joserfc.jwk import ECKey
 
 from sova.model.errors import ConfigError
-from sova.node import stored_audit
+from sova.offline import stored_audit
 from tests.calls.harness import KEYS, Refused, output, until
 from tests.calls.test_people import link_of
 from tests.identity.desk import trusting

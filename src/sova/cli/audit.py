@@ -75,7 +75,7 @@ def verify(
 
 async def _verify_stopped(home: Home, path: Path | None, head: str) -> Object:
     from sova.config import load
-    from sova.node import stored_audit
+    from sova.offline import stored_audit
 
     async with stored_audit(home, load(path).store if path else "") as audit:
         return await audit.verify(head)

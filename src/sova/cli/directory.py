@@ -37,7 +37,7 @@ def export(
     Exits with 1 if an agent did not answer. The others are written all the same.
     """
     from sova.config import load
-    from sova.node import configured_agents
+    from sova.offline import configured_agents
     from sova.sdk.directory import Directory
 
     settings = load(config)
