@@ -136,8 +136,9 @@ class Task(Value):
         artifact = self.artifacts.get(chunk.id) if append else None
         if artifact is None:
             self.artifacts[chunk.id] = replace(chunk, parts=chunk.parts.copy())
-        else:
-            artifact.parts += chunk.parts
+            return
+        artifact.parts += chunk.parts
+        if chunk.name or chunk.description or chunk.extensions or chunk.metadata or chunk.unknown:
             artifact.name = chunk.name or artifact.name
             artifact.description = chunk.description or artifact.description
             artifact.extensions = chunk.extensions or artifact.extensions
