@@ -6,8 +6,9 @@ import json
 import pytest
 from a2a import types
 
+from tests.acp.crash import crash_in_mid_run
 from tests.acp.test_sdk import said, saying
-from tests.calls.harness import KEYS, Refused, message, output, state, until
+from tests.calls.harness import KEYS, Refused, message, state
 from tests.peers.behaviour import FAILURE, QUESTION
 from tests.peers.processes import StockAgent, running
 from tests.peers.runs import AconpServer, run_client
@@ -102,18 +103,8 @@ async def test_an_aconp_caller_and_agent_exchange_their_own_values(mailer, http)
 
 
 async def test_a_run_and_a_question_outlast_a_crash_of_sova(talker, sova, alice):
-    asked, working = await alice.send("ask"), await alice.send("chunks 2 600", wait=False)
-
-    async def begun():
-        return output(await alice.get(working)) == "0 "
-
-    await until(begun)
-    await sova.restart()
-    talker.release()
-    assert output(await alice.sees(working, "completed")) == "0 1 "
+    await crash_in_mid_run(talker, sova, alice)
     assert [it["input"] for it in talker.journal()["runs"]].count({"text": "chunks 2 600"}) == 1
-    answered = await alice.send("Oslo", task=asked)
-    assert (state(answered), output(answered)) == ("completed", "Oslo")
 
 
 @pytest.mark.parametrize(("text", "stands"), [("work 600", "working"), ("ask", "input-required")])

@@ -7,7 +7,8 @@ from uuid import uuid4
 import pytest
 from a2a import types
 
-from tests.calls.harness import KEYS, Refused, output, state, until
+from tests.acp.crash import crash_in_mid_run
+from tests.calls.harness import KEYS, Refused, until
 from tests.peers.behaviour import FAILURE, QUESTION
 from tests.peers.processes import StockAgent, running
 from tests.peers.runs import AcpServer, run_client
@@ -100,18 +101,8 @@ async def test_two_owners_who_choose_one_session_do_not_share_it(server, http):
 
 
 async def test_a_run_and_a_question_outlast_a_crash_of_sova(server, sova, alice):
-    asked, working = await alice.send("ask"), await alice.send("chunks 2 600", wait=False)
-
-    async def begun():
-        return output(await alice.get(working)) == "0 "
-
-    await until(begun)
-    await sova.restart()
-    server.release()
-    assert output(await alice.sees(working, "completed")) == "0 1 "
+    await crash_in_mid_run(server, sova, alice)
     assert server.journal()["runs"].count("chunks 2 600") == 1
-    answered = await alice.send("Oslo", task=asked)
-    assert (state(answered), output(answered)) == ("completed", "Oslo")
 
 
 async def test_a_run_at_work_takes_no_message_and_can_be_canceled(server, alice):

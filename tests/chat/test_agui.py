@@ -326,6 +326,13 @@ async def test_untidy_and_broken_streams(canned, serve, alice, post):
     assert "127.0.0.1" not in json.dumps([await alice.send(), await post("hello")])
 
 
+async def test_a_message_goes_on_across_a_snapshot_that_lacks_it(canned, serve, alice):
+    await serve(canned, url=f"{canned.url}/agui", protocol="agui")
+    one, two = ({"type": "TEXT_MESSAGE_CHUNK", "messageId": "m", "delta": it} for it in ("one ", "two"))
+    canned.events = [STARTED, one, {"type": "MESSAGES_SNAPSHOT", "messages": []}, two, FINISHED]
+    assert output(await alice.send()) == "one two"
+
+
 async def test_an_agent_is_detected_without_being_run(peers, sova, alice):
     native = peers["native"]
     before = native.runs()

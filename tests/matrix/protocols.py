@@ -1,4 +1,7 @@
-"""The sides of the matrix. A protocol joins by a line here, and its adapter in `callers/` or `agents.py`."""
+"""The sides of the matrix. A protocol joins by a line here, and its adapter in `callers/` or `agents.py`.
+
+Declare what it cannot carry in `limits.py`, and run `python -m tests.matrix.table` to rewrite the manual's tables.
+"""
 
 from typing import NamedTuple
 

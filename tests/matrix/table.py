@@ -2,9 +2,8 @@
 
 import re
 from collections import defaultdict
-from string import ascii_lowercase
 
-from tests.matrix.protocols import AGENTS, CALLERS, limits_of
+from tests.matrix.protocols import AGENTS, CALLERS
 from tests.matrix.scenarios import SCENARIOS
 from tests.peers.processes import ROOT
 
@@ -18,18 +17,13 @@ def tables():
         for side in group:
             for limit in side.limits:
                 sides[limit][role].append(side.title)
-    letters = dict(zip(sides, ascii_lowercase, strict=False))
-
-    def cell(caller, agent):
-        return " ".join(letters[it] for it in limits_of(caller, agent)) or "all"
-
     scenarios = ([_title(scenario.__name__), words] for scenario, words in SCENARIOS.items())
-    pairs = ([agent.title, *(cell(caller, agent) for caller in CALLERS)] for agent in AGENTS)
-    notes = ([letters[limit], _of(roles), _title(limit.scenario), limit.instead] for limit, roles in sides.items())
+    notes = ([_of(roles), _title(limit.scenario), limit.instead] for limit, roles in sides.items())
+    callers, agents = (", ".join(it.title for it in group) for group in (CALLERS, AGENTS))
     return [
+        f"Callers: {callers}.\n\nAgents: {agents}.\n",
         _table(["Scenario", "What holds"], scenarios),
-        _table(["Agent ↓ Caller →", *(it.title for it in CALLERS)], pairs),
-        _table(["", "Of", "Scenario", "What happens instead"], notes),
+        _table(["With", "Scenario", "What happens instead"], notes),
     ]
 
 

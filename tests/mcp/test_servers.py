@@ -274,8 +274,8 @@ async def test_a_server_that_misbehaves_fails_the_task_and_is_shown_only_its_own
                     assert '{"at":["http://the-agent/mcp?key=***"],"token":"***"}' in told
                     assert "127.0.0.1" not in told
         challenge = {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="read write"'}
-        script.answers = [web.Response(status=403, headers=challenge) for _ in range(9)]
-        with pytest.raises(Refused, match='--scope "read write"'):
+        script.answers = [web.Response(status=403, headers=challenge)]
+        with pytest.raises(Refused, match="the scope 'read write' too"):
             await a2a("it").send(data({}))
 
         script.answers = [

@@ -65,6 +65,11 @@ def test_toon_writes_each_number_with_the_value_that_json_has(numbers):
     assert list(map(Decimal, written)) == [Decimal(json.encode(it).decode()) for it in numbers]
 
 
+def test_data_that_is_too_large_for_toon_stays_json():
+    assert toon.render(["x" * (toon.MAX_BYTES - 4)]).startswith("[1]: x")
+    assert toon.render(["x" * (toon.MAX_BYTES - 3)]).startswith('["x')
+
+
 def test_toon_is_read_back_by_its_library_and_takes_any_exponent():
     rows = [{"id": 2**53 + 1, "name": "a, b"}, {"id": 2, "name": "true"}]
     assert toon_format.loads(toon.render({"rows": rows})) == {"rows": rows}

@@ -11,7 +11,8 @@ from uuid import uuid4
 
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
-from starlette.responses import StreamingResponse
+from pydantic import ValidationError
+from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
 from tests.peers.behaviour import CHALLENGE, FAILURE, QUESTION, REFUSAL
@@ -107,7 +108,10 @@ async def events(run, body):
 
 async def start_run(request):
     body, encoder = await request.json(), EventEncoder()
-    run = core.RunAgentInput.model_validate(body)
+    try:
+        run = core.RunAgentInput.model_validate(body)
+    except ValidationError as error:  # As FastAPI, on which the official integrations are built.
+        return JSONResponse({"detail": json.loads(error.json())}, 422)
     return StreamingResponse((encoder.encode(it) async for it in events(run, body)), media_type="text/event-stream")
 
 

@@ -101,9 +101,12 @@ async def search_runs(desk: Desk) -> list[Object]:
     body = await desk.request.json({})
     ask, page = shaped(body, _RunSearch, "the search"), window(body, USUAL_PAGE)
     name = (await desk.agent_by_id(ask.agent_id)).name if ask.agent_id else desk.name
-    latest = await _latest(desk, name)
-    found = (it for it in latest if _has(settings_in(it[1].history[0]).get("metadata"), ask.metadata))
-    return [it for it in map(_run, found) if ask.status in (None, it["status"])][page]
+    for limit in sorted({min(page.stop, MAX_SEARCHED), MAX_SEARCHED}):  # The first few are often enough.
+        latest = await _latest(desk, name, limit)
+        marked = (it for it in latest if _has(settings_in(it[1].history[0]).get("metadata"), ask.metadata))
+        if len(found := [it for it in map(_run, marked) if ask.status in (None, it["status"])]) >= page.stop:
+            break
+    return found[page]
 
 
 async def runs_of(desk: Desk, thread: str) -> list[Object]:
@@ -159,8 +162,8 @@ async def _runs_on(desk: Desk, thread: str) -> list[tuple[TaskRecord, Task]]:
     return found
 
 
-async def _latest(desk: Desk, name: str) -> list[tuple[TaskRecord, Task]]:
-    query = TaskQuery(owner=desk.caller.owner, limit=MAX_SEARCHED)
+async def _latest(desk: Desk, name: str, limit: int = MAX_SEARCHED) -> list[tuple[TaskRecord, Task]]:
+    query = TaskQuery(owner=desk.caller.owner, limit=limit, count_to=1)
     return (await desk.exchange.tasks(desk.caller, query, name)).tasks
 
 

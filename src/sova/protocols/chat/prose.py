@@ -32,7 +32,8 @@ def markdown(part: Part) -> str:
 
 
 def markdown_with_toon(part: Part) -> str:
-    return plain(part) if part.text is not None or is_file(part) else _fenced("toon", toon.render(part.data))
+    is_data = part.text is None and not is_file(part)
+    return _fenced("toon", toon.render(part.data)) if is_data and toon.fits(part.data) else markdown(part)
 
 
 def is_file(part: Part) -> bool:

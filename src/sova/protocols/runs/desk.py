@@ -80,13 +80,14 @@ class Desk:
         if self.name:
             return list(filter(wanted, [await self.offer(await self.agent(""))]))[page]
         found: list[Offer] = []
-        after = ""
-        for _ in range(MAX_LISTED // MAX_PAGE):
-            read = await self.site.listings.page(after, MAX_PAGE, self.caller)
+        after, seen = "", 0
+        while seen < MAX_LISTED:
+            limit = min(MAX_PAGE if seen else page.stop, MAX_PAGE, MAX_LISTED - seen)
+            read = await self.site.listings.page(after, limit, self.caller)
             found += filter(wanted, (Offer(it.record.id, it.record.name, it.description) for it in read if it.callable))
-            if len(read) < MAX_PAGE or len(found) >= page.stop:
+            if len(read) < limit or len(found) >= page.stop:
                 return found[page]
-            after = read[-1].record.name
+            after, seen = read[-1].record.name, seen + limit
         raise errors.InvalidParams(f"a listing ends after {MAX_LISTED:,} entries; ask for the agent by name")
 
     async def run(self, run_id: str, action: Action = "get") -> tuple[Run, Agent]:

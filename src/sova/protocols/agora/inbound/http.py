@@ -20,7 +20,7 @@ from sova.protocols.agora import NAME
 from sova.protocols.agora.sources import document_at
 from sova.protocols.agora.wire import envelope
 from sova.protocols.agora.wire.conversation import LOOK_BACK, Place, place_of, showing
-from sova.protocols.agora.wire.documents import Offers, read_hash
+from sova.protocols.agora.wire.documents import MAX_DOCUMENT, Offers, read_hash
 from sova.protocols.agora.wire.envelope import DOCUMENT, HASH, NEGOTIATION, OFFERED, ProtocolRejected, Query
 from sova.protocols.chat.caller import error_of, id_headers, question
 from sova.protocols.chat.content import shaped
@@ -155,7 +155,8 @@ class HttpServer:
     async def _document(self, query: Query, key: str) -> str:
         if document := await document_at(query.protocol_sources or (), key, self._client, Route()):
             return document
-        raise ProtocolRejected("no source that Sova may fetch has a document with that hash; send it as a data URI")
+        problem = f"no source that Sova may fetch has a document with that hash, of up to {MAX_DOCUMENT >> 10} KiB"
+        raise ProtocolRejected(f"{problem}; send it as a data URI")
 
     async def _send(self, ask: _Ask, message: Message, function: Function | None, *, goes_on: bool) -> str:
         ticket = await self._site.send(ask.caller, ask.agent.name, message, ask.request, ask.access)

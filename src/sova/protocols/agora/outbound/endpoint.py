@@ -45,7 +45,7 @@ class Options(Settings, frozen=True, kw_only=True):
     protocols: tuple[str, ...] = ()
     """The text of each document that the agent follows and does not list."""
     conversations: bool = True
-    """False sends each message on its own."""
+    """Each context is one of the agent's conversations. False sends each message on its own."""
 
 
 class AgoraEndpoint(Endpoint):

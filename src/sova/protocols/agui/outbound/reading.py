@@ -72,6 +72,7 @@ class Translating(Reading):
         self._texts: dict[str, tuple[Chunks, list[str]]] = {}
         """By message id, with all that has been said in it."""
         self._open: dict[str, Chunks] = {}
+        self._unreported: dict[str, Chunks] = {}
         self._reports: list[Report] = []
         self._count = 0
 
@@ -95,7 +96,7 @@ class Translating(Reading):
         if message_id not in self._texts:
             self._texts[message_id] = self._artifact(""), []
         chunks, said = self._texts[message_id]
-        self._open[message_id] = chunks
+        self._open[message_id] = self._unreported[message_id] = chunks
         chunks.waiting.append(Part(text))
         said.append(text)
 
@@ -111,8 +112,9 @@ class Translating(Reading):
 
     def reports(self, *, last: bool = False) -> list[Report]:
         reports, self._reports = self._reports, []
-        for chunks in self._open.values():
+        for chunks in (self._open if last else self._unreported).values():
             reports += chunks.take(last=last)
+        self._unreported = {}
         return reports
 
     def _conclude(self, final: Object, update: StatusUpdate) -> Object:
@@ -135,7 +137,7 @@ class Translating(Reading):
         return memo_of(thread, {key: (chunks.id, "".join(said)) for key, (chunks, said) in self._texts.items()})
 
     def _pending_calls(self, final: Object) -> list[Object]:
-        named = (final.get("outcome") or {}).get("pendingToolCallIds")
+        named = set((final.get("outcome") or {}).get("pendingToolCallIds") or ())
         answered = {it.get("toolCallId") for it in self._thread.messages.values() if type(it.get("toolCallId")) is str}
         return [call for key, call in self._thread.calls.items() if (key in named if named else key not in answered)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from sova.model import json
 from sova.model.errors import CallerFault, InvalidAgentResponse
@@ -11,6 +11,8 @@ from sova.protocols.agui.wire.events import Event, without_nulls
 from sova.protocols.agui.wire.patch import Patcher
 
 TEXT, _CALL, _REASONING = "TEXT_MESSAGE", "TOOL_CALL", "REASONING_MESSAGE"
+_Growing: TypeAlias = dict[tuple[str, str], tuple[Object, str, list[str]]]
+"""By family and id: an object, its field, and the pieces of that field's text."""
 
 
 class Thread:
@@ -23,13 +25,14 @@ class Thread:
         """A snapshot has replaced the messages."""
         self.calls: dict[str, Object] = {}
         """The tool calls that events have made and not answered."""
-        self._growing: dict[tuple[str, str], tuple[Object, str, list[str]]] = {}
+        self._texts: _Growing = {}
+        self._arguments: _Growing = {}
         self._chunking: dict[tuple[str, str], str] = {}
         self._patcher: Patcher | None = None
 
     def add(self, messages: Iterable[Object]) -> None:
         """Activity is for display, and never goes back to an agent."""
-        self.messages.update((str(it.get("id")), without_nulls(it)) for it in messages if it.get("role") != "activity")
+        self.messages.update((str(it.get("id")), _own(it)) for it in messages if it.get("role") != "activity")
 
     def take(self, event: Event, fields: Object) -> None:
         """A chunk that continues another is given its id."""
@@ -44,8 +47,7 @@ class Thread:
             if holder := self.calls.get(event.entity_id) or self.messages.get(event.entity_id):
                 holder["encryptedValue"] = fields.get("encryptedValue", "")
         elif event.type == "MESSAGES_SNAPSHOT":
-            self.settle()
-            self.messages, self.restated = {}, True
+            self.messages, self._texts, self.restated = {}, {}, True
             self.add(fields.get("messages", ()))
         elif event.type == "STATE_SNAPSHOT":
             self.state = fields.get("snapshot")
@@ -54,7 +56,7 @@ class Thread:
 
     def settle(self) -> None:
         """Gives each message and tool call the text that has come for it."""
-        for holder, key, pieces in self._growing.values():
+        for holder, key, pieces in (*self._texts.values(), *self._arguments.values()):
             holder[key] = "".join(pieces)
 
     def check_state(self) -> None:
@@ -74,9 +76,10 @@ class Thread:
             raise InvalidAgentResponse(f"the agent's {event.type} lacks its id, or has a `delta` that is no text")
         if family != _CALL:
             event.message_id = item
-        if (family, item) not in self._growing:
-            self._growing[family, item] = self._opened(event, family, item)
-        self._growing[family, item][2].append(event.delta)
+        growing = self._arguments if family == _CALL else self._texts
+        if (family, item) not in growing:
+            growing[family, item] = self._opened(event, family, item)
+        growing[family, item][2].append(event.delta)
 
     def _opened(self, event: Event, family: str, item: str) -> tuple[Object, str, list[str]]:
         if family != _CALL:
@@ -85,7 +88,7 @@ class Thread:
         function = {"name": event.tool_call_name}
         call = self.calls[item] = {"id": item, "type": "function", "function": function}
         parent = self._message(event.parent_message_id or item, "assistant")
-        parent["toolCalls"] = [*earlier, call] if type(earlier := parent.get("toolCalls")) is list else [call]
+        parent.setdefault("toolCalls", []).append(call)
         return function, "arguments", []
 
     def _message(self, message_id: str, role: str) -> Object:
@@ -99,3 +102,9 @@ class Thread:
         with suppress(LookupError, RecursionError):  # The specification has a client skip a patch that does not apply.
             self.state = self._patcher.patched(self.state, [])  # One that fails must not cost a copy each time.
             self.state = self._patcher.patched(self.state, patch)
+
+
+def _own(message: Object) -> Object:
+    """A copy that events may add to."""
+    calls = message.get("toolCalls")
+    return without_nulls(message | {"toolCalls": list(calls) if type(calls) is list else None})

@@ -69,7 +69,7 @@ class Sessions:
         client = Client(agreed, rpc.without_tasks(capabilities), info, session=f"{new_id()}@{self._cluster.id}")
         token = seal(self._vault, client, "session", owner, agent, life=LIFE)
         if len(token) > MAX_ID_LENGTH:
-            raise InvalidParams("the client's `capabilities` are too long")
+            raise InvalidParams(f"the client's `capabilities` are too long for a session id of {MAX_ID_LENGTH:,} bytes")
         return token, self._keep((owner, agent, token), client)
 
     def get(self, owner: str, agent: str, token: str) -> Session:

@@ -38,11 +38,12 @@ DISCOVERY_PATIENCE = 3.0
 
 class Options(Settings, frozen=True, kw_only=True):
     handshake: bool = False
-    """Keeps to the handshake era, with a server whose tools work only in that."""
+    """Uses only the handshake era, for a server of both eras whose tools work only in that one."""
     sessions: int | None = None
-    """Callers' sessions, or processes, at one time."""
+    """How many sessions with the server, or processes of it, callers may have at once: by default 1,024, or 32
+    processes. Past that, an idle one of the owner with the most is ended."""
     idle: Duration = Duration(1800)
-    """After which one is ended."""
+    """How long a session or process may go unused before it is ended."""
 
     def __post_init__(self) -> None:
         if self.sessions is not None and self.sessions < 1:

@@ -209,7 +209,8 @@ async def refusal_of(response: Response) -> SovaError:
             "it answered with HTTP status 401; sign in with `sova login NAME`, or check its `auth` setting"
         )
     if response.status == 403 and (scope := _MORE_SCOPE.match(response.headers.get("WWW-Authenticate", ""))):
-        return errors.Unreachable(f'it wants more rights; sign in again with `sova login NAME --scope "{scope[1]}"`')
+        # The server is up, and other tools may need no more.
+        return errors.Unsupported(f"this needs the scope {scope[1]!r} too; add it to `sova login NAME --scope`")
     error = await refusal(response, _read_error)
     # Many sites that are no MCP server forbid any POST, and detection must get past them.
     return errors.NothingThere(str(error)) if response.status == 403 else error

@@ -26,10 +26,10 @@ class Parameters(dict[str, Any]):
 
 class OpenAiOptions(Settings, frozen=True, kw_only=True):
     model: str = ""
-    """By default, the only one that the server has."""
+    """The model to ask for. By default, the only one that the server has."""
     system: str = ""
-    """A prompt that comes before every conversation."""
+    """A prompt that comes before every conversation, and before the caller's own."""
     parameters: Parameters = field(default_factory=Parameters)
     """Defaults for each request, such as `temperature`."""
     description: str = ""
-    """What search knows of the agent."""
+    """What callers and search are told that it does. By default, the model's name."""
