@@ -111,7 +111,8 @@ class Response:
         while chunk := await self.chunk():
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
-                raise InvalidAgentResponse(f"the answer is longer than {limit >> 20} MiB")
+                most = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+                raise InvalidAgentResponse(f"the answer is longer than {most}")
         return b"".join(chunks)
 
     def hand_over(self) -> tuple[asyncio.Transport, bytes]:
