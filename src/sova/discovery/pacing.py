@@ -25,12 +25,12 @@ class Turns:
     """For requests that need no key. A few are worked on, more wait, and the rest are refused."""
 
     def __init__(self, at_once: int = READS_AT_ONCE, most: int = MAX_OPEN_READS) -> None:
-        self.working, self._room = asyncio.Semaphore(at_once), most
+        self.working, self._most, self._room = asyncio.Semaphore(at_once), most, most
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         if not self._room:
-            raise Overloaded("too many requests like this are under way; try again later")
+            raise Overloaded(f"too many requests like this are under way, {self._most} in all; try again later")
         self._room -= 1
         try:
             yield

@@ -1,6 +1,5 @@
 """The directory as the world may see it: public entries only, with Sova's addresses in place of the agents'."""
 
-import hashlib
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, field
 
@@ -16,6 +15,7 @@ from sova.model.call import Caller, Standing
 from sova.model.description import Authentication, Description, Facts, Interface
 from sova.net.asgi import Headers, HttpRequest
 from sova.net.client import Client
+from sova.net.etag import respond_unless_known
 from sova.protocols.site import Site
 
 WORLD = Caller("sova", "world", Standing.WORLD)
@@ -86,7 +86,4 @@ def offered(site: Site, listing: Listing, headers: Mapping[str, str], format: st
 async def serve_document(request: HttpRequest, document: object, media_type: str, headers: Headers = ()) -> None:
     """One that is the same for everyone, so any cache and any web page may have it."""
     body = document if type(document) is bytes else json.encode(document)
-    tag = b'"%b"' % hashlib.sha256(body).hexdigest()[:32].encode()
-    unchanged = tag.decode() in request.headers.get("if-none-match", "")
-    sent = [(b"etag", tag), *_CACHING, *headers]
-    await request.respond(304 if unchanged else 200, b"" if unchanged else body, media_type.encode(), sent)
+    await respond_unless_known(request, body, media_type.encode(), [*_CACHING, *headers])

@@ -206,7 +206,7 @@ async def scan(
             return Scan(found, "")
         scanned, size = scanned + size, PAGE
     if skip:
-        raise InvalidParams("that is too far into the listing to jump to; follow the `next` links from its start")
+        raise InvalidParams(f"that is too far to jump to, past {MAX_SCANNED:,} entries; follow the `next` links")
     return Scan(found, after)
 
 

@@ -29,5 +29,6 @@ def arguments(labels: Labels) -> str:
     """Quoted so that both a shell and xargs read them."""
     words = [f"--label={key}={value}" for key, value in labels.items()]
     if sum(len(it.encode()) for it in words) > MAX_ARGUMENT_BYTES:
-        raise TooLarge("the description is too long for a command line; use LABEL lines, or --layout")
+        problem = f"the description is too long for a command line, which holds {MAX_ARGUMENT_BYTES >> 10} KiB"
+        raise TooLarge(f"{problem}; use LABEL lines, or --layout")
     return shlex.join(words)

@@ -54,7 +54,8 @@ async def _sought(ask: Ask) -> list[Listing]:
         return []
     found, more = await scan(ask, MAX_SERVICES, is_sought)
     if more:
-        raise InvalidParams("there are too many services for one answer; give `api-name`, or POST /ard/search")
+        problem = f"there are too many services for one answer, which holds {MAX_SERVICES:,}"
+        raise InvalidParams(f"{problem}; give `api-name`, or POST /ard/search")
     return found
 
 
