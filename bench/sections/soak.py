@@ -33,9 +33,9 @@ async def run(options: Options) -> None:
     retention = round(seconds * RETENTION_SHARE)
     report.heading(
         "Soak",
-        f"{options.soak_minutes:g} minutes of the jobs below, each at a steady rate and with new names and ids every "
-        f"time, with the search model on. Tasks, events, files and the audit log are kept for {retention} s. Each row "
-        f"is the mean of {READINGS // ROWS} readings. Growth is from the middle third of the run to the last.",
+        f"{options.soak_minutes:g} minutes of the jobs below, each at a steady rate and with new ids every "
+        f"time, with the search model on. Tasks, retries, events, files and the audit log are kept for {retention} "
+        f"s. Each row is the mean of {READINGS // ROWS} readings. Growth is from the middle third to the last.",
     )
     home, done = Home(options.folder / "data"), Counter[str]()
     async with AsyncExitStack() as stack:

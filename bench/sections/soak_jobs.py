@@ -23,6 +23,8 @@ from bench.transports import Mosquitto, MqttCaller
 
 AWAY = "away"
 LEASE_SECONDS = 20
+FLEET = 1000
+"""Names that come and go by lease. An entry that has lapsed is kept for a day, whatever the retention."""
 CALLS_A_CONNECTION = 10
 ECHO = Script(echo=True)
 
@@ -36,6 +38,7 @@ def config(upstream: Server, broker: Mosquitto, retention: int) -> Json:
         "mqtt": broker.url,
         "egress": {"allow": [HOST]},
         "retention": kept,
+        "retry_window": kept,
         "topics": {"retention": kept},
         "audit": {"retention": kept},
     }
@@ -61,7 +64,7 @@ class Jobs:
             "A message that expires in a mailbox": (self.mail, 2),
             "Publish in a new topic, and read it": (self.topic, 10),
             "Upload and download 100 kB": (self.file, 2),
-            "Add an agent whose lease lapses": (self.lease, 5),
+            f"Add one of {FLEET:,} agents, whose lease lapses": (self.lease, 5),
             "Dial in, be called, hang up and be removed": (self.dial_in, 1),
             "Search": (lambda: self._ask("GET", next(self._searches)), 5),
             "A wrong key, an unknown agent and broken JSON": (self.mistakes, 5),
@@ -118,7 +121,7 @@ class Jobs:
             raise Failure("the file came back changed")
 
     async def lease(self) -> None:
-        number = next(self._numbers)
+        number = next(self._numbers) % FLEET
         body = json.dumps({"description": entries.card(number), "ttl": LEASE_SECONDS}).encode()
         await self._ask("PUT", f"/api/agents/{entries.name(number)}", body, key=self._admin)
 

@@ -69,6 +69,9 @@ class Config(Settings, frozen=True, kw_only=True):
     """A PostgreSQL URL. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
     """How long finished tasks are kept."""
+    retry_window: Duration = Duration(86400)
+    """How long a repeated message gives its first task. After that, and once the task has finished, it runs again. It
+    holds past `retention`, at about 250 bytes a message."""
     drain: Duration = Duration(60)
     """How long calls may go on after SIGTERM."""
     drain_notice: Duration = Duration(5)

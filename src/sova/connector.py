@@ -44,6 +44,7 @@ _LOCAL = "agent"
 _CONFIG = {
     "grpc": False,
     "search": {"model": "none"},
+    "retry_window": "30d",  # The gateway may repeat a message for as long as its task is kept.
     # Nobody could follow a link to this node, so a file at the agent's own address is sent as bytes, or uploaded.
     "callers": {CALLER: {"files": {"links": False}}},
     "files": {"max_inline": "32MiB", "quota": "1000GiB", "retention": "1h"},
@@ -93,7 +94,7 @@ class Connector:
             self._tokens = RelayedTokens(self.url)
             self._node = node = await stack.enter_async_context(Node(config, home, relayed=self._tokens))
             depot = node.exchange.depot
-            depot.retry_window, depot.unique_ids = config.retention, True
+            depot.unique_ids = True
             depot.files.forward = Forwarder(depot.files, self.url, self._route).link
             self._client, self._background = Client(), Background()
             stack.push_async_callback(self._client.close)

@@ -174,6 +174,7 @@ class Node:
             tracer=telemetry.tracer,
             render=protocols.render,
             retention=config.retention,
+            retry_window=config.retry_window,
         )
         files = Files(store, Folder(home.files), vault.key_for("files"), client, reach.route)
         exchange.depot.files, files.base_url = files, self._base_url
@@ -328,7 +329,7 @@ class Node:
         await site.topics.configure(config.topics, lambda name: site.gate.supposed(name, "", {}))
         site.public_url, site.public_grpc = config.public_url, config.public_grpc
         site.telemetry.access_log = self._log_writer if config.access_log else None
-        self.exchange.depot.retention = config.retention
+        self.exchange.depot.retention, self.exchange.depot.retry_window = config.retention, config.retry_window
         notifier = self.exchange.notifier
         notifier.default, notifier.base_url = config.notify, (config.public_url or self.url).rstrip("/")
         habits = {name: it.files for name, it in config.callers.items()}

@@ -6,7 +6,6 @@ from decimal import Decimal
 
 import pytest
 
-from sova.exchange import intake
 from tests.calls.harness import message, output, said, state, words
 
 EVERY_BYTE = base64.b64encode(bytes(range(256))).decode()
@@ -119,8 +118,8 @@ async def test_a_0_1_retry_runs_once_and_a_finished_tasks_id_may_be_used_again(s
     assert len({task["sessionId"] for task in tasks}) == 1
 
 
-async def test_a_0_1_message_is_no_retry_long_after_its_task_has_finished(served, sova, agent, alice, monkeypatch):
-    monkeypatch.setattr(intake, "RETRY_WINDOW", 0)
+async def test_a_0_1_message_is_no_retry_long_after_its_task_has_finished(sova, agent, alice):
+    await sova.serve(agent, config={"retry_window": "0.001ms"})
     agent.on["send"] = lambda turn: turn.complete(turn.text)
     for _ in range(2):
         await alice.call("tasks/send", id="daily", message=old_message("Any news?"))

@@ -6,7 +6,6 @@ from contextlib import closing
 
 import pytest
 
-from sova.exchange import intake
 from sova.exchange.topics import outlet
 from tests.calls.harness import Caller, state, until
 from tests.topics.harness import Refused, serve
@@ -53,8 +52,8 @@ async def test_each_event_is_a_task_in_its_turn_whatever_became_of_the_last(sova
     assert await completed(agent) == "3"
 
 
-async def test_a_crash_at_any_step_makes_no_second_task(sova, agent, alice, owner, monkeypatch):
-    await serve(sova, agent, topics=SUBSCRIBER)
+async def test_a_crash_at_any_step_makes_no_second_task(sova, agent, alice, owner):
+    await serve(sova, agent, topics=SUBSCRIBER, retry_window="0.001ms")
     await alice.publish_all("jobs/a", "1234")
     assert (await agent.receive()).text == "1"
     await sova.restart()  # Its outcome is unknown.
@@ -67,7 +66,6 @@ async def test_a_crash_at_any_step_makes_no_second_task(sova, agent, alice, owne
     await until(lambda: _states(owner, ["completed"] * 3 + ["failed"]))
 
     await sova.crash()  # Before the position was saved, and for longer than a retry is known by its message id.
-    monkeypatch.setattr(intake, "RETRY_WINDOW", -1)
     with closing(sqlite3.connect(sova.home.store)) as store, store:
         store.execute("UPDATE outbox SET position = 3")
         store.execute("DELETE FROM claims")

@@ -24,16 +24,15 @@ class Depot:
     conversations: Conversations
     metrics: Metrics
     retention: float
+    retry_window: float
     attester: Attester
     warden: Warden
     mailroom: Mailroom
     files: Files = field(init=False)
     as_now: Callable[[Voucher], Caller | None] | None = None
     """A sender as the gate would see it today."""
-    retry_window: float | None = None
-    """In place of the usual one, for a node whose caller may repeat a message much later."""
     unique_ids: bool = False
-    """That caller gives no id to two messages, and the links in a repeat may differ, so the id alone tells one."""
+    """The node's one caller never reuses an id, and the links in a repeat may differ, so the id alone tells one."""
     title: str = "Sova"
     """What callers know this node as."""
 

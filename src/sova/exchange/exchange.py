@@ -76,6 +76,7 @@ class Exchange:
         tracer: Tracer,
         render: Render,
         retention: float,
+        retry_window: float,
     ) -> None:
         self._store, self._roster, self._cluster = store, roster, cluster
         self.warden, self.tracer = warden, tracer
@@ -86,7 +87,7 @@ class Exchange:
         self.mailroom = mailroom = Mailroom(self._runs, roster, homes, self._send_mail, self._call_off)
         carriers.home_of = homes.home_of if cluster.shared else None
         conversations = Conversations(store.tasks)
-        self.depot = Depot(conversations, metrics, retention, attester, warden, mailroom)
+        self.depot = Depot(conversations, metrics, retention, retry_window, attester, warden, mailroom)
         links = Links(vault.key_for("links to people"))
         self.notifier = Notifier(self._runs, roster, store.outbox, client, metrics, links)
         self._runs.clerks = (mailroom, self.notifier)
@@ -340,6 +341,6 @@ def _check_form(call: Call) -> None:
         raise errors.InvalidParams("a message needs at least one part")
     if len(message.reference_task_ids) > MAX_REFERENCES:
         raise errors.InvalidParams(f"a message may refer to at most {MAX_REFERENCES} tasks")
-    ids = (message.id, message.context_id, call.alias, call.webhook and call.webhook.id, *message.reference_task_ids)
-    if not all(map(is_id, filter(None, ids))):
+    ids = (message.id, message.context_id, call.alias, call.webhook.id if call.webhook else "")
+    if not all(map(is_id, filter(None, (*ids, *message.reference_task_ids)))):
         raise errors.InvalidParams(f"an id must be printable text of at most {MAX_ID_LENGTH} characters")

@@ -47,7 +47,6 @@ from sova.model.trace import Mark
 from sova.security.vault import Vault
 from sova.store.records import Claim, Claimed, InDoubt, TaskRecord
 
-RETRY_WINDOW = 24 * 3600
 MAX_HOST = 260
 TURN_PATIENCE = 10.0
 """Seconds for which a follow-up waits for the message before it to reach the agent."""
@@ -95,7 +94,8 @@ class Intake:
         earlier = run.turns()[-1][1].mark if run and continues else None
         if span := self._runs.tracer.message(call.request, call.caller.owner, earlier.position if earlier else None):
             turn.mark = Mark(span.position, span.parent_id, span.began, agent.name, protocol_of(agent))
-        if run and not (call.alias and _long_finished(run)) and (ticket := self._repeat(run, agent, fingerprint)):
+        is_stale = run and call.alias and _finished_before(run, time.time() - self._depot.retry_window)
+        if run and not is_stale and (ticket := self._repeat(run, agent, fingerprint)):
             return ticket
         about = (call, agent, run, Arrival(turn, len(content), notes, terms, continues))
         if not self._cluster.shared or (run and continues and run.record.state in FINAL):
@@ -174,7 +174,7 @@ class Intake:
                 seat = self._admit(run, agent, place[0] if place else None, size, slip, waits=waits)
                 await run.commit(
                     [*arrival.notes, turn],
-                    claim=Claim(turn.fingerprint, task_id, task_id, now + (self._depot.retry_window or RETRY_WINDOW)),
+                    claim=Claim(turn.fingerprint, task_id, task_id, now + self._depot.retry_window),
                     opening=opening_claim(run) if opens else None,
                     readers=[self._pusher.reader(run, call.webhook)] if call.webhook else (),
                     remote_context_id=place[1] if place else "",
@@ -350,8 +350,8 @@ def _implied_id(call: Call, run: Run | None) -> str:
     return derived_id(call.caller.owner, call.alias, place, content=json.encode_sorted(message))
 
 
-def _long_finished(run: Run) -> bool:
-    return run.record.finished_at is not None and run.record.finished_at + RETRY_WINDOW < time.time()
+def _finished_before(run: Run, moment: float) -> bool:
+    return run.record.finished_at is not None and run.record.finished_at < moment
 
 
 def never_left(run: Run, position: int) -> bool:
