@@ -33,7 +33,10 @@ HURRY = 0.15
 
 Given = Annotated[
     dict[str, Any],
-    Body(description="An agent's settings, as in sova.yaml. A `description` is a document in any format, or its text."),
+    Body(
+        description="An agent's settings, as in sova.yaml. A `description` is a document in any format, or its text.",
+        examples=[{"description": {"name": "Weather", "description": "Forecasts.", "skills": [{"id": "forecast"}]}}],
+    ),
 ]
 
 
@@ -142,7 +145,7 @@ async def list_agents(
     cursor: Name | None = None,
     hurry: Annotated[bool, Query(description="Where rules hide most agents, a page may be short or empty.")] = False,
 ) -> AgentPage:
-    """By name."""
+    """Lists the agents that the caller may see, by name."""
     directory = context.directory
     latest = await directory.registry.feed.latest()
     page, stop = await directory.listings.page_within(
@@ -154,12 +157,13 @@ async def list_agents(
 
 @router.get("/agents/{name}")
 async def get_agent(context: Anyone, name: Name) -> AgentView:
+    """Shows one agent's entry."""
     return _view(await context.directory.listings.get(name, context.caller), context)
 
 
-@router.get("/agents/{name}/description")
+@router.get("/agents/{name}/description", responses={200: {"content": {"application/*": {}}}})
 async def get_description(context: Anyone, name: Name, format: str = "a2a") -> Response:
-    """In any format, with Sova's address in place of the agent's. An admin may also ask for the `original`."""
+    """Gives its description in any format, with Sova's address in it. An admin may also ask for the `original`."""
     if original := format.lower() == "original":
         standing.require_admin(context.caller)
     listing = await context.directory.listings.get(name, context.caller, whole=original)
@@ -177,7 +181,7 @@ async def get_description(context: Anyone, name: Name, format: str = "a2a") -> R
 
 @router.get("/agents/{name}/skills")
 async def list_skills(context: Anyone, name: Name) -> Response:
-    """With the `input_schema` of each that is a function, which most formats cannot carry."""
+    """Lists its skills, with the `input_schema` of each that is a function."""
     listing = await context.directory.listings.get(name, context.caller)
     fields = "id", "name", "description", "tags", "examples", "input_schema"
     skills = [{field: getattr(it, field) for field in fields} for it in listing.description.skills]
@@ -186,7 +190,7 @@ async def list_skills(context: Anyone, name: Name) -> Response:
 
 @router.get("/formats")
 async def list_formats(_: Anyone) -> dict[str, list[str]]:
-    """Those in which a description can be had."""
+    """Lists the formats in which a description can be had."""
     return {"formats": formats.names()}
 
 
@@ -246,7 +250,7 @@ async def import_agents(context: Admin, settings: Given) -> AgentList:
 
 @router.delete("/agents/{name}", status_code=204)
 async def remove_agent(context: Anyone, name: Name) -> None:
-    """For an admin, or whoever registered it. Its login ends too, unless another agent has the same address."""
+    """Removes an entry, for an admin or its registrant. Its login ends too, unless another agent has its address."""
     directory, agent = context.directory, context.directory.get(name)
     settings = agent.settings if agent and not agent.definition.owner else None
     async with _permitted(context, "remove_agent", name, registering=False):

@@ -36,7 +36,10 @@ async def list_audit(
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     cursor: Annotated[str, Query(pattern=r"^([0-9]{1,18}\.[0-9]{1,9})?$")] = "",
 ) -> AuditPage:
-    """Latest first. `event` and `caller` match from the start. A page may be short although more follow."""
+    """Lists the audit log, latest first.
+
+    `event` and `caller` match from the start. A page may be short although more follow.
+    """
     start, skip = map(int, cursor.split(".")) if cursor else (None, 0)
     found: list[dict[str, Any]] = []
     give_up_at = None

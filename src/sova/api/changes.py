@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from sova.api.context import Context
 from sova.api.front import error_body
-from sova.api.parameters import Anyone
+from sova.api.parameters import EVENT_STREAM, Anyone
 from sova.directory.feed import Batch
 from sova.exchange.exchange import HEARTBEAT
 from sova.model.errors import SovaError
@@ -40,14 +40,14 @@ def _view(it: ChangeRecord) -> Change:
     return Change(cursor=it.number, time=datetime.fromtimestamp(it.at, UTC), name=it.name, kind=it.kind)
 
 
-@router.get("/changes", response_model=ChangePage)
+@router.get("/changes", response_model=ChangePage, responses=EVENT_STREAM)
 async def list_changes(
     context: Anyone,
     cursor: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = MAX_LIMIT,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
 ) -> ChangePage | Response:
-    """Oldest first, from a cursor or from the oldest that is kept. A cursor that is too old gets a 410.
+    """Lists changes to the directory, oldest first. A cursor that is too old gets a 410.
 
     With `Accept: text/event-stream` they come as server-sent events, and `Last-Event-ID` is the cursor.
     """

@@ -47,7 +47,7 @@ class Release(BaseModel):
 
 @router.get("/conduct")
 async def get_conduct(context: Admin, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> Overview:
-    """`limit` is for reputations and for alerts."""
+    """Shows the worst reputations, the latest alerts, and the quarantines."""
     conduct, now = context.site.exchange.warden.conduct, time.time()
     reputes = {key: it.repute(now=now) for key in conduct.reputations.ids() if (it := conduct.reputations.of(key))}
     worst = sorted(reputes, key=lambda it: -reputes[it].failure_rate)[:limit]
@@ -61,6 +61,7 @@ async def get_conduct(context: Admin, limit: Annotated[int, Query(ge=1, le=1000)
 
 @router.post("/conduct/releases")
 async def release_quarantine(context: Admin, release: Release) -> Release:
+    """Ends the quarantine of a caller or an agent, whose baseline is then learned anew."""
     await context.site.exchange.warden.conduct.release(release.kind, release.name)
     about: dict[str, str] = {release.kind: release.name, "reason": f"released by {context.caller.owner}"}
     context.site.audit.note("quarantine.ended", **about)

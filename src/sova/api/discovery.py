@@ -88,18 +88,19 @@ class RegisteredList(BaseModel):
 
 @router.get("/sources")
 async def list_sources(context: Admin) -> SourceList:
+    """Lists the sources of discovery, and how the last look at each went."""
     return SourceList(sources=[SourceView(**it) for it in await context.directory.discovered.sources.states()])
 
 
 @router.post("/sources/{name}/refresh")
 async def refresh_source(context: Admin, name: Name) -> SourceView:
-    """Answers when a new look has ended."""
+    """Looks at a source again, and answers when that has ended."""
     return SourceView(**await context.directory.discovered.sources.refresh(name))
 
 
 @router.get("/agents/{name}/sightings")
 async def show_sightings(context: Admin, name: Name) -> Origin:
-    """Where a discovered agent was seen, and what was proved there."""
+    """Shows where a discovered agent was seen, and what was proved there."""
     if (found := context.directory.discovered.provenance(await context.directory.reviews.get(name))) is None:
         raise NotFound(f"{name!r} was not discovered, so it has no sightings")
     return Origin(**msgspec.to_builtins(found))

@@ -38,7 +38,7 @@ class Peers(BaseModel):
 
 @router.get("/peers")
 async def list_peers(context: Admin) -> Peers:
-    """The peers that this node follows."""
+    """Lists the peers that Sova follows, and the state of each."""
     federation, served = Federation.of(context.directory), await context.directory.registry.entries.served_by_peer()
     peers = [Peer(**it, entries=served.get(it["name"], 0)) for it in await federation.statuses()]
     return Peers(origin=federation.identity.origin, peers=peers)

@@ -35,7 +35,7 @@ class NewGrant(BaseModel):
 
 @router.post("/grants", status_code=201)
 async def create_grant(context: Anyone, request: GrantRequest | None = None) -> NewGrant:
-    """A token with which another can call for this caller. One that is tied to a task may be shown here to renew it."""
+    """Issues a token with which another can call for this caller, or renews one that is tied to a task."""
     site, caller, request = context.site, context.caller, request or GrantRequest()
     standing.require_credential(caller)
     try:
@@ -51,7 +51,7 @@ async def create_grant(context: Anyone, request: GrantRequest | None = None) -> 
     token, expires_at = site.gate.grants.narrowed(caller, allow=allow, ttl=ttl, **asked)
     expires = datetime.fromtimestamp(int(expires_at), UTC)
     given: Object = {name: it for name, it in (asked | {"allow": list(map(str, allow or ()))}).items() if it}
-    site.audit.note("grant.issued", caller=caller.owner, **given, expires=expires)
+    await site.audit.commit("grant.issued", caller=caller.owner, **given, expires=expires)
     return NewGrant(token=token, expires=expires)
 
 

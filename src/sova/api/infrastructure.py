@@ -11,5 +11,5 @@ router = APIRouter(tags=["infrastructure"])
 
 @router.get("/infrastructure")
 async def show_infrastructure(context: Anyone) -> dict[str, Any]:
-    """Slices and services: all of them for an admin, and for others their own slice and the services open to them."""
+    """Shows slices and services: all to an admin, and to others their own slice and the services open to them."""
     return context.site.infrastructure.view(context.caller)

@@ -49,15 +49,17 @@ def _note(context: Context, event: str, key: KeyRecord) -> None:
 
 @router.get("/keys")
 async def list_keys(context: Admin) -> KeyList:
+    """Lists the keys that were issued, without their secrets."""
     await context.site.gate.keyring.catch_up()
     return KeyList(keys=list(map(_view, context.site.gate.keyring.issued)))
 
 
 @router.post("/keys", status_code=201)
 async def create_key(context: Admin, request: KeyRequest) -> NewKey:
-    """The key is shown this once."""
+    """Issues a key, which is shown this once."""
     record, key = await context.site.gate.keyring.issue(request.caller, Standing[request.standing.upper()])
     _note(context, "key.issued", record)
+    await context.site.audit.catch_up()  # No crash may leave a key in use of which the log does not know.
     return NewKey(key=key, **_view(record).model_dump())
 
 

@@ -83,9 +83,11 @@ class Management:
             self._app.add_api_route(path, lambda: None, methods=[method], openapi_extra=openapi, **about)
         for (method, path), it in session.ROUTES.items():
             about = {"name": it.serve.__name__, "description": it.serve.__doc__, "tags": ["session"]}
+            about["status_code"] = it.status
             self._app.add_api_route(path, lambda: None, methods=[method], openapi_extra=it.openapi, **about)
         for failure in (SovaError, RequestValidationError, HTTPException):
             self._app.add_exception_handler(failure, _refuse)
+        self._app.add_exception_handler(Exception, _pass_on)
 
     async def serve(self, context: Context, headers: Headers) -> None:
         """The body is read here, so that the same limits hold as for calls, and any content type will do."""
@@ -112,7 +114,12 @@ class Management:
             access.operation = getattr(request.scope.get("route"), "name", "")
 
 
-def _refuse(request: Request, failure: Exception) -> Response:
+async def _pass_on(_: Request, failure: Exception) -> Response:
+    """To the front, which logs it and answers in JSON. Starlette would answer first, in plain text."""
+    raise failure
+
+
+async def _refuse(request: Request, failure: Exception) -> Response:
     if isinstance(failure, RequestValidationError):
         problem = failure.errors()[0]
         failure = InvalidParams(f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Value error, ')}")

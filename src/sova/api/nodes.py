@@ -31,5 +31,5 @@ class NodeList(BaseModel):
 
 @router.get("/nodes")
 async def list_nodes(context: Admin) -> NodeList:
-    """The nodes on this store, oldest first. One that is `silent` has not renewed its lease, and takes no work."""
+    """Lists the nodes on this store, oldest first. A `silent` one has not renewed its lease, and takes no work."""
     return NodeList(nodes=[Node(**it) for it in await context.site.census.nodes()])

@@ -1,14 +1,14 @@
 """The parameters that FastAPI's routes share."""
 
 from collections.abc import AsyncIterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
-from pydantic import AfterValidator
+from pydantic import AfterValidator, WithJsonSchema
 
 from sova.api.context import Context
 from sova.model.errors import CallerFault
-from sova.model.settings import check_name
+from sova.model.settings import NAME, check_name
 from sova.security import standing
 
 _READS = ("explain_policy", "plan_systems")
@@ -37,7 +37,9 @@ async def _admin(request: Request) -> AsyncIterator[Context]:
         yield context
 
 
-Name = Annotated[str, AfterValidator(check_name)]
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {200: {"content": {"text/event-stream": {}}}}
+"""The `responses` of a route that may answer with one."""
+Name = Annotated[str, AfterValidator(check_name), WithJsonSchema({"type": "string", "pattern": f"^{NAME.pattern}$"})]
 Anyone = Annotated[Context, Depends(_anyone)]
 """Any caller that the gate has let in."""
 Admin = Annotated[Context, Depends(_admin)]

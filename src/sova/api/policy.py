@@ -43,7 +43,7 @@ class Explanation(BaseModel):
 
 @router.post("/policy/explanation")
 async def explain_policy(context: Admin, question: Question) -> Explanation:
-    """What would be decided now, and why. It changes nothing."""
+    """Says whether a caller may do something now, and why. It changes nothing."""
     caller = context.site.gate.supposed(question.caller, question.issuer, question.claims)
     caller = replace(caller, on_behalf_of=question.on_behalf_of)
     if question.purpose:

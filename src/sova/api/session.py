@@ -62,7 +62,7 @@ class Visit:
 
 
 async def show_session(visit: Visit) -> None:
-    """Who is signed in. A 401 has `sign_in` too."""
+    """Says who is signed in to the console. A 401 has the ways to `sign_in` too."""
     browser = visit.browser
     if "authorization" in visit.request.headers:
         caller = await visit.site.identify(visit.request, visit.access)
@@ -75,7 +75,7 @@ async def show_session(visit: Visit) -> None:
 
 
 async def start_session(visit: Visit) -> None:
-    """Takes `{"key": ...}`, which may be an issuer's bearer token, or `{"link": ...}`.
+    """Signs a browser in with a `key`, which may be an issuer's bearer token, or with a `link`.
 
     Sets the cookie, and gives the `csrf` to send with it as `X-Sova-CSRF`. That is never given again.
     """
@@ -94,7 +94,7 @@ async def start_session(visit: Visit) -> None:
 
 
 async def end_session(visit: Visit) -> None:
-    """On every node, and for every copy of the cookie."""
+    """Signs out, on every node and for every copy of the cookie."""
     browser = visit.browser
     if not browser.token:
         raise Unauthenticated("there is no session's cookie in this request")
@@ -106,7 +106,7 @@ async def end_session(visit: Visit) -> None:
 
 
 async def make_link(visit: Visit) -> None:
-    """A link that signs one browser in as this caller, once, within two minutes. It needs a key or a bearer token."""
+    """Makes a link that signs one browser in as this caller, once, within two minutes."""
     caller = await visit.site.identify(visit.request, visit.access)
     scheme, _, secret = visit.request.headers.get("authorization", "").partition(" ")
     if not secret:
@@ -129,7 +129,7 @@ async def begin_sign_in(visit: Visit) -> None:
 
 
 async def finish_sign_in(visit: Visit) -> None:
-    """Where the issuer sends the browser back to. Register this as the client's redirect URI."""
+    """Takes the browser back from the issuer. Register this as the client's redirect URI."""
     identities, browser = visit.identities, visit.browser
     try:
         sealed = bytes.fromhex(browser.attempt_cookie.read(visit.request.headers))
@@ -148,18 +148,19 @@ class Route(NamedTuple):
     openapi: Object | None = None
     audits_refusals: bool = False
     """The gate does it for the others."""
+    status: int = 200
 
 
+_PAGES: Object = {"responses": {status: {"content": {"text/html": {}}} for status in ("303", "4XX", "5XX")}}
 _ISSUER = {"parameters": [{"name": "issuer", "in": "query", "required": True, "schema": {"type": "string"}}]}
+_KEY_OR_LINK = {"schema": {"type": "object", "properties": {"key": {"type": "string"}, "link": {"type": "string"}}}}
 ROUTES = {
     ("GET", PATH): Route(show_session),
-    ("POST", PATH): Route(
-        start_session, {"requestBody": {"content": {"application/json": {"example": {"key": ""}}}}}, True
-    ),
+    ("POST", PATH): Route(start_session, {"requestBody": {"content": {"application/json": _KEY_OR_LINK}}}, True),
     ("DELETE", PATH): Route(end_session),
-    ("POST", f"{PATH}/links"): Route(make_link),
-    ("GET", f"{PATH}/oidc"): Route(begin_sign_in, _ISSUER),
-    ("GET", CALLBACK): Route(finish_sign_in, None, True),
+    ("POST", f"{PATH}/links"): Route(make_link, status=201),
+    ("GET", f"{PATH}/oidc"): Route(begin_sign_in, _ISSUER | _PAGES, status=303),
+    ("GET", CALLBACK): Route(finish_sign_in, _PAGES, True, 303),
 }
 
 
@@ -171,7 +172,7 @@ async def serve(route: Route, visit: Visit) -> None:
     except SovaError as error:
         if route.audits_refusals and isinstance(error, Unauthenticated | Forbidden):
             visit.site.audit.refused(str(error), visit.access.client)
-        await visit.refuse(error, as_page=route.serve in (begin_sign_in, finish_sign_in))
+        await visit.refuse(error, as_page=route.status == 303)
 
 
 _FAILED = (

@@ -42,30 +42,31 @@ def _office(context: Context) -> Office:
 
 @router.get("/systems")
 async def list_systems(context: Admin) -> dict[str, Any]:
-    """Each system's objectives beside their measurements, its plan, and the history of that."""
+    """Lists the systems, each with its objectives, measurements, plan and history."""
     return {"systems": await _office(context).reports()}
 
 
 @router.get("/systems/{name}")
 async def show_system(name: str, context: Admin) -> dict[str, Any]:
+    """Shows one system's objectives, measurements, plan and history."""
     return dict(await _office(context).report(name))
 
 
 @router.post("/plans")
 async def plan_systems(context: Admin, manifest: Document) -> dict[str, Any]:
-    """What applying it would choose, refuse and change. Nothing changes."""
+    """Says what applying a manifest would choose, refuse and change. Nothing changes."""
     return dict(await _office(context).plan(manifest))
 
 
 @router.post("/systems")
 async def apply_systems(context: Admin, manifest: Document) -> dict[str, Any]:
-    """Makes all of its systems so, or none. An intent that cannot be met is `INTENT_REFUSED`."""
+    """Applies all of a manifest's systems, or none. An intent that cannot be met is `INTENT_REFUSED`."""
     return dict(await _office(context).apply(manifest, context.caller.owner))
 
 
 @router.delete("/systems/{name}", status_code=204)
 async def remove_system(name: str, context: Admin) -> None:
-    """Withdraws its roles and releases what it holds. Its tasks go on."""
+    """Withdraws a system's roles and releases what it holds. Its tasks go on."""
     await _office(context).remove(name)
 
 
@@ -85,7 +86,7 @@ async def _require_seats(context: Context, name: str) -> None:
 
 @router.post("/reservations/enquiries")
 async def enquire_seats(context: Anyone, asked: Enquiry) -> Lease:
-    """Answers as a reservation would be answered, and reserves nothing."""
+    """Answers a peer as its reservation would be answered, and reserves nothing."""
     peer = _peer(context)
     await _require_seats(context, asked.agent)
     await _office(context).enquire(peer, asked.agent, asked.seats, asked.besides, asked.instead_of)
@@ -94,7 +95,7 @@ async def enquire_seats(context: Anyone, asked: Enquiry) -> Lease:
 
 @router.put("/reservations/{name}")
 async def reserve_seats(name: ReservationId, context: Anyone, asked: Seats) -> Lease:
-    """Makes or renews a reservation, under an id that the peer chooses."""
+    """Makes or renews a peer's reservation, under an id that the peer chooses."""
     peer = _peer(context)
     await _require_seats(context, asked.agent)
     await _office(context).reserve(peer, name, asked.agent, asked.seats)
@@ -103,5 +104,6 @@ async def reserve_seats(name: ReservationId, context: Anyone, asked: Seats) -> L
 
 @router.delete("/reservations/{name}")
 async def release_seats(name: ReservationId, context: Anyone) -> Lease:
+    """Releases a peer's reservation."""
     await _office(context).release(_peer(context), name)
     return Lease(lease=0)

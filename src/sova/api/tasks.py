@@ -9,7 +9,7 @@ from fastapi.responses import StreamingResponse
 
 from sova.api.context import Context
 from sova.api.front import error_body
-from sova.api.parameters import Anyone
+from sova.api.parameters import EVENT_STREAM, Anyone
 from sova.exchange.deputy import Deputy
 from sova.exchange.listing import read_cursor
 from sova.exchange.mail.dead import may_have_run
@@ -79,7 +79,7 @@ async def list_tasks(
     cursor: str = "",
     count_to: Annotated[int | None, Query(ge=1, le=10**9, description="`total` goes no higher. Quicker.")] = None,
 ) -> Response:
-    """Latest status first, without history or artifacts."""
+    """Lists tasks, latest status first, without history or artifacts."""
     exchange, caller = context.site.exchange, context.caller
     query = TaskQuery(
         owner=standing.listed_owner(caller),
@@ -97,12 +97,14 @@ async def list_tasks(
 
 @router.get("/tasks/{task_id}")
 async def get_task(context: Anyone, task_id: str) -> Response:
+    """Shows a task, with its history and artifacts."""
     run = await find(context, task_id)
     return await _one(run, context)
 
 
 @router.post("/tasks/{task_id}/cancel")
 async def cancel_task(context: Anyone, task_id: str) -> Response:
+    """Cancels a task."""
     run = await find(context, task_id, "cancel")
     await context.site.exchange.cancel(context.caller, run)
     return await _one(run, context)
@@ -110,7 +112,7 @@ async def cancel_task(context: Anyone, task_id: str) -> Response:
 
 @router.post("/tasks/{task_id}/replay")
 async def replay_task(context: Anyone, task_id: str, force: bool = False) -> Response:
-    """Sends its dead letter again, as its owner, and gives the new task. One that may have run needs `force`."""
+    """Sends a task's dead letter again, as its owner, as a new task. One that may have run needs `force`."""
     again = await _replay(context, await find(context, task_id), force)
     return await _one(again, context)
 
@@ -152,7 +154,7 @@ async def _replay(context: Context, run: Run, force: bool) -> Run:
 
 @router.delete("/tasks/{task_id}/dead-letter", status_code=204)
 async def discard_dead_letter(context: Anyone, task_id: str) -> None:
-    """Takes it off the list, unsent. The task stays."""
+    """Takes a task's dead letter off the list, unsent. The task stays."""
     run, site = await find(context, task_id), context.site
     if (letter := await Deputy(site.exchange, site.gate.as_now).dead_letter(run)) is None:
         raise NotFound("the task has no dead letter", task_id=run.record.id)
@@ -160,9 +162,9 @@ async def discard_dead_letter(context: Anyone, task_id: str) -> None:
         await run.runs.store.mail.discard(letter)
 
 
-@router.get("/tasks/{task_id}/events")
+@router.get("/tasks/{task_id}/events", response_class=StreamingResponse, responses=EVENT_STREAM)
 async def watch_task(context: Anyone, task_id: str, last_event_id: Annotated[int, Header(ge=0)] = 0) -> Response:
-    """Server-sent events: the task as it stands, or what followed `Last-Event-ID`, then updates until it finishes."""
+    """Streams a task as it stands, or what followed `Last-Event-ID`, and then its updates until it finishes."""
     run = await find(context, task_id)
     names = await context.directory.registry.entries.names({run.record.agent_id})
     context.access.agent = names.get(run.record.agent_id, "")

@@ -95,7 +95,7 @@ async def _hops(context: Context, records: list[TaskRecord]) -> list[Hop]:
 
 @router.get("/tasks/{task_id}/timeline")
 async def show_timeline(context: Anyone, task_id: str) -> Timeline:
-    """Oldest first: each message, its waits and deliveries, and what the agent did. Chunks are folded."""
+    """Shows a task's messages, waits and deliveries, and what its agent did, oldest first."""
     run, is_admin = await find(context, task_id), context.caller.standing is Standing.ADMIN
     store, log, record = run.runs.store, run.log.copy(), run.record
     steps, children = await store.steps(record.id, MAX_STEPS), await store.children(record.id, MAX_CHILDREN + 1)

@@ -63,13 +63,14 @@ def _standing(record: AgentRecord) -> Standing:
 async def list_held(
     context: Admin, limit: Annotated[int, Query(ge=1, le=1000)] = 200, cursor: Name | None = None
 ) -> HeldPage:
-    """By name."""
+    """Lists the agents that are held for review, by name."""
     page = await context.directory.registry.page(cursor or "", limit + 1, Scope([HELD], None))
     return HeldPage(agents=list(map(_standing, page[:limit])), cursor=page[limit - 1].name if page[limit:] else "")
 
 
 @router.get("/trust/{name}")
 async def show_trust(context: Admin, name: Name) -> Case:
+    """Says why an agent has its level, and what it has changed since it was accepted."""
     record = await context.directory.reviews.get(name)
     review, description = review_of(record), json.decode_trusted(record.description or b"null")
     return Case(**_standing(record).model_dump(), description=description, diff=difference(review) if review else [])
@@ -77,7 +78,7 @@ async def show_trust(context: Admin, name: Name) -> Case:
 
 @router.post("/trust/{name}/accept")
 async def accept_agent(context: Admin, name: Name, acceptance: Acceptance) -> Standing:
-    """Refused if the entry is no longer at that version."""
+    """Accepts an agent, unless it is no longer at that `version`."""
     record = await context.directory.reviews.accept(name, acceptance.version)
     context.site.audit.note("trust.accepted", caller=context.caller.owner, agent=name, version=acceptance.version)
     return _standing(record)
@@ -85,7 +86,7 @@ async def accept_agent(context: Admin, name: Name, acceptance: Acceptance) -> St
 
 @router.post("/trust/{name}/reject")
 async def reject_agent(context: Admin, name: Name) -> Standing:
-    """It stays held, whatever it becomes, until an admin accepts or removes it."""
+    """Keeps an agent held, whatever it becomes, until an admin accepts or removes it."""
     rejected = _standing(await context.directory.reviews.reject(name))
     context.site.audit.note("trust.rejected", caller=context.caller.owner, agent=name, version=rejected.version)
     return rejected

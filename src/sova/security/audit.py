@@ -44,6 +44,7 @@ class AuditSettings(Settings, frozen=True, kw_only=True):
     allowed: bool = True
     """False leaves out the decisions that allowed something, which are most of the log."""
     retention: Duration = Duration(90 * 86400)
+    """How long entries are kept."""
 
 
 class Entry(Value):
@@ -189,7 +190,7 @@ class Audit:
         except ValueError:
             raise InvalidParams("head: expected NUMBER:SEAL, as an earlier check gave it") from None
         async with self._scanning:
-            await self._catch_up()
+            await self.catch_up()
             while True:
                 first = await self._blocks.first_number()
                 check = await self._check(given, first)
@@ -208,7 +209,7 @@ class Audit:
 
     async def latest(self, before: int | None) -> AsyncIterator[tuple[int, list[Object]]]:
         """Each block's number and entries, latest first. Altered blocks are passed over; `verify` tells of them."""
-        await self._catch_up()
+        await self.catch_up()
         while page := await self._blocks.before(before, PAGE):
             before = page[-1].number
             for block in page:
@@ -216,11 +217,11 @@ class Audit:
                     yield block.number, chain.entries_of(block)[::-1]
                     await asyncio.sleep(0)
 
-    async def _catch_up(self) -> None:
-        """What is stored can still be read while the disk is full."""
+    async def catch_up(self) -> None:
+        """Stores what was noted, if it can. What is stored can still be read while the disk is full."""
         with suppress(StoreUnavailable):
             await self.flush()
 
     async def close(self) -> None:
         await self._background.close()
-        await self._catch_up()
+        await self.catch_up()
