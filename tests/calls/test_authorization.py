@@ -16,7 +16,10 @@ def api(sova, session):
 
 
 def governed(allow=None, **rules):
-    callers = {"alice": {"key": KEYS["alice"], "allow": allow}, "bob": {"key": KEYS["bob"]}}
+    callers = {
+        "alice": {"key": KEYS["alice"], **({} if allow is None else {"allow": allow})},
+        "bob": {"key": KEYS["bob"]},
+    }
     return {"callers": callers, "rules": rules, "search": {"model": "none"}}
 
 

@@ -1,5 +1,6 @@
 """Several nodes in the test's own process, on one database, each with its own data folder and its own wire to it."""
 
+import asyncio
 import time
 
 import psycopg
@@ -52,6 +53,10 @@ class Peer(Gateway):
     def lapse(self):
         """As `freeze`, and spares a test the wait until it is unready."""
         self.freeze()
+        self.turn_unready()
+
+    def turn_unready(self):
+        """After `freeze` or `cut`, spares a test the wait for that."""
         time.sleep(0.02)  # For a renewal whose answer has passed the wire.
         self.cluster._lease.good_until = 0.0
 
@@ -106,8 +111,8 @@ class Nodes:
     async def close(self):
         for peer in self.all:
             peer.mend()
+        await asyncio.gather(*(peer.stop() for peer in self.all))  # Or each would take over from the one before.
         for peer in self.all:
-            await peer.stop()
             peer.wire.close()
         for connection in self._connections.values():
             connection.close()

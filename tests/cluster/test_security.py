@@ -10,7 +10,7 @@ from yarl import URL
 
 from sova.model.call import Voucher
 from sova.model.errors import StoreUnavailable
-from tests.calls.harness import Refused, state, until
+from tests.calls.harness import KEYS, Refused, state, until
 from tests.guards.test_conduct import flood, member
 from tests.mcp.test_login import LOGIN, knock
 from tests.peers.oauth_server import OAuthServer
@@ -69,10 +69,21 @@ async def test_a_revocation_whose_answer_was_lost_holds_on_the_node_that_made_it
         await until(partial(refused, caller))
 
 
-async def test_a_node_that_could_not_hear_of_a_revocation_relays_nothing(nodes, agent):
+async def test_a_node_that_could_not_hear_of_a_revocation_shows_and_relays_nothing(nodes, agent, ask, session):
     [peer] = await nodes.start(1, agent)
-    peer.cut()
-    await until(lambda: not peer.cluster.ready)
+    key, grant = (await ask(peer, "POST", "/api/keys", caller="carol"))["key"], await ask(peer, "POST", "/api/grants")
+    task, turn = await holding(peer, key).working(agent)
+    stream = await holding(peer, key).subscribe(task)
+    await stream.next()
+    peer.lapse()
+    turn.chunk("secret")
+    for attempt in (stream.next(), holding(peer, key).get(task)):
+        with pytest.raises(Refused, match="STORE_UNAVAILABLE"):
+            await attempt
+    shown = [await ask(peer, "GET", "/api/infrastructure", it) for it in (key, grant["token"], KEYS["alice"], None)]
+    assert [it["status"] for it in shown] == [503, 503, 200, 200]
+    async with session.get(f"{peer.url}/metrics", headers=holding(peer, key).headers) as metrics:
+        assert "sova_cluster_lease_held 0" in await metrics.text()
     with pytest.raises(StoreUnavailable):
         async with peer.node.exchange.relay(peer.node.site.gate.keyring.named("alice"), "agent", seated=False):
             pass

@@ -53,6 +53,12 @@ def test_a_proved_identity_grants_nothing_without_a_rule():
     assert (may(it, staff), may(it, guest), may(it, caller("x", Standing.STRANGER))) == (True, False, False)
 
 
+def test_a_list_that_is_left_blank_opens_nothing():
+    assert not may(policy(ann=None), caller())
+    assert not may(policy({"all": {"allow": True, "agents": None}}), caller("x", Standing.STRANGER))
+    assert not may(policy({"none": {"deny": True, "agents": None}}), caller())
+
+
 def test_a_denial_beats_every_permission_but_an_admins():
     it = policy({"all": {"allow": True}, "keep": {"deny": "skill == 'erase' || action == 'cancel'"}}, ann=["maps"])
     assert (may(it, caller(), "route"), may(it, caller(), "erase")) == (True, False)
@@ -97,6 +103,8 @@ def test_a_verdict_is_not_remembered_past_the_time_that_it_read():
         ({"allow": "skill == 1"}, "no matching overload"),
         ({"allow": "skill =="}, "not valid CEL"),
         ({"allow": "(" * 500 + "true" + ")" * 500}, "not valid CEL"),
+        ({"deny": "action == 'cancle'"}, "`action` is compared .* did you mean `cancel`"),
+        ({"deny": "agent.trust in ['accepted', \"Verified\"]"}, "did you mean `verified`"),
         ({"deny": "skill"}, "true or false"),
         ({"allow": True, "deny": True}, "either"),
         ({"allow": True, "agents": ["a/b"]}, "test `skill`"),

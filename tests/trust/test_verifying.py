@@ -288,7 +288,7 @@ def test_a_root_may_be_a_pem_file_and_mistakes_are_named(acme):
     )
     assert TrustSettings.read({"roots": {"a": {"keys": "acme.pem"}}}).roots["a"].keys[0]["x"] == acme.jwk["x"]
     for wrong, problem in [
-        ({"roots": {"a": {"keys": [{"kty": "oct", "k": "c2VjcmV0LXNlY3JldC1zZWNyZXQ"}]}}}, "expected a public key"),
+        ({"roots": {"a": {"keys": [{"kty": "oct", "k": "c2VjcmV0LXNlY3JldC1zZWNyZXQ"}]}}}, "expected public keys"),
         ({"roots": {"a": {"jwks": "http://keys.example/"}}}, "use https"),
         ({"roots": {"a": {"did": "did:other:1"}}}, "roots.a.did: expected a did:key"),
         ({"accept": {"a": {"agents": "lab-*"}}}, "anyone can choose a name"),

@@ -23,8 +23,9 @@ LONGEST_LIFE = 86400
 
 class GrantSettings(Settings, frozen=True, kw_only=True):
     ttl: Duration = Duration(600)
-    """Of the tokens that agents are sent, and the longest of any grant."""
+    """How long the tokens that agents are sent last, and the longest of any grant. A day at most."""
     max_hops: int = 5
+    """The agents and holders that a call may pass through, from 1 to 32. It stops loops."""
 
     def __post_init__(self) -> None:
         if self.ttl > LONGEST_LIFE:

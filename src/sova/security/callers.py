@@ -9,7 +9,7 @@ from sova.model.settings import BadSetting, Settings
 from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import TRUST_DOMAIN
 from sova.security.filters import TopicFilter
-from sova.security.rights import Right
+from sova.security.rights import Right, blank_as_empty
 
 MIN_KEY_LENGTH = 8
 WORKLOAD = re.compile(rf"(?:spiffe|wimse)://{TRUST_DOMAIN.pattern}(?:/(?!\.\.?(?:/|$))[A-Za-z0-9._-]+)+")
@@ -40,28 +40,42 @@ class DidPattern(str):
 
 class CallerSettings(Settings, frozen=True, kw_only=True):
     key: str = ""
-    """With no credential at all, the other settings are for the keys that are issued in this name."""
+    """At least 8 characters, sent as `Authorization: Bearer KEY`. An entry with no credential at all is for the keys
+    that are issued in its name."""
     issuer: str = ""
     """A name from `identity.issuers`, whose tokens match if they have this `subject` and these `claims`."""
     subject: str = ""
+    """The `sub` of its tokens, which may end in `*`."""
     claims: dict[str, Any] = {}
+    """What its tokens must hold: each value, or a list or a `scope` with it. Write a nested claim as `outer.inner`."""
     workload: WorkloadPattern | None = None
+    """The SPIFFE or WIMSE id in its certificate, which may end in `/*`."""
     did: DidPattern | None = None
+    """Its did:key, did:web or did:wba, which may end in `:*`."""
     oscore: OscoreSettings | None = None
     """Its secret for CoAP."""
     kind: Literal["human", "agent"] | None = None
-    """By default, what its credential suggests."""
+    """Whether it is a person, which rules and agents see. By default, what its credential suggests."""
     slice: str = ""
+    """The one from `slices` in which its calls run."""
     allow: tuple[Right, ...] | None = None
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
     publish: tuple[TopicFilter, ...] = ()
+    """The topics to which it may publish."""
     subscribe: tuple[TopicFilter, ...] = ()
     """The topics that it may read, besides those of the agents that it may call."""
     files: FileHabits | None = None
+    """Whether it takes large files as links or as bytes."""
     admin: bool = False
+    """It may manage Sova, and see every task."""
     peer: bool = False
+    """It is another gateway, which may call only federated and public agents."""
     reserve: int = 0
     """Seats that a peer's systems may reserve here, over all agents. They are kept for its slice."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return blank_as_empty(value, "allow")
 
     def __post_init__(self) -> None:
         key = self.key.strip()

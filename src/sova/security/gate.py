@@ -47,7 +47,7 @@ class Gate:
         self.keyring, self.grants, self.identities, self._audit = keyring, grants, identities, audit
         self.sessions = Sessions(keyring, identities)
         self.anonymous = False
-        self._private = private
+        self._private, self._cluster = private, identities.plane.cluster
         self._acting: dict[tuple[int, str], tuple[Caller, Caller]] = {}
 
     @property
@@ -83,6 +83,7 @@ class Gate:
     async def identify(self, shown: Shown) -> Caller:
         try:
             caller = await self._proved(shown)
+            self._require_in_touch(shown, caller)
             if caller is not None and (user := shown.headers.get("sova-on-behalf-of")):
                 caller = self._acting_for(caller, user)
         except (Unauthenticated, Forbidden) as error:
@@ -94,12 +95,22 @@ class Gate:
 
     async def confirm(self, shown: Shown) -> None:
         """For a request that was let in and still lasts. Raises if it would not be let in as the same caller now."""
+        self._require_in_touch(shown, shown.caller)
         with suppress(Unavailable):  # The store is away, which says nothing of the credential.
             was, now = shown.caller, await self.identify(shown)
             if was is not now and not (was and (was.standing, was.name) == (now.standing, now.name)):
                 self._audit.refused(problem := "the caller's entry in `callers` was removed or changed", shown.client)
                 raise BadCredential(problem)
             shown.reauthorize(now)
+
+    def _require_in_touch(self, shown: Shown, caller: Caller | None) -> None:
+        """A node that is cut off would not hear of a revocation. Its metrics tell of that, so they stay open."""
+        if self._cluster.ready or caller is None:
+            return
+        key = shown.headers.get("authorization", "").partition(" ")[2]
+        revocable = caller.grant or browser.CSRF in shown.headers or self.keyring.is_issued(key)
+        if revocable and (shown.place() or ("", ""))[1] != "/metrics":
+            self._cluster.require()
 
     async def _proved(self, shown: Shown) -> Caller | None:
         """None if it shows no credential. The first that it shows decides, so a bad one is never passed over."""

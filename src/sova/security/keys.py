@@ -74,6 +74,12 @@ class Keyring:
     def by_hash(self, hashed: bytes) -> Caller | None:
         return self._callers.get(hashed) or (self.admin if self._cluster.holder(_admin_duty(hashed)) else None)
 
+    def is_issued(self, key: str) -> bool:
+        """Any node can revoke such a key."""
+        return (
+            (hashed := hash_of(key)) in self._callers and hashed not in self._configured and hashed not in self._admin
+        )
+
     def named(self, name: str) -> Caller | None:
         """A grant does not say with which of a caller's keys it was made, so this is the one that may do least."""
         return self._named.get(name)
@@ -118,9 +124,13 @@ class Keyring:
             revoked = [record for record in self.issued if id_or_caller in (record.id, record.caller)]
             if not revoked:
                 raise NotFound("no issued key has that id or caller; `sova keys` lists them")
-            for record in revoked:
-                await self._catalog.remove_key(record.id)
-                self.issued = [other for other in self.issued if other.id != record.id]
+            gone = set()
+            try:
+                for record in revoked:
+                    await self._catalog.remove_key(record.id)
+                    gone.add(record.id)
+            finally:
+                self.issued = [it for it in self.issued if it.id not in gone]
                 self._index()
         return revoked
 

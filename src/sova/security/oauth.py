@@ -22,16 +22,24 @@ _JWT = "urn:ietf:params:oauth:token-type:jwt"
 
 class OAuthClient(Settings, frozen=True, kw_only=True):
     token_url: HttpUrl
+    """The authorization server's token endpoint."""
     client_id: str
+    """Sova's id as an OAuth client."""
     client_secret: str = ""
+    """Sova's secret as an OAuth client, unless `tls` has a certificate."""
     method: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
+    """How the secret is shown to the token endpoint."""
     scope: str = ""
+    """Scopes to ask for, with spaces between them."""
     audience: str = ""
+    """The `audience` to ask for."""
     resource: str = ""
+    """The `resource` to ask for (RFC 8707)."""
     tls: ClientTls | None = None
-    """Toward the token endpoint."""
+    """For reaching the token endpoint: `ca` in place of the system's authorities, and `cert` and `key` for mutual
+    TLS."""
     exchange: bool = False
-    """Each caller gets a token of its own."""
+    """Each caller gets a token of its own, by RFC 8693. The authorization server must trust Sova's keys."""
 
     def __post_init__(self) -> None:
         if not (self.client_secret or (self.tls and self.tls.cert)):

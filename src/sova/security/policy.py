@@ -116,7 +116,11 @@ class Policy:
         """
         key = (id(caller), action, id(agent), skill)
         if (known := self._remembered().get(key)) is None:
-            known = self._verdicts[key] = self._decide(caller, action, agent, skill), caller, agent
+            if skill is None or self.reads_skill(caller):
+                verdict = self._decide(caller, action, agent, skill)
+            else:
+                verdict = self.decide(caller, action, agent)
+            known = self._verdicts[key] = verdict, caller, agent
         return known[0]
 
     def _remembered(self) -> dict[tuple[int, str, int, str | None], tuple[Verdict, Caller, Target | None]]:
@@ -144,7 +148,7 @@ class Policy:
 
     def _decide(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> Verdict:
         for it in self._skills_to_try(agent, skill):
-            steps = self._steps(caller, action, agent, it)
+            steps = self._steps(caller, action, agent, it, brief=True)
             verdict = next(Verdict(allowed, reason) for allowed, reason in steps if allowed is not None)
             if verdict.allowed:
                 break
@@ -162,7 +166,8 @@ class Policy:
     def _skills_to_try(self, agent: Target, skill: str | None) -> Sequence[str | None]:
         return ("", *agent.skills) if skill is None and self._rules_read_skill else (skill,)
 
-    def _steps(self, caller: Caller, action: Action, agent: Target, skill: str | None) -> Steps:
+    def _steps(self, caller: Caller, action: Action, agent: Target, skill: str | None, *, brief: bool = False) -> Steps:
+        """If `brief`, rules that do not hold go unmentioned."""
         if agent.visibility == HELD:
             yield False, "the agent is held for review"
         if caller.standing is Standing.WORLD:
@@ -175,10 +180,10 @@ class Policy:
         if fenced := self._fence(caller, agent.name):
             yield False, fenced
         values = self._values(caller, action, _facts(agent, skill or "")) if self.has_rules else None
-        for name, outcome in _outcomes(self._denying, agent, values):
+        for name, outcome in _outcomes(self._denying, agent, values, brief):
             yield False if outcome is not False else None, _finding(name, "denies", outcome)
         yield self._by_standing(caller, agent, skill)
-        for name, outcome in _outcomes(self._allowing, agent, values):
+        for name, outcome in _outcomes(self._allowing, agent, values, brief):
             yield True if outcome is True else None, _finding(name, "allows", outcome)
         yield False, "nothing allows it"
 
@@ -194,8 +199,8 @@ class Policy:
         if caller.standing is Standing.ADMIN or not self._denying:
             return ""
         for it in self._skills_to_try(member, skill):
-            outcomes = _outcomes(self._denying, member, self._values(caller, "call", _facts(member, it or "")))
-            if not (denial := next((_finding(name, "denies", by) for name, by in outcomes if by is not False), "")):
+            outcomes = _outcomes(self._denying, member, self._values(caller, "call", _facts(member, it or "")), True)
+            if not (denial := next((_finding(name, "denies", by) for name, by in outcomes), "")):
                 break
         return denial
 
@@ -316,11 +321,12 @@ def _names(rights: Sequence[Right]) -> list[str] | None:
     return None if "*" in names else names
 
 
-def _outcomes(rules: Mapping[str, Rule], agent: Target, values: Any) -> Iterator[tuple[str, bool | str]]:
-    about = (
-        (name, it) for name, it in rules.items() if it.agents is EVERYTHING or covering(it.agents, agent.name, None)
-    )
-    return ((name, it.condition.outcome(values)) for name, it in about)
+def _outcomes(rules: Mapping[str, Rule], agent: Target, values: Any, brief: bool) -> Iterator[tuple[str, bool | str]]:
+    for name, it in rules.items():
+        if it.agents is EVERYTHING or covering(it.agents, agent.name, None):
+            outcome = it.condition.outcome(values)
+            if outcome is not False or not brief:
+                yield name, outcome
 
 
 def _finding(rule: str, verb: str, outcome: bool | str) -> str:

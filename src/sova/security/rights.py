@@ -1,7 +1,7 @@
 """Lists of agents and skills, as in `allow: [triage, maps/route, lab-*]`. No I/O."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 _RIGHT = re.compile(r"([A-Za-z0-9._@-]{1,100}\*?|\*)(?:/([^*\0]{1,200}\*?|\*))?")
@@ -22,6 +22,12 @@ class Right(NamedTuple):
 
 
 EVERYTHING = (Right("*"),)
+
+
+def blank_as_empty(settings: Any, name: str) -> Any:
+    """A list whose last item was deleted reads as no setting, whose default would open every agent."""
+    is_blank = isinstance(settings, Mapping) and name in settings and settings[name] is None
+    return {**settings, name: []} if is_blank else settings
 
 
 def matches(pattern: str, name: str) -> bool:

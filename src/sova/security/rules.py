@@ -5,9 +5,11 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from sova.model.settings import BadSetting, Settings
+from sova.model.call import Standing
+from sova.model.settings import BadSetting, Settings, suggest
 from sova.security.filters import TopicFilter
-from sova.security.rights import EVERYTHING, Right
+from sova.security.rights import EVERYTHING, Right, blank_as_empty
+from sova.security.trust.levels import LEVELS
 
 MAX_LENGTH = 10_000
 _TEXTS = (
@@ -16,6 +18,14 @@ _TEXTS = (
     *(f"agent.{it}" for it in ("name", "visibility", "trust", "provider")),
 )
 _LISTS = ("caller.chain", "agent.tags")
+_CHOICES = {
+    "action": ["call", "read", "get", "list", "cancel", "publish", "subscribe"],
+    "caller.kind": ["human", "agent"],
+    "caller.standing": [it.name.lower() for it in Standing],
+    "agent.visibility": ["private", "federated", "public", "held"],
+    "agent.trust": list(LEVELS),
+}
+_COMPARED = re.compile(r"""(?<![\w.])([\w.]+)\s*(?:[=!]=\s*(["'][\w -]+["'])|\bin\s*(\[[\w\s,"'-]*\]))(?!\s*[+.\[])""")
 _QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1)[^\\])*\1""")
 
 
@@ -37,7 +47,18 @@ def activation(values: Mapping[str, Any]) -> Any:
     return _environment().Activation(data=values)
 
 
+def _check_choices(condition: str) -> None:
+    """A denial that compares with a misspelt word would never hold, and nothing would say so."""
+    for name, one, several in _COMPARED.findall(condition):
+        choices = _CHOICES.get(name, [])
+        for word in re.findall(r"""["']([\w -]+)["']""", one or several) if choices else ():
+            if word not in choices:
+                raise ValueError(f"`{name}` is compared with a value that it never has; {suggest(word, choices)}")
+
+
 class Condition(str):
+    """A condition in CEL."""
+
     _program: Any
 
     @classmethod
@@ -52,6 +73,7 @@ class Condition(str):
             raise ValueError(f"this is not valid CEL, at {problem}") from None
         if condition._program.return_type().name() not in ("BOOL", "DYN"):
             raise ValueError("a condition must be true or false, like caller.name == 'ops'")
+        _check_choices(condition)
         return condition
 
     @functools.cached_property
@@ -70,11 +92,17 @@ class Condition(str):
 
 class Rule(Settings, frozen=True, kw_only=True):
     allow: Condition | None = None
+    """A condition in CEL under which it allows."""
     deny: Condition | None = None
+    """A condition in CEL under which it denies. It also denies if that cannot be evaluated."""
     agents: tuple[Right, ...] = EVERYTHING
-    """The agents that it is about."""
+    """The agents that it is about. A name may end in `*`."""
     topics: tuple[TopicFilter, ...] = ()
-    """With these, it is about topics and no agent."""
+    """Filters of the topics that it is about, in place of agents."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return blank_as_empty(value, "agents") if isinstance(value, Mapping) and value.get("deny") is None else value
 
     def __post_init__(self) -> None:
         if (self.allow is None) == (self.deny is None):

@@ -102,11 +102,12 @@ class TokenEndpoint(msgspec.Struct, frozen=True):
     async def post(self, client: Client, route: Route, url: str, /, **form: str) -> tuple[int, Object]:
         """As this client. Empty fields are left out."""
         headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        if self.client_secret and self.method == "client_secret_basic":
-            pair = ":".join(quote(it, safe="") for it in (self.client_id, self.client_secret))  # RFC 6749, 2.3.1.
+        name, secret = (it.strip("\r\n") for it in (self.client_id, self.client_secret))  # As when read from a file.
+        if secret and self.method == "client_secret_basic":
+            pair = ":".join(quote(it, safe="") for it in (name, secret))  # RFC 6749, 2.3.1.
             headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         else:
-            form |= {"client_id": self.client_id, "client_secret": self.client_secret}
+            form |= {"client_id": name, "client_secret": secret}
         return await ask(client, route, url, headers, urlencode({name: it for name, it in form.items() if it}).encode())
 
 

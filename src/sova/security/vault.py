@@ -71,7 +71,7 @@ class Vault:
         self._cipher = AESGCM(self.key_for("vault"))
 
     def key_for(self, purpose: str) -> bytes:
-        return hashlib.sha256(f"sova {purpose}\0{self._secret}".encode()).digest()
+        return hashlib.sha256(f"sova {purpose}\0{self._secret}".encode(errors="surrogateescape")).digest()
 
     async def check(self, catalog: Catalog) -> None:
         """Refuses a wrong secret at the start, rather than when a credential is needed."""

@@ -5,23 +5,20 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
 
-from sova.background import Background
+from sova.background import Background, paced
 from sova.model.call import Caller, Standing, Voucher, principal_of
 from sova.model.errors import AgentQuarantined, NotFound, Quarantined, StoreUnavailable
 from sova.security.conduct.baseline import Anomaly, Baseline
 from sova.security.conduct.findings import Alert, Findings, Kind, Quarantine
 from sova.security.conduct.reporters import SHARED, reporter_of, subject_of
-from sova.security.conduct.reputations import BATCH, Reputations
+from sova.security.conduct.reputations import Reputations
 from sova.security.conduct.settings import ConductSettings
 from sova.security.plane import Plane
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 TICK, SAVE_INTERVAL, SAVE_PATIENCE = 1.0, 60.0, 5.0
 MAX_BASELINES = 10_000
@@ -124,7 +121,7 @@ class Conduct:
 
     async def end_window(self, *, now: float) -> None:
         for table in (self._agents, self._named, self._strangers):
-            async for name, it in _paced(table.items()):
+            async for name, it in paced(list(table.items())):
                 for anomaly in it.end_window(self.settings) if table.get(name) is it else ():
                     self._respond("agent" if table is self._agents else "caller", name, it.caller, anomaly, now)
                 crowded = len(table) > MAX_BASELINES and it.idle > it.windows
@@ -172,7 +169,7 @@ class Conduct:
     async def _save_reputations(self) -> None:
         if self._plane.cluster.shared:
             await self.reputations.load()
-        async for agent_id in _paced(self.reputations.ids()):
+        async for agent_id in paced(self.reputations.ids()):
             self.reputations.forget_if_faded(agent_id, now=time.time())
         await self.reputations.save()
 
@@ -190,11 +187,3 @@ def _watch(table: dict[str, Watched], name: str, caller: Caller | None) -> Watch
         it = table[name] = Watched()
         it.caller = caller
     return it
-
-
-async def _paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Calls go on meanwhile."""
-    for number, it in enumerate(list(items), 1):
-        yield it
-        if not number % BATCH:
-            await asyncio.sleep(0)

@@ -1,16 +1,15 @@
 """Every agent's reputation, by the agent's id, kept across restarts and merged among nodes."""
 
-import asyncio
 import functools
 
 import msgspec
 
+from sova.background import paced
 from sova.security.conduct.reputation import Reputation
 from sova.store.catalog import Catalog
 
 MAX_AGENTS = 10_000
 """Past this, that of the agent which was called longest ago is forgotten."""
-BATCH = 100
 _PREFIX = "reputation/"
 
 
@@ -21,9 +20,7 @@ class Reputations:
         self._unsaved: set[str] = set()
 
     async def load(self) -> None:
-        for number, (name, it) in enumerate((await self._catalog.facts(_PREFIX)).items(), 1):
-            if not number % BATCH:
-                await asyncio.sleep(0)  # Calls go on meanwhile.
+        async for name, it in paced((await self._catalog.facts(_PREFIX)).items()):
             if (agent_id := name.removeprefix(_PREFIX)) in self._known or len(self._known) < MAX_AGENTS:
                 _merged(self._known.setdefault(agent_id, Reputation(self._half_life)), it)
 

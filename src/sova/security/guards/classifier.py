@@ -19,11 +19,15 @@ _JSON = {"Content-Type": "application/json", "Accept": "application/json"}
 
 class ClassifierSettings(GuardSettings, frozen=True, kw_only=True):
     url: HttpUrl
+    """Where the text is posted."""
     key: str = ""
-    """Sent as a bearer token."""
+    """Sent to the classifier as a bearer token."""
     timeout: Duration = Duration(2)
+    """For its answer. Past this the content could not be checked."""
     checks: tuple[Place, ...] = ("messages", "results", "descriptions")
+    """What it reads."""
     action: Literal["flag", "block"] = "flag"
+    """What a finding leads to."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

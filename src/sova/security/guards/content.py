@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 from sova.model.description import Skill
 from sova.model.json import Object
-from sova.security.guards.text import decoded, enclosed, lines, nodes
+from sova.security.guards.text import decoded, enclosed, lines, nodes, unescaped
 from sova.security.policy import Target
 
 Place: TypeAlias = Literal["messages", "results", "descriptions"]
@@ -26,7 +26,7 @@ class Datum(NamedTuple):
 
 class Reading(NamedTuple):
     text: bytes
-    """UTF-8, with a line for each string, whole number and text file."""
+    """UTF-8, with a line for each string, whole number and text file, and another if that has JSON's escapes."""
     files: list[bytes]
     """Those that are not text."""
 
@@ -59,6 +59,7 @@ class Content:
                         files.append(file)
                     else:
                         texts.append(text)
+            texts += [plain for it in texts for plain in unescaped(it)]
             self._reading = Reading(lines(texts), files)
         return self._reading
 

@@ -17,13 +17,17 @@ class GuardSettings(Settings, frozen=True, kw_only=True):
     """What every guard takes. A guard adds its own, and may have other defaults."""
 
     guard: str
+    """Its kind. By default, its name."""
     agents: tuple[Right, ...] = EVERYTHING
+    """The agents that it covers. A name may end in `*`."""
     below: Level | None = None
-    """Only agents that are trusted less than this."""
+    """It covers only agents that are trusted less than this."""
     checks: tuple[Place, ...] = ("messages", "results")
+    """What it reads."""
     action: Literal["flag", "block"] = "block"
+    """What a finding leads to."""
     fail: Literal["closed", "open"] = "closed"
-    """Whether content that could not be checked is treated as a finding, or passes."""
+    """For content that could not be checked: `closed` takes the `action`, and `open` passes it."""
 
     def __post_init__(self) -> None:
         if any(it.skill != "*" for it in self.agents):

@@ -9,7 +9,9 @@ from sova.security.guards.hidden import SIGNS
 
 class InstructionsSettings(GuardSettings, frozen=True, kw_only=True):
     checks: tuple[Place, ...] = ("messages", "results", "descriptions")
+    """What it reads."""
     action: Literal["flag", "block"] = "flag"
+    """What a finding leads to."""
 
 
 class Instructions(Guard[InstructionsSettings]):

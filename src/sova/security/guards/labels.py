@@ -9,9 +9,13 @@ from sova.security.trust.levels import Level
 
 class LabelsSettings(GuardSettings, frozen=True, kw_only=True):
     labels: tuple[str, ...]
+    """Those that keep a message from an agent, in any case."""
     key: str = "labels"
+    """The key in metadata under which senders put labels."""
     below: Level | None = "trusted"
+    """It covers only agents that are trusted less than this."""
     checks: tuple[Place, ...] = ("messages",)
+    """What it reads."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from sova.model import json
+from sova.model.errors import CallerFault
+from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration
 from sova.security.guards.content import Content, Datum, Place
 from sova.security.guards.guard import CannotCheck, Guard, GuardSettings
@@ -16,16 +18,19 @@ MAX_DECLARED = 256
 
 
 class Pinned(Validator):
+    """A JSON Schema, written out or in a JSON file."""
+
     _source: bytes
 
     @classmethod
     def parse(cls, value: Any) -> Self:
+        value = _in_file(value) if isinstance(value, str) else value
         if not isinstance(value, Mapping):
             raise ValueError("expected a JSON Schema, like {type: object, required: [total]}")
         try:
             source = json.encode(_plain(value))
-            check_usable(schema := json.decode_trusted(source))
-            pinned = cls(schema)
+            pinned = cls(schema := json.decode_trusted(source))
+            check_usable(schema)
         except CannotCheck as error:
             raise ValueError(str(error)) from None
         pinned._source = source
@@ -42,6 +47,15 @@ class Pinned(Validator):
         return self._source.decode()
 
 
+def _in_file(path: str) -> Any:
+    try:
+        return json.decode(located(path).read_bytes())
+    except OSError as error:
+        raise ValueError(f"expected a JSON Schema, or the name of a file with one: {error.strerror}") from None
+    except CallerFault as error:
+        raise ValueError(f"the file must hold JSON in UTF-8: {str(error).rpartition('JSON: ')[2]}") from None
+
+
 def _plain(value: Any) -> Any:
     """A YAML reader's own kinds of mapping, text and number, as JSON's."""
     if isinstance(value, Mapping):
@@ -53,14 +67,20 @@ def _plain(value: Any) -> Any:
 
 class SchemaSettings(GuardSettings, frozen=True, kw_only=True):
     checks: tuple[Place, ...] = ("results",)
+    """What it reads: `messages` or `results`."""
     skills: tuple[str, ...] = ()
+    """It checks only these skills, and messages whose skill cannot be told."""
     schema: Pinned | None = None
-    """By default, the one that the skill declares."""
+    """A JSON Schema, written out or in a JSON file: draft 2020-12 unless its `$schema` says otherwise. By default, the
+    one that the skill declares."""
     version: str = ""
+    """What the data's version must be. "2" admits 2 and 2.1."""
     version_key: str = "schemaVersion"
+    """The key with the version, in the data or in the metadata of its part, artifact or message."""
     required: bool = True
-    """A task with no data at all fails the check."""
+    """False lets a task begin or complete with no data part."""
     timeout: Duration = Duration(5)
+    """Of processor time for one check."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

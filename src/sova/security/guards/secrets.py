@@ -6,23 +6,21 @@ from sova.security.guards.guard import Guard, GuardSettings, Means
 from sova.security.guards.patterns import Pattern, Patterns
 from sova.security.trust.levels import Level
 
-_START = r"(?:\b|\\[nrt])"
-"""Of a word, which may follow an escape in JSON that was sent as text."""
 SHAPES = Patterns(
     {
         "a private key": r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY|PuTTY-User-Key-File-\d|AGE-SECRET-KEY-1\w{20}",
-        "one of Sova's keys": rf"{_START}sova_[\w-]{{43}}(?:[^\w-]|$)",
+        "one of Sova's keys": r"\bsova_[\w-]{43}(?:[^\w-]|$)",
         "a JSON Web Token": r"eyJ[\w-]{8,}\.eyJ[\w-]{8}",
-        "an AWS access key": rf"{_START}(?:AKIA|ASIA)[A-Z0-9]{{16}}\b",
+        "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
         "a GitHub token": r"gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40}",
         "a GitLab token": r"glpat-[\w-]{20}",
         "a Slack token": r"xox[abeprs]-\d[A-Za-z0-9-]{15}|hooks\.slack\.com/services/T\w+/B\w+/\w{20}",
-        "a Google key": rf"{_START}(?:AIza[\w-]{{35}}|ya29\.[\w-]{{30}}|GOCSPX-[\w-]{{28}})",
+        "a Google key": r"\b(?:AIza[\w-]{35}|ya29\.[\w-]{30}|GOCSPX-[\w-]{28})",
         "a Stripe key": r"[sr]k_live_[A-Za-z0-9]{20}",
         "a model provider's key": (
-            rf"{_START}(?:sk-(?:ant|proj|svcacct|admin|or)-[\w-]{{32}}|sk-[A-Za-z0-9]{{32}}|hf_[A-Za-z]{{34}})"
+            r"\b(?:sk-(?:ant|proj|svcacct|admin|or)-[\w-]{32}|sk-[A-Za-z0-9]{32}|hf_[A-Za-z]{34})"
         ),
-        "a package registry's token": rf"{_START}(?:npm_[A-Za-z0-9]{{36}}|pypi-AgE[\w-]{{40}})",
+        "a package registry's token": r"\b(?:npm_[A-Za-z0-9]{36}|pypi-AgE[\w-]{40})",
         "an Azure storage key": r"AccountKey=[A-Za-z0-9+/]{86}==",
         "a URL with a password": r"[a-z]://[^\s/:@\x22'<>]*:[^\s/@\x22'<>${*][^\s/@\x22'<>]{5,}@\w",
     }
@@ -31,11 +29,13 @@ SHAPES = Patterns(
 
 class SecretsSettings(GuardSettings, frozen=True, kw_only=True):
     below: Level | None = "trusted"
+    """It covers only agents that are trusted less than this."""
     checks: tuple[Place, ...] = ("messages",)
+    """What it reads."""
     patterns: dict[str, Pattern] = {}
-    """The operator's own, by the name that a finding gives."""
+    """Patterns of your own in RE2's syntax, by the name that a finding gives."""
     known: bool = True
-    """False leaves out the well-known shapes."""
+    """False leaves out the well-known shapes of keys and tokens."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -10,8 +11,14 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import astuple
 
+MAX_ESCAPINGS = 3
+"""Times that JSON may have been put into a string of other JSON."""
+SLICE = 1 << 16
+"""Characters that are unescaped at once, which holds the GIL."""
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _DATA_URL = re.compile(r"data:[^,]{0,255};base64,", re.IGNORECASE)
+_ESCAPE = r'(?:u[0-9a-fA-F]{4}|["\\/bfnrt])'
+_ESCAPED, _STRAY = re.compile(rf"\\{_ESCAPE}"), re.compile(rf"\\(?!{_ESCAPE})")
 
 
 def nodes(value: Any) -> Iterator[Any]:
@@ -48,8 +55,31 @@ def enclosed(value: Any) -> bytes | None:
         coded = value[start.end() :]
     if type(coded) is str:
         with suppress(ValueError):
-            return base64.b64decode(f"{coded}==")
+            return base64.urlsafe_b64decode(f"{coded}==")  # It takes both alphabets.
     return None
+
+
+def unescaped(text: str) -> Iterator[str]:
+    """As it reads to an agent that takes it, or a piece of it, for JSON. Nothing if it has no escape."""
+    for _ in range(MAX_ESCAPINGS):
+        if "\\" not in text or not _ESCAPED.search(text):
+            return
+        yield (text := "".join(map(_unescaped, _slices(text.replace("\\\\", "\\u005c")))))
+
+
+def _slices(text: str) -> Iterator[str]:
+    """Cut only before a backslash."""
+    start = 0
+    while (end := text.find("\\", start + SLICE)) > 0:
+        yield text[start:end]
+        start = end
+    yield text[start:]
+
+
+def _unescaped(text: str) -> str:
+    """It is made one valid string, so that no Python runs for each escape. msgspec would refuse half a surrogate."""
+    quoted = _STRAY.sub(" ", text).replace('\\"', '"').replace('"', '\\"')
+    return str(json.loads(f'"{quoted}"', strict=False))
 
 
 def lines(texts: Iterable[str]) -> bytes:

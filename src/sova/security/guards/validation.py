@@ -4,11 +4,13 @@ Numbers are exact, patterns take linear time, no reference is fetched, and a che
 """
 
 import decimal
+import difflib
 import functools
 import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -16,8 +18,9 @@ import attrs
 import msgspec
 from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators  # type: ignore[import-untyped]
 from jsonschema.exceptions import best_match  # type: ignore[import-untyped]
-from referencing import Registry
+from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT202012
 
 from sova.model import json
 from sova.security.guards.guard import CannotCheck
@@ -30,6 +33,15 @@ MAX_NAME = 60
 _decode_exact = msgspec.json.Decoder(float_hook=Decimal).decode
 _WIDE = decimal.Context(prec=10_000, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 _budget = threading.local()
+_KEYWORDS = {
+    *Draft202012Validator.VALIDATORS,
+    "dependencies",
+    "$recursiveRef",
+    "additionalItems",
+    "minContains",
+    "maxContains",
+}
+_UNRESOLVED = "the schema has a `$ref` to something outside itself, or to nothing"
 
 Errors = Iterator[ValidationError]
 
@@ -44,6 +56,8 @@ class Validator:
             draft.check_schema(schema, format_checker=None)
         except SchemaError as error:
             raise CannotCheck(f"the schema is not valid, at {error.json_path[:200]}") from None
+        except RecursionError:
+            raise CannotCheck("the schema is nested too deeply") from None
         self._names = {it for it in nodes(schema) if type(it) is str}
         if {"patternProperties", "unevaluatedProperties"} <= self._names:  # The library would backtrack.
             raise CannotCheck("the schema has both `patternProperties` and `unevaluatedProperties`")
@@ -54,8 +68,8 @@ class Validator:
         _budget.deadline = deadline
         try:
             first = next(self._validator.iter_errors(_exact(value)), None)
-        except Unresolvable:
-            raise CannotCheck("the schema has a `$ref` to something outside itself") from None
+        except (Unresolvable, AttributeError):  # Draft 4 lets a `$ref` be any value.
+            raise CannotCheck(_UNRESOLVED) from None
         except (RecursionError, decimal.DecimalException):
             raise CannotCheck("the schema refers to itself without end, or a number is too long") from None
         return "" if first is None else self._told(best_match([first]))
@@ -76,13 +90,35 @@ class Validator:
 
 def check_usable(schema: Any) -> None:
     """Raises CannotCheck for what would otherwise show only when data gets that far."""
+    if "$schema" in schema and validators.validator_for({"$schema": str(schema["$schema"])}, None) is None:
+        raise CannotCheck("its `$schema` names no draft; write it as the draft does, or leave it out for 2020-12")
+    _check_spelling(Resource.from_contents(schema, DRAFT202012))
     for it in (it for it in nodes(schema) if type(it) is dict):
         if type(it.get("pattern")) is str:
             _compiled(it["pattern"])
         for pattern in it["patternProperties"] if type(it.get("patternProperties")) is dict else ():
             _compiled(pattern)
-        if type(it.get("$ref")) is str and not it["$ref"].startswith("#"):
-            raise CannotCheck("the schema has a `$ref` to something outside itself")
+        if type(reference := it.get("$ref")) is str and not _leads_somewhere(reference, schema):
+            raise CannotCheck(_UNRESOLVED)
+
+
+def _check_spelling(schema: Resource[Any]) -> None:
+    """JSON Schema passes over a keyword that it does not know, so a misspelt one would check nothing."""
+    for word in schema.contents.keys() - _KEYWORDS if type(schema.contents) is dict else ():
+        if word[:2] != "x-" and (close := difflib.get_close_matches(word, _KEYWORDS, 1, 0.87)):
+            raise CannotCheck(f"the schema has `{word}`, which checks nothing; did you mean `{close[0]}`?")
+    for it in schema.subresources():
+        _check_spelling(it)
+
+
+def _leads_somewhere(reference: str, schema: Any) -> bool:
+    """A pointer is from the nearest `$id`, which may be any. An anchor is found only when it is needed."""
+    if not reference.startswith("#/"):
+        return reference.startswith("#")
+    for root in (it for it in nodes(schema) if it is schema or (type(it) is dict and it.keys() & {"$id", "id"})):
+        with suppress(Unresolvable, TypeError, ValueError):
+            return bool(Registry().resolver_with_root(Resource.opaque(root)).lookup(reference))
+    return False
 
 
 def _exact(value: Any) -> Any:

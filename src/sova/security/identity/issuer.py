@@ -120,7 +120,7 @@ class Issuer(IssuerSite):
 
     def _fits(self, token: Jwt) -> bool:
         key_id = token.header.get("kid")
-        return any(token.is_signed_by(it) for it in self.keys if key_id in (None, it.kid))
+        return any(token.is_signed_by(it) for it in self.keys if it.kid is None or key_id in (None, it.kid))
 
     async def refresh(self) -> None:
         """All who ask at one time share one fetch."""

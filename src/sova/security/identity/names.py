@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sova.model.call import Caller, Standing
@@ -65,9 +66,15 @@ class Names:
             if it.did:
                 found.append(_Match(name, it, of_did(it.did)))
         self._matches = sorted(found, key=lambda it: _vagueness(it.like))
+        self._by_subject: dict[str | None, list[_Match]] = {None: []}
+        """Patterns are under None."""
+        for match in self._matches:
+            subject = match.like.subject
+            self._by_subject.setdefault(None if subject.endswith("*") else subject, []).append(match)
 
     def named(self, stranger: Caller) -> Caller:
-        match = next((it for it in self._matches if it.fits(stranger)), None)
+        likely = chain(self._by_subject.get(stranger.subject, ()), self._by_subject[None])
+        match = next((it for it in likely if it.fits(stranger)), None)
         return _as_entry(stranger, match) if match else stranger
 
     def example(self, name: str, claims: Mapping[str, Any]) -> Caller | None:

@@ -28,27 +28,34 @@ class SignInSettings(Settings, frozen=True, kw_only=True):
     """The console as a client of the issuer. Its redirect URI is `/api/session/oidc/callback`."""
 
     client_id: str
+    """The console's id as a client of the issuer."""
     client_secret: str = ""
+    """Its secret, unless it is a public client."""
     method: Literal["client_secret_basic", "client_secret_post"] = "client_secret_basic"
+    """How the secret is shown to the token endpoint."""
     scope: str = ""
-    """Besides `openid`."""
+    """Scopes to ask for besides `openid`, with spaces between them."""
     resource: str = ""
+    """The `resource` to ask for (RFC 8707), where the issuer needs one to give a JWT."""
     audience: str = ""
+    """The `audience` to ask for, where the issuer needs one to give a JWT."""
     token: Literal["access", "id"] = "access"
     """Which of the issuer's tokens stands for the person. It is checked as a bearer token is."""
 
 
 class IssuerSettings(Settings, frozen=True, kw_only=True):
     url: IssuerUrl
-    """Exactly as `iss` has it."""
+    """The issuer, exactly as `iss` has it. Its keys are fetched from there, so use https."""
     audience: tuple[str, ...]
     """A token's `aud` must hold one of these."""
     jwks: HttpUrl | None = None
-    """By default, what the issuer's metadata names."""
+    """The URL of its keys. By default, what its OpenID Connect or RFC 8414 metadata names."""
     algorithms: tuple[Algorithm, ...] = ALGORITHMS
+    """Those with which its tokens may be signed. `none` and HMAC are never taken."""
     bound: bool = False
     """Refuses tokens that are tied to no DPoP key and no certificate."""
     tls: ClientTls | None = None
+    """For reaching it: `ca` in place of the system's authorities, and `cert` and `key` for mutual TLS."""
     sign_in: SignInSettings | None = None
     """Lets people sign in to the console here."""
 
@@ -65,10 +72,11 @@ class IssuerSettings(Settings, frozen=True, kw_only=True):
 
 class IdentitySettings(Settings, frozen=True, kw_only=True):
     issuers: dict[str, IssuerSettings] = {}
+    """The OAuth and OpenID Connect servers whose tokens are believed, by name."""
     dids: tuple[DidPattern, ...] = ()
-    """Those that may call as strangers. The ones in `callers` need not be here."""
+    """DIDs that may call as strangers. Each may end in `:*`, and those in `callers` need not be here."""
     skew: Duration = Duration(30)
-    """By how much another's clock may differ."""
+    """By how much another's clock may differ. 5m at most."""
 
     def __post_init__(self) -> None:
         if self.skew > MAX_SKEW:

@@ -116,13 +116,14 @@ class Signatures:
 
 
 def _input(header: str) -> _Input:
+    if len(header) > MAX_INPUT:
+        raise _refused("invalid_request", f"Signature-Input may have {MAX_INPUT:,} characters")
     with suppress(ValueError, KeyError):
-        if len(header) <= MAX_INPUT:
-            parsed: Any = http_sf.parse(header.encode(), tltype="dictionary")
-            [(_, given)] = parsed.values()
-            it = _Input(given["keyid"], given["nonce"], given["created"], given.get("expires"))
-            if type(it.key_id) is type(it.nonce) is str and type(it.created) is type(it.expires or 0) is int:
-                return it
+        parsed: Any = http_sf.parse(header.encode(), tltype="dictionary")
+        [(_, given)] = parsed.values()
+        it = _Input(given["keyid"], given["nonce"], given["created"], given.get("expires"))
+        if type(it.key_id) is type(it.nonce) is str and type(it.created) is type(it.expires or 0) is int:
+            return it
     raise _refused("invalid_request", "Signature-Input must have one signature, with `keyid`, `created` and `nonce`")
 
 

@@ -13,7 +13,7 @@ from sova.net.asgi import BadCredential
 from sova.security.attestation import KIND
 from sova.security.identity import names
 from sova.security.identity.issuer import Issuer
-from sova.security.identity.jose import Jwt, public_key
+from sova.security.identity.jose import MAX_LENGTH, Jwt, public_key
 from sova.security.identity.names import Names
 from sova.security.identity.replays import Replayed, Replays, Stale
 from sova.security.identity.settings import ALGORITHMS
@@ -55,7 +55,7 @@ class Tokens:
 
     async def _verify(self, token: str, dpop: bool) -> _Verdict | None:
         if (it := Jwt.read(token)) is None:
-            raise _refused("that is no known key, and no well-formed JWT", dpop)
+            raise _refused(f"that is no known key, and no well-formed JWT of up to {MAX_LENGTH:,} characters", dpop)
         if (issuer := self._issuers.get(str(it.claims.get("iss")))) is None:
             if it.header.get("typ") == KIND and not dpop:
                 return None

@@ -13,7 +13,7 @@ from sova.security.rights import Right
 from sova.security.trust import evidence
 from sova.security.trust.documents import RETRY, Documents, route_to
 from sova.security.trust.evidence import Credential, Doubt, Signature
-from sova.security.trust.settings import PublicKey, Root, TrustSettings
+from sova.security.trust.settings import Root, TrustSettings
 
 ENDORSEMENT = "IssuerEndorsement"
 MAX_KEYS = 64
@@ -195,10 +195,10 @@ def _endorsed(endorsement: Credential, signers: Sequence[Authority]) -> list[Aut
     subject = endorsement.subject
     try:
         if "publicKeyJwk" in subject:  # As a mapping only: a setting would take text for the name of a file.
-            given: dict[str, Any] = {"keys": [PublicKey.parse(dict(subject["publicKeyJwk"]))]}
+            given: dict[str, Any] = {"keys": dict(subject["publicKeyJwk"])}
         else:
             given = {"jwks": subject["jwks"]} if "jwks" in subject else {"did": subject.get("id")}
-        source = Root.read(given | {"agents": subject.get("agents")})
+        source = Root.read(given if subject.get("agents") is None else given | {"agents": subject["agents"]})
     except (ConfigError, TypeError, ValueError):
         raise Doubt("names no usable `publicKeyJwk`, `jwks` or DID, or its `agents` are not names") from None
     return [Authority(it.root, source, (*it.scopes, source.agents), it.depth - 1, endorsed=True) for it in able]

@@ -186,5 +186,5 @@ def is_set(encoded_list: Any, index: Any) -> bool:
     except zlib.error:
         raise Doubt("cannot be unpacked") from None
     if not (unpacker.eof and str(index).isdecimal() and len(str(index)) < 10 and int(index) < 8 * len(bits)):
-        raise Doubt("is too long, or has no bit for it")
+        raise Doubt(f"is too long (over {MAX_STATUS_BYTES >> 20} MiB), or has no bit for it")
     return bool(bits[int(index) // 8] & 0x80 >> int(index) % 8)

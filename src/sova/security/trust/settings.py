@@ -4,16 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from joserfc import jwk
-from joserfc.errors import JoseError
 from yarl import URL
 
 from sova.model import json
-from sova.model.paths import located
 from sova.model.settings import BadSetting, Duration, Settings, check_name, suggest, within
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.tls import ClientTls
-from sova.security.rights import EVERYTHING, Right
+from sova.security.rights import EVERYTHING, Right, blank_as_empty
 from sova.security.trust.provenance import Proof
 
 MAX_DEPTH = 3
@@ -24,28 +21,18 @@ MAX_BADGE_BYTES = 2 * 1024 * 1024
 COMPACT_JWS = re.compile(r"[\w-]+\.[\w-]+\.[\w-]+", re.ASCII)
 
 
-class PublicKey(dict[str, Any]):
-    """A JWK, written out or in a file."""
+class PublicKeys(tuple[dict[str, Any], ...]):
+    """JWKs or key sets, written out or in files. A file may also hold public keys or certificates in PEM."""
 
     @classmethod
     def parse(cls, value: Any) -> Self:
-        from sova.security import did
+        from sova.security.trust import keyfiles
 
-        try:
-            return cls(did.key_of({"publicKeyJwk": _jwk_in(value) if isinstance(value, str) else value}).as_dict())
-        except (OSError, ValueError, JoseError):
-            raise ValueError("expected a public key: a JWK, or the name of a file with a JWK or in PEM") from None
-
-
-def _jwk_in(path: str) -> Any:
-    from cryptography.hazmat.primitives.asymmetric import ec, rsa
-    from cryptography.hazmat.primitives.serialization import load_pem_public_key
-
-    if (data := located(path).read_bytes()).lstrip().startswith(b"{"):
-        return json.decode_trusted(data)
-    key = load_pem_public_key(data)
-    kind = "EC" if isinstance(key, ec.EllipticCurvePublicKey) else "RSA" if isinstance(key, rsa.RSAPublicKey) else "OKP"
-    return jwk.JWKRegistry.import_key(data, kind).as_dict()
+        keys = []
+        for number, it in enumerate(value if isinstance(value, list) else [value]):
+            with within(number):
+                keys += keyfiles.keys_in(it)
+        return cls(keys)
 
 
 class Badge(str):
@@ -68,14 +55,23 @@ class Badge(str):
 
 
 class Root(Settings, frozen=True, kw_only=True):
-    keys: tuple[PublicKey, ...] = ()
+    keys: PublicKeys = PublicKeys()
+    """Its public keys: JWKs or key sets, written out or in files. A file may also hold public keys or a certificate in
+    PEM."""
     jwks: HttpUrl | None = None
+    """The URL of its key set, over HTTPS or on loopback. An unknown key id makes Sova fetch it again."""
     did: str = ""
+    """Its did:key, did:web or did:wba, whose `assertionMethod` keys count."""
     agents: tuple[Right, ...] = EVERYTHING
-    """The names under which its word counts."""
+    """The names of the agents for which its word counts. A name may end in `*`."""
     depth: int = 0
-    """How many issuers may stand between it and a description."""
+    """How many endorsed issuers may stand between it and a description, up to 3."""
     tls: ClientTls | None = None
+    """For reaching `jwks` or `did`: `ca` in place of the system's authorities, and `cert` and `key` for mutual TLS."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return blank_as_empty(value, "agents")
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.keys, self.jwks, self.did))) != 1:
@@ -94,11 +90,11 @@ class Root(Settings, frozen=True, kw_only=True):
 
 class Registration(Settings, frozen=True, kw_only=True):
     callers: tuple[Right, ...] = ()
-    """Those who may register agents, by name."""
+    """The callers who may register agents. A name may end in `*`."""
     quota: int = 10
-    """Names for each of them."""
+    """The most agents that each of them may register."""
     limit: int = 1000
-    """Names for all of them together."""
+    """The most agents that all of them together may register."""
 
     def __post_init__(self) -> None:
         if min(self.quota, self.limit) < 1:
@@ -109,15 +105,23 @@ class AcceptRule(Settings, frozen=True, kw_only=True):
     """Accepts an outside agent that meets all of its conditions."""
 
     callers: tuple[Right, ...] = ()
+    """The agent was registered by one of these callers."""
     sources: tuple[Right, ...] = ()
+    """It was discovered by one of these sources."""
     domains: tuple[str, ...] = ()
     """It was discovered, over TLS or DNSSEC, at one of these or beneath, and is called there."""
     proofs: tuple[Proof, ...] = ()
     """It was discovered with all of these."""
     roots: tuple[str, ...] = ()
+    """One of these roots vouches for it."""
     agents: tuple[Right, ...] = EVERYTHING
+    """Its name is one of these. A name may end in `*`."""
     changes: bool = False
-    """It accepts later versions too."""
+    """The rule accepts the agent's later versions too, and not only its first."""
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        return blank_as_empty(value, "agents")
 
     def __post_init__(self) -> None:
         if not (self.callers or self.sources or self.domains or self.roots):
@@ -136,16 +140,21 @@ def _check_agents(agents: tuple[Right, ...]) -> None:
 
 class TrustSettings(Settings, frozen=True, kw_only=True):
     roots: dict[str, Root] = {}
+    """Those whose signatures vouch for descriptions, by name."""
     endorsements: tuple[Badge, ...] = ()
-    """In which a root vouches for another issuer."""
+    """Credentials, or their URLs, in which a root vouches for another issuer."""
     revoked: tuple[str, ...] = ()
-    """Keys by id or thumbprint, credentials by id, and DIDs."""
+    """What is no longer believed: keys by id or RFC 7638 thumbprint, credentials by id, and DIDs."""
     recheck: Duration = Duration(300)
+    """Between checks of every signature and badge, and so how long a revocation can take to show."""
     registration: Registration = Registration()
+    """Who may register an outside agent, and how many."""
     accept: dict[str, AcceptRule] = {}
+    """Rules by which an outside agent needs no review, by name."""
     badge_ttl: Duration = Duration(MAX_BADGE_TTL)
+    """How long a badge that Sova issues lasts. 30d at most."""
     rotate: Duration | None = None
-    """The age at which Sova's own signing key is replaced."""
+    """The age at which Sova's own signing key is replaced, 1d or more. By default it never is."""
 
     def __post_init__(self) -> None:
         for group in ("roots", "accept"):
