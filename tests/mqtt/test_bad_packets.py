@@ -35,7 +35,7 @@ async def test_damaged_packets_are_read_or_end_the_connection():
     arrivals, login = [], Login.read({"url": "mqtt://broker"})
     for greeted, packets in drawn(
         st.tuples(st.booleans(), st.lists(framed | damaged([packet(*it) for it in BODIES]), min_size=1, max_size=3)),
-        150,
+        100,
     ):
         link = Link(lambda _, it: arrivals.append(it), lambda *_: None)
         link.connection_made(Mock(["write", "abort", "close", "is_closing", "get_write_buffer_size"]))

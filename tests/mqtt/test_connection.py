@@ -168,6 +168,17 @@ async def test_nothing_is_lost_through_cuts_and_a_restart_of_the_broker(broker, 
     await until(lambda: heard == set(range(300)))
 
 
+async def test_a_stock_client_reads_every_property_of_what_is_published(broker, connect):
+    ours = await connect(broker.url)
+    async with broker.client("out/#") as client:
+        assert await ours.publish(Message("out/ü", bytes(20_000), {"ä": "ö" * 99, "b": ""}, "back", b"\0", "a/b", 900))
+        heard = await client.next()
+    it = heard.properties
+    assert (str(heard.topic), heard.payload, heard.said) == ("out/ü", bytes(20_000), {"ä": "ö" * 99, "b": ""})
+    assert (it.ResponseTopic, it.CorrelationData, it.ContentType) == ("back", b"\0", "a/b")
+    assert 0 < it.MessageExpiryInterval <= 900
+
+
 async def test_what_is_too_long_or_unreadable_does_not_break_the_connection(broker, wire, connect):
     heard = asyncio.Queue()
     ours = await connect(wire.url, heard.put)

@@ -1,10 +1,12 @@
-"""Splits a stream into MQTT packets, and cuts short those that are too long to hold.
+"""MQTT packets: a stream is split into them, those that are too long to hold are cut short, and PUBLISH is written.
 
 Asking the broker for a Maximum Packet Size would have it drop such a message in silence, and a task might then
 complete without its result.
 """
 
 from collections.abc import Iterator
+
+from sova.net.mqtt.message import Message
 
 HEAD_ROOM = 256 * 1024
 """For a message's topic and properties."""
@@ -34,6 +36,37 @@ class Framer:
                 yield bytes(buffer[: start + length]), False
             else:
                 yield bytes(buffer[:1] + _length(kept) + buffer[start : start + kept]), True
+
+
+def write_publish(message: Message, number: int) -> bytes:
+    """With QoS 1 (MQTT 5, 3.3). Paho's own way would be most of what a streamed event costs."""
+    head = _field(message.topic.encode()) + number.to_bytes(2) + write_properties(message)
+    return b"".join((bytes([0x32 | message.retain]), _length(len(head) + len(message.payload)), head, message.payload))
+
+
+def write_properties(message: Message) -> bytes:
+    written = [b"\x26" + _field(name.encode()) + _field(it.encode()) for name, it in message.properties.items()]
+    if message.expiry is not None:
+        written.append(b"\x02" + message.expiry.to_bytes(4))
+    if message.content_type:
+        written.append(b"\x03" + _field(message.content_type.encode()))
+    if message.response_topic:
+        written.append(b"\x08" + _field(message.response_topic.encode()))
+    if message.correlation is not None:
+        written.append(b"\x09" + _field(message.correlation))
+    return _length(sum(map(len, written))) + b"".join(written)
+
+
+def _field(data: bytes) -> bytes:
+    return len(data).to_bytes(2) + data
+
+
+def read_puback(packet: bytes) -> tuple[int, int]:
+    """Its number, and its reason code, which may be left out for success (3.4.2)."""
+    start, length = _header(packet) or (0, 0)
+    if length < 2:
+        raise ValueError("a PUBACK bears a number")
+    return int.from_bytes(packet[start : start + 2]), packet[start + 2] if length > 2 else 0
 
 
 def packet_id(publish: bytes) -> int:

@@ -17,7 +17,7 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from sova.net.mqtt.framing import Framer, packet_id
+from sova.net.mqtt.framing import Framer, packet_id, read_puback, write_properties, write_publish
 from sova.net.mqtt.inbox import WINDOW
 from sova.net.mqtt.message import MAX_PAYLOAD, Message
 from sova.net.mqtt.settings import Login
@@ -26,6 +26,9 @@ KEEP_ALIVE = 20
 """Seconds. The broker publishes the will of a client that has been silent for half as long again."""
 _LARGEST_PACKET = 2**28
 _OVERHEAD = 1024
+_REFUSALS = {
+    it: str(ReasonCode(PacketTypes.PUBACK, identifier=it)).lower() for it in (0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99)
+}
 _blank: Callable[[int], Properties] = Properties
 
 
@@ -50,12 +53,21 @@ class Answer(NamedTuple):
 
 
 class _Paho(paho.Client):
-    """Both methods are private to paho, which is why its version is pinned."""
+    """The methods that it replaces or calls are private to paho, which is why its version is pinned."""
 
     link: "Link"
 
     def _create_socket(self) -> Any:
         return self.link
+
+    def next_number(self) -> int:
+        return self._mid_generate()
+
+    def _handle_pubackcomp(self, cmd: str) -> MQTTErrorCode:
+        """Paho knows nothing of what the link publishes."""
+        if cmd == "PUBACK":
+            self.link.on_puback()
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _handle_publish(self) -> MQTTErrorCode:
         """Paho refuses some text that brokers pass on. Hanging up would only have the message sent again, forever."""
@@ -87,27 +99,27 @@ class Link(asyncio.Protocol):
         self._paho = client = _Paho(
             CallbackAPIVersion.VERSION2, client_id, protocol=paho.MQTTv5, manual_ack=True, reconnect_on_failure=False
         )
-        client.link, client.max_inflight_messages = self, 0
+        client.link = self
         client.on_connect, client.on_disconnect, client.on_message = (
             self._on_connect,
             self._on_goodbye,
             self._on_message,
         )
-        client.on_publish = lambda _client, _data, number, code, _properties: self._answered(number, [code])
         client.on_subscribe = lambda _client, _data, number, codes, _properties: self._answered(number, codes)
         client.on_unsubscribe = client.on_subscribe
         if login.username:
             client.username_pw_set(login.username, login.password or None)
         if will:
-            client.will_set(will.topic, will.payload, 1, will.retain, _properties(will, PacketTypes.WILLMESSAGE))
+            (properties := _blank(PacketTypes.WILLMESSAGE)).unpack(write_properties(will))  # type: ignore[no-untyped-call]
+            client.will_set(will.topic, will.payload, 1, will.retain, properties)
         wishes = _blank(PacketTypes.CONNECT)
         wishes.SessionExpiryInterval, wishes.ReceiveMaximum = min(int(session), 2**32 - 1), WINDOW
         client.connect(login.url.address.host, keepalive=KEEP_ALIVE, clean_start=not session, properties=wishes)
 
     def publish(self, message: Message) -> int:
         """Returns the number that the broker's answer will bear, as the next two do."""
-        properties = _properties(message, PacketTypes.PUBLISH)
-        return self._paho.publish(message.topic, message.payload, 1, message.retain, properties).mid
+        self.send(write_publish(message, number := self._paho.next_number()))
+        return number
 
     def subscribe(self, pattern: str, *, retained: bool, durable: bool, own: bool) -> int:
         handling = SubscribeOptions.RETAIN_SEND_ON_SUBSCRIBE if retained else SubscribeOptions.RETAIN_DO_NOT_SEND
@@ -191,6 +203,10 @@ class Link(asyncio.Protocol):
         )
         self._on_arrival(self, Arrival(message, message.number))
 
+    def on_puback(self) -> None:
+        number, code = read_puback(self._packet)
+        self._on_answer(number, Answer(code, _REFUSALS.get(code, "")))
+
     def on_unreadable(self) -> None:
         self._on_arrival(self, Arrival(None, packet_id(self._packet)))
 
@@ -223,18 +239,3 @@ class Link(asyncio.Protocol):
                 self.abort()
             else:
                 self._transport.close()
-
-
-def _properties(message: Message, kind: int) -> Properties:
-    written = _blank(kind)
-    if message.properties:
-        written.UserProperty = list(message.properties.items())
-    if message.response_topic:
-        written.ResponseTopic = message.response_topic
-    if message.correlation is not None:
-        written.CorrelationData = message.correlation
-    if message.content_type:
-        written.ContentType = message.content_type
-    if message.expiry is not None:
-        written.MessageExpiryInterval = message.expiry
-    return written
