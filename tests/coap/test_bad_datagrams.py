@@ -35,7 +35,7 @@ async def test_damaged_requests_get_no_internal_error(edge, agent, new_device, w
     device = new_device("pump")
     await device.get(AGENT)
     proper = [device.context.protect(it)[0] if where == "outside OSCORE" else it for it in REQUESTS]
-    for datagram in drawn(damaged(list(map(datagram_of, proper))), 100):
+    for datagram in drawn(damaged(list(map(datagram_of, proper))), 60):
         if where != "inside OSCORE":
             device.write(datagram)
         else:

@@ -26,6 +26,7 @@ from sova.exchange.run import Run
 from sova.exchange.runs import Runs
 from sova.model.call import principal_of
 from sova.model.errors import TooLarge, Unavailable
+from sova.model.files import in_words
 from sova.model.ids import digest
 from sova.model.lifecycle import PARKED, UNDELIVERED, Delivery
 from sova.model.task import Entry, Event, Turn
@@ -158,9 +159,10 @@ class Mailroom:
         """For a message that is to wait. Raises if there is no room for it."""
         limits = agent.settings.mailbox
         if slip.size > limits.size:
-            raise TooLarge(f"the message is larger than the agent's whole mailbox, which holds {limits.size:,} bytes")
+            raise TooLarge(f"the message is larger than the agent's whole mailbox, which holds {in_words(limits.size)}")
         if slip.line.holds_too_much(slip.caller, limits):
-            raise run.slice.refusal("queue", "the agent's mailbox is full", FULL_RETRY_AFTER)
+            full = f"the agent's mailbox is full, at {limits.messages:,} messages or {in_words(limits.size)}"
+            raise run.slice.refusal("queue", full, FULL_RETRY_AFTER)
         run.slice.spend(slip.caller, now=time.monotonic())
 
     def withdraw(self, slip: Slip) -> None:

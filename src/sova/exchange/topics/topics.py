@@ -168,7 +168,9 @@ class Topics:
     def _append(self, event: Event, its: Slice) -> asyncio.Future[Event]:
         for it in self.outlets:
             if it.backlog >= self.settings.backlog and it.covers(event):
-                raise its.refusal("queue", "too many of this topic's events are waiting for one of its subscribers")
+                raise its.refusal(
+                    "queue", "this topic's events are waiting for one of its subscribers, past `topics.backlog`"
+                )
         return self.log.append(event, its)
 
     async def _admit(self, caller: Caller) -> Slice:
@@ -184,7 +186,7 @@ class Topics:
         its, log = await self._admit(caller), self.log
         await log.catch_up()
         if len(log.places) >= MAX_SUBSCRIPTIONS:
-            raise its.refusal("gateway", "the gateway has as many subscribers as it can hold")
+            raise its.refusal("gateway", f"the gateway holds {MAX_SUBSCRIPTIONS:,} subscriptions at most")
         if log.readers.get(principal_of(caller.owner), 0) >= MAX_OWN_SUBSCRIPTIONS:
             raise its.refusal("gateway", f"a caller may hold {MAX_OWN_SUBSCRIPTIONS:,} subscriptions at once")
         position = log.head if after is None else log.floor if after == "oldest" else after

@@ -123,7 +123,8 @@ class Listener:
         elif self._draining:
             await responder.finish(Answer.refusing(_restarting()))
         elif not self._places.put(responder, None, it.holder, 1, now):
-            await responder.finish(Answer.refusing(Overloaded("too many requests are open; try again later")))
+            full = Overloaded(f"callers share room for {MAX_OPEN:,} open requests, half at most each; try again later")
+            await responder.finish(Answer.refusing(full))
         else:
             request = _request(it, found, peer)
             if earlier := self._observers.pop(observation, None):

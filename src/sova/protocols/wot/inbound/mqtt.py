@@ -78,7 +78,7 @@ class MqttServer:
     @contextmanager
     def _place(self, principal: str) -> Iterator[None]:
         if self._waiting.get(principal, 0) >= MAX_WAITING:
-            raise errors.Overloaded("too many requests over MQTT are waiting for their answers; try again later")
+            raise errors.Overloaded(f"a caller may wait for {MAX_WAITING:,} answers over MQTT; try again later")
         self._waiting.add(principal, 1)
         try:
             yield
