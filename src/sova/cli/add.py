@@ -81,7 +81,9 @@ def add(
     files = [file for source in sources for file in _files(Path(source))]
     if name and len(files) > 1:
         raise typer.BadParameter("--name is for one agent, and these are several files")
-    if not session.run(lambda sova: _add_files(sova, files, name, settings, as_json=session.as_json)):
+    if not session.run(
+        lambda sova: _add_files(sova, files, name, settings, as_json=session.as_json), many=len(files) > 1
+    ):
         raise typer.Exit(1)
 
 

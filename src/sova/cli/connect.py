@@ -38,13 +38,23 @@ class Session:
     data: Data = None
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False
 
-    def run(self, work: "Callable[[Sova], Awaitable[T]]") -> T:
+    def run(self, work: "Callable[[Sova], Awaitable[T]]", *, many: bool = False) -> T:
+        """For `many` requests, connections are kept. That takes longer to start."""
         import asyncio
 
         from sova.sdk.client import Sova
 
         async def connected() -> T:
-            return await work(Sova(*self.locate()))
+            sova = Sova(*self.locate())
+            if not many:
+                return await work(sova)
+            from sova.net.client import Client
+
+            connections = Client()
+            try:
+                return await work(sova.over(connections))
+            finally:
+                await connections.close()
 
         return asyncio.run(connected())
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List, show, watch, cancel and replay tasks. An admin key sees everyone's.")
 
 REMOVED = "(removed)"
+MAX_COUNTED = 1000
+"""Tasks beyond those that are shown."""
 
 Save = Annotated[Path | None, typer.Option("--save", "-o", help="Save the task's files in this folder.")]
 
@@ -34,7 +36,8 @@ def list_tasks(
     limit: Annotated[int, typer.Option(min=1, help="How many.")] = 20,
 ) -> None:
     """List tasks, latest first."""
-    tasks, total = session.run(lambda sova: sova.tasks(agent, state, limit, dead=dead))
+    most = None if session.as_json else min(limit + MAX_COUNTED, 10**9)
+    tasks, total = session.run(lambda sova: sova.tasks(agent, state, limit, dead=dead, count_to=most))
     if session.as_json:
         show_json({"tasks": tasks, "total": total})
         return
@@ -51,7 +54,7 @@ def list_tasks(
     headings = ("ID", "AGENT", "CAUSE" if dead else "STATE", "OWNER", "UPDATED")
     show_table(headings, rows, empty="No dead letters." if dead else "No tasks.")
     if total > len(tasks):
-        say(f"{len(tasks)} of {total}; --limit shows more.")
+        say(f"{len(tasks):,} of {'at least ' * (total == most)}{total:,}; --limit shows more.")
 
 
 @app.command("show")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from sova.cli.connect import Session, with_session
+from sova.cli.input import read_bytes
 from sova.cli.output import say, show, show_json, show_table
 from sova.exchange.topics.payloads import BYTES, JSON, TEXT
 from sova.model import json
@@ -37,7 +38,9 @@ def publish(
     """Publish an event, and wait until it is stored."""
     from sova.sdk import events
 
-    content = sys.stdin.buffer.read() if payload == "-" else os.fsencode(payload)
+    content = (
+        read_bytes(sys.stdin.buffer, json.MAX_REQUEST_BYTES, "the payload") if payload == "-" else os.fsencode(payload)
+    )
     event = session.run(lambda sova: events.publish(sova, topic, content, content_type or _type_of(content), event_id))
     if session.as_json:
         show_json(_facts(event))
@@ -81,7 +84,7 @@ def subscribe(
                 if (seen := seen + 1) == count:
                     return
 
-    session.run(follow)
+    session.run(follow, many=bool(group))
 
 
 def _facts(event: Event) -> dict[str, Any]:

@@ -100,16 +100,15 @@ class Sova:
         return dict(best)
 
     async def tasks(
-        self, agent: str | None, state: str | None, limit: int, *, dead: bool = False
+        self, agent: str | None, state: str | None, limit: int, *, dead: bool = False, count_to: int | None = 1
     ) -> tuple[list[Object], int]:
-        """The latest, and how many there are in all."""
+        """The latest, and how many there are in all. To count a million takes longer than all the rest."""
         tasks: list[Object] = []
+        query: Object = {"agent": agent, "state": state and str(state), "dead": int(dead), "count_to": count_to}
         cursor = None
         while True:
             size = min(limit - len(tasks), 100)
-            page = await self.api(
-                "GET", "tasks", agent=agent, state=state and str(state), dead=int(dead), limit=size, cursor=cursor
-            )
+            page = await self.api("GET", "tasks", limit=size, cursor=cursor, **query)
             tasks += page["tasks"]
             if not (cursor := page["cursor"]) or len(tasks) >= limit:
                 return tasks, page["total"]
