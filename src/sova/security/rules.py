@@ -18,7 +18,7 @@ _TEXTS = (
     *(f"agent.{it}" for it in ("name", "visibility", "trust", "provider")),
 )
 _LISTS = ("caller.chain", "agent.tags")
-_CHOICES = {
+_CHOICES: dict[str, list[str]] = {
     "action": ["call", "read", "get", "list", "cancel", "publish", "subscribe"],
     "caller.kind": ["human", "agent"],
     "caller.standing": [it.name.lower() for it in Standing],
