@@ -11,6 +11,7 @@ from bench import Failure, report, servers
 from bench.callers import KEY
 from bench.options import Options
 from bench.sections import console_data as data
+from bench.sections import console_pages
 from bench.sections.directory import Client, await_loading, client_of
 from sova.home import Home
 
@@ -91,10 +92,12 @@ async def run(options: Options) -> None:
                 for name, took, asked in await visit(client, row, path, options.rounds):
                     whose = "an admin" if who == "admin" else "callers"
                     rows.setdefault((name, whose), []).append((took, f"{who}: `{asked}`"))
-    report.table(
-        ["List", "For", "Requests", "Median, ms", "Slowest, ms", "Target", "The slowest"],
-        (_row(*key, sorted(it)) for key, it in sorted(rows.items())),
-    )
+        report.table(
+            ["List", "For", "Requests", "Median, ms", "Slowest, ms", "Target", "The slowest"],
+            (_row(*key, sorted(it)) for key, it in sorted(rows.items())),
+        )
+        async with client_of(sova, keys["admin"]) as admin:
+            await console_pages.run(admin, options.rounds)
 
 
 def _row(name: str, whose: str, timings: list[tuple[float, str]]) -> list[str]:

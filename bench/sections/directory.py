@@ -41,7 +41,7 @@ class Client:
         response = await self._connection.request(
             method, path, self._headers, json.dumps(body).encode() if body else b""
         )
-        if response.status != 200:
+        if response.status not in (200, 201):
             raise Failure(f"{method} {path} gave {response.status}: {response.body[:200]!r}")
         return response
 
