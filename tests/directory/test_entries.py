@@ -6,6 +6,8 @@ import json
 import pytest
 
 from sova import formats
+from sova.config import Config
+from sova.directory import configured
 from sova.directory.indexer import PAGE
 from tests.directory.desk import LOOPBACK, MCP_SERVER, PEER, THING, TRANSLATOR, WEATHER, card
 from tests.operations.calls import KEY, bearer, http, send, state
@@ -68,26 +70,26 @@ async def test_only_an_admin_gets_the_original_and_gets_it_byte_for_byte(node, m
             assert (await desk.get(path, KEY)).status_code == 403
 
 
-@pytest.mark.parametrize(
-    ("body", "told"),
-    [
-        ({"description": {"colour": "red"}}, "no format"),
-        ({"description": "sova.yaml"}, "not a JSON or YAML object"),
-        ({"description": ""}, "empty"),
-        ({"description": 5}, "not a JSON or YAML object"),
-        ({"description": [WEATHER, TRANSLATOR]}, "/api/imports"),
-        ({"description": WEATHER, "ttl": 0}, "ttl: expected"),
-        ({"description": WEATHER, "facts": {"load": 2}}, "facts.load: expected"),
-        ({"description": WEATHER, "facts": 2}, "facts must be an object"),
-        ({"description": WEATHER, "auth": {"bearer": "token"}}, "give `url` as well"),
-        ({"url": "http://127.0.0.1:1", "protocol": "smtp"}, "choose from a2a"),
-        ({"description": WEATHER, "origin": 1}, "origin: expected"),
-        ({}, "or a `description`"),
-    ],
-)
-async def test_a_bad_entry_is_refused_with_the_reason(desk, body, told):
-    answer = await desk.request("PUT", "/api/agents/a", desk.admin, json=body)
-    assert (answer.status_code, told in answer.json()["error"]["message"]) == (400, True), answer.text
+BAD_ENTRIES = [
+    ({"description": {"colour": "red"}}, "no format"),
+    ({"description": "sova.yaml"}, "not a JSON or YAML object"),
+    ({"description": ""}, "empty"),
+    ({"description": 5}, "not a JSON or YAML object"),
+    ({"description": [WEATHER, TRANSLATOR]}, "/api/imports"),
+    ({"description": WEATHER, "ttl": 0}, "ttl: expected"),
+    ({"description": WEATHER, "facts": {"load": 2}}, "facts.load: expected"),
+    ({"description": WEATHER, "facts": 2}, "facts must be an object"),
+    ({"description": WEATHER, "auth": {"bearer": "token"}}, "give `url` as well"),
+    ({"url": "http://127.0.0.1:1", "protocol": "smtp"}, "choose from a2a"),
+    ({"description": WEATHER, "origin": 1}, "origin: expected"),
+    ({}, "or a `description`"),
+]
+
+
+async def test_a_bad_entry_is_refused_with_the_reason(desk):
+    for body, told in BAD_ENTRIES:
+        answer = await desk.request("PUT", "/api/agents/a", desk.admin, json=body)
+        assert (answer.status_code, told in answer.json()["error"]["message"]) == (400, True), answer.text
     assert await desk.names() == []
 
 
@@ -179,24 +181,25 @@ async def test_an_unchanged_entry_is_findable_once_it_is_put_though_the_index_ha
     assert await desk.find("forecast") == ["weather"]
 
 
-@pytest.mark.parametrize("way", ["url", "description"])
-def test_an_added_agents_unfinished_task_is_taken_up_after_a_crash(tmp_path, way):
+def test_an_added_agents_unfinished_task_is_taken_up_after_a_crash(tmp_path):
     with StockAgent(tmp_path) as agent, Sova(tmp_path, {"egress": LOOPBACK}) as sova:
-        admin = bearer(sova.admin_key)
-        given = f"{agent.url}/?code=1" if way == "url" else http.get(agent.url + CARD).json()
-        http.put(f"{sova.url}/api/agents/a", json={way: given, "ttl": 60}, headers=admin).raise_for_status()
-        task = send(sova, "a", "work 60", key=sova.admin_key, wait=False, messageId="m")
+        admin, tasks = bearer(sova.admin_key), []
+        ways = {"url": f"{agent.url}/?code=1", "description": http.get(agent.url + CARD).json()}
+        for way, given in ways.items():
+            http.put(f"{sova.url}/api/agents/{way}", json={way: given, "ttl": 60}, headers=admin).raise_for_status()
+            tasks.append(send(sova, way, "work 60", key=sova.admin_key, wait=False, messageId=way))
 
-        def reaches(state):
-            url = f"{sova.url}/api/tasks/{task['id']}"  # A call to the agent's own routes would wake it.
-            wait_until(lambda: state in http.get(url, headers=admin).text.upper(), state)
+        def reach(state):
+            urls = [f"{sova.url}/api/tasks/{it['id']}" for it in tasks]  # An agent's own routes would wake it.
+            wait_until(lambda: all(state in http.get(it, headers=admin).text.upper() for it in urls), state)
 
-        reaches("WORKING")
+        reach("WORKING")
         sova.kill()
         sova.start()
-        agent.release("m")
-        reaches("COMPLETED")
-        assert agent.runs() == {"m": 1}
+        for way in ways:
+            agent.release(way)
+        reach("COMPLETED")
+        assert agent.runs() == dict.fromkeys(ways, 1)
 
 
 async def test_changes_at_once_leave_the_index_as_the_store(desk):
@@ -206,6 +209,17 @@ async def test_changes_at_once_leave_the_index_as_the_store(desk):
         )
         listed = [it["title"] for it in (await desk.read("agents"))["agents"]]
         assert listed == ["Weather"] * len(await desk.find("forecast")) + ["Translator"] * len(await desk.find("text"))
+
+
+async def test_a_reload_reads_and_stores_only_the_agents_that_changed(start, monkeypatch):
+    monkeypatch.setattr(configured, "BATCH", 2)
+    agents = {f"a{it}": {"description": WEATHER} for it in range(5)}
+    async with start(agents=agents) as desk:
+        before = {it.name: it.definition for it in desk.directory}
+        changed = Config.read({"agents": agents | {"a0": {"description": TRANSLATOR}}})
+        await desk.directory.configured.configure(changed.entries)
+        assert [it.name for it in desk.directory if it.definition is not before[it.name]] == ["a0"]
+        assert (await desk.find("translate"), len(await desk.find("forecast"))) == (["a0"], 4)
 
 
 async def test_the_config_may_describe_an_agent_and_takes_over_an_added_one(start, mock, tmp_path):

@@ -111,19 +111,19 @@ async def test_a_configured_agents_patches_last_until_its_config_gives_other_fac
         assert (await desk.read("agents/weather"))["facts"] == {"resources": {"gpu": 2}}
 
 
-@pytest.mark.parametrize(
-    ("body", "told"),
-    [
-        ('{"facts": {"load": 7}}', "facts.load"),
-        ('{"facts": {"colour": 1}}', "colour"),
-        ('{"facts": null}', "must be an object"),
-        ('{"facts": {}, "url": "http://backend.invalid"}', "changed with PUT"),
-        ("[]", "such as"),
-        ("{", "not valid JSON"),
-    ],
-)
-async def test_a_bad_patch_changes_nothing(desk, body, told):
+BAD_PATCHES = [
+    ('{"facts": {"load": 7}}', "facts.load"),
+    ('{"facts": {"colour": 1}}', "colour"),
+    ('{"facts": null}', "must be an object"),
+    ('{"facts": {}, "url": "http://backend.invalid"}', "changed with PUT"),
+    ("[]", "such as"),
+    ("{", "not valid JSON"),
+]
+
+
+async def test_a_bad_patch_changes_nothing(desk):
     await desk.put("weather", WEATHER, facts={"load": 0.5})
-    answer = await desk.request("PATCH", "/api/agents/weather", OWN, content=body)
-    assert (answer.status_code, told in answer.text) == (400, True)
+    for body, told in BAD_PATCHES:
+        answer = await desk.request("PATCH", "/api/agents/weather", OWN, content=body)
+        assert (answer.status_code, told in answer.text) == (400, True), body
     assert (await desk.read("agents/weather"))["facts"] == {"load": 0.5}

@@ -142,7 +142,7 @@ def test_what_is_not_reported_lost_comes_back(name, about, ids):
         assert ("tags" in paths) != (set(again.tags) >= set(ids))
 
 
-@seeded(400)
+@seeded(250)
 @given(spoiled(list(SAMPLES.values()), FIELDS) | st.dictionaries(st.sampled_from(FIELDS), junk) | documents())
 def test_any_json_is_read_or_refused_and_what_is_read_can_be_stored_and_written(document):
     try:

@@ -46,7 +46,7 @@ async def test_a_look_alike_fills_a_role_only_if_it_is_named(city):
 async def test_with_the_model_other_words_will_do_but_shared_words_lift_no_look_alike(city, model):  # noqa: F811
     await city.add("funds", "Allocates emergency funds to departments")
     await city.add("joiner", "Emergency repair of beds and furniture")
-    await city.add("outfitter", "Rents emergency camp beds")
+    await city.add("agent", "Rents emergency camp beds")
     await city.add("hospital", "Assigns hospital beds to incoming emergency patients")
     await city.serve(search={"model": DEFAULT_MODEL})
     await until(city.gateway.node.directory.registry.indexer.loaded.is_set)

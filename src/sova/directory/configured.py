@@ -28,7 +28,7 @@ from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
 
-BATCH = 32
+BATCH = 100
 """Agents that are stored and served at once. Calls wait meanwhile."""
 
 _SOURCES = ("config", "command line")

@@ -14,13 +14,15 @@ from sova.directory.listings import Listing
 if TYPE_CHECKING:
     from sova.directory.search.model import Model
 
-CLOSE = 0.55
+CLOSE = 0.6
 """A cosine. For "allocate emergency beds", "Allocates emergency funds to departments" reaches 0.47."""
 KINDRED = 0.3
 """A cosine between two words. For "allocate", "reserves" reaches 0.40, "assigns" 0.32, and "rents" 0.26."""
 MAX_SENTENCES, MAX_WORDS = 3, 24
 """In which kindred words are looked for. Each word takes the model a millisecond or two."""
 
+_VAGUE = "agent assistant ai bot tool service server system app help use provide support"
+"""The model finds these somewhat like any verb."""
 _SENTENCE_END = re.compile(r"[.!?;](?:\s|$)|[\n\u3002]")
 _DENIAL = re.compile(r"(?:\b(?:not|never|cannot|unable to)|n['\u2019]t)\s(?:(?!\bbut\b)[^,.;:!?()\n])*", re.IGNORECASE)
 """What an agent says that it does not do, to the end of the clause."""
@@ -39,9 +41,10 @@ def fits(need: str, listing: Listing, model: "Model | None") -> bool:
         gaps.append((missing, f"{sentence} {title}"))
     if model is None or listing.similarity < CLOSE:
         return False
+    spent = asked | text.terms(_VAGUE).keys()
     for missing, said in nsmallest(MAX_SENTENCES, gaps, key=lambda it: len(it[0])):
         lacking = [it for it in text.content_words(need) if text.terms(it).keys() & missing][:MAX_WORDS]
-        others = [it for it in text.content_words(said) if not text.terms(it).keys() & asked][:MAX_WORDS]
+        others = [it for it in text.content_words(said) if not text.terms(it).keys() & spent][:MAX_WORDS]
         if all(any(model.embed_word(it) @ model.embed_word(other) >= KINDRED for other in others) for it in lacking):
             return True
     return False
