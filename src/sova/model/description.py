@@ -26,8 +26,11 @@ class Location(Value, forbid_unknown_fields=True):
     region: _Label = ""
     """Any name that the operator uses for a place: `eu-west`, `ward-3`."""
     country: Annotated[str, Meta(pattern=r"^([A-Za-z]{2})?\Z")] = ""
+    """Its two-letter code, such as `DE`."""
     latitude: Annotated[float, Meta(ge=-90, le=90)] | None = None
+    """In degrees north."""
     longitude: Annotated[float, Meta(ge=-180, le=180)] | None = None
+    """In degrees east."""
 
     def __post_init__(self) -> None:
         if (self.latitude is None) != (self.longitude is None):
@@ -37,8 +40,11 @@ class Location(Value, forbid_unknown_fields=True):
 
 class Cost(Value, forbid_unknown_fields=True):
     amount: _Amount
+    """The price."""
     currency: _Label = ""
+    """What it is in, such as `EUR`."""
     per: _Label = "call"
+    """What it is for."""
 
 
 class Facts(Value, forbid_unknown_fields=True):
@@ -47,7 +53,9 @@ class Facts(Value, forbid_unknown_fields=True):
     resources: dict[str, float] = {}
     """`gpu` is a count, `memory` is in GiB and `battery` is a percentage. Other names are the operator's."""
     location: Location | None = None
+    """Where it is."""
     cost: Cost | None = None
+    """What it charges."""
     load: Annotated[float, Meta(ge=0, le=1)] | None = None
     """From 0, idle, to 1, full."""
 

@@ -267,7 +267,7 @@ class Client:
                 ssl=tls.context() if tls else True,
                 socket_factory=functools.partial(self._socket, trusted, marks),
             )
-            connector._factory = functools.partial(_Handler, loop=self._loop)
+            connector._factory = functools.partial[ResponseHandler](_Handler, loop=self._loop)
         return connector
 
     def _socket(self, trusted: bool, marks: lane.Marks | None, target: Any) -> socket.socket:

@@ -44,12 +44,15 @@ class Catalog:
         value: str | None = await self._database.write_one(lambda connection: connection.scalar(statement))
         return value
 
-    async def swap_fact(self, name: str, old: str | None, new: str) -> bool:
+    async def swap_fact(self, name: str, old: str | None, new: str | None) -> bool:
         """False if it no longer has the old value, where None stands for its absence."""
-        added = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
-        swapped = facts.update().where(facts.c.name == name, facts.c.value == old).values(value=new)
-        statement = (added if old is None else swapped).returning(facts.c.name)
-        return await self._database.write_one(lambda connection: connection.scalar(statement) is not None)
+        statement: sql.Insert | sql.Update | sql.Delete
+        if old is None:
+            statement = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
+        else:
+            statement = facts.delete() if new is None else facts.update().values(value=new)
+            statement = statement.where(facts.c.name == name, facts.c.value == old)
+        return bool(await self._database.execute(statement.execution_options(preserve_rowcount=True)))
 
     async def revise_fact(self, name: str, change: Callable[[str | None], str | None]) -> str | None:
         """Stores and returns what `change` makes of the value, asking it again if another node has written meanwhile.
@@ -57,15 +60,7 @@ class Catalog:
         None stands for no such fact.
         """
         while (new := change(old := await self.fact(name))) != old:
-            unchanged = facts.c.name == name, facts.c.value == old
-            statement: sql.Insert | sql.Update | sql.Delete
-            if old is None:
-                statement = self._database.insert(facts).values(name=name, value=new).on_conflict_do_nothing()
-            elif new is None:
-                statement = facts.delete().where(*unchanged)
-            else:
-                statement = facts.update().where(*unchanged).values(value=new)
-            if await self._database.execute(statement.execution_options(preserve_rowcount=True)):
+            if await self.swap_fact(name, old, new):
                 break
         return new
 
