@@ -1,6 +1,7 @@
 """A node in the test's own process, callers of it, and short ways to read what they are told."""
 
 import asyncio
+import functools
 import inspect
 import json
 import socket
@@ -9,11 +10,13 @@ from contextlib import closing
 from ipaddress import ip_address
 from uuid import uuid4
 
+import sqlalchemy
 from aiohttp.abc import AbstractResolver
 
 from sova.config import Config
 from sova.home import Home
 from sova.node import Node
+from sova.store.migrations import migrate
 from tests.peers.scripted import PATIENCE
 
 KEYS = {"alice": "alices-own-key", "bob": "bobs-own-key"}
@@ -222,6 +225,14 @@ class Resolver(AbstractResolver):
         pass
 
 
+@functools.cache
+def _empty_store():
+    """Making the tables is a third of a node's start."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        migrate(sqlalchemy.create_engine("sqlite://", creator=lambda: connection))
+        return connection.serialize()
+
+
 class Gateway:
     def __init__(self, folder):
         self.home, self.resolver = Home(folder / "data"), Resolver()
@@ -246,6 +257,9 @@ class Gateway:
         await (self.node.reload(self._config) if self.node else self.start())
 
     async def start(self):
+        if not (self._config.store or self.home.path.exists()):
+            self.home.path.mkdir(mode=0o700, parents=True)
+            self.home.store.write_bytes(_empty_store())
         self.node = await Node(self._config, self.home, resolver=self.resolver).__aenter__()
 
     async def stop(self):
