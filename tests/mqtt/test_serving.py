@@ -15,7 +15,7 @@ from tests.calls.harness import KEYS, gist, message, output, state, until
 from tests.peers.mosquitto import Mosquitto, password_of
 from tests.peers.mqtt_agents import ORG, Requester, StockResponder, login, running
 from tests.peers.processes import ROOT, Sova
-from tests.peers.scripted import echo
+from tests.peers.scripted import PATIENCE, echo
 
 CALLERS = {name: {"key": key} for name, key in KEYS.items()} | {"devices": {"allow": ["agent"]}}
 TOPICS = stock.TopicSpace(ORG, "sova")
@@ -139,6 +139,17 @@ async def test_a_stream_goes_on_when_an_agent_that_was_away_returns(serve, sova,
     await agent.start()
     await sova.node.directory.get("agent").probe()
     assert gists(await hers.rest())[-2:] == ["+done", "completed"]
+
+
+async def test_a_stream_that_waits_for_its_agent_does_not_hold_up_a_restart(serve, sova, hers, agent, monkeypatch):
+    monkeypatch.setattr("sova.exchange.exchange.HEARTBEAT", 0.02)
+    await serve(settings={"offline": "queue"})
+    await agent.stop()
+    await hers.post("SendMessage", new())
+    while "The agent is away" not in str(await hers.next()):
+        pass
+    await asyncio.wait_for(sova.node.drain(), PATIENCE)
+    assert problem(await hers.next()) == (-32004, "responder_unavailable")
 
 
 async def test_sova_serves_http_while_its_broker_is_away(sova, agent, alice, broker):

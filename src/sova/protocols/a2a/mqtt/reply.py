@@ -10,7 +10,7 @@ from typing import Any
 
 from sova.exchange.ticket import Feed
 from sova.model import json
-from sova.model.errors import Overloaded, SovaError
+from sova.model.errors import Overloaded, ShuttingDown, SovaError
 from sova.model.json import Object
 from sova.model.lifecycle import SETTLED
 from sova.net.mqtt import Broker, Message
@@ -60,13 +60,15 @@ class Reply:
     async def stream(self, stream: Stream, confirm: Callable[[], Awaitable[None]]) -> None:
         """It ends when the task pauses or finishes. The task goes on if its requester leaves."""
         said_at = confirmed_at = time.monotonic()
-        opening = True
+        opening, run = True, stream.feed.run
         async for batch in stream:
             items, now = [item for _, item in batch], time.monotonic()
             if now - confirmed_at >= CONFIRM_EVERY:
                 confirmed_at = now
                 await confirm()
-            if not items and now - said_at >= KEEP_ALIVE and stream.feed.run.record.state not in SETTLED:
+            if not items and run.runs.draining and run.deferred:  # No mail leaves a node that is stopping.
+                raise ShuttingDown("Sova is restarting; the task still waits, so send the same request again")
+            if not items and now - said_at >= KEEP_ALIVE and run.record.state not in SETTLED:
                 items = [_bare_status(stream)]
             elif opening and items and "message" in items[-1]:  # Only a status ends a stream.
                 items.append(_bare_status(stream))
@@ -82,7 +84,7 @@ class Reply:
             if not await self.say(*items):
                 return
             if batch and stream.feed.ended:  # The agent is away, and no silence would tell a requester to stop waiting.
-                stream.feed = Feed.subscribe(stream.feed.run, until=SETTLED, after=batch[-1][0])
+                stream.feed = Feed.subscribe(run, until=SETTLED, after=batch[-1][0])
 
     def _message(self, body: Object) -> Message:
         properties, result = self.properties, body.get("result")
