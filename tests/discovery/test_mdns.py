@@ -90,7 +90,8 @@ async def test_a_local_network_is_found_followed_and_called(far, start, mocks, c
             task = (await desk.send("printer", KEY, text="two copies")).json()["task"]
             assert task["artifacts"][0]["parts"] == [{"text": "two copies"}]
 
-            [found] = (await asyncio.to_thread(cli, "discover", "--local", "--json")).json["agents"]
+            command = "discover", "--local", "--via", "mdns", "--option", "wait=1.3s", "--json"
+            [found] = (await asyncio.to_thread(cli, *command)).json["agents"]
             assert (found["title"], found["proofs"]) == ("Printer", [])
             assert found["endpoint"] == f"http://{FAR}:{lab.port}/agents/weather"
             assert "mdns" in found["seen"][0]["mechanisms"]

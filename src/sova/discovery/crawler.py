@@ -29,6 +29,8 @@ NAMED_PER_SECOND = 100.0
 MAX_ROBOTS_BYTES = 512 * 1024
 MAX_CACHED_BYTES = 64 * 1024 * 1024
 MAX_FRESHNESS = 3600
+_PROOFS = (frozenset[str](), frozenset({"tls"}))
+"""Shared, since each of very many sightings keeps one."""
 _VALIDATORS = {"If-None-Match": "ETag", "If-Modified-Since": "Last-Modified"}
 _LINK = re.compile(r'<([^<>]*)>((?:[^<",]|"(?:[^"\\]|\\.)*+")*+)')
 _PARAMETER = re.compile(r';\s*+([^\s;=]++)\s*+=\s*+(?:"((?:[^"\\]|\\.)*+)"|([^\s;]*+))')
@@ -45,7 +47,7 @@ class Page(NamedTuple):
 
     @property
     def proofs(self) -> frozenset[str]:
-        return frozenset({"tls"} if self.secure else ())
+        return _PROOFS[self.secure]
 
     @property
     def is_ailing(self) -> bool:

@@ -29,15 +29,17 @@ def read_publishing(given: Mapping[str, Any]) -> dict[str, Settings | None]:
     return read
 
 
-_entry_points = cache(entry_points)
-"""Each look reads every installed package's metadata."""
+@cache
+def _paths() -> Mapping[str, str]:
+    """Each with its mechanism. Finding them reads every installed package's metadata."""
+    names = {entry.value: name for name, entry in mechanism.installed().items()}
+    return {f"{it.name}/": names[it.value] for it in entry_points(group="sova.discovery.paths")}
 
 
 class Publisher:
     def __init__(self, window: Window) -> None:
         self.window = window
-        names = {entry.value: name for name, entry in mechanism.installed().items()}
-        self._paths = {f"{it.name}/": names[it.value] for it in _entry_points(group="sova.discovery.paths")}
+        self._paths = _paths()
         self._loaded: dict[str, Mechanism] = {}
         self._settings: dict[str, Settings | None] = {}
         self._announcers: dict[str, asyncio.Task[None]] = {}

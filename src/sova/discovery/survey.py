@@ -230,7 +230,7 @@ class Survey:
     def _take(self, result: Sighting | Lead, lead: Lead, way: _Way) -> bool:
         """Whether there is room for more."""
         if isinstance(result, Sighting):
-            proofs = result.proofs | lead.proofs if "tls" in result.proofs else result.proofs
+            proofs = result.proofs | lead.proofs if lead.proofs and "tls" in result.proofs else result.proofs
             return self._keep(Seen(way.credited, result._replace(proofs=proofs), way.trail), lead.target)
         if result.target.kind in ("domain", "url"):
             self._visit(result, way)

@@ -112,7 +112,7 @@ class Follower:
             chores.repeat(lambda: self.lapse(now=time.time()), every=LAPSE_INTERVAL)
             await self._follow()
         finally:
-            self.following, self.state, self.problem = False, "connecting", ""
+            self.following, self.state, self.problem, self._ahead = False, "connecting", "", None
             await chores.close()
 
     def status(self) -> Object:

@@ -79,7 +79,7 @@ class Line:
         self, client: Client, tls: ClientTls | None, oauth: OAuth | None, scope: str = "", limit: int = MAX_ANSWER_BYTES
     ) -> None:
         self._client, self._route, self._limit = client, Route(lambda _: True, tls=tls), limit
-        self._endpoint = oauth and TokenEndpoint(oauth.token_url, oauth.client_id, oauth.client_secret)
+        self._endpoint = TokenEndpoint(oauth.token_url, oauth.client_id, oauth.client_secret) if oauth else None
         self._scope, self._token = (oauth and oauth.scope) or scope, Token("", renew_at=0)
 
     async def ask(self, method: str, url: URL, body: Object | None = None, *, bear: tuple[int, ...] = ()) -> Answer:

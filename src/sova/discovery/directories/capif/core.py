@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from sova.background import paced
 from sova.directory.listings import Listing
 from sova.discovery.crawler import Crawler
 from sova.discovery.directories import asking, invoking, registering
@@ -99,7 +100,7 @@ async def _published(ask: Ask, apf: str) -> Reply:
     registry = ask.window.directory.registry
     names = [name for name, _, _ in await registry.entries.of(principal_of(ask.caller.owner))]
     own = (it for it in (await registry.records(names, whole=True)).values() if registering.is_own(ask, it))
-    return Reply(await asyncio.to_thread(list, filter(None, (registering.document_of(it, FORMAT) for it in own))))
+    return Reply([it async for record in paced(own) if (it := registering.document_of(record, FORMAT))])
 
 
 async def _get(ask: Ask, apf: str, name: str) -> Reply:
