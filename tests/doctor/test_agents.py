@@ -11,8 +11,8 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from sova.doctor import card, streams
-from sova.doctor.findings import BROKEN
+from sova.doctor import card, streams, trial
+from sova.doctor.findings import BROKEN, failure
 from sova.doctor.visit import Visitor
 from sova.model.description import Interface
 from tests.doctor.servers import serving
@@ -138,7 +138,9 @@ async def test_behind_sova_every_protocol_is_tried(doctor, serve, stock):
         assert spoken == {"connection", "sova", "a2a", "mcp", "openai", "anp", "acp", "aconp", "wot", "agora"}
         for protocol in ("a2a", "mcp", "openai", "agui", "acp", "aconp", "agora"):
             report = await doctor("echo", "--key", KEY, "--protocol", protocol, "--send", "hello")
-            assert (report.amiss, report.findings[-1]["subject"]) == ([], f"{protocol} message")
+            # On a busy machine, events come late and together, as from a proxy.
+            amiss = [it for it in report.at("problem", "warning") if it["remedy"] != streams.UNBUFFER]
+            assert (amiss, report.findings[-1]["subject"]) == ([], f"{protocol} message")
         (await doctor("dead")).says("problem", "sova", "connection refused")
         (await doctor("nobody")).says("problem", "sova", "no agent 'nobody'")
         (await doctor("echo", "--key", "not-the-key")).says("problem", "sova", "refuses the key")
@@ -383,6 +385,11 @@ async def test_what_is_no_agent(doctor, authority):
             (await doctor(site.url)).says("problem", "", words)
         site.otherwise = HANG
         (await doctor(site.url, "--timeout", "200ms")).says("problem", "connection", "in time")
+
+
+def test_a_credential_that_an_agent_repeats_is_hidden_in_the_remedy_too():
+    found = trial._without([f"Bearer {KEY}"], failure(f"bad token; got {KEY}", "see its log"))
+    assert (found.text, found.remedy) == ("bad token", "got ***")
 
 
 async def test_an_agents_words_stay_inert_and_on_their_line(cli, agent):

@@ -137,6 +137,11 @@ class TestEitherAgent:
             list(client.stream(agent, text))
         assert failure.value.result.state == client.task(failure.value.task_id).state == state
 
+    def test_chunks_that_arrive_together_come_one_by_one(self, client, agent):
+        task = client.call(agent, "chunks 50")
+        assert [it.text for it in client.stream(agent, "chunks 50")] == [it.text for it in task.parts]
+        assert len(task.parts) == 50
+
     def test_a_task_goes_on_when_it_is_left_and_can_be_watched_listed_and_canceled(self, client, agent):
         with client.stream(agent, "chunks 2 600") as stream:
             assert next(stream).text == "0 "

@@ -17,7 +17,7 @@ from sova.cli.add import read_options
 from sova.cli.connect import Session, with_session
 from sova.cli.describe import one_line
 from sova.cli.output import say, shortened, show, show_json, show_table
-from sova.cli.serve import DEFAULT_CONFIG
+from sova.cli.serve import config_file
 from sova.model.errors import ConfigError
 from sova.model.json import MAX_REQUEST_BYTES, Object
 
@@ -100,7 +100,7 @@ def _config(path: Path | None, allow: list[str]) -> Config:
     from sova.config import Config, load
     from sova.net.egress import Block, EgressSettings
 
-    config = load(path or DEFAULT_CONFIG) if path or DEFAULT_CONFIG.exists() else Config()
+    config = load(path) if (path := config_file(path)) else Config()
     try:
         return replace(config, egress=EgressSettings(allow=(*config.egress.allow, *map(Block.parse, allow))))
     except ValueError as error:

@@ -13,7 +13,7 @@ import typer
 
 from sova.cli.connect import Session, with_session
 from sova.cli.output import show, show_json
-from sova.cli.serve import DEFAULT_CONFIG
+from sova.cli.serve import config_file
 from sova.home import Home
 from sova.model.errors import ConfigError
 from sova.model.settings import NAME, Duration, within
@@ -85,7 +85,7 @@ def _check_config(
 
     with within("--listen"):
         address = Address.parse(listen) if listen else None
-    home, path = Home(session.data), path or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
+    home, path = Home(session.data), config_file(path)
     where = replace(session, url=None, key=None).locate() if home.is_serving() else None
     return asyncio.run(examine(path, home, address, where, run_code=run, patience=patience))
 

@@ -119,6 +119,8 @@ class _Exchange:
                     data = unpacker.decompress(data, BLOCK)
                 except zstd.ZstdError as error:
                     raise InvalidAgentResponse("the answer is not zstd") from error
+        if not data and unpacker and not unpacker.eof:
+            raise OutcomeUnknown("the answer was cut short")
         return data
 
     def __enter__(self) -> Self:

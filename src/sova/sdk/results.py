@@ -89,6 +89,8 @@ class Found(Struct, frozen=True):
     availability: str
     explanation: str
     facts: dict[str, Any]
+    weak: bool = False
+    """It has too little in common with the need for `need=` to choose it."""
 
 
 class TaskSummary(Struct, frozen=True):
