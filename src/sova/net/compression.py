@@ -11,9 +11,9 @@ from sova.model.errors import InvalidRequest, TooLarge
 from sova.model.files import BLOCK, in_words
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 Message: TypeAlias = MutableMapping[str, Any]
 
