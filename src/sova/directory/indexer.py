@@ -58,7 +58,8 @@ class Indexer:
     async def find(self, need: str, only: Filter, limit: int) -> Results:
         if not self.loaded.is_set():
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.loaded.wait(), self._patient_until - time.monotonic())
+                async with asyncio.timeout(self._patient_until - time.monotonic()):
+                    await self.loaded.wait()
         return await self.search.find(need, only, limit)
 
     def put(self, records: Sequence[AgentRecord]) -> Awaitable[None]:

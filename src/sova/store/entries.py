@@ -259,7 +259,8 @@ class Entries:
 
     async def _read(self, query: sql.Select[Any], **values: Any) -> list[AgentRecord]:
         def read(connection: sql.Connection) -> list[AgentRecord]:
-            records = [AgentRecord(*row) for row in connection.execute(query, values).all()]
+            rows: Sequence[Any] = connection.execute(query, values).all()
+            records = [AgentRecord(*row) for row in rows]
             return [self._opened(it) if it.original else it for it in records]
 
         return await self._database.look(read)

@@ -96,7 +96,8 @@ class RoleAgent(Role):
     async def ready(self) -> None:
         if not (self.members or self.system.planned.is_set()):
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.system.planned.wait(), PLAN_PATIENCE)
+                async with asyncio.timeout(PLAN_PATIENCE):
+                    await self.system.planned.wait()
 
     def on_outcome(self, outcome: Outcome) -> None:
         if outcome.member_id != self.id and outcome.member_id not in self._names:

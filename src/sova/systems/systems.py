@@ -124,7 +124,8 @@ class Systems:
         """With what other nodes have applied and planned."""
         if self._site.cluster.shared:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._site.cluster.catch_up(SHARED), CATCH_UP_PATIENCE)
+                async with asyncio.timeout(CATCH_UP_PATIENCE):
+                    await self._site.cluster.catch_up(SHARED)
 
     async def _reload(self) -> None:
         async with self._lock:
