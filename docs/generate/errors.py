@@ -35,6 +35,8 @@ def page() -> Iterator[str]:
         kinds = [left.pop(reason) for reason, it in sorted(left.items()) if issubclass(it, branch)]
         yield from (f"## {title}", about)
         yield table(("Reason", "HTTP", "Meaning"), map(_row, kinds))
+    yield "## Only from the Python client"
+    yield table(("Reason", "Meaning"), ((f"`{it.reason}`", it.__doc__) for it in (sova.TaskFailed, sova.TaskTimeout)))
 
 
 def declared() -> dict[str, type[SovaError]]:

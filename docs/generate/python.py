@@ -56,7 +56,8 @@ def _class(kind: type) -> Iterator[str]:
         yield f"One of {codes(it.value for it in kind)}. It compares equal to that text."
         return
     if twin := _TWINS.get(kind.__name__):
-        yield f"It is {link(f'`{twin}`', twin)} without `async` and `await`."
+        closing = ", and with `close` for `aclose`" * hasattr(kind, "close")
+        yield f"It is {link(f'`{twin}`', twin)} without `async` and `await`{closing}."
         return
     hidden = [it for it in kind.__mro__ if it.__module__.startswith("sova.") and (it is kind or not _is_public(it))]
     yield "\n".join({name: line for it in reversed(hidden) for name, line in _members(it).items()}.values())
