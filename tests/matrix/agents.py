@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 import tempfile
 from base64 import b64encode
@@ -53,7 +54,8 @@ class Agent:
 
     async def working(self, http):
         """Each thing that it is working on, by its message's id or text or its task's id."""
-        return (await http.get(f"{self.server.url}/control/journal")).json()["working"]
+        async with http.get(f"{self.server.url}/control/journal") as response:
+            return json.loads(await response.read())["working"]
 
 
 class A2a(Agent):

@@ -61,8 +61,8 @@ class Pair:
     async def tasks(self, words):
         """Alice's tasks that were sent the words that were marked last, as Sova has recorded them."""
         query = {"pageSize": 100, "statusTimestampAfter": self._marked_at.isoformat()}
-        response = await self._http.get(f"{self._url}/agents/{self._name}/tasks", params=query)
-        return [it for it in response.raise_for_status().json()["tasks"] if words in json.dumps(it["history"])]
+        async with self._http.get(f"{self._url}/agents/{self._name}/tasks", params=query) as response:
+            return [it for it in (await response.json())["tasks"] if words in json.dumps(it["history"])]
 
     async def task(self, words):
         [task] = await until(lambda: self.tasks(words))

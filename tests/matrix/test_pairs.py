@@ -7,9 +7,9 @@ import asyncio
 import contextlib
 from collections import defaultdict
 
+import aiohttp
 import pytest
 
-from tests.interop.connections import http_client
 from tests.matrix import mqtt, slim
 from tests.matrix.agents import Mirror
 from tests.matrix.callers import coap
@@ -51,7 +51,10 @@ def outcomes(request, tmp_path_factory):
 
 
 async def _run_all(chosen, agents, url):
-    async with http_client({"Authorization": f"Bearer {KEYS['alice']}", "A2A-Version": "1.0"}) as http:
+    """It looks on with aiohttp, since polling with httpx would take a third of this process's time."""
+    headers = {"Authorization": f"Bearer {KEYS['alice']}", "A2A-Version": "1.0"}
+    connector = aiohttp.TCPConnector(keepalive_timeout=1)  # Sooner than any of the servers closes an idle one.
+    async with aiohttp.ClientSession(headers=headers, connector=connector, raise_for_status=True) as http:
         start, room = asyncio.Barrier(len(chosen)), asyncio.Semaphore(AT_ONCE)
         runs = (_run(Pair(*sides, agents[sides[1]], url, http), its, start, room) for sides, its in chosen.items())
         return dict(zip(chosen, await asyncio.gather(*runs), strict=True))

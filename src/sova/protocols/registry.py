@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -31,6 +31,11 @@ class Target(NamedTuple):
     path: str
 
 
+@cache
+def _installed_paths() -> tuple[EntryPoint, ...]:
+    return tuple(entry_points(group="sova.paths"))
+
+
 def check_options(settings: AgentSettings) -> None:
     """Raises BadSetting."""
     if settings.spoken:
@@ -41,16 +46,12 @@ def check_options(settings: AgentSettings) -> None:
                 plugin.Options.read(settings.options)
 
 
-_entry_points = cache(entry_points)
-"""Each look reads every installed package's metadata."""
-
-
 class Protocols:
     def __init__(self, reach: Reach) -> None:
         self._reach = reach
         self._site: Site | None = None
         self._installed = installed_protocols()
-        names, paths = {it.value: name for name, it in self._installed.items()}, _entry_points(group="sova.paths")
+        names, paths = {it.value: name for name, it in self._installed.items()}, _installed_paths()
         self._paths = {f"{it.name}/": names.get(it.value, it.name.strip("/")) for it in paths}
         self._plugins = {self._paths[f"{it.name}/"]: it for it in paths} | dict(self._installed)
         self.loaded: dict[str, Plugin] = {}

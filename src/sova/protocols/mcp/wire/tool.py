@@ -58,7 +58,7 @@ def report_error(error: RpcError) -> StatusUpdate:
 
 def veiled_failure(result: Object, words: Callable[[str], str]) -> Object:
     """The fields of a tool's error that may quote the server's address or key. Files are left as they are."""
-    veiled = {key: scrubbed(result[key], words) for key in ("structuredContent", "_meta") if key in result}
+    veiled: Object = {key: scrubbed(result[key], words) for key in ("structuredContent", "_meta") if key in result}
     if type(blocks := result.get("content")) is list:
         texts = [it for it in blocks if type(object_in(it).get("text")) is str]
         if type(hidden := scrubbed(texts, words)) is not list:
