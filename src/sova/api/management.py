@@ -1,5 +1,6 @@
 """The management API under `/api`, described at `/api/openapi.json`."""
 
+import asyncio
 from collections.abc import MutableMapping
 from importlib.metadata import version
 from typing import Any
@@ -108,6 +109,8 @@ class Management:
             await request.send(message)
 
         request.scope["sova"] = context
+        if request.scope["path"] == self._app.openapi_url and not self._app.openapi_schema:
+            await asyncio.to_thread(self._app.openapi)  # Calls would wait while it is written, the first time.
         try:
             await self._app(request.scope, receive, send)
         finally:
