@@ -64,6 +64,7 @@ async def test_a_node_that_is_cut_off_hangs_up_so_that_the_agent_can_dial_anothe
     a, b = await nodes.start(2, urls=None, dial_in="bob")
     device = await dial_in(session, a, "agent")
     a.cut()
+    a.turn_unready()
     assert await device.hear() == 1008
     monkeypatch.setattr("sova.net.websocket.TICK", 5)  # A device answers pings only while it reads.
     sending, device = b.alice.send(), await dial_in(session, b, "agent")

@@ -2,10 +2,13 @@
 
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from sova.cluster import Cluster
 from sova.directory import health
+from sova.directory.mirror import Mirror
 from sova.model.errors import StoreUnavailable, Unasked
 from sova.store import bulletins
 from tests.calls.harness import Refused, output, until
@@ -212,3 +215,15 @@ async def test_an_entry_is_embedded_by_one_node_and_found_by_meaning_on_all(node
     await b.put("weather", description=WEATHER)
     await a.finds("q=will+it+rain+tomorrow", "weather")
     assert embedded == [1]
+
+
+@pytest.mark.parametrize("passes", range(3))
+async def test_a_node_stops_following_though_news_comes_at_that_moment(passes):
+    registry = SimpleNamespace(entries=SimpleNamespace(bulletins=None), lock=asyncio.Lock())
+    (mirror := Mirror(registry, None, Cluster())).start()
+    await asyncio.sleep(0.001)
+    mirror._stirred.set()
+    for _ in range(passes):
+        await asyncio.sleep(0)
+    async with asyncio.timeout(1):
+        await mirror.close()

@@ -48,7 +48,7 @@ async def test_a_call_during_its_homes_drain_waits_for_the_next_home(nodes, smal
 
 
 async def test_a_home_that_was_taken_for_dead_lets_go_of_its_process(nodes, small):
-    a, b = await nodes.start(2, urls=None, **small(scale={"min": 1, "orphan": "2s"}))
+    a, b = await nodes.start(2, urls=None, **small(scale={"min": 1, "orphan": "1s"}))
     await pid(b)
     a.freeze()
     a.expel()

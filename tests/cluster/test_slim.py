@@ -21,7 +21,7 @@ def test_each_node_calls_agents_and_the_names_pass_to_the_node_that_is_left(post
         order = {"to": "acme/sova/stock", "method": "SendMessage", "params": {"message": message("hello")}}
         try:
             return text_of(
-                clients.first("call", network.node, metadata=bearer("alice"), seconds=2, old=False, **order)["task"]
+                clients.first("call", network.node, metadata=bearer("alice"), seconds=1, old=False, **order)["task"]
             )
         except SlimError:
             return None

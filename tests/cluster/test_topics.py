@@ -111,7 +111,7 @@ async def test_a_node_that_is_cut_off_sends_its_subscribers_away(start):
     await stream.next()
     a.cut()
     await b.her.publish("a", "2")
-    await until(lambda: not a.cluster.ready)
+    a.turn_unready()
     await a.topics.beat()
     for attempt in (stream.next(), a.her.publish("a")):
         with pytest.raises(Refused, match="STORE_UNAVAILABLE"):

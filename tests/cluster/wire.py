@@ -3,6 +3,8 @@
 import asyncio
 import threading
 
+import uvloop
+
 LEASE = b"sova lease"
 """In the first packet of the connection on which a node renews."""
 EXECUTE, IDLE = b"E\0\0\0\x09", b"Z\0\0\0\x05I"
@@ -18,7 +20,7 @@ class Wire:
         """What the node has sent other than on its lease's connection, for counting round trips."""
         self._refusing, self._holding, self._losing = False, lambda lease: False, None
         self._links = {}
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         self._server = self._call(asyncio.start_server(self._relay, "127.0.0.1", 0))
