@@ -197,7 +197,7 @@ async def test_an_agent_that_wants_authorization_at_a_page_gets_it_by_url_and_nu
     await agent.close()
 
 
-async def test_a_client_with_the_tasks_extension_is_given_a_durable_task(sova, monkeypatch):
+async def test_a_client_with_the_tasks_extension_is_given_a_durable_task(sova, a2a, monkeypatch):
     monkeypatch.setattr(calls, "TASK_PATIENCE", 0.05)
     wire = await sova.wire(STATELESS, "echo", TASKS | ASKABLE)
     assert f"{META}tasks" in (await wire.request("server/discover"))["capabilities"]["extensions"]
@@ -210,6 +210,7 @@ async def test_a_client_with_the_tasks_extension_is_given_a_durable_task(sova, m
 
     task = await wire.call("echo", message="work 60")
     assert (task["resultType"], task["status"]) == ("task", "working")
+    await a2a("echo").sees({"id": task["taskId"]}, "working")  # Before the agent has named it, a crash would fail it.
     await sova.restart()
     with pytest.raises(Failed, match="-32602 there is no task"):
         await (await sova.wire(STATELESS, "echo", TASKS, name="bob")).request("tasks/get", taskId=task["taskId"])
