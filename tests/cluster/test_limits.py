@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from sova.cluster import Timing
 from sova.infrastructure.sharing import commons
 from sova.store.sheets import Sheets
 from tests.calls.harness import KEYS, Refused, state, until, words
@@ -50,6 +51,7 @@ async def test_each_node_in_turn_can_have_all_the_seats_with_no_queue_allowed(no
 
 async def test_calls_draw_seats_once_and_an_agent_that_nobody_calls_has_no_sheet(nodes, agent, monkeypatch):
     agent.on["send"], writes, replace = echo, [], Sheets.replace
+    nodes.timing = Timing(tick=5, lease=60)  # A node that has no call for a tick gives seats back.
     first, _ = await nodes.start(2, agent, config={"agents": {"idle": agent.url}})
     assert nodes.sql("SELECT key FROM sheets") == []
     monkeypatch.setattr(Sheets, "replace", lambda self, records: writes.append(records) or replace(self, records))
