@@ -5,6 +5,7 @@ A release that changes any of it says so in the changelog. The modules behind it
 
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings
+from sova.exchange.ticket import Ticket
 from sova.model import errors, json
 from sova.model.content import Artifact, Message, Part, Request
 from sova.model.description import Description, Interface, Skill
@@ -23,7 +24,7 @@ from sova.telemetry import Access
 __all__ = [
     "Access", "AgentSettings", "Artifact", "ArtifactUpdate", "BadSetting", "Description", "Duration", "Endpoint",
     "Errand", "Events", "HttpRequest", "Interface", "Message", "Note", "Part", "Plugin", "Reach", "Reports", "Request",
-    "Settings", "Size", "Skill", "State", "Status", "StatusUpdate", "Task", "Upstream", "error_of", "errors",
-    "explained", "frames", "headers_of", "id_headers", "json", "read_http_status", "read_object", "status", "status_of",
-    "text_of",
+    "Settings", "Size", "Skill", "State", "Status", "StatusUpdate", "Task", "Ticket", "Upstream", "error_of",
+    "errors", "explained", "frames", "headers_of", "id_headers", "json", "read_http_status", "read_object", "status",
+    "status_of", "text_of",
 ]  # fmt: skip
