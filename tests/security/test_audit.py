@@ -12,6 +12,7 @@ from sova.model.errors import StoreUnavailable
 from sova.security import audit as limits
 from sova.security.audit import Audit
 from sova.store import Store
+from tests.calls.harness import until
 
 
 class Books:
@@ -100,6 +101,18 @@ async def test_purging_accounts_for_itself(books, audit):
         "step 3",
     ]
     assert not (await audit.verify())["problem"]
+
+
+async def test_a_short_retention_does_not_wait_for_the_hour(books, monkeypatch):
+    monkeypatch.setattr(limits, "PURGE_TICK", 0.01)
+    audit = await books.open()
+    await audit.commit("change")
+    audit.settings = limits.AuditSettings.read({"retention": "10ms"})
+
+    async def purged():
+        return {it["event"] for it in await events(audit)} == {"audit.purged"}
+
+    await until(purged)
 
 
 async def test_a_cut_shows_until_it_is_past_retention_and_is_then_a_matter_of_record(books, audit):

@@ -31,7 +31,7 @@ from sova.store.records import AuditBlock
 log = logging.getLogger(__name__)
 
 FLUSH_INTERVAL = 0.2
-PURGE_INTERVAL = 3600.0
+PURGE_INTERVAL, PURGE_TICK = 3600.0, 10.0
 MAX_PENDING = 200_000
 """Entries that wait for a store which is away. Later ones are only counted."""
 MAX_REFUSALS = 100
@@ -79,12 +79,18 @@ class Audit:
             log.error("the audit log ends at block %d, but had reached %d", self.head.number, noted.number)
             self.head = noted
 
+        purged_at = time.monotonic()
+
         async def purge() -> None:
-            if await cluster.take("audit/purge"):
-                await self.purge(now=time.time())
+            """A reload may shorten the retention."""
+            nonlocal purged_at
+            if time.monotonic() >= purged_at + min(PURGE_INTERVAL, self.settings.retention):
+                purged_at = time.monotonic()
+                if await cluster.take("audit/purge"):
+                    await self.purge(now=time.time())
 
         self._background.repeat(self.flush, every=FLUSH_INTERVAL)
-        self._background.repeat(purge, every=PURGE_INTERVAL)
+        self._background.repeat(purge, every=PURGE_TICK)
 
     def decided(self, allowed: bool, caller: str, action: str, agent: str, reason: str, skill: str | None) -> None:
         if self.settings.allowed or not allowed:
