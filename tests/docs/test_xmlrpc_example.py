@@ -3,6 +3,7 @@
 import ast
 import threading
 import tomllib
+from importlib.metadata import EntryPoint
 from xmlrpc.client import Fault, ProtocolError, ServerProxy, dumps, loads
 from xmlrpc.server import SimpleXMLRPCServer
 
@@ -11,6 +12,9 @@ import pytest
 
 import sova
 from sova import plugin
+from sova.config import Config
+from sova.directory.settings import installed_protocols
+from sova.model.errors import ConfigError
 from tests.peers.processes import ROOT, Sova
 
 EXAMPLE = ROOT / "examples/xmlrpc"
@@ -153,6 +157,14 @@ def test_a_method_fails_in_the_callers_protocol(client, agent, message, reason, 
     with pytest.raises(sova.SovaError, match=words) as caught:
         client.call(agent, message)
     assert caught.value.reason == reason
+
+
+def test_a_missing_option_is_told_with_its_agent(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE)
+    entry = EntryPoint("xmlrpc", "sova_xmlrpc:XmlRpc", "sova.protocols")
+    monkeypatch.setitem(installed_protocols(), "xmlrpc", entry)
+    with pytest.raises(ConfigError, match=r"agents\.sums\.options.*method"):
+        Config.read({"agents": {"sums": {"url": "http://127.0.0.1:9", "protocol": "xmlrpc"}}})
 
 
 def test_the_example_imports_only_the_public_surface():

@@ -41,9 +41,8 @@ def check_options(settings: AgentSettings) -> None:
     if settings.spoken:
         plugin = installed_protocols()[settings.spoken].load()
         plugin.check(settings)
-        if settings.options:
-            with within("options"):
-                plugin.Options.read(settings.options)
+        with within("options"):
+            plugin.Options.read(settings.options)
 
 
 class Protocols:
