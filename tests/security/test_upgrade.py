@@ -1,4 +1,4 @@
-"""A store of format 0001, with rows as the release of that format wrote them, is served whole after the upgrade."""
+"""Stores of formats 0001 and 0006, as the releases of those formats wrote them, are served whole after the upgrade."""
 
 import hashlib
 import json
@@ -11,7 +11,8 @@ from alembic import command, config
 from sova.model.ids import derived_id
 from sova.security.vault import Vault
 from sova.store import migrations, schema
-from tests.calls.harness import KEYS, Caller, output, state
+from sova.store.backup import commands, loading
+from tests.calls.harness import KEYS, Caller, output, state, until, words
 from tests.identity.desk import bearer
 from tests.peers.scripted import TASK_PREFIX
 from tests.store.conftest import location, new_location, postgres  # noqa: F401
@@ -106,3 +107,51 @@ async def test_its_agents_keys_and_tasks_are_all_there(desk, location, seen, mon
     assert (task["id"], state(task)) == (PAUSED, "completed")
     assert turn.message["taskId"] == TASK_PREFIX + "key/dan/carol"
     assert turn.headers["Authorization"] == "Bearer upstream-key"
+
+
+BACKUP_0006 = Path(__file__).with_name("0006.backup")
+"""By `sova store backup` of 0.2.0, under SECRET, with every time limit at KEPT. Never make it again."""
+KEPT, DANS_0006_KEY = "30000d", "sova_26YhYIcURQ5-qU-EZ7GhMzBJrQYZDTtdiSg0ElnqD3M"
+CONFIG_0006 = {
+    "callers": {"alice": {"key": KEYS["alice"], "subscribe": ["#"]}},
+    "settings": {"offline": "queue", "mailbox": {"expiry": KEPT}},
+    "egress": {},  # Nothing is sent to the addresses that it holds.
+    "retention": KEPT,
+    **{it: {"retention": KEPT} for it in ("files", "topics", "audit")},
+}
+
+
+async def test_a_0006_store_is_whole_and_is_sealed_only_under_a_later_format(desk, location, seen, monkeypatch):  # noqa: F811
+    sova, url = desk.sova, "" if isinstance(location, Path) else location
+    monkeypatch.setenv("SOVA_SECRET", SECRET)
+    monkeypatch.setattr(loading, "upgrade", lambda connection, _="": migrations.upgrade(connection, "0006"))
+    commands.restore(BACKUP_0006, url, sova.home)
+    before = contents(where := url or sova.home.store)
+    assert before["alembic_version"] == [("0006",)]
+    [original] = [it.original for it in before["descriptions"] if b"code=hush" in it.original]
+
+    await desk.serve(store=url, **CONFIG_0006)
+    await until(lambda: "hush" not in str([tuple(it) for it in contents(where)["descriptions"]]))
+    assert contents(where)["alembic_version"] > [("0006",)], "0.2.0 would open it, and misread what is sealed"
+
+    async def read(path, headers=None):
+        assert await desk.knock(headers or bearer(KEYS["alice"]), path=path) == 200, desk.answer
+        return desk.answer
+
+    assert await read("/api/agents/maps/description?format=original", desk.admin) == json.loads(original)
+    assert (await read("/api/agents/maps", bearer(DANS_0006_KEY)))["facts"] == {"resources": {"gpu": 2}}
+    assert [it["name"] for it in (await read("/api/systems", desk.admin))["systems"]] == ["city"]
+    assert [it["data"] for it in (await read("/topics/jobs/%23?group=workers&wait=0&limit=9"))["events"]] == [1, 2]
+    assert (await read("/api/audit/verification", desk.admin))["problem"] == ""
+    assert set(before["audit"]) <= set(contents(where)["audit"])
+    [file] = (await read("/files"))["files"]
+    async with desk.session.get(f"{sova.url}/files/{file['id']}", headers=bearer(KEYS["alice"])) as answer:
+        assert await answer.read() == bytes(range(256))
+
+    alice = Caller(sova, desk.session, "alice", seen, agent="maps")
+    paused, done = await alice.tasks(includeArtifacts=True)
+    assert (state(paused), state(done), output(done)) == ("input-required", "completed", "got hello")
+    [webhook] = (await alice.call("ListTaskPushNotificationConfigs", taskId=paused["id"]))["configs"]
+    assert webhook["url"].endswith("/hook")
+    assert words((mail := await desk.agent.receive()).message) == "mail"
+    mail.complete()
