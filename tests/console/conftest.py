@@ -36,7 +36,7 @@ def servers(tmp_path_factory):
         "agents": {
             "echo": agent.url,
             "marked": {"url": agent.url, "description": card},
-            "away": {"url": nowhere, "protocol": "a2a", "offline": "queue", "mailbox": {"expiry": "1s"}},
+            "away": {"url": nowhere, "protocol": "a2a", "offline": "queue", "mailbox": {"expiry": "200ms"}},
             "add": {"python": f"{functions}:add"},
             "front": {"python": f"{functions}:front", "may_call": ["town.*"]},
         },

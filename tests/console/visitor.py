@@ -42,6 +42,10 @@ class Visitor:
     def go(self, route):
         self.page.goto(f"{self.url}/console#/{route}")
 
+    def wake(self):
+        """As coming back to the tab does, so that a live page need not wait for its next look."""
+        self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
 
