@@ -22,7 +22,7 @@ from sova.store import Store
 async def opened_store(home: Home, location: str) -> AsyncIterator[tuple[Store, Vault, Audit]]:
     vault = Vault(secret_at(home.secret))
     async with AsyncExitStack() as stack:
-        store = Store(location or home.sqlite_store())
+        store = Store(location or home.sqlite_store(), vault.approve_upgrade)
         stack.push_async_callback(store.close)
         await vault.check(store.catalog)
         audit = Audit(store.audit, vault.key_for("audit"), home.audit_head)

@@ -5,9 +5,11 @@ import json
 import time
 from pathlib import Path
 
+import pytest
 import sqlalchemy as sql
 from alembic import command, config
 
+from sova.model.errors import ConfigError
 from sova.model.ids import derived_id
 from sova.security.vault import Vault
 from sova.store import migrations, schema
@@ -130,6 +132,12 @@ async def test_a_0006_store_is_whole_and_is_sealed_only_under_a_later_format(des
     assert before["alembic_version"] == [("0006",)]
     [original] = [it.original for it in before["descriptions"] if b"code=hush" in it.original]
 
+    with monkeypatch.context() as wrong:
+        wrong.setenv("SOVA_SECRET", "another-secret")
+        with pytest.raises(ConfigError, match="sealed with another secret"):
+            await desk.serve(store=url, **CONFIG_0006)
+    assert contents(where) == before, "a start that is refused must leave the way back open"
+
     await desk.serve(store=url, **CONFIG_0006)
     await until(lambda: "hush" not in str([tuple(it) for it in contents(where)["descriptions"]]))
     assert contents(where)["alembic_version"] > [("0006",)], "0.2.0 would open it, and misread what is sealed"
@@ -153,5 +161,6 @@ async def test_a_0006_store_is_whole_and_is_sealed_only_under_a_later_format(des
     assert (state(paused), state(done), output(done)) == ("input-required", "completed", "got hello")
     [webhook] = (await alice.call("ListTaskPushNotificationConfigs", taskId=paused["id"]))["configs"]
     assert webhook["url"].endswith("/hook")
-    assert words((mail := await desk.agent.receive()).message) == "mail"
+    mail = await desk.agent.receive()
+    assert words(mail.message) == "mail"
     mail.complete()

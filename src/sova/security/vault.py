@@ -3,6 +3,7 @@
 import hashlib
 import os
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
@@ -77,6 +78,11 @@ class Vault:
         """Refuses a wrong secret at the start, rather than when a credential is needed."""
         sample = await catalog.revise_fact(SAMPLE, lambda stored: stored or self.seal(b"").hex())
         self.open(bytes.fromhex(sample or ""))
+
+    def approve_upgrade(self, fact: Callable[[str], str | None]) -> None:
+        """An upgrade cannot be undone, so a start that is bound to fail must not make one."""
+        if sample := fact(SAMPLE):
+            self.open(bytes.fromhex(sample))
 
     def seal(self, plain: bytes) -> bytes:
         nonce = os.urandom(_NONCE_BYTES)

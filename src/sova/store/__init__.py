@@ -7,14 +7,15 @@ from sova.store.audit import AuditBlocks
 from sova.store.catalog import Catalog
 from sova.store.database import Database
 from sova.store.entries import Entries
+from sova.store.migrations import Approve
 from sova.store.outbox import Outbox
 from sova.store.tasks import Tasks
 
 
 class Store:
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, approve: Approve | None = None) -> None:
         """Opens and migrates the store at a PostgreSQL URL or a SQLite file. This blocks."""
-        self.database = Database(location)
+        self.database = Database(location, approve)
         self.tasks = Tasks(self.database)
         self.outbox = Outbox(self.database)
         self.entries = Entries(self.database)

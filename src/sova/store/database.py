@@ -15,7 +15,7 @@ from sova.model.errors import ConfigError, StoreUnavailable
 from sova.model.lifecycle import Delivery, State
 from sova.store.glance import refuse_newer
 from sova.store.locks import lock_to_open
-from sova.store.migrations import migrate
+from sova.store.migrations import Approve, migrate
 from sova.store.records import OUTAGE
 from sova.store.threads import Threads
 
@@ -31,7 +31,7 @@ READERS = 2
 
 
 class Database:
-    def __init__(self, location: str | Path) -> None:
+    def __init__(self, location: str | Path, approve: Approve | None = None) -> None:
         self.engine = _sqlite(location) if isinstance(location, Path) else postgresql_engine(location)
         driver = self.engine.dialect.loaded_dbapi
         self.outages: tuple[type[Exception], ...] = (driver.OperationalError, driver.InterfaceError)
@@ -41,7 +41,7 @@ class Database:
         try:
             if isinstance(location, Path):
                 refuse_newer(location)
-            migrate(self.engine, None if isinstance(location, Path) else lock_to_open)
+            migrate(self.engine, None if isinstance(location, Path) else lock_to_open, approve)
         except (sql.exc.DBAPIError, ConfigError) as error:
             self.engine.dispose()
             raise ConfigError(f"cannot open the store at {self._location}: {getattr(error, 'orig', error)}") from None

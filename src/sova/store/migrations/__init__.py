@@ -2,16 +2,22 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeAlias
 
 import sqlalchemy as sql
 
 from sova.model.errors import ConfigError
-from sova.store.schema import REVISION, metadata
+from sova.store.schema import REVISION, facts, metadata
 
 _version = sql.Table("alembic_version", sql.MetaData(), sql.Column("version_num", sql.String(32), primary_key=True))
 
+Approve: TypeAlias = Callable[[Callable[[str], str | None]], None]
+"""Is given a way to read an older store's facts, and raises ConfigError to leave that store as it is."""
 
-def migrate(engine: sql.Engine, lock: Callable[[sql.Connection], None] | None = None) -> None:
+
+def migrate(
+    engine: sql.Engine, lock: Callable[[sql.Connection], None] | None = None, approve: Approve | None = None
+) -> None:
     """All of it happens or none. Alembic takes a third of a second to load, so it is used only to upgrade."""
     with engine.begin() as connection:
         if engine.name == "sqlite":
@@ -23,6 +29,8 @@ def migrate(engine: sql.Engine, lock: Callable[[sql.Connection], None] | None = 
             _version.create(connection)
             connection.execute(_version.insert().values(version_num=REVISION))
         elif found < REVISION:
+            if approve:
+                approve(lambda name: connection.scalar(sql.select(facts.c.value).where(facts.c.name == name)))
             upgrade(connection)
 
 
