@@ -19,6 +19,7 @@ from tests.systems.conftest import BEDS, sth
         (Description("Ward", skills=[Skill("a", "allocateBed", "For emergencies")]), True),
         (Description("Ward", "Allocates beds", tags=["emergency"]), True),
         (Description("Ward", "Is not a hotel, and allocates emergency beds"), True),
+        (Description("Ward", "Not only allocates emergency beds, but also books transport"), True),
         (Description("Desk", "Answers questions, but does not allocate emergency beds."), False),
         (Description("Shop", "Sells beds, with emergency delivery"), False),
         (Description("Shop", "Sells beds. Allocates parking. Has an emergency exit."), False),

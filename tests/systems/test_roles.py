@@ -114,6 +114,7 @@ async def test_a_role_that_nothing_fills_fails_clearly_until_something_does(city
     report = await city.report()
     assert report["status"] == "degraded"
     assert "dispatcher is the next best match for its need, and too poor a one" in report["problems"][0]
+    assert "reword `need`, or name it in `agents`" in report["problems"][0]
     with pytest.raises(Refused, match=r"AGENT_UNREACHABLE: the role 'sth\.hospital' has nobody"):
         await alice.send()
     north = await city.add("north")

@@ -24,7 +24,9 @@ MAX_SENTENCES, MAX_WORDS = 3, 24
 _VAGUE = "agent assistant ai bot tool service server system app help use provide support"
 """The model finds these somewhat like any verb."""
 _SENTENCE_END = re.compile(r"[.!?;](?:\s|$)|[\n\u3002]")
-_DENIAL = re.compile(r"(?:\b(?:not|never|cannot|unable to)|n['\u2019]t)\s(?:(?!\bbut\b)[^,.;:!?()\n])*", re.IGNORECASE)
+_DENIAL = re.compile(
+    r"(?:\b(?:not(?! only| just)|never|cannot|unable to)|n['\u2019]t)\s(?:(?!\bbut\b)[^,.;:!?()\n])*", re.IGNORECASE
+)
 """What an agent says that it does not do, to the end of the clause."""
 
 

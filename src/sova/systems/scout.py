@@ -97,7 +97,8 @@ class Scout:
             )
         async for listing, choice in paced(others):
             if choice.name in unfit:
-                poor.append(f"{choice.name} is the next best match for its need, and too poor a one unless it is named")
+                remedy = "reword `need`, or name it in `agents`"
+                poor.append(f"{choice.name} is the next best match for its need, and too poor a one; {remedy}")
             elif objection := self._objection(listing, role, intent):
                 objections.append(f"{choice.name} {objection}")
             else:
