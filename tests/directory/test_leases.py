@@ -3,6 +3,7 @@
 import pytest
 
 from sova.directory.leases import Leases
+from sova.model.errors import StoreUnavailable
 from sova.store.records import AgentRecord
 from tests.directory.desk import OWN, PEER, WEATHER
 from tests.operations.calls import KEY, state
@@ -95,6 +96,20 @@ async def test_a_patch_is_stored_before_it_is_answered(desk):
     await desk.put("weather", WEATHER)
     await desk.patch("weather", resources={"gpu": 4})
     assert await desk.node.store.entries.facts(["weather"]) == {"weather": b'{"resources":{"gpu":4.0}}'}
+
+
+async def test_a_heartbeat_that_repeats_its_other_facts_waits_for_no_commit(desk, monkeypatch):
+    await desk.put("weather", WEATHER)
+    await desk.patch("weather", resources={"gpu": 4}, load=0.1)
+
+    async def full(*_):
+        raise StoreUnavailable("the disk is full")
+
+    await desk.directory.registry._background.close()  # No periodic flush, which a patch would see out.
+    monkeypatch.setattr(desk.node.store.entries, "set_facts", full)
+    assert (await desk.patch("weather", resources={"gpu": 4}, load=0.2)).status_code == 200
+    for _ in ("a change", "and its repeat, while it is not stored"):
+        assert (await desk.patch("weather", resources={"gpu": 5})).status_code == 503
 
 
 async def test_a_configured_agents_patches_last_until_its_config_gives_other_facts(start, mock):

@@ -57,7 +57,7 @@ async def patch_facts(context: Context, name: str) -> Object:
     lease = await context.directory.added.renew(name, context.caller)
     facts = context.directory.registry.patch(name, lease, patch["facts"])
     if patch["facts"].keys() - {"load"}:  # That comes with every heartbeat, and the next replaces it.
-        await context.directory.registry.store_patches()
+        await context.directory.registry.store_patches(name)
     return {"name": name, "ttl": lease.ttl, "facts": facts}
 
 

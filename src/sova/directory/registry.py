@@ -185,8 +185,11 @@ class Registry:
             self.patches.note(name, patch, in_feed=replace(after, load=before.load) != before)
         return after
 
-    async def store_patches(self) -> None:
-        """Those who wait together share the write."""
+    async def store_patches(self, name: str) -> None:
+        """Returns once the entry's facts are stored, but for its load. Those who wait together share the write."""
+        unstored = self.patches.waiting.get(name)
+        if not ((unstored and unstored.in_feed) or self._shared or self.lock.local.locked()):
+            return  # A heartbeat has repeated them, and no write that holds them is under way.
         asked = self._storings
         async with self._storing:
             if self._stored <= asked:
