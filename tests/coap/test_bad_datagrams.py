@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from aiocoap import CON, GET, POST, Message
+from aiocoap import CON, GET, POST, Message, OptionNumber
 from aiocoap.error import UnparsableMessage
 
 from tests.coap.device import AGENT, request, said
@@ -48,3 +48,20 @@ async def test_damaged_requests_get_no_internal_error(edge, agent, new_device, w
             assert answer[1] != 0xA0, datagram
     device.move()
     assert (said(await device.post("still there?")), failures) == ("2.04 still there?", [])
+
+
+async def test_a_malformed_message_is_reset_if_it_is_confirmable_and_else_ignored(pump):
+    long_token, reserved_length, no_payload = b"\x09\x01\0\7" + b"t" * 9, b"\0\x01\0\7\xbf", b"\0\x02\0\7\xff"
+    for first, *rest in (long_token, reserved_length, no_payload):
+        for version_and_type in (0x40, 0x50, 0x60, 0x80):
+            pump.write(bytes([version_and_type | first, *rest]))
+        assert await pump.read() == b"\x70\0\0\7"
+        assert await pump.is_next_to_hear_a_pong()
+
+
+async def test_a_critical_option_that_may_come_once_is_refused_if_it_comes_twice(edge, new_device):
+    await edge.serve(coap={"unprotected": "valve"})
+    twice = request(GET, AGENT, accept=50)
+    twice.opt.add_option(OptionNumber.ACCEPT.create_option(value=60))
+    device = new_device(None)
+    assert said(await device.response(device.send(twice))).startswith("4.02 ")

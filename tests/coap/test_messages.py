@@ -7,7 +7,7 @@ from contextlib import aclosing, closing
 from types import SimpleNamespace
 
 import pytest
-from aiocoap import ACK, CHANGED, CON, CONTENT, CONTINUE, NON, Message
+from aiocoap import ACK, CHANGED, CON, CONTENT, CONTINUE, NON, REQUEST_ENTITY_TOO_LARGE, Message, OptionNumber
 from yarl import URL
 
 from sova.model.errors import InvalidAgentResponse
@@ -48,7 +48,7 @@ class Server:
                     self.write(Message(code=0, _mtype=ACK, _mid=outer.mid).encode())
                 if outer.code.is_request():
                     break
-        self._token = outer.token
+        self.token = outer.token
         inner, self._binding = self._context.unprotect(outer) if self._context else (outer, None)
         return inner
 
@@ -58,7 +58,7 @@ class Server:
             self._binding.can_reuse_nonce = False
             message = self._context.protect(message, self._binding)[0]
             message.opt.observe = options.get("observe")
-        message.mtype, message.mid, message.token = CON, next(self._ids), self._token
+        message.mtype, message.mid, message.token = CON, next(self._ids), self.token
         self.write(datagram := message.encode())
         return datagram
 
@@ -146,3 +146,25 @@ async def test_empty_blocks_of_the_size_that_is_reserved_for_tcp_are_not_fetched
     server.answer(block2=(0, True, 7))
     with pytest.raises(InvalidAgentResponse, match="do not fit together"):
         await asyncio.wait_for(asking, PATIENCE)
+
+
+async def test_a_first_block_that_is_too_large_is_sent_again_at_the_size_that_the_server_hints_at(server):
+    posting, taken = asyncio.ensure_future(server.remote().request(Code.POST, server.url, b"x" * 1500)), b""
+    await server.request()
+    server.answer(code=REQUEST_ENTITY_TOO_LARGE, block1=(0, True, 5))
+    for code in (CONTINUE, CONTINUE, CHANGED):
+        asked = await server.request()
+        assert (asked.opt.block1.start, asked.opt.block1.size) == (len(taken), 512)
+        taken += asked.payload
+        server.answer(code=code, block1=asked.opt.block1)
+    assert (taken, (await posting).code) == (b"x" * 1500, CHANGED)
+
+
+async def test_an_answer_with_a_critical_option_that_sova_does_not_know_is_not_taken_for_whole(server):
+    asking = asyncio.ensure_future(server.remote().request(Code.GET, server.url))
+    await server.request()
+    quick_block = Message(code=CONTENT, payload=b"the first of many", _mtype=NON, _mid=1, _token=server.token)
+    quick_block.opt.add_option(OptionNumber(31).create_option(decode=b"\x08"))
+    server.write(quick_block.encode())
+    with pytest.raises(InvalidAgentResponse, match="option 31"):
+        await asking

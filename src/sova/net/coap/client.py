@@ -23,6 +23,7 @@ from sova.net.client import Client
 from sova.net.coap.blocks import LARGEST, size_of
 from sova.net.coap.conversation import Conversation
 from sova.net.coap.oscore import Context
+from sova.net.coap.parsing import unknown_option
 from sova.net.coap.request import MAX_DIAGNOSTIC, Answer, Code, dotted
 from sova.net.coap.sequences import Sequences
 from sova.net.coap.settings import PORT, OscoreSettings
@@ -131,6 +132,10 @@ class Remote:
             if not sent:
                 block.opt.size1 = len(body)
             response = await talk.ask(block, acts=not more or talk.acted)
+            hint = response.opt.block1 if response.code == Code.TOO_LARGE and not sent else None
+            if hint is not None and hint.size_exponent < exponent:  # RFC 7959, 2.9.3.
+                exponent = hint.size_exponent
+                continue
             if not (more and response.code.is_successful()):
                 return response
             if response.opt.block1 is None:
@@ -139,6 +144,8 @@ class Remote:
             sent, exponent = sent + size, min(exponent, response.opt.block1.size_exponent)
 
     async def _download(self, talk: Conversation, request: Message, first: Message) -> Answer:
+        if (number := unknown_option(first)) is not None:
+            raise InvalidAgentResponse(f"the agent's answer has the critical option {number}, which Sova cannot read")
         body, response = bytearray(), first
         while (block := response.opt.block2) is not None:
             if response.code != first.code or response.opt.etag != first.opt.etag:

@@ -14,6 +14,7 @@ from sova.net.address import Address
 from sova.net.coap.blocks import Transfers, message_of
 from sova.net.coap.door import Admitted, Door, Refused
 from sova.net.coap.oscore import Undecryptable
+from sova.net.coap.parsing import unknown_option
 from sova.net.coap.request import EXCHANGE_LIFETIME, Answer, Code, Request
 from sova.net.coap.responder import Responder
 from sova.net.coap.sequences import Sequences
@@ -32,10 +33,6 @@ REVIEW = 2.0
 """Seconds between looks at whether the callers of open requests are still let in."""
 LAST_WORDS = 1.0
 """Seconds for which a drain waits for its last answers to be acknowledged."""
-_UNDERSTOOD = frozenset(
-    OptionNumber[name] for name in ["URI_HOST", "URI_PORT", "URI_PATH", "URI_QUERY", "ACCEPT", "BLOCK1", "BLOCK2"]
-)
-"""The critical options."""
 
 
 class Listener:
@@ -215,12 +212,11 @@ def _answer_once(wire: Wire, request: Message, peer: Peer, answer: Message) -> N
 def _objection(it: Admitted) -> Message | None:
     if it.challenge:
         return Message(code=Code.UNAUTHORIZED, echo=it.challenge)
-    for option in it.message.opt.option_list():
-        if option.number & 1 and option.number not in _UNDERSTOOD:
-            if option.number in (OptionNumber.PROXY_URI, OptionNumber.PROXY_SCHEME):
-                return message_of(Answer(Code.NO_PROXYING))
-            return message_of(Answer(Code.BAD_OPTION, b"INVALID_REQUEST: option %d is not supported" % option.number))
-    return None
+    if (number := unknown_option(it.message)) is None:
+        return None
+    if number in (OptionNumber.PROXY_URI, OptionNumber.PROXY_SCHEME):
+        return message_of(Answer(Code.NO_PROXYING))
+    return message_of(Answer(Code.BAD_OPTION, b"INVALID_REQUEST: option %d is not supported, or is repeated" % number))
 
 
 def _request(it: Admitted, body: bytes, peer: Peer) -> Request:

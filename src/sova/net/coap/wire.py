@@ -24,6 +24,8 @@ MAX_DATAGRAM = 65_535
 BURST = 64
 """Datagrams that are read before other work gets a turn."""
 MAX_PEERS = 40_000
+_CONFIRMABLE = 0b0100
+"""The first bits of such a message, in version 1."""
 _IP_PKTINFO = 8 if sys.platform == "linux" else 26
 _last_ids: Recent[object, int] = Recent(MAX_PEERS, EXCHANGE_LIFETIME)
 """By peer. One sequence for all would come round within seconds, and a peer drops an id that it has just seen."""
@@ -68,8 +70,9 @@ class Wire:
 
     def _receive(self, datagram: bytes, peer: Peer) -> None:
         if (message := parse(datagram)) is None:
-            return
-        if message.mtype in (ACK, RST):
+            if len(datagram) >= 4 and datagram[0] >> 4 == _CONFIRMABLE:  # Or its sender tries for 93 seconds.
+                self.signal(RST, int.from_bytes(datagram[2:4]), peer)
+        elif message.mtype in (ACK, RST):
             waiting = self._unconfirmed.get((peer.address[:2], message.mid))
             if waiting is not None and not waiting.done():
                 waiting.set_result(message)
