@@ -95,3 +95,14 @@ async def test_passing_trouble_is_tried_again_and_a_late_error_is_not_success(be
     between.meddle = lambda it: web.Response(status=507) if it.method == "PUT" else None
     assert (await hers.ask("POST", data=b"x")).refusal == (507, "STORAGE_FULL")
     assert len((await hers.ask("GET")).json["files"]) == 1
+
+
+async def test_a_join_whose_answer_stops_short_is_not_success(between, hers):
+    between.meddle = lambda it: web.Response(body=b"  ") if it.method == "POST" and "uploadId" in it.query else None
+    assert (await hers.ask("POST", data=noise(S3_PART))).refusal == (503, "STORE_UNAVAILABLE")
+
+
+async def test_a_request_for_which_the_store_tired_of_waiting_is_sent_again(between, hers):
+    failures = [web.Response(status=400, body=b"<Error><Code>RequestTimeout</Code></Error>")]
+    between.meddle = lambda _: failures.pop() if failures else None
+    assert await hers.get(await hers.put()) == ALL_BYTES

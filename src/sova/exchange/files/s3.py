@@ -67,7 +67,7 @@ class Bucket:
                 f"<Part><PartNumber>{number}</PartNumber><ETag>{escape(headers.get('ETag', ''))}</ETag></Part>"
             )
         whole = f"<CompleteMultipartUpload>{''.join(listed)}</CompleteMultipartUpload>"
-        await self._ask("POST", record, f"?{which}", whole.encode())
+        await self._ask("POST", record, f"?{which}", whole.encode(), ending=b"</CompleteMultipartUploadResult>")
 
     async def read(self, record: FileRecord, start: int, stop: int) -> AsyncGenerator[bytes, None]:
         """A connection that breaks, as it may under a slow reader, is taken up where it broke."""
@@ -97,8 +97,9 @@ class Bucket:
         await self._ask("DELETE", record, "")
 
     async def _ask(
-        self, method: str, record: FileRecord, query: str, body: bytes = b""
+        self, method: str, record: FileRecord, query: str, body: bytes = b"", *, ending: bytes = b""
     ) -> tuple[Mapping[str, str], bytes]:
+        """Joining parts may fail, or break off, after its 200 has been sent. Only its `ending` shows success."""
         failures = 0
         while True:
             try:
@@ -108,7 +109,7 @@ class Bucket:
                         answer = (answer + chunk).lstrip()[:MAX_ANSWER]
                 if method == "DELETE" and response.status == 404:
                     return response.headers, answer
-                if response.status >= 300 or b"<Error>" in answer:  # Joining may fail after its 200 has been sent.
+                if response.status >= 300 or b"<Error>" in answer or ending not in answer:
                     raise _refusal(response.status, answer)
                 return response.headers, answer
             except (*_TROUBLE, _Passing) as error:
@@ -145,7 +146,7 @@ def _refusal(status: int, answer: bytes) -> Exception:
     code = _code(status, answer)
     if status == 507 or code in _FULL:
         return StorageFull("Sova's S3 store has no room for the file; its operator must free some")
-    if status >= 500 or status in (200, 408, 429):
+    if status >= 500 or status in (200, 408, 429) or code == "RequestTimeout":  # S3 gives that one a 400.
         return _Passing(code)
     log.warning("the S3 store refuses a request with %s; check `files.s3`", code)
     return StoreUnavailable(f"Sova's S3 store refuses the request with {code}")
