@@ -112,3 +112,12 @@ async def test_in_a_pod_the_token_is_read_anew(sova, serve, cluster, agent, alic
     (tmp_path / "token").write_text(cluster.token)
     assert state((await alice.completed(agent))[0]) == "completed"
     assert cluster.shown == "second-token"
+
+
+async def test_a_deployment_that_is_gone_has_no_size_to_put_back(sova, serve, cluster, agent):
+    cluster.size = 2
+    await serve()
+    await until(lambda: cluster.size == 0)
+    cluster.status = 404
+    await sova.serve(agent)
+    await until(lambda: not list(sova.node.keeper))

@@ -4,6 +4,7 @@ A grant remembers the size that the Deployment had when it was first reserved, a
 """
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -62,6 +63,9 @@ class _Resource(msgspec.Struct):
 class _Conflict(DriverError): ...
 
 
+class _Gone(DriverError): ...
+
+
 class Kubernetes(Driver):
     incidental = ("token", "token_file", "tls")
 
@@ -97,7 +101,8 @@ class Kubernetes(Driver):
         return _grant(Pods(before.found, size, ready, life))
 
     async def release(self, held: Grant) -> None:
-        await self._resize(Pods.of(held).found)
+        with suppress(_Gone):  # Or Sova would go on trying, and resize the next Deployment of that name.
+            await self._resize(Pods.of(held).found)
 
     async def _resize(self, size: int) -> None:
         name, namespace = self.settings.deployment, self.settings.namespace
@@ -125,7 +130,7 @@ class Kubernetes(Driver):
             raise DriverError(f"Kubernetes cannot be reached: {str(error) or 'it does not answer'}") from None
         if response.status != 200:
             problem = _ADVICE.get(response.status, f"Kubernetes answered with HTTP status {response.status}")
-            raise (_Conflict if response.status == 409 else DriverError)(problem)
+            raise {404: _Gone, 409: _Conflict}.get(response.status, DriverError)(problem)
         try:
             return msgspec.json.decode(answer, type=_Resource)
         except msgspec.DecodeError:
