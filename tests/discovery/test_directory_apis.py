@@ -86,6 +86,8 @@ async def test_a_mirror_of_the_registry_learns_of_changes_and_deletions(start, m
             assert "error" in (answer := await desk.get(f"{SERVERS}?{query}")).json()
             assert answer.status_code == 400
         assert (await desk.request("POST", "/registry/v0.1/publish", json={})).status_code == 501
+        for method in ("PUT", "DELETE"):
+            assert (await desk.request(method, f"{SERVERS}/a%2Fb/versions/1.0.0", json={})).status_code == 501
 
 
 async def test_a_server_that_its_registry_has_deleted_is_not_seen():
@@ -168,7 +170,10 @@ async def test_aidip_searches_by_text_and_by_capability(start):
         ]:
             found = discreet(await desk.request("POST", "/aidip/agents/search", json=body))
             assert [it["id"] for it in found] == expected
-        for body in ({"top": 0}, {"filters": {"colour": []}}, {"filters": {"supported_languages": ["zh"]}}):
+        [found] = discreet(await desk.get("/aidip/agents?capabilities=alerts,forecast&tags=outdoor&language=zh"))
+        assert (found["id"], {"alerts", "forecast"} - set(found["capabilities"])) == ("weather", set())
+        assert discreet(await desk.get("/aidip/agents?capabilities=alerts&capabilities=juggling")) == []
+        for body in ({"top": 0}, {"filters": {"colour": []}}):
             refused = await desk.request("POST", "/aidip/agents/search", json=body)
             assert refused.json()["error"]["code"] == "InvalidInput"
         cut = await survey(f"{desk.url}/aidip", via="aidip", options={"aidip": {"top": 1}})

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -89,6 +90,22 @@ async def test_filters_facets_and_pages(start):
         }
         narrowed = await desk.request("POST", "/ard/explore", json=facets | {"query": {"text": "invoices"}})
         assert discreet(narrowed)["facets"]["type"] == {"buckets": [{"value": A2A, "count": 1}], "otherCount": 0}
+
+
+async def test_a_listing_gives_what_has_been_updated_since_a_time(start):
+    async def since(time):
+        return {it["displayName"] for it in (await desk.get(f"/ard/agents?filter=updatedAfter>{time}")).json()["items"]}
+
+    async with start() as desk:
+        for name in "ab":
+            await desk.put(name, card(name, "Works."), visibility="public")
+        then = datetime.now(UTC).replace(tzinfo=None).isoformat()
+        assert await since(then) == set()
+        await desk.put("a", card("a", "Works better."), visibility="public")
+        await desk.put("c", card("c", "Works."), visibility="public")
+        assert (await since(then), await since("2020-01-01")) == ({"a", "c"}, {"a", "b", "c"})
+        await desk.node.directory.registry.entries.purge(lapsed_before=0, changes_kept=1)
+        assert await since(then) == {"a", "b", "c"}  # It can no longer tell which.
 
 
 async def test_bad_requests_are_refused_in_ards_form(start):

@@ -100,6 +100,23 @@ async def test_an_aidip_agent_is_updated_and_read_by_its_own_id(start):
         await desk.request("POST", "/aidip/agents", LAB, json=METADATA)
         assert (await desk.request("PUT", place, LAB, json=changed)).status_code == 200
         assert (await desk.get(place, LAB)).json() == changed
+        assert (await desk.request("PUT", place, OTHER, json=METADATA)).status_code == 403
+
+
+async def test_an_aidip_agent_with_no_id_is_given_one_and_is_found_by_its_languages(start):
+    async with start(**REGISTRANTS, publish={"aidip": {"visibility": "public"}}) as desk:
+        sent = {key: it for key, it in METADATA.items() if key != "id"} | {"supported_languages": ["en", "zh"]}
+        made, again = [await desk.request("POST", "/aidip/agents", LAB, json=sent) for _ in range(2)]
+        assert (made.status_code, again.status_code, again.json()) == (201, 200, made.json())
+        await accept(desk, name := made.json()["id"])
+        assert (await desk.get(f"/aidip/agents/{name}")).json()["supported_languages"] == ["en", "zh"]
+        for only, expected in [
+            ({"supported_languages": ["ZH", "en"]}, [name]),
+            ({"supported_languages": ["en", "fr"]}, []),
+            ({"supported_language": "fr"}, []),
+        ]:
+            found = await desk.request("POST", "/aidip/agents/search", json={"filters": only})
+            assert [it["id"] for it in found.json()] == expected
 
 
 async def test_a_description_is_indexed_on_request_within_the_egress_policy(start, website):

@@ -257,6 +257,15 @@ class Entries:
         query = changes.select().where(changes.c.number > after).order_by(changes.c.number).limit(limit)
         return await self._database.records(ChangeRecord, query)
 
+    async def shared_since(self, time: float) -> set[str] | None:
+        """The names that were added or updated since then, unless as private. None if the feed begins later."""
+        (forgotten, _), oldest = await self.span(), await self.changes(0, 1)
+        if forgotten and oldest[0].at > time:
+            return None
+        query = sql.select(changes.c.name).distinct().where(changes.c.at > time, changes.c.visibility != "private")
+        query = query.where(changes.c.kind.in_(("added", "updated")))
+        return await self._database.read(lambda connection: set(connection.scalars(query)))
+
     async def _read(self, query: sql.Select[Any], **values: Any) -> list[AgentRecord]:
         def read(connection: sql.Connection) -> list[AgentRecord]:
             rows: Sequence[Any] = connection.execute(query, values).all()

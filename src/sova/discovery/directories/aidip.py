@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from typing import Annotated
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote
 
 from msgspec import Meta, Struct
 
@@ -17,13 +17,17 @@ from sova.discovery.documents.catalogs import MAX_TEXT
 from sova.discovery.mechanism import Sighting, Unclear
 from sova.discovery.target import Target
 from sova.formats import aidip
-from sova.formats.reader import clipped
-from sova.formats.writing import present
-from sova.model.errors import InvalidParams, SovaError, Unreachable
+from sova.formats.reader import Node, clipped
+from sova.formats.writing import keyed, present
+from sova.model.call import principal_of
+from sova.model.errors import Forbidden, InvalidParams, SovaError, Unreachable
+from sova.model.ids import digest, slug
 from sova.model.json import Object
 from sova.model.settings import NAME, BadSetting, Settings
+from sova.protocols.chat.content import shaped
 
 FORMAT = "aidip"
+TOP = 10
 _AGENT = "/aidip/agents/([^/]+)"
 
 
@@ -31,12 +35,14 @@ class _Filters(Struct, forbid_unknown_fields=True):
     capabilities: Annotated[list[str], Meta(max_length=32)] = []
     tags: list[str] = []
     supported_languages: list[str] = []
+    supported_language: str = ""
+    """As the draft's example has it."""
 
 
 class _Search(Struct):
     query: str = ""
     filters: _Filters | None = None
-    top: Annotated[int, Meta(ge=1, le=MAX_LIMIT)] = 10
+    top: Annotated[int, Meta(ge=1, le=MAX_LIMIT)] = TOP
 
 
 def _endpoint(ask: Ask, listing: Listing) -> str:
@@ -46,25 +52,41 @@ def _endpoint(ask: Ask, listing: Listing) -> str:
 def _summary(ask: Ask, listing: Listing) -> Object:
     name, about = listing.record.name, listing.description
     told = {"name": clipped(about.name or name, 200), "description": clipped(about.description, MAX_TEXT)}
-    return {"id": name, **told, "endpoint": _endpoint(ask, listing)}
+    capabilities = [clipped(it.id) for it in keyed(about.skills)[:20]]
+    return {"id": name, **told, "endpoint": _endpoint(ask, listing), "capabilities": capabilities}
 
 
 async def _search(ask: Ask) -> Reply:
-    search = ask.shaped(_Search)
+    return await _found(ask, ask.shaped(_Search))
+
+
+async def _filter(ask: Ask) -> Reply:
+    given = parse_qs(ask.request.scope["query_string"].decode(errors="replace"))
+    names = {"capabilities": "capabilities", "tags": "tags", "supported_languages": "language"}
+    filters = {key: [it for text in given.get(name, ()) for it in text.split(",")] for key, name in names.items()}
+    return await _found(ask, shaped({"filters": filters, "top": ask.number("top", TOP, 1)}, _Search, "the query"))
+
+
+async def _found(ask: Ask, search: _Search) -> Reply:
     only = search.filters or _Filters()
-    if only.supported_languages:
-        raise InvalidParams("filters.supported_languages: Sova does not know them; name the language in `query`")
+    languages = {it.lower() for it in (*only.supported_languages, only.supported_language) if it}
     for depth in dict.fromkeys((search.top, MAX_LIMIT)):
         matches = (
             await ask.window.directory.listings.find(search.query, Filter(tags=only.tags), depth, ask.caller)
         ).matches
-        found = [it for it, _ in matches if it.callable and _can(it, only.capabilities)]
+        found: list[Listing] = []
+        for listing in (it for it, _ in matches if it.callable and _can(it, only.capabilities)):
+            # An agent that names no language is not filtered by it.
+            spoken = await _languages(ask, listing) if languages else []
+            found += [listing] if not spoken or languages <= set(map(str.lower, spoken)) else []
+            if len(found) == search.top:
+                break
         if len(found) >= search.top or len(matches) < depth:
             break
     else:
         if not search.query.strip():
             raise InvalidParams(f"more than {MAX_LIMIT:,} agents would have to be checked; add a `query` or tags")
-    return Reply([_summary(ask, it) for it in found[: search.top]])
+    return Reply([_summary(ask, it) for it in found])
 
 
 def _can(listing: Listing, capabilities: list[str]) -> bool:
@@ -73,23 +95,35 @@ def _can(listing: Listing, capabilities: list[str]) -> bool:
     return {*about.tags, *(it.id for it in about.skills)}.issuperset(capabilities)
 
 
+async def _languages(ask: Ask, listing: Listing) -> list[str]:
+    """Only the document of an agent that was described in AIDIP has them."""
+    record = await ask.window.directory.registry.record(listing.record.name, whole=True)
+    document = registering.document_of(record, FORMAT) if record and b"supported_languages" in record.original else None
+    return Node(document or {}).texts("supported_languages")
+
+
 async def _get(ask: Ask, identifier: str) -> Reply:
     name = identifier if NAME.fullmatch(identifier) else registering.name_for(identifier)
     if document := await registering.as_registered(ask, name, FORMAT):
         return Reply(document)
     if not (listing := await ask.window.get(name)).callable:
         raise absent(name)
-    return Reply(formats.named(FORMAT).write(invoking.offered(ask.window, listing, _endpoint(ask, listing))))
+    metadata = formats.named(FORMAT).write(invoking.offered(ask.window, listing, _endpoint(ask, listing)))
+    return Reply(metadata | present({"supported_languages": await _languages(ask, listing)}))
 
 
 class _Metadata(Struct):
-    id: Annotated[str, Meta(min_length=1)]
     name: str
     endpoint: str
+    id: str = ""
 
 
 async def _register(ask: Ask) -> Reply:
-    name, document = registering.name_for(ask.shaped(_Metadata).id), registering.checked(ask.document(), FORMAT)
+    """An id that Sova assigns is the same for a retry."""
+    given = ask.shaped(_Metadata)
+    mark = digest(principal_of(ask.caller.owner), given.name, given.endpoint).hex()[:12]
+    identifier = given.id or f"{slug(given.name)}-{mark}"
+    name, document = registering.name_for(identifier), registering.checked(ask.document() | {"id": identifier}, FORMAT)
     _, is_new = await registering.register(ask, name, {"description": aidip.callable_form(document)})
     return Reply(document, 201 if is_new else 200)
 
@@ -97,7 +131,10 @@ async def _register(ask: Ask) -> Reply:
 async def _update(ask: Ask, identifier: str) -> Reply:
     if ask.shaped(_Metadata).id != identifier:
         raise InvalidParams("id: it must be the one in the path")
-    await registering.require_own(ask, registering.name_for(identifier))
+    record = await ask.window.directory.registry.record(name := registering.name_for(identifier))
+    if record and not registering.is_own(ask, record):
+        raise Forbidden("that agent is another's; only its registrant may update it")
+    await registering.require_own(ask, name)
     return await _register(ask)
 
 
@@ -120,6 +157,7 @@ class Aidip(Api):
     Finding, Publishing = Options, registering.Registering
     routes = (
         Route("POST", "/aidip/agents/search", _search),
+        Route("GET", "/aidip/agents", _filter),
         Route("GET", _AGENT, _get),
         Route("POST", f"{_AGENT}/invoke", invoking.invoke, "keyed"),
         registering.write("POST", "/aidip/agents", _register),

@@ -135,7 +135,7 @@ async def _version(ask: Ask, name: str, version: str) -> Reply:
     return Reply(await _server(ask, name))
 
 
-async def _publish(ask: Ask) -> Reply:
+async def _publish(ask: Ask, *_: str) -> Reply:
     raise NotOffered("this sub-registry is read-only; register an agent with PUT /api/agents/NAME")
 
 
@@ -153,6 +153,7 @@ class McpRegistry(Api):
         Route("GET", f"{_SERVERS}/(.+)/versions", _versions),
         Route("GET", f"{_SERVERS}/(.+)/versions/([^/]+)", _version),
         Route("POST", r"/registry/v0(?:\.1)?/publish", _publish),
+        *(Route(it, f"{_SERVERS}/(.+)/versions/([^/]+)", _publish) for it in ("PUT", "DELETE")),
     )
 
     def refusal(self, error: SovaError, status: int) -> Reply:

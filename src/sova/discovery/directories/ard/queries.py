@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -18,6 +19,7 @@ _Some = Meta(max_length=32)
 _Count = Annotated[int, Meta(ge=1)]
 _CLAUSE = re.compile(r"""\s*(\w+)\s*([=>:])\s*(?:'([^']*)'|"([^"]*)"|([^\s'"]+))\s*(?:AND\b|\Z)""", re.IGNORECASE)
 _LIST_FIELDS = {"type": "type", "publisherId": "publisher"}
+_TIMES = ("createdAfter", "updatedAfter")
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -80,22 +82,25 @@ def buckets(counts: Counter[str], facet: Facet) -> Object:
     }
 
 
-def list_filter(text: str) -> Callable[[Object, str], bool]:
-    """The expression that a listing takes, as a test of an entry and the time at which it was added."""
+def list_filter(text: str) -> tuple[Callable[[Object, str], bool], datetime | None]:
+    """A listing's expression, as a test of an entry and the time at which it was added; and its `updatedAfter`."""
     wanted: dict[str, str] = {}
     position = 0
     while text[position:].strip():
         if not (clause := _CLAUSE.match(text, position)) or clause[1] in wanted:
             raise InvalidParams("filter: expected clauses such as type = 'a,b' AND displayName = 'x', one to a field")
         wanted[clause[1]], position = clause[3] or clause[4] or clause[5] or "", clause.end()
-    if other := next(iter(wanted.keys() - {*_LIST_FIELDS, "displayName", "createdAfter"}), None):
-        raise InvalidParams(f"filter: {clipped(other)} is none of displayName, type, publisherId and createdAfter")
+    if other := next(iter(wanted.keys() - {*_LIST_FIELDS, "displayName", *_TIMES}), None):
+        raise InvalidParams(f"filter: {clipped(other)} is none of displayName, {', '.join([*_LIST_FIELDS, *_TIMES])}")
     query = Query(filter={path: _words(wanted[name]) for name, path in _LIST_FIELDS.items() if name in wanted})
     title = wanted.get("displayName", "").casefold()
-    since = moment("createdAfter", wanted["createdAfter"]) if "createdAfter" in wanted else None
-    return lambda entry, added: (
-        query.admits(entry) and title in entry["displayName"].casefold() and (not since or moment("", added) > since)
-    )
+    created, updated = (moment(it, wanted[it]) if it in wanted else None for it in _TIMES)
+
+    def admits(entry: Object, added: str) -> bool:
+        is_new = not created or moment("", added) > created
+        return is_new and query.admits(entry) and title in entry["displayName"].casefold()
+
+    return admits, updated
 
 
 def _words(text: str) -> list[str]:

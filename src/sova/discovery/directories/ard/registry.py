@@ -95,9 +95,13 @@ async def _list(ask: Ask) -> Reply:
     """A token names an agent, and with `~` after it says that the first of its entries has been given."""
     if ask.query.get("orderBy", "name").lower().split() not in (["name"], ["name", "asc"]):
         raise InvalidParams("orderBy: entries come in the order of their agents' names, and no other")
-    admits, size = queries.list_filter(ask.query.get("filter", "")), min(ask.number("pageSize", 20, 1), MAX_PAGE)
+    admits, since = queries.list_filter(ask.query.get("filter", ""))
+    size = min(ask.number("pageSize", 20, 1), MAX_PAGE)
+    updated = await ask.window.directory.registry.entries.shared_since(since.timestamp()) if since else None
 
     def entries(listing: Listing) -> list[Object]:
+        if updated is not None and listing.record.name not in updated:
+            return []
         return [it for it in _entries(ask, listing) if admits(it, added_at(listing.record))]
 
     after = ask.after("pageToken", "~")
