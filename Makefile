@@ -3,6 +3,8 @@ BIN := .venv/bin
 # Each has an environment of its own, because its pins clash with Sova's or with another's.
 PEERS := a2a-0.3 mcp-1 acp slim agora hf-discover
 NODE_PEERS := tests/peers/node
+# Container images often set it. The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo peers test lint docs bench chaos pins
 
