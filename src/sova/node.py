@@ -233,7 +233,7 @@ class Node:
         exchange.mailroom.measure(telemetry.metrics)
         store.tasks.journal.timed = telemetry.metrics.commits.observe
         telemetry.metrics.gauge("store_up", "Whether the store can be written.", lambda: store.database.writable)
-        exchange.depot.as_now = site.gate.as_now
+        exchange.depot.as_now, exchange.depot.lets_in = site.gate.as_now, site.gate.lets_in
 
         if config.coap:
             from sova.net.coap.listener import Listener

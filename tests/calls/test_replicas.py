@@ -140,6 +140,15 @@ async def test_the_failures_of_one_caller_turn_no_other_away(served, agent, alic
         await bob.send()
 
 
+async def test_a_caller_whom_the_agent_forbids_turns_no_other_away(served, sova, agent, alice, bob):
+    agent.on["send"] = lambda turn: turn.http(403)
+    while not sova.pool.broken:
+        with pytest.raises(Refused, match="AGENT_UNREACHABLE"):
+            await alice.send()
+    agent.on["send"] = lambda turn: turn.complete("done")
+    assert state(await bob.send()) == "completed"
+
+
 async def test_an_agent_that_is_down_at_start_is_picked_up(sova, agent, alice, monkeypatch):
     monkeypatch.setattr(health, "TICK", 0.02)
     await agent.stop()

@@ -44,6 +44,16 @@ def test_an_open_breaker_lets_one_call_through_after_each_longer_cooldown():
     assert breaker.allows(now=59)
 
 
+def test_the_calls_of_others_do_not_prolong_one_callers_pause():
+    breaker = Breaker()
+    for _ in range(limits.FAILURES_TO_OPEN):
+        breaker.on_failure(now=0, by="alice")
+    for _ in range(10):
+        assert breaker.allows(now=0, caller="bob")
+        breaker.on_call(now=0)
+    assert [breaker.allows(now=it, caller="alice") for it in (0, limits.FIRST_COOLDOWN)] == [False, True]
+
+
 def test_retries_are_earned_by_calls_and_by_time_up_to_a_limit():
     budget = RetryBudget()
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.calls.conftest import agent, new_agent, seen, session, sova  # noqa: F401
+from tests.calls.conftest import agent, new_agent, seen, session, sova, webhook  # noqa: F401
 from tests.peers.oidc import ScriptedIssuer
 
 pytest.register_assert_rewrite("tests.identity.desk")

@@ -102,6 +102,14 @@ async def test_anps_own_client_calls_with_a_did_wba_and_cannot_be_replayed(desk,
     assert host.fetches == 1
 
 
+async def test_a_signature_may_cover_a_header_that_is_sent_twice(desk):
+    holder = Holder.new()
+    await desk.serve(callers={"holder": {"did": holder.did}})
+    covered = {"headers": {"x-tags": "a, b"}, "covered_components": ["@method", "@target-uri", "x-tags"]}
+    signed = holder.sign(f"{desk.sova.url}/api/agents/agent", **covered)
+    assert await desk.knock([*signed.items(), ("x-tags", "a"), ("x-tags", "b")]) == 200
+
+
 async def test_a_signature_must_cover_this_very_request(desk):
     holder = Holder.new()
     await desk.serve(callers={"holder": {"did": holder.did}})

@@ -16,7 +16,7 @@ from sova.config import Config
 from sova.model.errors import ConfigError
 from sova.security.identity import issuer as issuers
 from sova.security.identity.jose import Jwt, public_key
-from tests.calls.harness import KEYS, until
+from tests.calls.harness import KEYS, Caller, until
 from tests.identity.desk import LIST_TASKS, bearer, trusting
 from tests.peers.oidc import AUDIENCE, OidcProvider, jwk_of, new_key
 
@@ -93,6 +93,8 @@ async def test_a_bad_token_is_refused_and_the_audit_log_says_why(desk, issuer):
         (issuer.token(algorithm="HS256", key=jwk_of(issuer.key)["x"]), "algorithm"),
         (issuer.token(key=new_key()), "not signed by a key"),
         (issuer.token(iss=issuer.url + "/"), "issuer is not in"),
+        (issuer.token(typ="application/Logout+JWT"), "no access token"),
+        (issuer.token(events={"http://schemas.openid.net/event/backchannel-logout": {}}), "no access token"),
         (issuer.token(sub=None), "`sub`"),
         (issuer.token(act="nobody"), "`sub`"),
         (issuer.token(cnf={"jwk": {"kty": "EC"}}), "cannot check"),
@@ -111,6 +113,22 @@ async def test_a_bad_token_is_refused_and_the_audit_log_says_why(desk, issuer):
     desk.skip(30)
     assert await desk.knock(good) == INVALID
     assert await desk.knock() == '401 Bearer realm="sova"'
+
+
+@pytest.mark.parametrize("entry", [{"subject": "carol"}, {"claims": {"groups": "staff"}}])
+async def test_a_webhook_hears_nothing_while_its_owner_has_no_entry(desk, issuer, webhook, entry, monkeypatch):
+    monkeypatch.setattr("sova.exchange.push.FIRST_PAUSE", 0.005)
+    callers = {"carol": {"issuer": "corp", **entry}}
+    await desk.serve(identity=trusting(issuer), callers=callers)
+    carol = Caller(desk.sova, desk.session, "alice", [], headers=bearer(issuer.token(groups=["staff"])))
+    _, turn = await carol.working(desk.agent, webhook={"url": webhook.url})
+    await until(lambda: webhook.accepted)
+    await desk.serve(identity=trusting(issuer), callers=BOT)
+    turn.complete("secret")
+    await until(lambda: desk.site.telemetry.metrics.pushes("failed").value or webhook.accepted[1:])
+    assert len(webhook.accepted) == 1
+    await desk.serve(identity=trusting(issuer), callers=callers)
+    await until(lambda: len(webhook.accepted) == 3)
 
 
 async def test_keys_rotate_and_made_up_ones_cause_one_fetch_at_a_time(desk, issuer):

@@ -59,9 +59,9 @@ class ScriptedIssuer(scripted.Server):
             return web.json_response({"issuer": self.url, "jwks_uri": f"{self.url}/keys"})
         return web.Response(status=404)
 
-    def token(self, *, key=None, algorithm="ES256", kid=None, **claims):
+    def token(self, *, key=None, algorithm="ES256", kid=None, typ="JWT", **claims):
         """A claim that is None is left out."""
         claims = {"iss": self.url, "aud": AUDIENCE, "sub": "carol", "exp": int(time.time()) + 600} | claims
         claims = {name: it for name, it in claims.items() if it is not None}
         key = None if algorithm == "none" else key or self.key
-        return jwt.encode(claims, key, algorithm, {"kid": kid or self.key_id})
+        return jwt.encode(claims, key, algorithm, {"kid": kid or self.key_id, "typ": typ})

@@ -59,6 +59,21 @@ def test_a_list_that_is_left_blank_opens_nothing():
     assert not may(policy({"none": {"deny": True, "agents": None}}), caller())
 
 
+@pytest.mark.parametrize("blank", [None, []])
+@pytest.mark.parametrize(
+    "config",
+    [
+        lambda it: {"rules": {"news": {"allow": True, "topics": it}}},
+        lambda it: {"trust": {"accept": {"lab": {"callers": ["lab"], "roots": it}}}},
+        lambda it: {"trust": {"accept": {"lab": {"sources": ["lab"], "proofs": it}}}},
+        lambda it: {"callers": {"staff": {"issuer": "corp", "subject": "*", "claims": None if it is None else {}}}},
+    ],
+)
+def test_a_condition_that_is_left_blank_is_refused(config, blank):
+    with pytest.raises(BadSetting, match="left blank"):
+        Config.read(config(blank))
+
+
 def test_a_denial_beats_every_permission_but_an_admins():
     it = policy({"all": {"allow": True}, "keep": {"deny": "skill == 'erase' || action == 'cancel'"}}, ann=["maps"])
     assert (may(it, caller(), "route"), may(it, caller(), "erase")) == (True, False)

@@ -137,6 +137,7 @@ async def test_an_answer_that_is_wrong_in_any_way_signs_nobody_in(desk, scripted
         ("another sign-in", {"nonce": None}),
         ("another client", {"aud": "other"}),
         ("another client", {"aud": ["console", "other"], "azp": "other"}),
+        ("another client", {"aud": ["console", "other"]}),
         ("another issuer", {"iss": "https://elsewhere.test"}),
         ("has expired", {"exp": int(time.time()) - 1}),
         ("not signed", {"key": new_key()}),

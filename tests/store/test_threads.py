@@ -18,3 +18,10 @@ async def test_jobs_end_in_order_before_a_close_and_a_cancelled_one_never_starts
         await failing
     with pytest.raises(RuntimeError, match="closed"):
         threads.run(print)
+
+
+async def test_a_job_that_runs_out_of_rows_fails_and_does_not_hang():
+    threads = Threads(1, "test")
+    job = threads.run(lambda: next(iter(())))
+    await threads.close()
+    assert isinstance(job.exception(), RuntimeError)

@@ -69,6 +69,23 @@ def test_only_what_is_fit_for_a_header_is_passed_on(fields):
     assert position_in(passed) is None
 
 
+@pytest.mark.parametrize(("given", "passed"), [("03", "03"), ("02", "02"), ("01", "01"), ("ff", "03")])
+def test_the_random_flag_is_kept_and_unknown_ones_are_not(given, passed):
+    position = position_in({"traceparent": f"00-{TRACE}-{PARENT}-{given}"})
+    assert position.fields() == {"traceparent": f"00-{TRACE}-{PARENT}-{passed}"}
+
+
+def test_a_long_tracestate_loses_whole_entries_and_the_largest_first():
+    def passed(*entries, between=","):
+        return trace_of(W3C | {"tracestate": between.join(entries)}).get("tracestate")
+
+    small = [f"k{it}={'v' * 97}" for it in range(6)]
+    assert passed("a=1", "b=2", between=",\t") == "a=1,b=2"
+    assert passed("big=" + "v" * 200, *small[:4]) == ",".join(small[:4])
+    assert passed(*small) == ",".join(small[:5])
+    assert "tracestate" not in trace_of({"b3": f"{TRACE}-{PARENT}", "tracestate": "a=1"})
+
+
 class Clock:
     now = 100.0
 

@@ -47,6 +47,13 @@ def test_an_event_is_given_as_soon_as_it_ends(end):
     assert sse.Parser(100).feed(b"data: a" + end) == [b"a"]
 
 
+@pytest.mark.parametrize(("line", "kept"), [(b"id: a\0b", b"7"), (b"id", b""), (b"id:8", b"8"), (b"idx: 8", b"7")])
+def test_an_id_is_set_or_reset_unless_it_has_a_nul(line, kept):
+    parser = sse.Parser(100)
+    parser.feed(b"id: 7\n\n%b\n\n" % line)
+    assert parser.last_id == kept
+
+
 def test_what_is_framed_is_parsed():
     parser = sse.Parser(100)
     stream = sse.KEEP_ALIVE + sse.frame(b"{}", 2**32) + sse.KEEP_ALIVE + sse.error_frame(b"[]") + b"id: 9\n"

@@ -13,7 +13,7 @@ MAX_COOLDOWN = 15.0
 class Breaker:
     """Opens after failures in a row. Then one call is let through after each cooldown, until one succeeds.
 
-    Failures that all came of one caller's messages may be those messages' doing, so they turn only that caller away.
+    Failures that were all one caller's may come of its messages or its rights, so they turn only that caller away.
     """
 
     failures: int = 0
@@ -29,7 +29,7 @@ class Breaker:
         return self.failures < FAILURES_TO_OPEN or now >= self.retry_at or self.culprit not in ("", caller)
 
     def on_call(self, *, now: float) -> None:
-        if self.failures >= FAILURES_TO_OPEN:
+        if self.failures >= FAILURES_TO_OPEN and now >= self.retry_at:
             self.cooldown = min(2 * self.cooldown, MAX_COOLDOWN)
             self.retry_at = now + self.cooldown
 
@@ -37,7 +37,6 @@ class Breaker:
         self.failures = 0
 
     def on_failure(self, *, now: float, by: str = "") -> None:
-        """`by` is the caller, if its message reached the agent."""
         self.culprit = by if not self.failures or by == self.culprit else ""
         self.failures += 1
         if self.failures == FAILURES_TO_OPEN:

@@ -202,11 +202,9 @@ class Courier(Escort):
             # Garbage may be this message's doing. It turns other calls away only if they have somewhere to go.
             excused = isinstance(error, errors.InvalidAgentResponse) and len(self._agent.pool.replicas) == 1
             if not (recorder.accepted or excused):
-                sender = principal_of(self._run.record.owner)
+                replica.breaker.on_failure(now=time.monotonic(), by=principal_of(self._run.record.owner))
                 if isinstance(error, errors.Unreachable):
-                    sender = ""
                     replica.on_unreachable(str(error))
-                replica.breaker.on_failure(now=time.monotonic(), by=sender)
             raise
         if self._run.record.delivery is Delivery.ACCEPTED:
             await recorder.end_answer()

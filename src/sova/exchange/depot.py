@@ -31,6 +31,7 @@ class Depot:
     files: Files = field(init=False)
     as_now: Callable[[Voucher], Caller | None] | None = None
     """A sender as the gate would see it today."""
+    lets_in: Callable[[Voucher], bool] | None = None
     unique_ids: bool = False
     """The node's one caller never reuses an id, and the links in a repeat may differ, so the id alone tells one."""
     title: str = "Sova"

@@ -259,7 +259,7 @@ class Pusher:
     def _is_let_in(self, run: Run) -> bool:
         """An owner who is not may be between two keys, so the notices wait, as for a webhook that is down."""
         who = next(it.event.caller for it in run.log if type(it.event) is Turn)
-        return who is None or self._depot.as_now is None or self._depot.as_now(who) is not None
+        return who is None or self._depot.lets_in is None or self._depot.lets_in(who)
 
     async def _post(self, webhook: Webhook, notice: Notice) -> str:
         """Returns what went wrong, if anything did."""

@@ -14,6 +14,7 @@ Format: TypeAlias = Literal["tracecontext", "b3", "b3multi"]
 _MARKS: dict[Format, str] = {"tracecontext": "traceparent", "b3": "b3", "b3multi": "x-b3-traceid"}
 FIELDS = ("traceparent", "tracestate", "b3", "x-b3-traceid", "x-b3-spanid", "x-b3-sampled", "x-b3-flags")
 MAX_FIELD = 512
+MAX_ENTRIES, LARGE_ENTRY = 32, 128
 _W3C = re.compile(r"(?!ff)([0-9a-f]{2})-([0-9a-f]{32})-([0-9a-f]{16})-([0-9a-f]{2})(-.*)?")
 _B3 = re.compile(r"((?:[0-9a-f]{16}){1,2})-([0-9a-f]{16})(?:-([01d])(?:-[0-9a-f]{16})?)?")
 _B3_FLAGS = {"0": "-0", "false": "-0", "1": "-1", "true": "-1"}
@@ -28,11 +29,13 @@ class Position(Value):
     """None if its sender leaves that to whoever is next."""
     state: str = ""
     formats: tuple[Format, ...] = ()
+    random: bool = False
+    """Its sender says that the trace id is random, which must be passed on with that id."""
 
     def fields(self) -> dict[str, str]:
         written, flag = {}, "1" if self.sampled else "0"
         if "tracecontext" in self.formats:
-            written["traceparent"] = f"00-{self.trace_id}-{self.span_id}-0{flag}"
+            written["traceparent"] = f"00-{self.trace_id}-{self.span_id}-0{2 * self.random + bool(self.sampled)}"
             if self.state:
                 written["tracestate"] = self.state
         if "b3" in self.formats:
@@ -59,11 +62,23 @@ def trace_of(fields: Mapping[str, object]) -> dict[str, str] | None:
     return {
         name: value
         for name in FIELDS
-        if type(value := fields.get(name)) is str
+        if type(value := _state_in(fields) if name == "tracestate" else fields.get(name)) is str
         and 0 < len(value) <= MAX_FIELD
         and value.isascii()
         and value.isprintable()
     }
+
+
+def _state_in(fields: Mapping[str, object]) -> str | None:
+    """One that is too long loses whole entries: the large ones, and then the last."""
+    if "traceparent" not in fields or type(state := fields.get("tracestate")) is not str:
+        return None
+    if len(state) <= MAX_FIELD and "\t" not in state:
+        return state
+    entries = [entry for it in state.split(",", MAX_ENTRIES)[:MAX_ENTRIES] if (entry := it.strip(" \t"))]
+    while len(state := ",".join(entries)) > MAX_FIELD:
+        entries.remove(next((it for it in reversed(entries) if len(it) > LARGE_ENTRY), entries[-1]))
+    return state
 
 
 def position_in(trace: Mapping[str, str]) -> Position | None:
@@ -82,7 +97,8 @@ def _w3c(trace: Mapping[str, str]) -> Position | None:
     match = _W3C.fullmatch(trace.get("traceparent", "").strip())
     if not match or (match[1] == "00" and match[5]):  # Only a later version may have more.
         return None
-    return _valid(Position(match[2], match[3], bool(int(match[4], 16) & 1), trace.get("tracestate", "")))
+    flags = int(match[4], 16)
+    return _valid(Position(match[2], match[3], bool(flags & 1), trace.get("tracestate", ""), random=bool(flags & 2)))
 
 
 def _b3(text: str) -> Position | None:

@@ -258,10 +258,11 @@ class HttpRequest:
 
 
 def _joined(headers: Headers) -> dict[str, str]:
+    """As a signature covers them (RFC 9421, 2.1)."""
     values: dict[str, list[bytes]] = {}
     for name, value in headers:
         values.setdefault(name.decode("latin-1"), []).append(value)
-    return {name: b",".join(it).decode("latin-1") for name, it in values.items()}
+    return {name: b", ".join(it).decode("latin-1") for name, it in values.items()}
 
 
 def _too_large() -> TooLarge:

@@ -62,7 +62,7 @@ class Parser:
             elif line[:5] in (b"data:", b"data"):
                 self._data.append(line[5:])
                 self._held += len(line)
-            elif line.startswith(b"id:"):
+            elif line[:3] in (b"id:", b"id") and 0 not in line:
                 self._id = line[3:].strip()
         if rest:
             self._line.append(rest)

@@ -9,7 +9,7 @@ from sova.model.settings import BadSetting, Settings
 from sova.net.coap.settings import OscoreSettings
 from sova.net.tls import TRUST_DOMAIN
 from sova.security.filters import TopicFilter
-from sova.security.rights import Right, blank_as_empty
+from sova.security.rights import Right, blank_as_empty, refuse_blank
 
 MIN_KEY_LENGTH = 8
 WORKLOAD = re.compile(rf"(?:spiffe|wimse)://{TRUST_DOMAIN.pattern}(?:/(?!\.\.?(?:/|$))[A-Za-z0-9._-]+)+")
@@ -75,6 +75,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        refuse_blank(value, "subject", "claims")
         return blank_as_empty(value, "allow")
 
     def __post_init__(self) -> None:

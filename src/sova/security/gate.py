@@ -75,6 +75,12 @@ class Gate:
             return self.keyring.named(who.name) or self.identities.devices.named(who.name)
         return self.identities.as_now(who)
 
+    def lets_in(self, who: Voucher) -> bool:
+        """Removing its entry is how a token's, workload's or DID's caller is revoked, though it stays a stranger."""
+        if who.name and who.issuer not in (ISSUER, _ANONYMOUS.issuer):
+            return self.identities.still_names(who)
+        return self.as_now(who) is not None
+
     def drop_placeholder(self, headers: dict[str, str]) -> None:
         """For clients that insist on a key. During a first try there is none to mistype, so a made-up one is none."""
         if self.first_try and self.keyring.caller(headers.get("authorization", "").partition(" ")[2]) is None:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from sova.model.settings import BadSetting
+
 _RIGHT = re.compile(r"([A-Za-z0-9._@-]{1,100}\*?|\*)(?:/([^*\0]{1,200}\*?|\*))?")
 
 
@@ -28,6 +30,13 @@ def blank_as_empty(settings: Any, name: str) -> Any:
     """A list whose last item was deleted reads as no setting, whose default would open every agent."""
     is_blank = isinstance(settings, Mapping) and name in settings and settings[name] is None
     return {**settings, name: []} if is_blank else settings
+
+
+def refuse_blank(settings: Any, *names: str) -> None:
+    """For conditions that narrow what is allowed. One that is empty would be passed over, and so allow more."""
+    for name in names if isinstance(settings, Mapping) else ():
+        if name in settings and not settings[name]:
+            raise BadSetting((name,), "it is left blank, which would allow more; fill it in, or delete the line")
 
 
 def matches(pattern: str, name: str) -> bool:

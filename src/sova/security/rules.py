@@ -8,7 +8,7 @@ from typing import Any, Self
 from sova.model.call import Standing
 from sova.model.settings import BadSetting, Settings, suggest
 from sova.security.filters import TopicFilter
-from sova.security.rights import EVERYTHING, Right, blank_as_empty
+from sova.security.rights import EVERYTHING, Right, blank_as_empty, refuse_blank
 from sova.security.trust.levels import LEVELS
 
 MAX_LENGTH = 10_000
@@ -102,7 +102,10 @@ class Rule(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
-        return blank_as_empty(value, "agents") if isinstance(value, Mapping) and value.get("deny") is None else value
+        if not isinstance(value, Mapping) or value.get("deny") is not None:
+            return value
+        refuse_blank(value, "topics")
+        return blank_as_empty(value, "agents")
 
     def __post_init__(self) -> None:
         if (self.allow is None) == (self.deny is None):

@@ -46,9 +46,12 @@ class Threads:
 def _do(work: Callable[[], T], done: asyncio.Future[T]) -> None:
     if done.cancelled():
         return
-    result, failure = None, None
+    result: T | None = None
+    failure: BaseException | None = None
     try:
         result = work()
+    except StopIteration:  # A future refuses it, and would never end.
+        failure = RuntimeError("a job of the store's raised StopIteration")
     except BaseException as error:  # noqa: BLE001 - whoever waits for the job is told
         failure = error
     with suppress(RuntimeError):  # The loop has been closed.

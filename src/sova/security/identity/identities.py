@@ -116,6 +116,15 @@ class Identities:
         stranger = Caller(who.issuer, who.subject, Standing.STRANGER, claims=who.claims or {})
         return self._names.named(stranger) if known else None
 
+    def still_names(self, who: Voucher) -> bool:
+        """Where its claims were not kept, it is taken to meet those of the entry that it had."""
+        if (now := self.as_now(who)) is None or now.name:
+            return now is not None
+        like = self._names.example(who.name, {}) if who.claims is None else None
+        return (
+            like is not None and bool(like.claims) and like.issuer == who.issuer and matches(like.subject, who.subject)
+        )
+
     async def close(self) -> None:
         for issuer in self.issuers.values():
             await issuer.close()

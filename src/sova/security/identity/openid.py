@@ -91,7 +91,9 @@ class Attempt(msgspec.Struct, frozen=True):
             return "is not signed by one of its keys"
         claims, client = it.claims, settings.client_id
         audience = claims["aud"] if type(claims.get("aud")) is list else [claims.get("aud")]
-        if claims.get("iss") != self.issuer or client not in audience or claims.get("azp", client) != client:
+        is_shared = any(it not in (client, *issuer.settings.audience) for it in audience)
+        party = claims.get("azp", None if is_shared else client)
+        if claims.get("iss") != self.issuer or client not in audience or party != client:
             return "is of another issuer, or for another client"
         if claims.get("nonce") != self.nonce:
             return "is for another sign-in"

@@ -20,6 +20,8 @@ from sova.security.identity.settings import ALGORITHMS
 from sova.security.identity.shown import Shown, remember
 
 _KEY, _CERTIFICATE = "jkt", "x5t#S256"
+_OTHER_KINDS = ("logout+jwt", "secevent+jwt", "dpop+jwt", "token-introspection+jwt", "oauth-id-jag+jwt")
+"""An issuer signs these with the same keys (RFC 8725, 3.12). Few give `at+jwt`, so that cannot be demanded."""
 
 
 class _Verdict(NamedTuple):
@@ -75,6 +77,8 @@ class Tokens:
 
     def _problem(self, it: Jwt, issuer: Issuer) -> str:
         claims, audience = it.claims, it.claims.get("aud")
+        if str(it.header.get("typ")).lower().removeprefix("application/") in _OTHER_KINDS or "events" in claims:
+            return "is no access token"
         if not any(name in issuer.settings.audience for name in (audience if type(audience) is list else [audience])):
             return "is for another audience"
         if it.time("exp") is None:

@@ -10,7 +10,7 @@ from sova.model import json
 from sova.model.settings import BadSetting, Duration, Settings, check_name, suggest, within
 from sova.net.address import HttpUrl, is_loopback
 from sova.net.tls import ClientTls
-from sova.security.rights import EVERYTHING, Right, blank_as_empty
+from sova.security.rights import EVERYTHING, Right, blank_as_empty, refuse_blank
 from sova.security.trust.provenance import Proof
 
 MAX_DEPTH = 3
@@ -121,6 +121,7 @@ class AcceptRule(Settings, frozen=True, kw_only=True):
 
     @classmethod
     def expand(cls, value: Any) -> Any:
+        refuse_blank(value, "callers", "sources", "domains", "proofs", "roots")
         return blank_as_empty(value, "agents")
 
     def __post_init__(self) -> None:

@@ -36,7 +36,7 @@ class _GrpcShown(Shown):
         headers: dict[str, str] = {}
         for name, value in context.invocation_metadata() or ():
             if isinstance(value, str):
-                headers[name] = f"{headers[name]},{value}" if name in headers else value
+                headers[name] = f"{headers[name]}, {value}" if name in headers else value
         self.headers, self.client, self.port = headers, client, site.grpc.port if site.grpc else 0
         self._site, self._path, self._request, self._context = site, method.path, request, context
 
