@@ -6,7 +6,7 @@ import pytest
 
 from sova.exchange import recorder
 from tests.calls.harness import Refused, failure, message, output, said, state, until
-from tests.peers.scripted import echo, hold
+from tests.peers.scripted import ScriptedAgent, echo, hold
 
 MISDEEDS = {
     "hangs up": (lambda turn: turn.hang_up(), "OUTCOME_UNKNOWN"),
@@ -174,3 +174,19 @@ async def test_a_card_that_cannot_be_fetched_means_that_the_message_never_left(s
         await alice.send(once)
     agent.on_card, agent.on["send"] = working, echo
     assert output(await alice.send(once)) == "hello"
+
+
+@pytest.mark.parametrize("ending", ["failed", "rejected"])
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_an_agents_account_of_its_failure_shows_neither_its_address_nor_its_key(sova, alice, ending, streaming):
+    def fail(turn):
+        slip = f"{agent.url} refused its-own-key"
+        turn.status(ending, slip, metadata={"trace": slip}, parts=[{"text": slip}, {"data": {"at": [slip]}}])
+
+    agent = await ScriptedAgent(streaming=streaming).start()
+    agent.on["send"] = fail
+    await sova.serve(agent, auth={"bearer": "its-own-key"})
+    task = await alice.send()
+    await agent.close()
+    hidden, told = "http://the-agent refused ***", task["status"]["message"]
+    assert (told["parts"], told["metadata"]) == ([{"text": hidden}, {"data": {"at": [hidden]}}], {"trace": hidden})

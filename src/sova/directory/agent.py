@@ -7,27 +7,31 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from sova.directory.breaker import RetryBudget
 from sova.directory.compute.vacancy import learn, stand_by
 from sova.directory.definition import Definition, description_of, masked
 from sova.directory.detour import Detour, detours, untrusted
-from sova.directory.endpoint import Connect, Endpoint
+from sova.directory.endpoint import Connect, Endpoint, Report
 from sova.directory.judge import fingerprint, grounds_of
 from sova.directory.pool import Pool, Replica
 from sova.directory.search import Observed
 from sova.directory.settings import AgentSettings, installed_protocols
+from sova.directory.veil import MIN_SECRET, discreet, veiled
 from sova.directory.vetted import Vetted
 from sova.model.call import Via
 from sova.model.description import Description
 from sova.model.errors import ConfigError, SovaError, Unreachable, Unsupported
 from sova.model.lifecycle import State
+from sova.model.task import StatusUpdate, Task
 from sova.net.address import without_query
+from sova.net.client import Route
 from sova.security.policy import HELD, Target
 from sova.store.records import AgentRecord
 
 log = logging.getLogger(__name__)
+R = TypeVar("R", bound=Report)
 
 Availability: TypeAlias = Literal["up", "asleep", "queueing", "down", "unknown"]
 
@@ -175,6 +179,17 @@ class Agent:
                 with suppress(ConfigError):  # Its extra is not installed.
                     self._detours[binding] = self._connect(url, untrusted(self.settings), None)
         return Detour(other, replica.endpoint) if (other := self._detours[binding]) else replica.endpoint
+
+    def fit_to_show(self, report: R, replica: str) -> R:
+        """In any protocol, an account of a failure loses the agent's address and credentials."""
+        if not isinstance(report, StatusUpdate | Task) or report.status.state not in (State.FAILED, State.REJECTED):
+            return report
+        if (known := self.pool.replicas.get(replica)) and (own := known.endpoint.veil()):
+            return veiled(report, own)
+        named = [it.url for it in self.whole.interfaces] if self.whole else []
+        addresses = [it for it in (replica, *self.definition.urls, *named) if "://" in it]
+        keys = {name: it for name, it in self.settings.auth.as_headers().items() if len(it) >= MIN_SECRET}
+        return veiled(report, partial(discreet, addresses=addresses, route=Route(credentials=keys)))
 
     def describe(self, shown: Description | None) -> None:
         self.description = shown

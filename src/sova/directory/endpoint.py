@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import Words
 from sova.model.content import Request
 from sova.model.description import Description
 from sova.model.errors import SovaError, TaskNotFound, Unsupported
@@ -149,6 +150,10 @@ class Endpoint(ABC):
 
     def abandon(self, errand: Errand) -> None:  # noqa: B027
         """A tethered task has been canceled, so whatever was kept for its next turn can go."""
+
+    def veil(self) -> Words | None:
+        """For the status of a task that has failed, if it knows better what to hide than the agent's settings say."""
+        return None
 
     def route_to_file(self, url: URL) -> Route | None:
         """For a file in an answer, if the protocol knows that it is the owner's to have, and how to get it."""

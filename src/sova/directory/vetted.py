@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 
 from sova.directory.endpoint import Endpoint, Errand, Reports
+from sova.directory.veil import Words
 from sova.model.content import Request
 from sova.model.description import Description
 from sova.model.errors import AgentFault, InvalidParams, Unreachable
@@ -97,6 +98,9 @@ class Vetted(Endpoint):
 
     async def cancel(self, task_id: str) -> Task:
         return await (await self._open()).cancel(task_id)
+
+    def veil(self) -> Words | None:
+        return self._line and self._line.veil()
 
     def abandon(self, errand: Errand) -> None:
         if self._line is not None:

@@ -119,7 +119,7 @@ async def _ask(agent: Agent, run: Run, screen: Screen | None) -> Task | None:
         raise await screened(retold(error, record), screen, record.id) from None
     if theirs.id not in ("", record.remote_id):
         raise InvalidAgentResponse("the agent answered about a different task", task_id=record.id)
-    return theirs
+    return agent.fit_to_show(theirs, record.replica)
 
 
 async def _cancel_at(endpoint: Endpoint, run: Run) -> Task:

@@ -116,7 +116,7 @@ class Recorder:
             if type(report) is Task and self._transcript.opened and events:
                 await self._record(events, **fields)
                 events, fields = [], {}
-            events += self._transcript.events(report, now=now)
+            events += self._transcript.events(self._agent.fit_to_show(report, record.replica), now=now)
         if events or self._run.record.delivery is not delivery_in(self._transcript.state):
             await self._record(events, **fields)
 

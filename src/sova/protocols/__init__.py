@@ -7,7 +7,6 @@ plug-in with only such an entry, as for topics, is no protocol that an agent can
 plugin.py    what a protocol supplies
 site.py      what it is offered for serving callers
 upstream.py  what it is offered for calling agents
-veil.py      keeping an agent's address and credentials from its callers
 registry.py  loading protocols on first use, and routing to them
 detection.py finding out which one an agent speaks
 """

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import Timeouts
+from sova.directory.veil import Words
 from sova.model.content import Request
 from sova.model.description import Description
 from sova.model.errors import AgentFault, CallerFault, NothingThere, Unreachable
@@ -55,6 +56,9 @@ class Detecting(Endpoint):
 
     async def cancel(self, task_id: str) -> Task:
         return await (await self.resolved()).cancel(task_id)
+
+    def veil(self) -> Words | None:
+        return self._found and self._found.veil()
 
     def abandon(self, errand: Errand) -> None:
         if self._found is not None:

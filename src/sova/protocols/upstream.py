@@ -13,6 +13,7 @@ from sova.background import Background
 from sova.cluster import Cluster
 from sova.directory.endpoint import Endpoint, Errand, Reports
 from sova.directory.settings import AgentSettings, Timeouts
+from sova.directory.veil import discreet as discreet
 from sova.formats.reader import clipped
 from sova.model import errors, json
 from sova.model.content import Request
@@ -23,7 +24,6 @@ from sova.net.client import Client, Response, Route
 from sova.net.coap.sequences import Sequences
 from sova.net.mqtt import MqttSettings
 from sova.protocols.slim import SlimSettings
-from sova.protocols.veil import discreet as discreet
 from sova.security import attribution
 from sova.security.identity.identities import Identities
 from sova.security.logins import Logins

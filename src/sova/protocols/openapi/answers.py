@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from sova.directory.endpoint import Report
+from sova.directory.veil import Veil
 from sova.formats.openapi import essence, is_json, is_text
 from sova.formats.reader import clipped
 from sova.model import json
@@ -15,7 +16,6 @@ from sova.model.ids import new_id
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate
 from sova.protocols.upstream import MAX_WORDS
-from sova.protocols.veil import Veil
 
 _CHARSET = re.compile(r";\s*charset=\"?([\w.:-]{1,40})", re.IGNORECASE | re.ASCII)
 

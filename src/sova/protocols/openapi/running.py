@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from yarl import URL
 
 from sova.directory.endpoint import Report, Reports
+from sova.directory.veil import Veil
 from sova.model import json
 from sova.model.errors import AgentFault, SovaError
 from sova.model.lifecycle import State
@@ -12,7 +13,6 @@ from sova.protocols.openapi.answers import Answer, outcome, saying
 from sova.protocols.openapi.flows import Progress
 from sova.protocols.openapi.operations import listed
 from sova.protocols.openapi.server import Access
-from sova.protocols.veil import Veil
 
 
 async def run(progress: Progress, servers: Sequence[URL], access: Access, trace: Mapping[str, str] | None) -> Reports:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import NO_SECRET, Veil
 from sova.formats.openapi import header_key
 from sova.model.errors import AgentFault
 from sova.model.json import MAX_REQUEST_BYTES
@@ -15,7 +16,6 @@ from sova.net.client import Response
 from sova.protocols.openapi.answers import Answer
 from sova.protocols.openapi.operations import Prepared, Supplied
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, require_up
-from sova.protocols.veil import NO_SECRET, Veil
 
 
 class Access:

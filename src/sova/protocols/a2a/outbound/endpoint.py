@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import Words
 from sova.formats.a2a import GRPC, JSONRPC
 from sova.model import errors, json
 from sova.model.description import Description, Interface
@@ -106,8 +107,11 @@ class A2AEndpoint(Calling):
             return GrpcBinding(candidate, self._channels, self._route)
         return (JsonRpcBinding if candidate.binding == JSONRPC else RestBinding)(candidate, self._client, self._route)
 
+    def veil(self) -> Words:
+        return lambda text: discreet(text, self._addresses, self._route)
+
     def _discreet(self, error: SovaError) -> str:
-        return discreet(str(error), self._addresses, self._route)
+        return self.veil()(str(error))
 
 
 def _names(named: list[URL], given: URL) -> bool:

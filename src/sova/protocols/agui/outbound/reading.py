@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sova.directory.endpoint import Report
+from sova.directory.veil import scrubbed
 from sova.model.content import Part
 from sova.model.errors import OutcomeUnknown
 from sova.model.json import Object
@@ -16,7 +17,6 @@ from sova.protocols.agui.wire.events import Cancelled, Event, Interrupted
 from sova.protocols.agui.wire.input import as_part
 from sova.protocols.agui.wire.thread import TEXT, Thread
 from sova.protocols.chat.stream import Chunks, status
-from sova.protocols.veil import scrubbed
 
 
 class Reading:

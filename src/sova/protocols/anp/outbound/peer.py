@@ -11,6 +11,7 @@ from yarl import URL
 
 from sova import formats
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import discreet, scrubbed
 from sova.formats.reader import clipped
 from sova.model import errors, json
 from sova.model.content import Part
@@ -23,7 +24,6 @@ from sova.net.client import Response
 from sova.protocols.anp import NAME, identity
 from sova.protocols.chat.stream import status
 from sova.protocols.upstream import MAX_ERROR_BYTES, MAX_WORDS, Reach, Upstream, read_http_status, read_object
-from sova.protocols.veil import discreet, scrubbed
 
 if TYPE_CHECKING:
     from sova.security.own_did import OwnDid

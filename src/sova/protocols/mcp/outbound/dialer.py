@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import MIN_SECRET, Veil, scrubbed
 from sova.formats import mcp as formats
 from sova.model import errors, json
 from sova.model.settings import BadSetting, Duration, Settings
@@ -24,7 +25,6 @@ from sova.protocols.mcp.wire import rpc
 from sova.protocols.mcp.wire.rpc import Client, RpcError
 from sova.protocols.mcp.wire.tool import STAND_IN
 from sova.protocols.upstream import Reach, Upstream
-from sova.protocols.veil import MIN_SECRET, Veil, scrubbed
 
 log = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import Words
 from sova.formats import mcp as formats
 from sova.formats.reader import MAX_ITEMS, Node
 from sova.model import errors
@@ -190,6 +191,10 @@ class McpEndpoint(Endpoint):
         if client.headers is None and (marks := self._marks.get(name)):
             client = replace(client, headers=headers.of_arguments(marks, arguments))
         return client, params
+
+    def veil(self) -> Words:
+        """Its failures are veiled already, but for a page that the caller is asked to open."""
+        return str
 
     def abandon(self, errand: Errand) -> None:
         for _, link in self._dialer.links.of(errand.owner):

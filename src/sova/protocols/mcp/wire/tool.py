@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from sova.directory.endpoint import Report
+from sova.directory.veil import scrubbed
 from sova.model.content import Artifact, Message, Part, Request, Role, Value
 from sova.model.errors import InvalidAgentResponse, InvalidParams
 from sova.model.json import Object
@@ -14,7 +15,6 @@ from sova.model.task import ArtifactUpdate, Note, Status, StatusUpdate, Task
 from sova.protocols.mcp.wire import questions, rpc
 from sova.protocols.mcp.wire.content import KEY, as_json, read_blocks, restored, text_block
 from sova.protocols.mcp.wire.rpc import Client, RpcError, object_in, without
-from sova.protocols.veil import scrubbed
 
 STAND_IN = Client(capabilities={"elicitation": {"form": {}, "url": {}}})
 """For callers in other protocols. They can answer a question, but have no model to sample and no roots."""

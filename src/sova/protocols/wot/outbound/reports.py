@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sova.directory.endpoint import Report
+from sova.directory.veil import Veil
 from sova.formats.openapi import essence, is_json, is_text
 from sova.model import json
 from sova.model.content import Artifact, Message, Part, Role
@@ -11,7 +12,6 @@ from sova.model.ids import new_id
 from sova.model.lifecycle import State
 from sova.model.task import ArtifactUpdate, Status, StatusUpdate, Task
 from sova.protocols.upstream import read_object
-from sova.protocols.veil import Veil
 from sova.protocols.wot.wire.content import Content, is_cbor
 
 RESULT = "result"

@@ -9,11 +9,11 @@ from urllib.parse import unquote
 from yarl import URL
 
 from sova.directory.settings import AgentSettings
+from sova.directory.veil import Veil
 from sova.formats.reader import clipped
 from sova.model.settings import Settings
 from sova.net.mqtt import BrokerUrl, Login
 from sova.protocols.upstream import Reach
-from sova.protocols.veil import Veil
 from sova.protocols.wot.wire.content import Content, written
 from sova.protocols.wot.wire.forms import Form
 

@@ -2,13 +2,23 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 from urllib.parse import unquote
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from sova.model import json
+from sova.model.content import Message, Part
 from sova.model.description import without_addresses
 from sova.model.errors import CallerFault
+from sova.model.json import Object
+from sova.model.task import StatusUpdate, Task
 from sova.net.client import Route
+
+Words: TypeAlias = Callable[[str], str]
+"""Takes what callers must not see out of a text."""
+Failure = TypeVar("Failure", bound=StatusUpdate | Task)
 
 MIN_SECRET = 8
 """Anything shorter would turn up in results by chance."""
@@ -53,7 +63,7 @@ def discreet(text: str, addresses: Iterable[str], route: Route) -> str:
     return Veil(addresses, [*shown, *(key for it in addresses for key in _keys_in(it))], route).words(text)
 
 
-def scrubbed(value: Any, words: Callable[[str], str]) -> Any:
+def scrubbed(value: Any, words: Words) -> Any:
     """The data of a failure, put through `words` in one pass. If that leaves no JSON, it is given as text."""
     if (hidden := words(text := json.encode(value).decode())) == text:
         return value
@@ -61,6 +71,29 @@ def scrubbed(value: Any, words: Callable[[str], str]) -> Any:
         return json.decode(hidden.encode())
     except CallerFault:
         return hidden
+
+
+def veiled(failure: Failure, words: Words) -> Failure:
+    """What the agent says of it. Its artifacts and files are results, and stay as they are."""
+    said = failure.status.message
+    status = replace(failure.status, message=said and _message(said, words))
+    hidden = replace(failure, status=status, metadata=_fields(failure.metadata, words))
+    if isinstance(hidden, Task) and said is not None:  # Some agents repeat it there.
+        hidden.history = [_message(it, words) if it.id == said.id else it for it in hidden.history]
+    return hidden
+
+
+def _message(message: Message, words: Words) -> Message:
+    return replace(message, parts=[_part(it, words) for it in message.parts], metadata=_fields(message.metadata, words))
+
+
+def _part(part: Part, words: Words) -> Part:
+    data = UNSET if part.data is UNSET else scrubbed(part.data, words)
+    return replace(part, text=part.text and words(part.text), data=data, metadata=_fields(part.metadata, words))
+
+
+def _fields(fields: Object | None, words: Words) -> Object | None:
+    return fields and {key: scrubbed(it, words) for key, it in fields.items()}
 
 
 def _keys_in(address: str) -> Iterator[str]:
