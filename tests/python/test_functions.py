@@ -431,3 +431,42 @@ async def test_a_chats_answer_to_a_lapsed_question_is_not_run_as_a_new_task(host
             await say("late")
         await say("go again")
     assert len(asker.started) == 3
+
+
+async def test_answers_are_not_mixed_up_while_the_functions_loop_is_held(host):
+    go_on = threading.Event()
+
+    async def survey(ctx):
+        asked = asyncio.gather(ctx.ask("First?"), ctx.ask("Second?"))
+        await asyncio.sleep(0)
+        go_on.wait(PATIENCE)
+        return await asked
+
+    client = await host(survey)
+    second = await client.answer(await client.call("it", "go"), "one")
+    last = asyncio.ensure_future(client.answer(second, "two"))
+
+    async def is_answered():
+        return (await client.task(second)).state == "working"
+
+    await until(is_answered)
+    go_on.set()
+    assert (await last).data == ["one", "two"]
+
+
+async def test_what_a_function_left_running_may_clean_up_when_the_node_stops(host):
+    kept, cleaned = [], threading.Event()
+
+    async def flusher():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await asyncio.sleep(0.1)
+            cleaned.set()
+
+    async def starter():
+        kept.append(asyncio.create_task(flusher()))
+
+    await (await host(starter)).call("it", "go")
+    await host.stack.aclose()
+    assert cleaned.is_set()

@@ -4,6 +4,7 @@ They all share it, because a lock or a client that their modules share works on 
 """
 
 import asyncio
+import concurrent.futures
 import threading
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ class Annex:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closing = asyncio.Event()
+        self._closed = concurrent.futures.Future[None]()
 
     def loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
@@ -25,7 +27,10 @@ class Annex:
             while not self._closing.is_set():
                 with suppress(SystemExit, KeyboardInterrupt):  # From a task that a function has started.
                     runner.run(self._closing.wait())
+        self._closed.set_result(None)
 
-    def close(self) -> None:
+    async def close(self, patience: float) -> None:
+        """Cancels the tasks that functions have left running, and lets them clean up."""
         if self._loop is not None and not self._closing.is_set():
             self._loop.call_soon_threadsafe(self._closing.set)
+            await asyncio.wait([asyncio.wrap_future(self._closed)], timeout=patience)

@@ -70,7 +70,7 @@ class Context(Content):
 
     async def ask(self, question: object) -> str:
         """Pauses the task until the caller answers, and returns the answer's text. One that is only data is JSON."""
-        await self._job.at_node(self._job.ask(parts_of(question)))
+        self._job.message = await self._job.at_node(self._job.ask(parts_of(question)))
         if self.text or all(it.data is UNSET for it in self.parts):
             return self.text
         return self.data if type(self.data) is str else json.encode(self.data).decode()

@@ -147,14 +147,14 @@ class Job:
             self._weigh(parts)
             self._loop.call_soon_threadsafe(self._tell, State.WORKING, parts)
 
-    async def ask(self, parts: list[Part]) -> None:
+    async def ask(self, parts: list[Part]) -> Message:
         self._check()
         self._weigh(parts)
         self._answers.append(asked := self._loop.create_future())
         self._tell(State.INPUT_REQUIRED, parts)
         answer = await asked
         await self._take_floor()
-        self.message = answer
+        return answer
 
     async def at_node(self, work: Coroutine[Any, Any, T]) -> T:
         """For the function, on whichever loop it is."""

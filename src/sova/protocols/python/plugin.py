@@ -11,6 +11,7 @@ from sova.model.settings import BadSetting
 from sova.protocols.plugin import Plugin
 from sova.protocols.python.annex import Annex
 from sova.protocols.python.endpoint import FunctionEndpoint, Jobs, Options
+from sova.protocols.python.job import FAREWELL
 from sova.protocols.python.loading import agent_at
 from sova.protocols.upstream import Reach
 
@@ -39,4 +40,4 @@ class Python(Plugin):
     async def close(self) -> None:
         for jobs in self._jobs.values():
             await jobs.close()
-        self._annex.close()
+        await self._annex.close(FAREWELL)
