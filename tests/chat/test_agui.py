@@ -341,6 +341,14 @@ async def test_an_agent_is_detected_without_being_run(peers, sova, alice):
     assert native.runs() == before | {"detected": 1}
 
 
+async def test_an_agent_that_would_run_on_any_body_is_not_sent_a_run_to_detect_it(canned, sova, alice):
+    canned.models, canned.events = [], [STARTED, FINISHED]
+    await sova.serve(config={"agents": {"agent": f"{canned.url}/agui"}})
+    with pytest.raises(Refused, match="name its `protocol`"):
+        await alice.send()
+    assert [it for it in canned.bodies if "jsonrpc" not in it] == []
+
+
 async def test_a_model_is_shown_the_clients_own_history(canned, serve, post):
     await serve(canned)
     canned.events = [{"choices": [{"delta": {"content": "A cat."}, "finish_reason": "stop"}]}, "[DONE]"]

@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from ag_ui import core
 from ag_ui.encoder import EventEncoder
-from pydantic import ValidationError
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.routing import Route
 
@@ -110,10 +109,21 @@ async def start_run(request):
     body, encoder = await request.json(), EventEncoder()
     try:
         run = core.RunAgentInput.model_validate(body)
-    except ValidationError as error:  # As FastAPI, on which the official integrations are built.
-        return JSONResponse({"detail": json.loads(error.json())}, 422)
+    except ValueError:
+        return JSONResponse({}, 422)
     return StreamingResponse((encoder.encode(it) async for it in events(run, body)), media_type="text/event-stream")
 
 
+def document(request):
+    """As FastAPI writes it for the official integrations."""
+    from fastapi import FastAPI
+
+    async def endpoint(input_data: core.RunAgentInput): ...
+
+    app = FastAPI()
+    app.post("/")(endpoint)
+    return JSONResponse(app.openapi())
+
+
 if __name__ == "__main__":
-    serve(Route("/", start_run, methods=["POST"]))
+    serve(Route("/", start_run, methods=["POST"]), Route("/openapi.json", document))

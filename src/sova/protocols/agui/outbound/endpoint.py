@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from sova.directory.endpoint import Endpoint, Errand, Report, Reports
 from sova.directory.settings import AgentSettings
+from sova.formats.reader import Node
 from sova.model import errors, json
 from sova.model.content import Request
 from sova.model.description import Description, Interface, Skill
@@ -18,7 +19,7 @@ from sova.protocols.agui import NAME, VERSION
 from sova.protocols.agui.outbound.memory import next_run
 from sova.protocols.agui.outbound.reading import Reading, Translating
 from sova.protocols.chat.native import own_fields, restored
-from sova.protocols.chat.stream import HEADERS, Events, headers_for, status
+from sova.protocols.chat.stream import Events, headers_for, status
 from sova.protocols.upstream import MAX_ERROR_BYTES, Reach, Upstream, is_stream, read_object, refusal, require_up
 
 LINGER = 1.0
@@ -63,17 +64,15 @@ class AgUiEndpoint(Endpoint):
         return self._description
 
     async def _detect(self) -> None:
-        """The only request that AG-UI has runs the agent, so it is sent an empty one, which its schema forbids."""
-        with await self._upstream.request("POST", self._upstream.url, HEADERS, b"{}") as response:
+        """AG-UI's only request may run the agent whatever its body, so this reads FastAPI's account of the server."""
+        url = self._upstream.url
+        with await self._upstream.request("GET", url.with_path("/openapi.json", keep_query=True), {}) as response:
             require_up(response)
-            if is_stream(response):
-                first = await Events(response).arrived() or [b"{}"]
-                is_agent = read_object(first[0]).get("type") in ("RUN_STARTED", "RUN_ERROR")
-            else:
-                words = await response.read(MAX_ERROR_BYTES) if response.status in (400, 422, 500) else b""
-                is_agent = all(it in words.lower().replace(b"_", b"") for it in (b"threadid", b"runid"))
-        if not is_agent:
-            raise errors.NothingThere("it does not ask for AG-UI's `threadId` and `runId`")
+            body = await response.read(MAX_ERROR_BYTES) if response.status == 200 and not is_stream(response) else b"{}"
+        post = Node(read_object(body)).child("paths").child(url.path).child("post")
+        schema = post.child("requestBody").child("content").child("application/json").child("schema")
+        if "RunAgentInput" not in schema.text("$ref"):
+            raise errors.NothingThere("its /openapi.json does not say that it takes AG-UI's `RunAgentInput`")
 
     async def send(self, request: Request, errand: Errand) -> Reports:
         upstream = self._upstream
