@@ -100,6 +100,12 @@ async def test_a_host_whose_robots_fail_is_asked_once(client, website):
     assert website.paths == ["/robots.txt"]
 
 
+async def test_robots_that_are_too_long_are_not_blamed_on_the_page(client, website):
+    website.pages = {"/robots.txt": "#" * (crawling.MAX_ROBOTS_BYTES + 1), "/a": {}}
+    with pytest.raises(Unreachable, match=r"its robots\.txt cannot be read: .* 512 KiB"):
+        await Crawler(client, Route()).get(at(website, "/a"))
+
+
 async def test_a_redirect_to_another_origin_is_shown_no_credential_and_passes_the_policy(client, websites):
     other = websites({"/b": {}})
     named = websites({"/a": Answer(status=302, headers=[("Location", f"{other.url}/b")])})

@@ -211,7 +211,10 @@ class Crawler:
         return host.robots
 
     async def _fetch_robots(self, url: URL) -> Robots:
-        page = await self._fetch("GET", url, {}, None, MAX_ROBOTS_BYTES, follow=True)
+        try:
+            page = await self._fetch("GET", url, {}, None, MAX_ROBOTS_BYTES, follow=True)
+        except Unreachable as error:
+            raise Unreachable(f"its robots.txt cannot be read: {error}") from None
         if page.is_ailing:
             raise Unreachable(f"its robots.txt answered with HTTP status {page.status}")
         return await asyncio.to_thread(Robots, page.body.decode(errors="replace") if page.status < 300 else "")
