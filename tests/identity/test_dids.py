@@ -102,6 +102,14 @@ async def test_anps_own_client_calls_with_a_did_wba_and_cannot_be_replayed(desk,
     assert host.fetches == 1
 
 
+async def test_the_refusal_of_a_document_that_is_too_large_names_the_limit(desk, host):
+    holder = host.web("large")
+    holder.document["padding"] = "x" * dids.MAX_DOCUMENT
+    await desk.serve(callers={"holder": {"did": holder.did}})
+    assert await holder.knock(desk) == refused("did")
+    assert "64 KiB" in desk.answer["error"]["message"]
+
+
 async def test_a_signature_may_cover_a_header_that_is_sent_twice(desk):
     holder = Holder.new()
     await desk.serve(callers={"holder": {"did": holder.did}})

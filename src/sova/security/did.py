@@ -253,7 +253,8 @@ class Resolver:
                         return json.decode(await response.read(MAX_DOCUMENT))
                     if response.status in (404, 410):
                         return None
-        raise Unresolved("the DID's document could not be fetched; a host that is not public needs `egress.allow`")
+        advice = f"it may have {MAX_DOCUMENT >> 10} KiB, and a host that is not public needs `egress.allow`"
+        raise Unresolved(f"the DID's document could not be fetched; {advice}")
 
     async def close(self) -> None:
         await self._work.close()
