@@ -1,6 +1,8 @@
 """A command's request, against a server that answers with whatever bytes it is given."""
 
 import asyncio
+import gzip
+import socket
 from contextlib import suppress
 
 import pytest
@@ -11,7 +13,7 @@ from yarl import URL
 from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, SovaError
 from sova.model.files import BLOCK, Upload
 from sova.net.compression import zstd
-from sova.sdk.client import read_whole
+from sova.sdk.client import Sova, read_whole
 from sova.sdk.request import request
 
 BODY = bytes(range(256)) * (3 * BLOCK // 256)
@@ -20,7 +22,7 @@ HEAD = b"HTTP/1.1 200 OK\r\nContent-Encoding: zstd\r\nTransfer-Encoding: chunked
 ANSWER = HEAD + b"".join(b"%x\r\n%b\r\n" % (len(it), it) for it in (PACKED[:9], PACKED[9:], b""))
 
 
-async def ask(answer, body=None):
+async def serving(answer):
     async def respond(reader, writer):
         with suppress(OSError, EOFError):
             await reader.readuntil(b"\r\n\r\n")
@@ -30,14 +32,46 @@ async def ask(answer, body=None):
                 pass
         writer.close()
 
-    async with await asyncio.start_server(respond, "127.0.0.1", 0) as server:
-        url = URL.build(scheme="http", host="127.0.0.1", port=server.sockets[0].getsockname()[1], path="/")
+    server = await asyncio.start_server(respond, "127.0.0.1", 0)
+    return server, URL.build(scheme="http", host="127.0.0.1", port=server.sockets[0].getsockname()[1], path="/")
+
+
+async def ask(answer, body=None):
+    server, url = await serving(answer)
+    async with server:
         with await request("POST", url, {}, body, None) as response:
             return response.status, await read_whole(response)
 
 
 async def test_a_compressed_answer_in_chunks_comes_whole():
     assert await ask(b"HTTP/1.1 100 Continue\r\n\r\n" + ANSWER) == (200, BODY)
+
+
+@pytest.mark.parametrize(("coding", "pack"), [(b"zstd", zstd.compress), (b"gzip", gzip.compress)])
+async def test_a_proxy_may_compress_an_answer_in_several_frames(coding, pack):
+    assert await ask(b"HTTP/1.1 200 OK\r\nContent-Encoding: %b\r\n\r\n" % coding + pack(BODY) * 2) == (200, BODY * 2)
+
+
+async def test_an_address_that_never_answers_does_not_hide_the_next(monkeypatch):
+    """As where a name has an IPv6 address, and the network drops IPv6."""
+    loop, (server, url) = asyncio.get_running_loop(), await serving(ANSWER)
+    connect = loop.sock_connect
+
+    async def resolve(*_, **__):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", ("127.0.0.1", port)) for port in (0, url.port)]
+
+    monkeypatch.setattr(loop, "getaddrinfo", resolve)
+    monkeypatch.setattr(loop, "sock_connect", lambda it, to: connect(it, to) if to[1] else loop.create_future())
+    async with server:
+        with await request("GET", url.with_host("sova.test"), {}, None, None) as response:
+            assert response.status == 200
+
+
+async def test_a_redirect_is_named():
+    server, url = await serving(b"HTTP/1.1 301 Moved\r\nLocation: /elsewhere\r\n\r\n")
+    async with server:
+        with pytest.raises(SovaError, match="redirects"):
+            await Sova(str(url)).api("GET", "agents")
 
 
 @pytest.mark.parametrize("length", [0, 10, len(HEAD), len(ANSWER) - 5])

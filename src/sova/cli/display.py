@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import UNSET
@@ -39,6 +38,7 @@ class Display:
         self._follower = Follower()
         self._mid_line, self._exact = False, is_kept(sys.stdout)
         self._flushing: asyncio.Handle | None = None
+        self._unwritable: OSError | None = None
         self.linked: list[Part] = []
         """Files that are to be saved, and came by address."""
 
@@ -77,19 +77,24 @@ class Display:
 
     def _write(self, text: str) -> None:
         """All the chunks that have arrived together leave in one write."""
+        if self._unwritable:
+            raise self._unwritable
         sys.stdout.write(text if self._exact else inert(text))
         if self._flushing is None:
             self._flushing = asyncio.get_running_loop().call_soon(self._flush)
 
     def _flush(self) -> None:
         self._flushing = None
-        with suppress(BrokenPipeError):  # The next write raises it.
+        try:
             sys.stdout.flush()
+        except OSError as error:
+            self._unwritable = error
 
     def end_line(self) -> None:
         if self._mid_line:
             show("")
             self._mid_line = False
+        sys.stdout.flush()  # What is said next must not overtake it.
 
     def conversation(self, task: Task) -> None:
         for message in filter(None, (*task.history, task.status.message)):

@@ -42,14 +42,17 @@ RECONNECT = 30.0
 MAX_CONSIDERED = 50
 """Search results, of which the best may be only listed."""
 _MAX_ANSWER = 2 * MAX_TASK_BYTES
-_ACCEPTED = {"Accept-Encoding": ", ".join(CODINGS)}
 
 
 class Sova:
     def __init__(self, url: str, key: str | None = None, tls: ClientTls | None = None) -> None:
         self.url, self._tls = url.rstrip("/"), tls
         self._credentials = {"Authorization": f"Bearer {key.strip()}"} if key else {}
-        self._headers = {"Content-Type": "application/json", "A2A-Version": V10.version}
+        self._headers = {
+            "Content-Type": "application/json",
+            "A2A-Version": V10.version,
+            "Accept-Encoding": ", ".join(CODINGS),
+        }
         self._connections: Client | None = None
         self.backlog = 0
         """Events of its stream that have arrived, and are yet to be read."""
@@ -223,6 +226,8 @@ class Sova:
         except (ValueError, LookupError, TypeError):
             if response.status in (502, 503, 504):
                 raise Unreachable(f"its proxy answers with HTTP status {response.status}") from None
+            if response.status < 400:
+                raise SovaError(f"{self.url} redirects; give --url the address that it leads to") from None
             raise self._not_sova(f"with HTTP status {response.status}") from None
 
     async def _send(self, method: str, url: URL, headers: dict[str, str], body: Upload | bytes | None) -> Answer:
@@ -231,7 +236,7 @@ class Sova:
         from sova.net.client import Route
 
         route = Route(lambda target: target.origin() == url.origin(), self._credentials, self._tls)
-        return await self._connections.request(method, url, route, headers | _ACCEPTED, body)
+        return await self._connections.request(method, url, route, headers, body)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ import asyncio
 import os
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any, Protocol, Self
 
@@ -16,12 +16,14 @@ import h11
 from multidict import CIMultiDict
 from yarl import URL
 
-from sova.model.errors import InvalidAgentResponse, OutcomeUnknown, Unreachable
+from sova.model.errors import InvalidAgentResponse, InvalidRequest, OutcomeUnknown, Unreachable
 from sova.model.files import BLOCK, Upload
-from sova.net.compression import zstd
+from sova.net.compression import Expander, is_coded
 from sova.net.tls import ClientTls
 
 CONNECT_TIMEOUT = 5.0
+NEXT_ADDRESS = 0.25
+"""Seconds after which a name's next address is tried too (RFC 8305)."""
 
 
 class Answer(Protocol):
@@ -40,7 +42,7 @@ async def request(
     method: str, url: URL, headers: Mapping[str, str], body: bytes | Upload | None, tls: ClientTls | None
 ) -> Answer:
     """Raises as `net.client` does: Unreachable if it cannot have arrived, and OutcomeUnknown if it may have."""
-    sent = {"Host": url.host_port_subcomponent or "", "User-Agent": "sova", "Accept-Encoding": "zstd", **headers}
+    sent = {"Host": url.host_port_subcomponent or "", "User-Agent": "sova", **headers}
     if method != "GET":
         sent["Content-Length"] = str(body.size if isinstance(body, Upload) else len(body or b""))
     head = h11.Request(method=method, target=url.raw_path_qs, headers=[(k, v.strip()) for k, v in sent.items()])
@@ -51,7 +53,9 @@ async def _connect(url: URL, tls: ClientTls | None) -> tuple[asyncio.StreamReade
     context = (tls or ClientTls()).context() if url.scheme == "https" else None
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            return await asyncio.open_connection(url.raw_host, url.port, ssl=context, limit=BLOCK)
+            return await asyncio.open_connection(
+                url.raw_host, url.port, ssl=context, limit=BLOCK, happy_eyeballs_delay=NEXT_ADDRESS
+            )
     except ssl.SSLError as error:
         raise Unreachable("the TLS handshake failed; check the certificates") from error
     except (socket.gaierror, UnicodeError) as error:
@@ -69,7 +73,8 @@ class _Exchange:
         self._reader, self._writer, self._http = reader, writer, h11.Connection(h11.CLIENT)
         writer.write(self._http.send(head))
         self._sending = asyncio.ensure_future(self._send(body))
-        self._unpacker: zstd.ZstdDecompressor | None = None
+        self._expander: Expander | None = None
+        self._blocks: Iterator[bytes] = iter(())
         self.status = 0
         self.headers: Mapping[str, str] = {}
 
@@ -94,8 +99,6 @@ class _Exchange:
             raise
         self.status = head.status_code
         self.headers = CIMultiDict((name.decode(), value.decode("latin-1")) for name, value in head.headers)
-        if self.headers.get("Content-Encoding") == "zstd":
-            self._unpacker = zstd.ZstdDecompressor()
         return self
 
     async def _event(self, when: str) -> Any:
@@ -109,19 +112,23 @@ class _Exchange:
         return event
 
     async def chunk(self) -> bytes:
-        data, unpacker = b"", self._unpacker
-        while not data and self._http.their_state is h11.SEND_BODY:
-            if unpacker is None or unpacker.needs_input or unpacker.eof:
-                event = await self._event("during the answer")
-                data = bytes(event.data) if isinstance(event, h11.Data) else b""
-            if unpacker and not unpacker.eof:
-                try:
-                    data = unpacker.decompress(data, BLOCK)
-                except zstd.ZstdError as error:
-                    raise InvalidAgentResponse("the answer is not zstd") from error
-        if not data and unpacker and not unpacker.eof:
-            raise OutcomeUnknown("the answer was cut short")
+        try:
+            while not (data := next(self._blocks, b"")) and self._http.their_state is h11.SEND_BODY:
+                self._take(await self._event("during the answer"))
+        except InvalidRequest as error:
+            raise InvalidAgentResponse("the answer cannot be unpacked") from error
         return data
+
+    def _take(self, event: h11.Data | h11.EndOfMessage) -> None:
+        if isinstance(event, h11.Data):
+            if self._expander is None and is_coded(coding := self.headers.get("Content-Encoding", "")):
+                self._expander = Expander(coding)
+            self._blocks = self._expander.feed(bytes(event.data)) if self._expander else iter([bytes(event.data)])
+        elif self._expander:
+            try:
+                self._expander.finish()
+            except InvalidRequest:
+                raise OutcomeUnknown("the answer was cut short") from None
 
     def __enter__(self) -> Self:
         return self

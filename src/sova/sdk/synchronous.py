@@ -49,17 +49,18 @@ class _Blocking(Generic[T]):
     """Items cross from the client's thread in batches, because a crossing costs ten times what an item does."""
 
     def __init__(self, reader: Reader[T]) -> None:
-        self._reader, self._items = reader, deque[T]()
+        self._reader, self._items, self._turn = reader, deque[T](), threading.Lock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> T:
-        if not self._items:
-            self._items.extend(_run(self._reader._arrived))
-        if not self._items:
-            raise StopIteration
-        return self._items.popleft()
+        with self._turn:
+            if not self._items:
+                self._items.extend(_run(self._reader._arrived))
+            if not self._items:
+                raise StopIteration
+            return self._items.popleft()
 
     def __enter__(self) -> Self:
         _run(self._reader.__aenter__)
