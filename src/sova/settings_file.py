@@ -61,8 +61,10 @@ def _parse(path: Path) -> Any:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise ConfigError(f"{path} is longer than {MAX_BYTES >> 20} MiB; add agents with `sova add` or `sources`")
+        yaml = YAML()
+        yaml.preserve_quotes = True
         with warnings.catch_warnings(action="ignore", category=YAMLWarning):  # They quote the line.
-            return YAML().load(content)
+            return yaml.load(content)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except DuplicateKeyError as error:
@@ -106,7 +108,8 @@ class _Values:
         if len(key) > (32 if key[2:3] == ("description",) else 8):
             raise BadSetting(key[:2], "no setting is nested this deeply")
         if isinstance(value, dict):
-            return {name: self.plain(item, (*key, name)) for name, item in value.items() if self._is_name(name, key)}
+            names = (str(it) if isinstance(it, str) else it for it in value if self._is_name(it, key))
+            return {name: self.plain(value[name], (*key, name)) for name in names}
         if isinstance(value, list):
             return [self.plain(item, (*key, index)) for index, item in enumerate(value)]
         if isinstance(value, str):
@@ -123,6 +126,8 @@ class _Values:
     def _is_name(self, name: Any, key: Key) -> bool:
         """YAML would make 7 of `007`, and 1.1 of `1.10`."""
         if type(name) is int or (isinstance(name, str) and not _NOT_TEXT.search(name)):
+            return True
+        if isinstance(name, int | float | date) and YAML().representer.represent_data(name).value == str(name):
             return True
         problem = "YAML does not take a key here for text; put it in quotes"
         self.mistakes.append(BadSetting(key, problem, unspoken=(name,)))
@@ -141,9 +146,10 @@ class _Values:
             self.mistakes.append(BadSetting(key, problem))
             return match[0]
 
-        if _CURLY_QUOTED.fullmatch(text) and not {"description", "examples"}.intersection(key):
+        is_bare = not getattr(text, "style", "")
+        if is_bare and _CURLY_QUOTED.fullmatch(text) and not {"description", "examples"}.intersection(key):
             self.mistakes.append(BadSetting(key, "YAML takes curly quotes for part of the value; type plain ones"))
-        if _NOT_TEXT.search(text := VARIABLE.sub(lookup, text)):
+        if _NOT_TEXT.search(text := VARIABLE.sub(lookup, str(text))):
             self.mistakes.append(BadSetting(key, "this is not UTF-8 text"))
             return ""
         return text

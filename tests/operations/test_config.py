@@ -25,6 +25,18 @@ def read(text):
     return load(Path("sova.yaml"))
 
 
+def test_a_name_that_yaml_reads_as_it_is_written_needs_no_quotes():
+    names = ["0", "12", "1.5", "2027-01-02"]
+    assert list(read("agents:\n" + "".join(f"  {it}: {URL}\n" for it in names)).agents) == names
+
+
+@pytest.mark.parametrize("style", ['"{}"', "'{}'", "|-\n        {}"])
+def test_curly_quotes_within_yamls_own_are_meant(style):
+    said = "\u201cYes\u201d means \u201cno\u201d"
+    config = read(f'agents:\n  a:\n    command: x\n    env:\n      "SAID": {style.format(said)}')
+    assert config.agents["a"].env == {"SAID": said}
+
+
 def test_the_example(monkeypatch):
     monkeypatch.setenv("OPS_KEY", SECRET)
     config = read("""
@@ -158,6 +170,7 @@ MISTAKES = [
     ("agents:\n  a: {command: cd x && serve}", "2: agents.a.command:", "no shell runs this"),
     (f"callers:\n  a: {{key: \u201c{SECRET}\u201d}}", "2: callers.a.key:", "curly quotes"),
     (f"agents:\n  007: {URL}", "2: agents:", "put it in quotes"),
+    (f"agents:\n  1.10: {URL}", "2: agents:", "put it in quotes"),
     ("retention: !!bool x", "", "put it in quotes"),
     ('store: "\\ud800"', "1: store:", "not UTF-8"),
     ("- &a [1, 1]\n" + "".join(f"- &{b} [{f'*{a},' * 20}]\n" for a, b in pairwise("abcdefg")), "1:", "1,000,000"),
