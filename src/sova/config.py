@@ -52,7 +52,7 @@ class Config(Settings, frozen=True, kw_only=True):
     listen: Address = Address("127.0.0.1", 8700)
     """The HTTP address. `--listen` overrides it."""
     grpc: GrpcListen | None = None
-    """The gRPC address, or false for none. By default, the port after `listen`."""
+    """The gRPC address, or `false` for none. By default, the port after `listen`."""
     public_url: HttpUrl | None = None
     """The base of every address in a card. By default, the request's `Host`."""
     public_grpc: Address | None = None
@@ -66,7 +66,7 @@ class Config(Settings, frozen=True, kw_only=True):
     slim: SlimSettings | None = None
     """A SLIM network that Sova joins or runs."""
     store: str = ""
-    """A PostgreSQL URL. By default, SQLite in the data folder."""
+    """A PostgreSQL URL, which needs the extra `postgresql`. By default, SQLite in the data folder."""
     retention: Duration = Duration(30 * 86400)
     """How long finished tasks are kept."""
     retry_window: Duration = Duration(86400)
@@ -83,7 +83,7 @@ class Config(Settings, frozen=True, kw_only=True):
     tracing: TracingSettings | None = None
     """An OTLP collector's URL, or more settings."""
     egress: EgressSettings = EgressSettings()
-    """Where Sova may connect when it was not the operator who named the address."""
+    """Where Sova may connect when an address comes from a caller or a description, and not from the operator."""
     search: SearchSettings = field(default_factory=SearchSettings)
     """How agents are found by need."""
     agents: dict[str, AgentSettings] = {}
@@ -95,7 +95,7 @@ class Config(Settings, frozen=True, kw_only=True):
     sources: dict[str, SourceSettings] = {}
     """Where agents are discovered, by name."""
     publish: dict[str, Any] = {}
-    """How agents are announced, by mechanism. false turns one off."""
+    """How agents are announced, by mechanism. `false` turns one off."""
     peers: dict[str, PeerSettings] = {}
     """Other gateways, whose agents are called as NAME@PEER."""
     rules: dict[str, Rule] = {}

@@ -22,8 +22,8 @@ def list_entries(
     session: Session,
     event: Annotated[str, typer.Option(help="Such as allowed, denied, refused, change or alert.")] = "",
     caller: Annotated[str, typer.Option(help="An owner, or its start, such as key/ambulance.")] = "",
-    agent: str = "",
-    limit: int = 50,
+    agent: Annotated[str, typer.Option(help="Only this agent's.")] = "",
+    limit: Annotated[int, typer.Option(help="How many.")] = 50,
     cursor: Annotated[str, typer.Option(help="Where the page before ended.")] = "",
 ) -> None:
     """List decisions and changes, latest first."""

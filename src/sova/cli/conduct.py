@@ -14,7 +14,7 @@ app = typer.Typer(help="Show reputation, alerts and quarantines.")
 @app.callback(invoke_without_command=True)
 @app.command("list")
 @with_session
-def list_conduct(session: Session, limit: int = 20) -> None:
+def list_conduct(session: Session, limit: Annotated[int, typer.Option(help="How many.")] = 20) -> None:
     """Show the agents with the worst reputation, the latest alerts, and who is in quarantine."""
     found = session.api("GET", "conduct", limit=limit)
     if session.as_json:

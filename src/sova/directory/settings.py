@@ -170,7 +170,7 @@ def _as_json(value: Any) -> bytes:
 
 class AgentSettings(Settings, frozen=True, kw_only=True):
     url: ReplicaUrl | None = None
-    """The address of the agent, or of its card. A query in it counts as a credential."""
+    """The address of the agent, or of its card: http, ws, mqtt, slim or coap. A query in it counts as a credential."""
     urls: tuple[AgentUrl, ...] = ()
     """The addresses of its replicas."""
     description: Document | None = None
@@ -182,11 +182,12 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     major_version: int | None = None
     """Calls are refused while the agent's description gives another major version."""
     protocol: str = ""
-    """The protocol in which it is called. By default, the one that its description names or that it answers in."""
+    """The protocol in which it is called, such as `a2a`, `mcp` or `openai`. By default, the one that its description
+    names or that it answers in."""
     options: dict[str, Any] = {}
     """The protocol's own settings."""
     command: Command | None = None
-    """Starts a server that is spoken to on its standard input and output."""
+    """Starts an MCP server that speaks on standard input and output. No shell is involved."""
     start: Command | None = None
     """Starts a replica that listens at `url`, when there is work for one."""
     kubernetes: KubernetesSettings | None = None
@@ -206,7 +207,7 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     concurrency: int = 1024
     """Seats on each replica. A working task holds one."""
     queue: int = 10_000
-    """Tasks that may wait for a seat."""
+    """Tasks of each slice that may wait for a seat."""
     deduplicates: bool = False
     """The agent runs a message id only once, so a send whose outcome is unknown may be repeated."""
     offline: Literal["fail", "queue"] = "fail"
@@ -222,7 +223,8 @@ class AgentSettings(Settings, frozen=True, kw_only=True):
     files: AgentFiles = AgentFiles()
     """How files go to it and come from it."""
     may_call: tuple[Right, ...] = ()
-    """The agents and skills that it may call for its caller, with the token that it is sent."""
+    """The agents and skills that it may call for its caller, with the token that it is sent. By default none,
+    or `*` for a `python` agent."""
     tls: ClientTls | None = None
     """`ca` in place of the system's authorities; `cert` and `key` for mutual TLS."""
     trust: Literal["accepted", "trusted"] = "accepted"
@@ -343,4 +345,5 @@ class ModelSource(str):
 
 class SearchSettings(Settings, frozen=True, kw_only=True):
     model: ModelSource = field(default_factory=ModelSource.default)
-    """A name on the Hugging Face hub, a folder, or none for keywords alone. `SOVA_SEARCH_MODEL` sets the default."""
+    """A name on the Hugging Face hub, a folder, or `none` for keywords alone. By default `SOVA_SEARCH_MODEL`, or else
+    `Xenova/all-MiniLM-L6-v2`."""

@@ -13,7 +13,7 @@ from typing import ClassVar
 
 
 class SovaError(Exception):
-    """With no more particular reason, it is a fault in Sova, whose log has the cause."""
+    """The base of all errors. With the reason INTERNAL_ERROR it is a fault in Sova, whose log has the cause."""
 
     reason: ClassVar[str] = "INTERNAL_ERROR"
     """The stable name that callers, logs and metrics see."""

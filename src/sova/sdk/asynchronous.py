@@ -29,7 +29,9 @@ class Reaching(TypedDict, total=False):
     ca: str | Path
     """The PEM file of the authority that signed Sova's certificate."""
     cert: str | Path
+    """The PEM file of a client certificate, if Sova requires one."""
     cert_key: str | Path
+    """Its private key, unless `cert` holds that too."""
     data: str | Path
     """The local node's data folder."""
 
@@ -38,8 +40,11 @@ class Sending(TypedDict, total=False):
     data: object
     """One data part, whatever the value."""
     files: Iterable[File | Part | bytes | str | os.PathLike[str]]
+    """Each is a path, bytes, a File, or a link from `upload`."""
     skill: str
+    """The function, tool or operation to use."""
     arguments: Mapping[str, Any]
+    """That skill's arguments."""
     message_id: str
     """The same id with the same content gives the same task, even from another process."""
 
@@ -179,6 +184,7 @@ class AsyncClient:
             return await files.download(sova, file, folder)
 
     async def remove_file(self, file: files.FileRef) -> None:
+        """Removes an upload, or a file of a result."""
         async with self._connect() as sova:
             await files.remove(sova, file)
 

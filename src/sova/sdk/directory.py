@@ -43,6 +43,8 @@ class _File(Struct):
 
 
 class Directory:
+    """Searches a file from `sova directory export`, with no server."""
+
     def __init__(self, agents: Iterable[Listed], model: str | Path | None = None) -> None:
         """`model` is as `search.model` in sova.yaml. If it cannot be had, search is by keyword, with a warning."""
         self._agents = {it.name: it for it in agents}
@@ -53,7 +55,7 @@ class Directory:
 
     @classmethod
     def load(cls, path: str | Path, model: str | Path | None = None) -> Self:
-        """Raises ConfigError."""
+        """`model` is as `search.model` in sova.yaml. Raises ConfigError for a file that is no export."""
         try:
             file = json.decoder(_File).decode(Path(path).read_bytes().removeprefix(b"\xef\xbb\xbf"))
         except OSError as error:

@@ -34,6 +34,8 @@ class Reading(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """What was published to a topic."""
+
     position: int
     topic: str
     id: str

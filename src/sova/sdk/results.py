@@ -79,6 +79,8 @@ class Chunk(Content):
 
 
 class Found(Struct, frozen=True):
+    """An agent that `find` gives."""
+
     name: str
     score: float
     title: str
@@ -94,6 +96,8 @@ class Found(Struct, frozen=True):
 
 
 class TaskSummary(Struct, frozen=True):
+    """A task as `tasks` lists it, without its messages and results."""
+
     id: str
     agent: str
     owner: str

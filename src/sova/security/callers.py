@@ -57,7 +57,7 @@ class CallerSettings(Settings, frozen=True, kw_only=True):
     kind: Literal["human", "agent"] | None = None
     """Whether it is a person, which rules and agents see. By default, what its credential suggests."""
     slice: str = ""
-    """The one from `slices` in which its calls run."""
+    """The one from `slices` in which its calls run. By default, `default`."""
     allow: tuple[Right, ...] | None = None
     """The only agents, or skills, that it may call. By default, all that its standing permits."""
     publish: tuple[TopicFilter, ...] = ()

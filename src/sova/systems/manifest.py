@@ -164,7 +164,7 @@ class RoleSettings(Settings, frozen=True, kw_only=True):
     resources: Resources | None = None
     """What a member must have, like {gpu: 1}."""
     location: Place = Place()
-    """Where a member must be. Text alone stands for a `region`."""
+    """Where a member must be."""
     trust: Level = "accepted"
     """The least level of trust that a member must have."""
     count: Count | None = None
@@ -213,7 +213,7 @@ class RoleSettings(Settings, frozen=True, kw_only=True):
 
 class SystemSettings(Settings, frozen=True, kw_only=True):
     roles: dict[str, RoleSettings]
-    """Its roles, by name. Text alone stands for a `need`."""
+    """Its roles, by name."""
     slice: str = ""
     """One from `slices`, in place of one that is made to meet the intent."""
     intent: Intent = Intent()

@@ -145,7 +145,7 @@ class Mailroom:
                     yield [agent.name], len(box)
 
         metrics.scraped("mailbox_tasks", "Tasks that wait for an agent with a mailbox.", ["agent"], counts)
-        metrics.gauge("mail", "Those, for all agents.", lambda: len(self._slips))
+        metrics.gauge("mail", "Tasks that wait in all mailboxes.", lambda: len(self._slips))
 
     def take_in(self, run: Run, agent: Agent, turn: Turn, size: int) -> Slip:
         """Under the task's lock. The task's next commit stores the slip; if that is not made, `withdraw` it."""

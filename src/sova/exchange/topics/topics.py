@@ -93,7 +93,7 @@ class Topics:
 
     def measure(self, metrics: Metrics) -> None:
         metrics.gauge("topic_bytes", "Events that count toward `topics.size`.", lambda: self.log.size)
-        metrics.gauge("topic_subscriptions", "Those that are open.", lambda: len(self.log.places))
+        metrics.gauge("topic_subscriptions", "Open subscriptions to topics.", lambda: len(self.log.places))
         metrics.scraped(
             "topic_backlog_bytes",
             "Events that wait for a subscribed agent or the broker.",

@@ -89,7 +89,10 @@ class Context(Content):
         return self._job.from_thread(lambda: self.publish(topic, payload, id=id))
 
     async def conversation(self) -> list[Said]:
-        """What came before the latest message, in this task and the earlier ones of its context, oldest first."""
+        """What came before the latest message, in this task and the earlier ones of its context, oldest first.
+
+        Each has a `role` of `user` or `agent`, and `text`, `data`, `files` and `parts`.
+        """
         turns = await self._job.at_node(self._job.errand.conversation())
         return [said for it in turns for said in _sides(it) if said.parts]
 

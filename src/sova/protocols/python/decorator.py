@@ -51,7 +51,8 @@ def agent(
 ) -> F | Callable[[F], F]:
     """Makes a function or a generator, async or not, an agent that `sova serve FILE.py` serves.
 
-    Its name and docstring describe it, unless others are given here. It is returned as it was.
+    Its name and docstring describe it, unless others are given here. It is returned as it was. `concurrency` is how
+    many runs it has at once, and the config can lower it. For an agent in the config, only that sets `visibility`.
     """
 
     def mark(function: F) -> F:

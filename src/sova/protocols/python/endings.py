@@ -10,6 +10,6 @@ class Fail(Exception):
 
 
 class Reject(Fail):
-    """The same, for a task that the agent will not take on. It does not count against the agent in search."""
+    """Raise it in an agent to turn a task down. Unlike a failure, that does not count against the agent in search."""
 
     state = State.REJECTED

@@ -129,9 +129,8 @@ class Options(Settings, frozen=True, kw_only=True):
     query: str = ""
     """What to search for. Without it, the registry is listed."""
     filter: dict[str, tuple[str, ...]] = {}
-    """Takes only the entries with one of these values at each dotted path, like {type: [application/mcp-server-
-    card+json]}.
-    """
+    """Takes only the entries with one of these values at each dotted path, like
+    {type: [application/mcp-server-card+json]}."""
     federation: Literal["auto", "referrals", "none"] = "auto"
     """Whether the registry is to search its partners (`auto`), name them for Sova to search (`referrals`), or
     neither.
