@@ -186,6 +186,8 @@ TABLE = {
     **each("GET", "/registry/v0/servers/{agent}/versions /registry/v0/servers/{agent}/versions/{agent}", OPEN),
     "GET /capif/service-apis/v1/allServiceAPIs": OPEN,
     **each("POST", "/aidip/agents/search /registry/v0/publish", OPEN),
+    **{f"{it} /registry/v0/servers/{{agent}}/versions/{{agent}}": OPEN for it in ("PUT", "DELETE")},
+    "GET /aidip/agents": OPEN,
     **each("GET", "/ard/agents /ard/agents/{agent}", OPEN_OR_PEER),
     **each("POST", "/ard/search /ard/explore", OPEN_OR_PEER),
     "GET /oasf/{agent}": UNPUBLISHED,

@@ -15,7 +15,7 @@ import ssl
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
@@ -267,7 +267,7 @@ class Client:
                 ssl=tls.context() if tls else True,
                 socket_factory=functools.partial(self._socket, trusted, marks),
             )
-            connector._factory = functools.partial[ResponseHandler](_Handler, loop=self._loop)
+            connector._factory = functools.partial(cast("type[ResponseHandler]", _Handler), loop=self._loop)
         return connector
 
     def _socket(self, trusted: bool, marks: lane.Marks | None, target: Any) -> socket.socket:
