@@ -176,9 +176,14 @@ async def test_a_card_that_cannot_be_fetched_means_that_the_message_never_left(s
     assert output(await alice.send(once)) == "hello"
 
 
-@pytest.mark.parametrize("ending", ["failed", "rejected"])
-@pytest.mark.parametrize("streaming", [True, False])
-async def test_an_agents_account_of_its_failure_shows_neither_its_address_nor_its_key(sova, alice, ending, streaming):
+@pytest.mark.parametrize(("ending", "streaming"), [("failed", True), ("rejected", False)])
+@pytest.mark.parametrize("own_veil", [True, False])
+async def test_a_failure_shows_neither_the_agents_address_nor_its_key(
+    sova, alice, monkeypatch, ending, streaming, own_veil
+):
+    if not own_veil:  # As with most protocols.
+        monkeypatch.delattr("sova.protocols.a2a.outbound.endpoint.A2AEndpoint.veil")
+
     def fail(turn):
         slip = f"{agent.url} refused its-own-key"
         turn.status(ending, slip, metadata={"trace": slip}, parts=[{"text": slip}, {"data": {"at": [slip]}}])

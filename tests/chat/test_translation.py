@@ -92,6 +92,16 @@ def test_chunks_add_up_to_their_completion(pieces):
     assert as_whole([as_chunk(whole)]) == whole
 
 
+@pytest.mark.parametrize("place", [{}, {"index": 0}])
+def test_tool_calls_that_differ_only_in_their_ids_stay_apart(place):
+    def call(arguments, **fields):
+        return {**fields, "function": {"arguments": arguments} | ({"name": "f"} if fields else {})}
+
+    pieces = [call('{"a":', id="a"), call("1}"), call('{"b":2}', id="b")]
+    whole = as_whole([{"choices": [{"delta": {"tool_calls": [it | place]}}]} for it in pieces])
+    assert words_of(whole)["tool_calls"] == [call('{"a":1}', id="a"), call('{"b":2}', id="b")]
+
+
 def test_skills_that_are_functions_get_their_one_part():
     request = Request(Message(parts=[Part("Oslo")]))
     add_background(request, [("system", [Part("Be brief.")])], Description("", skills=[Skill(input_schema={"a": 1})]))

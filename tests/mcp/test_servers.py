@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 
 import pytest
 from a2a.types import Message, TaskState
@@ -337,3 +338,42 @@ async def test_a_call_that_waits_for_its_server_says_so_and_names_its_task(gatew
         cable.plugged = True
         await entry.probe()
         await a2a("it").sees(task, "completed")
+
+
+async def test_a_response_that_its_server_closed_is_taken_up_after_the_pause_that_it_asked_for(gateway, a2a):
+    closed, pauses = [], []
+
+    async def serve(request):
+        body, stream = await request.json() if request.method == "POST" else {}, {"content_type": "text/event-stream"}
+        if request.headers.get("Last-Event-ID") == "1":
+            pauses.append(time.monotonic() - closed[1])
+            return web.Response(text=f"data: {json.dumps({'id': closed[0], 'result': {'content': []}})}\n\n", **stream)
+        if body.get("method") == "tools/call":
+            closed.extend((body["id"], time.monotonic()))
+            return web.Response(text="id: 1\nretry: 400\ndata:\n\n", **stream)
+        if "id" not in body:
+            return web.Response(status=202 if body else 405)
+        about = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "tools": [{"name": "act"}]}
+        return web.json_response({"jsonrpc": "2.0", "id": body["id"], "result": about})
+
+    app = web.Application()
+    app.router.add_route("*", "/mcp", serve)
+    async with Mock(app, host="127.0.0.1") as server:
+        await gateway.serving(
+            it={"url": str(server.make_url("/mcp")), "protocol": "mcp", "options": {"handshake": True}}
+        )
+        assert state(await a2a("it").send(data({}))) == "completed"
+    assert pauses[0] >= 0.39
+
+
+async def test_a_server_with_too_many_tools_is_up_with_the_first_of_them(gateway):
+    async def serve(request):
+        tools = [{"name": f"t{it}"} for it in range(10_001)]
+        about = {"supportedVersions": [STATELESS], "capabilities": {"tools": {}}, "tools": tools}
+        return web.json_response({"jsonrpc": "2.0", "id": (await request.json())["id"], "result": about})
+
+    app = web.Application()
+    app.router.add_post("/mcp", serve)
+    async with Mock(app, host="127.0.0.1") as server:
+        await gateway.serving(it={"url": str(server.make_url("/mcp")), "protocol": "mcp"})
+        assert len((await gateway.node.directory.get("it").pool.replica().endpoint.describe()).skills) == 10_000

@@ -100,7 +100,7 @@ class Vetted(Endpoint):
         return await (await self._open()).cancel(task_id)
 
     def veil(self) -> Words | None:
-        return self._line and self._line.veil()
+        return self._line.veil() if self._line else None
 
     def abandon(self, errand: Errand) -> None:
         if self._line is not None:

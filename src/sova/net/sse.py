@@ -26,6 +26,8 @@ def error_frame(data: bytes) -> bytes:
 class Parser:
     def __init__(self, limit: int) -> None:
         self.last_id = b""
+        self.retry: float | None = None
+        """Seconds that the server asks a client to wait before it connects again."""
         self._limit = limit
         self._line: list[bytes] = []
         self._data: list[bytes] = []
@@ -64,6 +66,8 @@ class Parser:
                 self._held += len(line)
             elif line[:3] in (b"id:", b"id") and 0 not in line:
                 self._id = line[3:].strip()
+            elif line[:6] == b"retry:" and len(digits := line[6:].strip()) < 10 and digits.isdigit():
+                self.retry = int(digits) / 1000
         if rest:
             self._line.append(rest)
             self._held += len(rest)

@@ -58,7 +58,7 @@ class Detecting(Endpoint):
         return await (await self.resolved()).cancel(task_id)
 
     def veil(self) -> Words | None:
-        return self._found and self._found.veil()
+        return self._found.veil() if self._found else None
 
     def abandon(self, errand: Errand) -> None:
         if self._found is not None:

@@ -152,7 +152,7 @@ class Job:
         self._weigh(parts)
         self._answers.append(asked := self._loop.create_future())
         self._tell(State.INPUT_REQUIRED, parts)
-        answer = await asked
+        answer: Message = await asked
         await self._take_floor()
         return answer
 

@@ -226,7 +226,7 @@ async def _tools(link: Link) -> list[Object]:
         if not page.get("nextCursor") or len(tools) >= MAX_ITEMS:
             break
         params = {"cursor": page["nextCursor"]}
-    return tools
+    return tools[:MAX_ITEMS]
 
 
 def _check_answers(answers: Object) -> None:

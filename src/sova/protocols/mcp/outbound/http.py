@@ -25,7 +25,7 @@ STREAM_PATIENCE = 0.5
 """Seconds for a session's own stream to open. Some servers send no head until they have an event."""
 TELL_PATIENCE, FAREWELL = 30.0, 1.0
 MIN_PAUSE, MAX_PAUSE = 0.1, 5.0
-"""Seconds before a stream that the server has closed is opened again."""
+"""Seconds before a stream that the server has closed is opened again, unless its `retry` says otherwise."""
 
 POST = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 ACCEPT_STREAM = {"Accept": "text/event-stream"}
@@ -84,17 +84,17 @@ class HttpSession(Session):
                     self._receive(await _whole_answer(response), call)
                 else:
                     await self._read(response, parser, call)
-            await self._resume(call, parser.last_id)
+            await self._resume(call, parser)
         except SovaError as error:
             call.fail(error)
 
-    async def _resume(self, call: Call, last_id: bytes) -> None:
+    async def _resume(self, call: Call, parser: sse.Parser) -> None:
         """A server that numbers its events may close a response early, and go on in another."""
-        pause = MIN_PAUSE
+        pause, last_id, asked = MIN_PAUSE, parser.last_id, parser.retry
         while not call.answered:
             if not last_id:
                 raise errors.OutcomeUnknown(_CUT_OFF)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(max(asked, MIN_PAUSE) if asked else pause)
             parser, pause = sse.Parser(MAX_MESSAGE_BYTES), min(2 * pause, MAX_PAUSE)
             try:
                 with await self._get(last_id) as response:
@@ -103,7 +103,7 @@ class HttpSession(Session):
                     await self._read(response, parser, call)
             except errors.Unavailable:
                 raise errors.OutcomeUnknown(_CUT_OFF) from None
-            last_id = parser.last_id or last_id
+            last_id, asked = parser.last_id or last_id, parser.retry or asked
 
     async def _read(self, response: Response, parser: sse.Parser, call: Call | None) -> None:
         with suppress(errors.OutcomeUnknown):  # A stream that breaks is taken up again like one that ends.
@@ -119,7 +119,7 @@ class HttpSession(Session):
             await asyncio.wait_for(opened.wait(), STREAM_PATIENCE)
 
     async def _keep_stream(self, opened: asyncio.Event) -> None:
-        pause, last_id = MIN_PAUSE, b""
+        pause, last_id, asked = MIN_PAUSE, b"", 0.0
         while not self.ended:
             parser = sse.Parser(MAX_MESSAGE_BYTES)
             with suppress(SovaError), await self._get(last_id) as response:
@@ -129,7 +129,8 @@ class HttpSession(Session):
                 elif response.status < 500 and response.status not in (409, 429):
                     return
             last_id, pause = parser.last_id or last_id, MIN_PAUSE if parser.last_id else min(2 * pause, MAX_PAUSE)
-            await asyncio.sleep(pause)
+            asked = parser.retry or asked
+            await asyncio.sleep(max(asked, pause))
 
     async def _get(self, last_id: bytes) -> Response:
         after = last_id.decode("ascii", "ignore")

@@ -103,7 +103,22 @@ def _grown(key: str, values: list[Any]) -> Any:
     items = list(chain.from_iterable(values))
     if key not in ("choices", "tool_calls") or not all(type(it) is dict for it in items):
         return items
-    by_index = defaultdict(list)
+    return list(map(_merged, _grouped(items)))
+
+
+def _grouped(items: list[Object]) -> list[list[Object]]:
+    """By index. Some servers give all tool calls the same one, or none, so a name under another id starts the next."""
+    groups: list[list[Object]] = []
+    latest: dict[str, list[Object]] = {}
     for item in items:
-        by_index[str(item.get("index", 0))].append(item)
-    return list(map(_merged, by_index.values()))
+        group = latest.get(index := str(item.get("index", 0)))
+        if group is None or _is_another_call(item, group[0]):
+            groups.append(group := [])
+            latest[index] = group
+        group.append(item)
+    return groups
+
+
+def _is_another_call(item: Object, first: Object) -> bool:
+    is_named = type(function := item.get("function")) is dict and function.get("name")
+    return bool(is_named and item.get("id") and first.get("id") and item["id"] != first["id"])
