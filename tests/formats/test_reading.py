@@ -1,10 +1,13 @@
 import re
 from pathlib import Path
 
+import jsonschema
 import pytest
 from msgspec.structs import replace
 
 from sova import formats
+from sova.formats.reader import Node
+from sova.formats.schemas import References
 from sova.model import json
 from sova.model.description import Authentication, Interface, Link, Package
 from tests.formats.samples import ABOUT, CARD, GIVES, SAMPLES, SERVER, TAKES, URL, one, read
@@ -137,7 +140,21 @@ def test_references_that_loop_or_multiply_are_cut():
     levels["s12"] = {"$ref": "#/components/schemas/s0"}
     it = one(SAMPLES["openapi"] | {"components": {"schemas": levels | {"Ask": levels["s0"]}}})
     assert len(json.encode(it)) < 4_000_000
-    assert "expand too far" in it.oddities[0]
+    assert "expand too far" in "".join(it.oddities)
+
+
+@pytest.mark.parametrize("wrappers", range(2))
+def test_a_schema_that_is_too_deep_is_cut_with_an_oddity_and_still_allows_what_it_did(wrappers):
+    schema = value = {}
+    for _ in range(25):
+        fields = {"kind": {"enum": ["a"]}, "properties": schema}
+        schema = {"type": ["object"], "properties": fields, "additionalProperties": False}
+        value = {"kind": "a", "properties": value}
+    for _ in range(wrappers):
+        schema, value = {"items": schema}, [value]
+    document = Node(schema)
+    jsonschema.validate(value, References(document).inlined(schema))
+    assert "deeper than 40 levels" in "".join(document.oddities)
 
 
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(30))

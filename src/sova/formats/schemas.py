@@ -18,6 +18,7 @@ MAX_GROWTH = 32
 MAX_SCHEMA_DEPTH = 40
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
+_MAPS = ("properties", "patternProperties")
 _NUMBER = (int, float, Decimal)
 _KINDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("title", "description", "format", "pattern", "unit", "contentMediaType"), (str,)),
@@ -84,20 +85,26 @@ class References:
         sent = [name for name in dict.fromkeys(required) if not self.resolved(fields.get(name)).get("readOnly")]
         return Shape(dict.fromkeys(sent) | fields, sent, is_open or not fields) if is_object else None
 
-    def inlined(self, value: Any, within: tuple[str, ...] = (), depth: int = 0) -> Any:
-        """A reference that leads outside, back into itself or past the limits becomes the schema that allows all."""
+    def inlined(self, value: Any, within: tuple[str, ...] = (), depth: int = 0, *, is_map: bool = False) -> Any:
+        """A reference that leads outside, back into itself or past the limits becomes the schema that allows all.
+
+        A schema that is kept keeps its own lists and maps of names, since an empty `enum` or `properties` may allow
+        nothing."""
         if within:
             self._left -= 8 + (len(value) if type(value) is str else 0)
         if type(value) is list:
-            return [self.inlined(it, within, depth + 1) for it in value] if depth < MAX_SCHEMA_DEPTH else []
+            return [self.inlined(it, within, depth + 1) for it in value] if depth <= MAX_SCHEMA_DEPTH else []
         if type(value) is not dict:
             return value
-        if depth >= MAX_SCHEMA_DEPTH:
+        if depth >= MAX_SCHEMA_DEPTH and not is_map:
+            self._document.odd("", f"has a schema deeper than {MAX_SCHEMA_DEPTH} levels, and the rest was left out")
             return {}
         if within:
             self._left -= sum(map(len, value))
         reference = value.get("$ref")
-        fields = {key: self.inlined(it, within, depth + 1) for key, it in value.items()}
+        fields = {
+            key: self.inlined(it, within, depth + 1, is_map=not is_map and key in _MAPS) for key, it in value.items()
+        }
         if type(reference) is not str:
             return fields
         del fields["$ref"]
@@ -172,7 +179,7 @@ def portable(schema: Object, *, one_type: bool = False) -> Object:
 def _portable(schema: Any, one_type: bool) -> Object:
     kept: Object = {}
     for key, value in schema.items() if type(schema) is dict else ():
-        if key in ("properties", "patternProperties"):
+        if key in _MAPS:
             if type(value) is dict:
                 kept[key] = {name: _portable(it, one_type) for name, it in value.items()}
         elif key in ("oneOf", "anyOf", "allOf"):
