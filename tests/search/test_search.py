@@ -98,6 +98,7 @@ async def test_a_flood_of_searches_is_refused(search, monkeypatch):
     monkeypatch.setattr(search_module, "MAX_WAITING_SEARCHES", 2)
     results = await asyncio.gather(*(search.find("x") for _ in range(3)), return_exceptions=True)
     assert [isinstance(it, Overloaded) for it in results] == [False, False, True]
+    assert "2 searches are waiting" in str(results[-1])
     assert names(await search.find("x")) == []
 
 

@@ -113,7 +113,7 @@ class Search:
         """
         check_search(need, only or Filter(), limit)
         if self._waiting >= MAX_WAITING_SEARCHES:
-            raise Overloaded("too many searches are waiting; try again later")
+            raise Overloaded(f"{MAX_WAITING_SEARCHES} searches are waiting already; try again later")
         self._waiting += 1
         try:
             await self._open()
