@@ -17,7 +17,6 @@ from bench.process import Server
 from bench.sections import soak_jobs
 from bench.sections.directory import await_loading
 from bench.transports import Mosquitto
-from bench.usage import resident_bytes
 from sova.directory.search import DEFAULT_MODEL
 from sova.home import Home
 
@@ -25,7 +24,7 @@ RETENTION_SHARE = 1 / 15
 READINGS = 180
 ROWS = 6
 MOST_GROWTH = 1.05
-GAUGES = ("Memory, MB", "Descriptors", "Threads", "Data folder, MB")
+GAUGES = ("Memory without mapped files, MB", "Descriptors", "Threads", "Data folder, MB")
 
 
 async def run(options: Options) -> None:
@@ -79,9 +78,9 @@ async def _watch(sova: Server, folder: Path, seconds: float, readings: list[tupl
     process, began = psutil.Process(sova.pid), perf_counter()
     for number in range(1, READINGS + 1):
         await asyncio.sleep(began + seconds * number / READINGS - perf_counter())
-        readings.append(
-            (resident_bytes(sova.pid) / 1e6, process.num_fds(), process.num_threads(), _bytes(folder) / 1e6)
-        )
+        memory = process.memory_info()
+        own = memory.rss - memory.shared  # The kernel takes back mapped files when it likes, which would hide a leak.
+        readings.append((own / 1e6, process.num_fds(), process.num_threads(), _bytes(folder) / 1e6))
 
 
 def _bytes(folder: Path) -> int:
