@@ -463,7 +463,6 @@ async def test_mail_whose_commit_only_seemed_to_fail_is_still_delivered(away, so
         outage.setattr("sova.store.database.log.disabled", True)
         with suppress(Refused):
             await alice.send(sent, wait=False)
-    gc.collect()
     await sova.node.exchange.sweep()
     await agent.start()
     await until(lambda: texts(agent) == ["stray"])

@@ -181,6 +181,7 @@ class Intake:
                     **self._placement(seat, place[0] if place else ""),
                 )
             except BaseException:
+                self._runs.forget(run)  # A commit that seemed to fail may have gone through; the store knows.
                 self._depot.conversations.forget(run)
                 self._let_go(seat, slip)
                 raise
