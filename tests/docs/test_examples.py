@@ -82,7 +82,7 @@ def follow(name, folder):
 @pytest.fixture(scope="module")
 def outcomes(request, tmp_path_factory):
     """The pages that are asked for are followed side by side, since each spends much of its time waiting."""
-    asked = [it.callspec.params["name"] for it in request.session.items if "outcomes" in it.fixturenames]
+    asked = [it.callspec.params["name"] for it in request.session.items if it.function is test_a_page_works_as_written]
     with ThreadPoolExecutor(3) as pool:
         yield {it: pool.submit(follow, it, tmp_path_factory.mktemp(it)) for it in asked}
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, Protocol, Self
 
 import h11
+from aiohappyeyeballs import start_connection
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -53,9 +54,10 @@ async def _connect(url: URL, tls: ClientTls | None) -> tuple[asyncio.StreamReade
     context = (tls or ClientTls()).context() if url.scheme == "https" else None
     try:
         async with asyncio.timeout(CONNECT_TIMEOUT):
-            return await asyncio.open_connection(
-                url.raw_host, url.port, ssl=context, limit=BLOCK, happy_eyeballs_delay=NEXT_ADDRESS
-            )
+            addresses = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+            made = await start_connection(addresses, happy_eyeballs_delay=NEXT_ADDRESS)  # uvloop's own cannot.
+            name = url.raw_host if context else None
+            return await asyncio.open_connection(sock=made, ssl=context, server_hostname=name, limit=BLOCK)
     except ssl.SSLError as error:
         raise Unreachable("the TLS handshake failed; check the certificates") from error
     except (socket.gaierror, UnicodeError) as error:
