@@ -13,8 +13,9 @@ demo: .venv/ready
 
 peers: $(PEERS:%=.venv-%/ready) $(NODE_PEERS)/node_modules/ready
 
+# A test spends a third of its time waiting, so three workers fill two cores.
 test: .venv/ready peers
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/ready
 	$(BIN)/ruff check .
