@@ -1,6 +1,5 @@
 """Health, metrics, logs and the API's description."""
 
-import asyncio
 import re
 import uuid
 from datetime import datetime
@@ -21,8 +20,8 @@ async def test_readiness_follows_the_store_and_not_the_agents(serve, mock, monke
     mock.down = True
     async with serve(agents={"a": mock.url}, callers=ALICE) as door:
         assert await health(door) == [200, 200]
-        monkeypatch.setattr(door.node.store.catalog, "set_fact", lambda *_: asyncio.sleep(0))  # It stays broken.
-        door.node.store.database.writable = False
+        broken = property(lambda _: False, lambda *_: None)  # Or any write in the background would mend it.
+        monkeypatch.setattr(type(door.node.store.database), "writable", broken, raising=False)
         assert await health(door) == [200, 503]
 
 
